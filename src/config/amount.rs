@@ -1,0 +1,46 @@
+//! A guarantee or maximum as it is written, before the cluster's size is known.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Name, Resources};
+
+/// A queue's guarantee or maximum. A plain [`Resources`] converts to one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Amount {
+    /// For each resource that `each` leaves out. With neither, a guarantee is zero and a maximum
+    /// is unlimited.
+    pub(crate) all: Option<Portion>,
+    pub(crate) each: BTreeMap<Name, Portion>,
+}
+
+/// How much of one resource.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Portion {
+    Absolute(u64),
+    /// Of the partition's total, 0 to 100.
+    PercentOfCluster(f64),
+    /// In a guarantee, of what the siblings' absolute amounts leave of the parent's guarantee. In
+    /// a maximum, of the parent's maximum.
+    PercentOfParent(f64),
+    /// A part of what the siblings' absolute amounts and percentages leave.
+    Weight(f64),
+}
+
+impl Amount {
+    pub(crate) fn portion(&self, resource: &str) -> Option<Portion> {
+        self.each.get(resource).copied().or(self.all)
+    }
+}
+
+impl From<Resources> for Amount {
+    fn from(resources: Resources) -> Self {
+        let each = resources.iter().map(|(name, amount)| (name.into(), Portion::Absolute(amount)));
+        Self { all: None, each: each.collect() }
+    }
+}
+
+impl<const N: usize> From<[(&str, u64); N]> for Amount {
+    fn from(pairs: [(&str, u64); N]) -> Self {
+        Resources::from(pairs).into()
+    }
+}

@@ -1,0 +1,135 @@
+//! Problems found in an input file, as plain data. Only the command line renders them with colour.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// One problem: its place, its cause and its fix.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// How bad it is.
+    pub severity: Severity,
+    /// Where it is; `None` for a config from the builder.
+    pub place: Option<Place>,
+    /// The cause.
+    pub message: String,
+    /// What to do about it.
+    pub fix: Option<String>,
+}
+
+/// How bad a [`Diagnostic`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// The input loads, but may not do what its author meant.
+    Warning,
+    /// Hadoop 3.5 refuses it, but its meaning is plain. Only `fairweave check` fails on it.
+    Outdated,
+    /// The input does not load.
+    Error,
+}
+
+/// A file's name and decoded text.
+#[derive(Debug, PartialEq)]
+pub struct Source {
+    /// The path as the user gave it.
+    pub name: String,
+    /// The text that spans refer to.
+    pub text: String,
+}
+
+/// A stretch of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    /// The file.
+    pub source: Arc<Source>,
+    /// Bytes of its text.
+    pub span: Range<usize>,
+}
+
+impl Source {
+    /// Decodes UTF-8, or what a byte-order mark announces.
+    pub(crate) fn decode(name: impl Into<String>, bytes: &[u8]) -> Arc<Self> {
+        let text = encoding_rs::UTF_8.decode(bytes).0.into_owned();
+        Arc::new(Self { name: name.into(), text })
+    }
+
+    pub(crate) fn at(self: &Arc<Self>, span: Range<usize>) -> Place {
+        Place { source: Arc::clone(self), span }
+    }
+}
+
+impl Place {
+    /// The line on which it starts, from 1.
+    pub fn line(&self) -> usize {
+        self.source.text.bytes().take(self.span.start).filter(|&byte| byte == b'\n').count() + 1
+    }
+}
+
+impl Diagnostic {
+    pub(crate) fn new(
+        severity: Severity,
+        place: impl Into<Option<Place>>,
+        message: impl Into<String>,
+    ) -> Self {
+        Self { severity, place: place.into(), message: message.into(), fix: None }
+    }
+
+    pub(crate) fn error(place: impl Into<Option<Place>>, message: impl Into<String>) -> Self {
+        Self::new(Severity::Error, place, message)
+    }
+
+    pub(crate) fn warning(place: impl Into<Option<Place>>, message: impl Into<String>) -> Self {
+        Self::new(Severity::Warning, place, message)
+    }
+
+    pub(crate) fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.severity == Severity::Error { "error: " } else { "warning: " })?;
+        if let Some(place) = &self.place {
+            write!(f, "{}:{}: ", place.source.name, place.line())?;
+        }
+        f.write_str(&self.message)?;
+        self.fix.as_ref().map_or(Ok(()), |fix| write!(f, "; {fix}"))
+    }
+}
+
+/// Every problem found in an input.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Diagnostics(Vec<Diagnostic>);
+
+impl Diagnostics {
+    /// The problems, in the order in which they were found.
+    pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.0.iter()
+    }
+
+    /// The severity of the worst.
+    pub fn worst(&self) -> Option<Severity> {
+        self.iter().map(|diagnostic| diagnostic.severity).max()
+    }
+
+    pub(crate) fn push(&mut self, diagnostic: Diagnostic) {
+        self.0.push(diagnostic);
+    }
+}
+
+impl From<Diagnostic> for Diagnostics {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
+    }
+}
+
+impl fmt::Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.iter().map(Diagnostic::to_string).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl std::error::Error for Diagnostics {}

@@ -1,0 +1,48 @@
+//! One description of queues and limits, whether it came from the builder, TOML or Hadoop's files.
+//!
+//! A config holds no live state, and its amounts stay relative: it does not know the cluster.
+
+mod amount;
+mod diagnostic;
+mod keys;
+mod queue;
+mod settings;
+
+use std::collections::BTreeMap;
+
+pub use amount::Amount;
+pub(crate) use amount::Portion;
+pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity, Source};
+pub(crate) use keys::{Dialect, Setting};
+pub use queue::Queue;
+pub(crate) use queue::*;
+pub(crate) use settings::*;
+
+use crate::model::Name;
+
+/// The queue tree and the rules of one scheduler.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    pub(crate) root: Queue,
+    /// The policy of a queue that names none.
+    pub(crate) default_policy: PolicyName,
+    pub(crate) resources: ResourceRules,
+    /// Labels whose idle room any unlabelled ask may borrow. All others are exclusive.
+    pub(crate) shared_labels: Vec<Name>,
+    /// Live apps in the whole cluster; more are rejected.
+    pub(crate) max_apps: Option<u64>,
+    /// Whether a leaf with no `max_apps` gets `max_apps` times its guaranteed part of the cluster.
+    pub(crate) divide_max_apps: bool,
+    /// Running apps of one user over all queues; more wait.
+    pub(crate) user_max_running_apps: Option<u64>,
+    /// Exceptions to `user_max_running_apps`, by user.
+    pub(crate) users_max_running_apps: BTreeMap<Name, u64>,
+    /// A higher app priority is lowered to this.
+    pub(crate) max_priority: Option<i32>,
+    pub(crate) locality: Locality,
+    pub(crate) reservations: Reservations,
+    pub(crate) packing: Packing,
+    pub(crate) preemption: Option<Preemption>,
+    /// Which file format's keys a reason names.
+    pub(crate) dialect: Dialect,
+}

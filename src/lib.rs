@@ -1,0 +1,10 @@
+//! A cluster scheduler with Hadoop YARN's model.
+
+mod allocator;
+pub mod config;
+mod model;
+pub mod policy;
+mod protocol;
+
+pub use config::{Config, Queue};
+pub use model::*;

@@ -1,0 +1,111 @@
+//! What a client says when it submits an app.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Name, Resources, limits};
+
+/// An app to submit: who runs it, and in which queue.
+///
+/// A plain string converts to [`App::tenant`].
+///
+/// ```
+/// let app = fairweave::App::new("ann").queue("root.eng.etl").groups(["eng"]).priority(2);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct App {
+    pub(crate) name: Name,
+    pub(crate) user: Name,
+    /// The primary group comes first.
+    pub(crate) groups: Vec<Name>,
+    pub(crate) queue: QueueChoice,
+    /// `None` takes the queue's default.
+    pub(crate) priority: Option<i32>,
+    pub(crate) master: Option<Resources>,
+    pub(crate) lifetime: Option<Duration>,
+}
+
+/// The queue that a client asks for. Placement rules may choose another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum QueueChoice {
+    /// A full path, a path below root, or a leaf's short name.
+    Path(Name),
+    /// The child of root with exactly this name.
+    Tenant(Name),
+}
+
+impl App {
+    /// An app of `user` that asks for the queue `default`. Its one group is the user's name.
+    pub fn new(user: impl AsRef<str>) -> Self {
+        let user = Name::new(user);
+        Self {
+            name: user.clone(),
+            groups: vec![user.clone()],
+            user,
+            queue: QueueChoice::Path("default".into()),
+            priority: None,
+            master: None,
+            lifetime: None,
+        }
+    }
+
+    /// An app whose user and top-level queue are both `name`. Dots in it do not nest.
+    pub fn tenant(name: impl AsRef<str>) -> Self {
+        Self { queue: QueueChoice::Tenant(Name::new(&name)), ..Self::new(name) }
+    }
+
+    /// The name that reports show. The default is the user's.
+    pub fn name(self, name: impl AsRef<str>) -> Self {
+        Self { name: Name::new(name), ..self }
+    }
+
+    /// Asks for a queue by its dotted path, with or without `root.`.
+    pub fn queue(self, path: impl AsRef<str>) -> Self {
+        Self { queue: QueueChoice::Path(Name::new(path)), ..self }
+    }
+
+    /// The user's groups, the primary one first. ACLs and placement rules read them.
+    pub fn groups(self, groups: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { groups: groups.into_iter().map(Name::new).collect(), ..self }
+    }
+
+    /// Higher goes first in a `fifo` queue.
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority: Some(priority), ..self }
+    }
+
+    /// Gives the app a master: a container that must run before any of its asks is granted. One
+    /// that is preempted or loses its node is asked for again.
+    pub fn master(self, size: impl Into<Resources>) -> Self {
+        Self { master: Some(size.into()), ..self }
+    }
+
+    /// Kills the app this long after its submission. The queue may set a shorter time.
+    pub fn lifetime(self, lifetime: Duration) -> Self {
+        Self { lifetime: Some(lifetime), ..self }
+    }
+
+    /// Refuses what is malformed or past the [`limits`], whatever the config.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let (QueueChoice::Path(queue) | QueueChoice::Tenant(queue)) = &self.queue;
+        Error::check_name("the app's user", &self.user)?;
+        Error::check_text("the app's name", &self.name)?;
+        Error::check_text("the app's queue", queue)?;
+        Error::within("groups of a user", self.groups.len(), limits::LIST)?;
+        self.groups.iter().try_for_each(|group| Error::check_name("a group's name", group))?;
+        self.master.as_ref().map_or(Ok(()), Resources::check)
+    }
+}
+
+impl From<&str> for App {
+    fn from(tenant: &str) -> Self {
+        Self::tenant(tenant)
+    }
+}
+
+impl From<String> for App {
+    fn from(tenant: String) -> Self {
+        Self::tenant(tenant)
+    }
+}

@@ -1,0 +1,29 @@
+//! The largest inputs that the scheduler takes. Anything past one is refused with
+//! [`Error::Limit`](crate::Error::Limit) or a diagnostic that names it.
+
+/// Kinds of resource in one scheduler. Eight 64-bit figures fill one cache line.
+pub const RESOURCE_KINDS: usize = 8;
+/// One figure of a node, an ask or a config: a petabyte, counted in bytes.
+pub const AMOUNT: u64 = 1 << 50;
+/// The sum of one resource over all nodes. It leaves room to add an amount without overflow.
+pub const CLUSTER_TOTAL: u64 = 1 << 60;
+/// Nodes in one scheduler.
+pub const NODES: usize = 1_000_000;
+/// Node labels in one scheduler. Each keeps an account for every queue.
+pub const LABELS: usize = 256;
+/// Queues in one scheduler, those made on demand included.
+pub const QUEUES: usize = 200_000;
+/// Levels of queues, root included.
+pub const QUEUE_DEPTH: usize = 32;
+/// Live apps in one scheduler.
+pub const APPS: usize = 2_000_000;
+/// Asks that one app has open or cancelled.
+pub const ASKS_PER_APP: usize = 1_000_000;
+/// Running containers in one scheduler.
+pub const CONTAINERS: usize = 1 << 26;
+/// Containers in one gang.
+pub const GANG: u32 = 1_000_000;
+/// Nodes and racks that one ask names, groups of one user, and attributes of one node.
+pub const LIST: usize = 100_000;
+/// Bytes in a name: of a queue path, node, rack, label, user, app or resource.
+pub const NAME_BYTES: usize = 4096;

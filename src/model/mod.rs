@@ -1,0 +1,36 @@
+//! Plain data that every layer shares. Nothing here schedules or knows of a config.
+
+mod app;
+mod ask;
+mod error;
+mod event;
+mod ids;
+pub mod limits;
+mod node;
+mod reason;
+pub mod record;
+mod resources;
+pub mod status;
+mod time;
+mod vector;
+
+pub use app::App;
+pub(crate) use app::QueueChoice;
+pub use ask::Ask;
+pub(crate) use ask::LabelExpression;
+pub use error::Error;
+pub use event::{AppEnd, Container, EndCause, Event, EventKind};
+pub use ids::{AppId, AskId, ContainerId};
+pub(crate) use ids::{CallId, NodeId, QueueId};
+pub use node::{Command, Node, NodeState};
+pub use reason::{Figures, Reason, ReasonCode};
+pub use resources::Resources;
+pub(crate) use resources::{MEMORY, VCORES};
+pub use time::Time;
+pub(crate) use vector::{ResourceNames, Vector};
+
+/// A short string that is cheap to clone.
+pub(crate) type Name = smol_str::SmolStr;
+
+/// A hash map for the machines. Its order differs between runs, so sort before any output.
+pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -1,0 +1,135 @@
+//! The lasting facts that the allocator emits, and the state that they add up to.
+//!
+//! Records hold names and times, never a table position. The config is not among them: whoever
+//! restores a scheduler supplies it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    App, AppEnd, AppId, Ask, AskId, ContainerId, Event, EventKind, Name, Node, NodeState, Time,
+};
+
+/// One change to the scheduler's lasting state. Fold them into a [`Saved`] in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Record(pub(crate) Fact);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Fact {
+    /// The first record of every start.
+    Epoch(u32),
+    /// A node joined or changed.
+    Node(Name, Box<SavedNode>),
+    NodeRemoved(Name),
+    /// An app was accepted, started, moved or told to end.
+    App(AppId, Box<SavedApp>),
+    /// An ask was made, recounted or cancelled.
+    Ask(AppId, AskId, Box<SavedAsk>),
+    /// An ask is closed and none of its containers runs.
+    AskForgotten(AppId, AskId),
+    /// A container was granted or adopted. It counts against its ask.
+    Container(ContainerId, SavedContainer),
+    /// A container's worker was told to stop it.
+    Stopping(ContainerId, super::EndCause),
+    ContainerEnded(ContainerId),
+    /// An app was told something. [`EventKind::Finished`] removes it.
+    Event(Event),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedNode {
+    pub(crate) node: Node,
+    pub(crate) state: NodeState,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedApp {
+    /// As accepted: with its final priority, lifetime and rounded master.
+    pub(crate) app: App,
+    /// Its queue's full path.
+    pub(crate) queue: Name,
+    pub(crate) submitted: Time,
+    pub(crate) started: Option<Time>,
+    /// Set while its last containers stop.
+    pub(crate) ending: Option<AppEnd>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedAsk {
+    /// As rounded. Its `count` is the total ever wanted.
+    pub(crate) ask: Ask,
+    /// Containers ever granted.
+    pub(crate) granted: u64,
+    /// Its place among all asks, by age.
+    pub(crate) order: u64,
+    pub(crate) cancelled: bool,
+    /// Whether it is forgotten once it is closed and its containers have ended.
+    pub(crate) transient: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedContainer {
+    pub(crate) app: AppId,
+    pub(crate) ask: AskId,
+    pub(crate) node: Name,
+    pub(crate) started: Time,
+    /// The first member of its gang.
+    pub(crate) gang: Option<ContainerId>,
+    pub(crate) stopping: Option<super::EndCause>,
+}
+
+/// All that is needed, with a config, to rebuild a scheduler.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Saved {
+    pub(crate) epoch: u32,
+    /// The highest id ever accepted.
+    pub(crate) last_app: u64,
+    pub(crate) nodes: BTreeMap<Name, SavedNode>,
+    pub(crate) apps: BTreeMap<AppId, SavedApp>,
+    /// The number of each live app's last event.
+    pub(crate) last_events: BTreeMap<AppId, u64>,
+    pub(crate) asks: BTreeMap<(AppId, AskId), SavedAsk>,
+    pub(crate) containers: BTreeMap<ContainerId, SavedContainer>,
+}
+
+impl Saved {
+    /// Adds the next record.
+    pub fn apply(&mut self, record: Record) {
+        match record.0 {
+            Fact::Epoch(epoch) => self.epoch = epoch,
+            Fact::Node(name, node) => drop(self.nodes.insert(name, *node)),
+            Fact::NodeRemoved(name) => drop(self.nodes.remove(&name)),
+            Fact::App(id, app) => {
+                self.last_app = self.last_app.max(id.0);
+                self.apps.insert(id, *app);
+            }
+            Fact::Ask(app, id, ask) => drop(self.asks.insert((app, id), *ask)),
+            Fact::AskForgotten(app, id) => drop(self.asks.remove(&(app, id))),
+            Fact::Container(id, container) => {
+                if let Some(ask) = self.asks.get_mut(&(container.app, container.ask)) {
+                    ask.granted += 1;
+                }
+                self.containers.insert(id, container);
+            }
+            Fact::Stopping(id, cause) => {
+                self.containers.entry(id).and_modify(|container| container.stopping = Some(cause));
+            }
+            Fact::ContainerEnded(id) => drop(self.containers.remove(&id)),
+            Fact::Event(Event { app, kind: EventKind::Finished(_), .. }) => {
+                self.apps.remove(&app);
+                self.last_events.remove(&app);
+                let asks = (app, AskId(0))..=(app, AskId::MASTER);
+                self.asks.extract_if(asks, |_, _| true).for_each(drop);
+            }
+            Fact::Event(event) => drop(self.last_events.insert(event.app, event.number)),
+        }
+    }
+}
+
+impl Extend<Record> for Saved {
+    fn extend<I: IntoIterator<Item = Record>>(&mut self, records: I) {
+        records.into_iter().for_each(|record| self.apply(record));
+    }
+}

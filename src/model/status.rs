@@ -1,0 +1,141 @@
+//! What the scheduler holds at one instant. These are made when they are read.
+
+use serde::Serialize;
+
+use super::{AppId, AskId, NodeState, Reason, Resources, Time};
+
+/// Every queue, node and live app.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Parents before their children, siblings by name.
+    pub queues: Vec<QueueStatus>,
+    /// By name.
+    pub nodes: Vec<NodeStatus>,
+    /// In the order of submission.
+    pub apps: Vec<AppStatus>,
+}
+
+/// One queue.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// Its full path, such as `root.eng.etl`.
+    pub path: String,
+    /// The policy that orders its children or apps.
+    pub policy: String,
+    /// Whether it holds apps, not queues.
+    pub leaf: bool,
+    /// Live apps in or below it.
+    pub apps: u64,
+    /// Those of them that no limit on running apps holds back.
+    pub runnable_apps: u64,
+    /// Its use over all partitions.
+    pub used: Resources,
+    /// The unlabelled partition, then each label's.
+    pub partitions: Vec<PartitionStatus>,
+}
+
+/// One queue's account in one partition.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PartitionStatus {
+    /// Empty for the unlabelled partition.
+    pub label: String,
+    /// What its containers hold.
+    pub used: Resources,
+    /// Its share, given which queues are active.
+    pub fair_share: Resources,
+    /// Its share if every queue were active.
+    pub steady_share: Resources,
+    /// What it is owed before others borrow.
+    pub guarantee: Resources,
+    /// The most that it can hold: its limit, or the partition's total if that is less.
+    pub max: Resources,
+}
+
+/// One node.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Its name.
+    pub name: String,
+    /// Its rack.
+    pub rack: String,
+    /// Its partition; empty if unlabelled.
+    pub label: String,
+    /// Where it is in its life.
+    pub state: NodeState,
+    /// Its size.
+    pub size: Resources,
+    /// What its containers hold.
+    pub used: Resources,
+    /// How many containers it runs.
+    pub containers: u64,
+    /// The asks that its room is kept for, the next to be served first.
+    pub reserved_for: Vec<(AppId, AskId)>,
+}
+
+/// One live app.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct AppStatus {
+    /// Its id.
+    pub id: AppId,
+    /// Its name.
+    pub name: String,
+    /// Its user.
+    pub user: String,
+    /// Its queue's full path.
+    pub queue: String,
+    /// Its priority, after the queue's default and the cluster's cap.
+    pub priority: i32,
+    /// When it was submitted.
+    pub submitted: Time,
+    /// When it [started](crate::EventKind::Started).
+    pub started: Option<Time>,
+    /// What its containers hold, the master included.
+    pub used: Resources,
+    /// Containers that run, the master not counted.
+    pub running: u64,
+    /// Containers that it waits for, the master not counted.
+    pub pending: u64,
+    /// Why it has not started or, after that, why its first waiting ask waits.
+    pub reason: Option<Reason>,
+    /// Each ask that waits, the master's included, in the order in which they are served.
+    pub waiting: Vec<WaitingAsk>,
+}
+
+/// An ask with containers still to be granted.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct WaitingAsk {
+    /// Its id.
+    pub id: AskId,
+    /// The size of one container, after rounding.
+    pub size: Resources,
+    /// How many it waits for.
+    pub pending: u64,
+    /// Why.
+    pub reason: Reason,
+}
+
+/// Work that the allocator has done since its start. The counts do not depend on the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Work {
+    /// Messages handled.
+    pub messages: u64,
+    /// Scheduling passes.
+    pub passes: u64,
+    /// Containers granted.
+    pub grants: u64,
+    /// Walks from root to an ask.
+    pub descents: u64,
+    /// Queues whose sort key, limits or share were computed.
+    pub queues_visited: u64,
+    /// Nodes, and groups of nodes, that were tested for room.
+    pub nodes_visited: u64,
+    /// Containers evicted.
+    pub preemptions: u64,
+}

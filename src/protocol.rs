@@ -1,0 +1,226 @@
+//! The messages between the machines, and from them to the host.
+//!
+//! A driver gives each machine one first-in, first-out mailbox, and empties an [`Outbox`] in the
+//! order of its fields. That is all the order that the machines rely on: a queue that root has just
+//! made is known to the allocator before any app can reach it through that queue.
+
+use std::sync::Arc;
+
+use crate::config::{Config, Queue};
+use crate::model::record::Record;
+use crate::model::{
+    App, AppEnd, AppId, Ask, AskId, CallId, Command, ContainerId, EndCause, Error, Event, Name,
+    Node, NodeId, NodeState, QueueId, Reason, Resources, Time, Vector,
+};
+
+/// The effects of a machine's steps. None may leave before `records` are stored.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outbox {
+    pub(crate) records: Vec<Record>,
+    pub(crate) allocator: Vec<ToAllocator>,
+    pub(crate) nodes: Vec<(NodeId, ToNode)>,
+    /// The driver starts a queue's machine at its first message, and keeps it for the next queue
+    /// that gets the id. [`QueueId::ROOT`] is never addressed here.
+    pub(crate) queues: Vec<(QueueId, ToQueue)>,
+    pub(crate) root: Vec<ToRoot>,
+    /// Events for apps, from their home queues.
+    pub(crate) events: Vec<Event>,
+    pub(crate) host: Vec<ToHost>,
+}
+
+/// One queue of the live tree.
+#[derive(Clone, Debug)]
+pub(crate) struct QueueDefinition {
+    pub(crate) id: QueueId,
+    /// `None` for root.
+    pub(crate) parent: Option<QueueId>,
+    pub(crate) path: Name,
+    /// Its own settings, with what it inherits filled in and without its children.
+    pub(crate) settings: Arc<Queue>,
+    pub(crate) leaf: bool,
+    /// Made on demand, not declared.
+    pub(crate) dynamic: bool,
+    /// Gone from the config, and kept until its apps end.
+    pub(crate) draining: bool,
+}
+
+/// What the allocator is told.
+#[derive(Clone, Debug)]
+pub(crate) enum ToAllocator {
+    /// From root: a new config and the whole tree, parents first. Queues that stay keep their ids,
+    /// and those left out hold no app. Answered with [`ToRoot::Committed`].
+    Reload { config: Arc<Config>, tree: Vec<QueueDefinition> },
+    /// From root: a queue made on demand.
+    AddQueue(Box<QueueDefinition>),
+    /// From root: a queue with no apps and no children.
+    RemoveQueue(QueueId),
+    /// From root. Answered with [`ToRoot::Committed`].
+    Move { app: AppId, to: QueueId },
+
+    /// From the leaf that admits the app. Answered with [`ToQueue::Decided`].
+    AddApp(Box<NewApp>),
+    /// From an app's home queue: an ask that was checked and rounded.
+    Ask { app: AppId, id: AskId, ask: Box<Ask>, mode: AskMode },
+    /// From an app's home queue: an ask that it will not pass on. It becomes an event.
+    Refuse { app: AppId, id: AskId, reason: Box<Reason> },
+    /// From an app's home queue. Unless it is forgotten, the id stays closed to late repeats.
+    Cancel { app: AppId, id: AskId, forget: bool },
+    /// From an app's home queue.
+    EndApp { app: AppId, end: AppEnd },
+    /// From an app's home queue: count work that already runs, past any limit. The ask is for one
+    /// container. Answered with [`Answer::Adopted`], and with no event.
+    Adopt { call: CallId, app: AppId, id: AskId, ask: Box<Ask>, node: Name },
+
+    /// From a node: it joined, changed or was lost. A new registration, or [`NodeState::Lost`],
+    /// ends every container that the allocator has there. If the allocator refuses the change it
+    /// keeps the node as it was. Either way it answers with [`ToNode::Settled`].
+    Node(Box<NodeReport>),
+    /// From a node: it is gone, with its containers.
+    RemoveNode { node: NodeId, registration: u32 },
+    /// From a node: the one end of a container.
+    Ended { container: ContainerId, cause: EndCause },
+
+    /// From the host: these containers are no longer needed. Unknown ids are ignored.
+    Release(Vec<ContainerId>),
+    /// From the host: whether the app has stopped reading its events.
+    Pause { app: AppId, paused: bool },
+}
+
+/// An app that a leaf has admitted.
+#[derive(Clone, Debug)]
+pub(crate) struct NewApp {
+    pub(crate) id: AppId,
+    /// Its first queue, which stays its home: asks and events pass there even after a move.
+    pub(crate) queue: QueueId,
+    /// With its final priority, lifetime and rounded master.
+    pub(crate) app: App,
+    pub(crate) submitted: Time,
+}
+
+/// How to read an ask's count. A known id keeps its size and everything else but the count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum AskMode {
+    /// The total ever wanted. A lower or equal total is a late repeat, and changes nothing.
+    Total,
+    /// How many to wait for from now on, whatever was granted.
+    Outstanding,
+    /// As `Total`, from a caller that never repeats itself: the ask is forgotten once it is met.
+    Once,
+    /// As `Once`, but all are granted in the next pass or the ask is refused with the reason.
+    Now,
+}
+
+/// A node as it now is.
+#[derive(Clone, Debug)]
+pub(crate) struct NodeReport {
+    pub(crate) id: NodeId,
+    pub(crate) name: Name,
+    /// Rises whenever the node starts afresh, with no containers.
+    pub(crate) registration: u32,
+    pub(crate) node: Node,
+    pub(crate) state: NodeState,
+    /// Returned in [`ToNode::Settled`].
+    pub(crate) call: Option<CallId>,
+}
+
+/// What a node is told. Messages from the allocator with an old registration are dropped.
+#[derive(Clone, Debug)]
+pub(crate) enum ToNode {
+    /// From the allocator: the outcome of a report. A change of config can send `Ok` unasked.
+    Settled { registration: u32, call: Option<CallId>, outcome: Box<Result<Vector, Error>> },
+    /// From the allocator. `command` is set for a node with a worker.
+    Launch {
+        registration: u32,
+        container: ContainerId,
+        size: Vector,
+        command: Option<Box<Command>>,
+    },
+    /// From the allocator: a container that already runs. It is never refused.
+    Adopt { registration: u32, container: ContainerId, size: Vector },
+    /// From the allocator to a node with a worker, which answers with [`ToAllocator::Ended`].
+    Stop { container: ContainerId, cause: EndCause },
+    /// From the allocator to a node with no worker: the room is already free. No answer.
+    Forget { container: ContainerId },
+    /// From the host.
+    Host(Box<NodeCall>),
+}
+
+/// What the host tells a node.
+#[derive(Clone, Debug)]
+pub(crate) enum NodeCall {
+    /// The node joins, comes back, or restates itself.
+    Register {
+        call: CallId,
+        name: Name,
+        node: Node,
+    },
+    Resize {
+        call: CallId,
+        size: Resources,
+    },
+    Relabel {
+        call: CallId,
+        label: Name,
+    },
+    Drain {
+        call: CallId,
+        draining: bool,
+    },
+    /// The node leaves. The driver may give its id to the next new name.
+    Remove {
+        call: CallId,
+    },
+    /// A heartbeat that says something.
+    Heartbeat {
+        healthy: bool,
+        /// The number of the last command that the worker has carried out.
+        acknowledged: u64,
+        exited: Vec<ContainerId>,
+        /// All that run, if the host wants them reconciled.
+        running: Option<Vec<ContainerId>>,
+    },
+}
+
+/// What a queue other than root is told.
+#[derive(Clone, Debug)]
+pub(crate) enum ToQueue {
+    /// From the allocator: whether the app that this queue admitted is accepted.
+    Decided { app: AppId, outcome: Result<(), Box<Error>> },
+    /// From the allocator.
+    Event(Event),
+}
+
+/// What root is told.
+#[derive(Clone, Debug)]
+pub(crate) enum ToRoot {
+    /// From the allocator: the outcome of the reload or move in progress.
+    Committed(Result<(), Error>),
+}
+
+/// What the host is told, apart from events.
+#[derive(Clone, Debug)]
+pub(crate) enum ToHost {
+    Reply {
+        call: CallId,
+        outcome: Result<Answer, Error>,
+    },
+    /// For a node's worker. Numbers count up from 1.
+    Command {
+        node: NodeId,
+        number: u64,
+        command: Command,
+    },
+}
+
+/// What a call gives.
+#[derive(Clone, Debug)]
+pub(crate) enum Answer {
+    Done,
+    /// `home` takes the app's later calls.
+    Submitted {
+        app: AppId,
+        home: QueueId,
+        path: Name,
+    },
+    Adopted(ContainerId),
+}
