@@ -5,8 +5,11 @@
 mod amount;
 mod diagnostic;
 mod keys;
+mod load;
 mod queue;
 mod settings;
+#[cfg(feature = "yarn")]
+pub(crate) mod yarn;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +17,8 @@ pub use amount::Amount;
 pub(crate) use amount::Portion;
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity, Source};
 pub(crate) use keys::{Dialect, Setting};
+pub use load::Loaded;
+pub(crate) use load::{load, read_source};
 pub use queue::Queue;
 pub(crate) use queue::*;
 pub(crate) use settings::*;

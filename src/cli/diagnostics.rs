@@ -1,0 +1,69 @@
+//! Shows problems as a compiler does: the cause, the line with the culprit marked, and the fix.
+
+use std::io::{self, IsTerminal, Write};
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use super::output::{self, harmless, steers};
+use crate::config::{Diagnostic, Diagnostics, Place, Severity};
+
+/// Problems shown at once, the worst first. Finding a line costs a pass over its file.
+pub(super) const MOST_SHOWN: usize = 1000;
+/// Bytes shown on either side of the culprit's start: a REST reply is one long line.
+const CONTEXT: usize = 400;
+
+/// Writes the problems to stderr.
+pub(super) fn show(problems: &Diagnostics) {
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+    for problem in shown(problems) {
+        let _ = writeln!(io::stderr(), "{}\n", render(&renderer, problem));
+    }
+    let hidden = problems.iter().count().saturating_sub(MOST_SHOWN);
+    if hidden > 0 {
+        output::note(format!("{hidden} more problems are not shown"));
+    }
+}
+
+/// The worst [`MOST_SHOWN`], with errors last, where they stay on the screen.
+pub(super) fn shown(problems: &Diagnostics) -> Vec<&Diagnostic> {
+    let mut shown: Vec<_> = problems.iter().collect();
+    shown.sort_by_key(|problem| std::cmp::Reverse(problem.severity));
+    shown.truncate(MOST_SHOWN);
+    shown.sort_by_key(|problem| {
+        let place = problem.place.as_ref().map(|place| (&place.source.name, place.span.start));
+        (problem.severity, place)
+    });
+    shown
+}
+
+fn render(renderer: &Renderer, problem: &Diagnostic) -> String {
+    let level = if problem.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+    let mut group = Group::with_title(level.primary_title(harmless(&problem.message)));
+    if let Some(place) = &problem.place {
+        let (line, culprit) = excerpt(place);
+        let snippet = Snippet::source(line)
+            .path(harmless(&place.source.name).into_owned())
+            .line_start(place.line())
+            .annotation(AnnotationKind::Primary.span(culprit));
+        group = group.element(snippet);
+    }
+    if let Some(fix) = &problem.fix {
+        group = group.element(Level::HELP.message(harmless(fix)));
+    }
+    renderer.render(&[group])
+}
+
+/// The line on which a place starts, and the place within it.
+fn excerpt(place: &Place) -> (String, Range<usize>) {
+    let text = place.source.text.as_str();
+    let start = text.floor_char_boundary(place.span.start);
+    let before = &text[text.floor_char_boundary(start.saturating_sub(CONTEXT))..start];
+    let after = &text[start..text.floor_char_boundary(start + CONTEXT)];
+    let after = after.lines().next().unwrap_or_default();
+    let (culprit, after) = after.split_at(after.floor_char_boundary(place.span.len()));
+    let [before, culprit, after] = [before.rsplit('\n').next().unwrap_or_default(), culprit, after]
+        .map(|part| part.replace(|c| c != '\t' && steers(c), "\u{fffd}"));
+    (format!("{before}{culprit}{after}"), before.len()..before.len() + culprit.len())
+}

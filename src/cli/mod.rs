@@ -1,0 +1,82 @@
+//! The command line: one module for each command, and what they share. Results go to stdout;
+//! problems and progress go to stderr.
+
+mod check;
+mod config;
+mod diagnostics;
+mod output;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::{Diagnostic, Diagnostics};
+
+#[derive(Parser)]
+#[command(name = "fairweave", version, about)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a config's effective queue tree, and every problem in it
+    Check(check::Arguments),
+}
+
+/// Why a command failed. It ends with exit code 1; bad usage, with 2, is clap's to report.
+enum Failure {
+    /// Bad input, still to be shown.
+    Input(Diagnostics),
+    /// Bad input that the command has shown.
+    Reported,
+    /// Stdout could not be written. Make a diagnostic of any other I/O error, to name its file.
+    Output(io::Error),
+}
+
+/// Runs the program on the process's arguments.
+pub fn run() -> ExitCode {
+    let command = Arguments::parse().command;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let result = match command {
+        Command::Check(arguments) => check::run(&arguments, &mut out),
+    };
+    let flushed = out.flush().map_err(Failure::Output);
+    match result.and(flushed) {
+        Ok(()) => return ExitCode::SUCCESS,
+        // The reader, `head` say, has all that it wants.
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+            return ExitCode::SUCCESS;
+        }
+        Err(Failure::Output(error)) => output::note(format!("error: cannot write: {error}")),
+        Err(Failure::Input(problems)) => diagnostics::show(&problems),
+        Err(Failure::Reported) => {}
+    }
+    ExitCode::FAILURE
+}
+
+impl From<Diagnostics> for Failure {
+    fn from(problems: Diagnostics) -> Self {
+        Self::Input(problems)
+    }
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(problem: Diagnostic) -> Self {
+        Self::Input(problem.into())
+    }
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        Diagnostic::error(None, error.to_string()).into()
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}

@@ -1,0 +1,33 @@
+//! Numbers and lists as Hadoop's files write them. Blanks around a value are ignored.
+
+/// A finite decimal, perhaps with Java's `f` or `d` behind it.
+pub(crate) fn float(text: &str) -> Option<f64> {
+    let text = text.trim();
+    let digits = text.strip_suffix(['f', 'F', 'd', 'D']).unwrap_or(text);
+    digits.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+/// A 64-bit integer, decimal or with `0x`.
+pub(crate) fn long(text: &str) -> Option<i64> {
+    let text = text.trim();
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    match digits.strip_prefix("0x").or_else(|| digits.strip_prefix("0X")) {
+        Some(hex) => i64::from_str_radix(hex, 16).ok()?.checked_mul(sign),
+        None => text.parse().ok(),
+    }
+}
+
+/// A 32-bit integer, decimal or with `0x`.
+pub(crate) fn int(text: &str) -> Option<i32> {
+    long(text)?.try_into().ok()
+}
+
+/// `true` or `false` in any letter case.
+pub(crate) fn boolean(text: &str) -> Option<bool> {
+    text.trim().to_ascii_lowercase().parse().ok()
+}
+
+/// The trimmed items between commas or line ends, without empty ones.
+pub(crate) fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
+}

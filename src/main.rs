@@ -1,0 +1,5 @@
+//! The `fairweave` program.
+
+fn main() -> std::process::ExitCode {
+    fairweave::cli::run()
+}
