@@ -4,6 +4,7 @@
 
 mod amount;
 mod diagnostic;
+mod federation;
 mod keys;
 mod load;
 mod queue;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 pub use amount::Amount;
 pub(crate) use amount::Portion;
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity, Source};
+pub(crate) use federation::FederationSettings;
 pub(crate) use keys::{Dialect, Setting};
 pub use load::Loaded;
 pub(crate) use load::{load, read_source};
@@ -48,6 +50,7 @@ pub struct Config {
     pub(crate) reservations: Reservations,
     pub(crate) packing: Packing,
     pub(crate) preemption: Option<Preemption>,
+    pub(crate) federation: FederationSettings,
     /// Which file format's keys a reason names.
     pub(crate) dialect: Dialect,
 }
