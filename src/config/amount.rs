@@ -27,6 +27,37 @@ pub(crate) enum Portion {
 }
 
 impl Amount {
+    /// This percentage, from 0 to 100, of every resource of the cluster.
+    pub fn percent(percent: f64) -> Self {
+        Self::of_all(Portion::PercentOfCluster(percent))
+    }
+
+    /// This percentage of the parent's guarantee or maximum. In a guarantee, the siblings' absolute
+    /// amounts are taken out first.
+    pub fn percent_of_parent(percent: f64) -> Self {
+        Self::of_all(Portion::PercentOfParent(percent))
+    }
+
+    /// A guarantee that divides, by weight, what the siblings' other guarantees leave.
+    pub fn weight(weight: f64) -> Self {
+        Self::of_all(Portion::Weight(weight))
+    }
+
+    /// Takes one resource from `other`, so that an amount can mix kinds.
+    ///
+    /// ```
+    /// # use fairweave::config::Amount;
+    /// let half_but_two_gpus = Amount::percent(50.0).with("gpus", [("gpus", 2)]);
+    /// ```
+    pub fn with(mut self, resource: &str, other: impl Into<Self>) -> Self {
+        self.each.extend(other.into().portion(resource).map(|portion| (resource.into(), portion)));
+        self
+    }
+
+    pub(crate) fn of_all(portion: Portion) -> Self {
+        Self { all: Some(portion), each: BTreeMap::new() }
+    }
+
     pub(crate) fn portion(&self, resource: &str) -> Option<Portion> {
         self.each.get(resource).copied().or(self.all)
     }

@@ -2,13 +2,19 @@
 //!
 //! A config holds no live state, and its amounts stay relative: it does not know the cluster.
 
+mod access;
 mod amount;
+mod builder;
 mod diagnostic;
 mod federation;
 mod keys;
 mod load;
+pub(crate) mod placement;
 mod queue;
 mod settings;
+mod tree;
+pub(crate) mod units;
+mod validate;
 #[cfg(feature = "yarn")]
 pub(crate) mod yarn;
 
@@ -16,14 +22,19 @@ use std::collections::BTreeMap;
 
 pub use amount::Amount;
 pub(crate) use amount::Portion;
+pub use builder::ConfigBuilder;
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity, Source};
 pub(crate) use federation::FederationSettings;
 pub(crate) use keys::{Dialect, Setting};
 pub use load::Loaded;
 pub(crate) use load::{load, read_source};
+pub use placement::{Create, Otherwise, PlacementStyle, Rule};
+pub(crate) use placement::{LiveQueue, LiveTree, Placement, PlacementRules};
 pub use queue::Queue;
 pub(crate) use queue::*;
+pub use settings::Preemption;
 pub(crate) use settings::*;
+pub(crate) use tree::{ROOT, escape_name, unescape_name};
 
 use crate::model::Name;
 
@@ -46,6 +57,9 @@ pub struct Config {
     pub(crate) users_max_running_apps: BTreeMap<Name, u64>,
     /// A higher app priority is lowered to this.
     pub(crate) max_priority: Option<i32>,
+    pub(crate) placement: PlacementRules,
+    /// Turns off every queue's ACLs, those on priorities included.
+    pub(crate) ignore_acls: bool,
     pub(crate) locality: Locality,
     pub(crate) reservations: Reservations,
     pub(crate) packing: Packing,

@@ -14,6 +14,17 @@ pub struct Queue {
     pub(crate) parent: bool,
     /// The settings of leaves that are made below this queue on demand.
     pub(crate) other_queues: Option<Box<Queue>>,
+    /// The settings of parents that are made below this queue on demand. Its own templates say what
+    /// may be made below those. Capacity's wildcard templates are spelt out this way.
+    pub(crate) other_parents: Option<Box<Queue>>,
+    /// In `other_parents`: the parents below it take the same settings, to any depth.
+    pub(crate) nests: bool,
+    /// Replaces `other_queues`, or `other_parents` if it is a parent, for a child of this name.
+    pub(crate) presets: BTreeMap<Name, Queue>,
+    /// No queue is made below it while it has this many children, declared ones included.
+    pub(crate) max_children: Option<u64>,
+    /// Only a placement rule may send an app to the queues that are made below it.
+    pub(crate) rules_only: bool,
     /// How long a queue made on demand outlives its last app; `None` for ever.
     pub(crate) idle_expiry: Option<Duration>,
 
@@ -49,11 +60,15 @@ pub struct Queue {
 
     /// A stopped queue, and every queue below it, takes no new apps.
     pub(crate) stopped: bool,
-    /// `None` is everybody on root and nobody elsewhere. Either list, here or above, admits an app.
+    /// Either list, here or above, admits an app; so does the lack of any submit list. Hadoop's
+    /// readers therefore spell out its default, everybody in both lists of root.
     pub(crate) submit_acl: Option<Acl>,
     pub(crate) admin_acl: Option<Acl>,
+    /// Who may use which priorities, the lowest `max` first. With none, anybody may use any.
+    pub(crate) priority_acls: Vec<PriorityAcl>,
     pub(crate) default_app_priority: i32,
-    /// An app's lifetime if it names none, and the longest that it may name.
+    /// An app's lifetime if it names none, and the longest that it may name. Filled in from its
+    /// parent.
     pub(crate) default_lifetime: Option<Duration>,
     pub(crate) max_lifetime: Option<Duration>,
 
@@ -66,6 +81,11 @@ impl Default for Queue {
             children: BTreeMap::new(),
             parent: false,
             other_queues: None,
+            other_parents: None,
+            nests: false,
+            presets: BTreeMap::new(),
+            max_children: None,
+            rules_only: false,
             idle_expiry: Some(Duration::ZERO),
             policy: None,
             weight: 1.0,
@@ -86,6 +106,7 @@ impl Default for Queue {
             stopped: false,
             submit_acl: None,
             admin_acl: None,
+            priority_acls: Vec::new(),
             default_app_priority: 0,
             default_lifetime: None,
             max_lifetime: None,
@@ -95,6 +116,14 @@ impl Default for Queue {
 }
 
 impl Queue {
+    /// Whether it holds queues, now or on demand, and so no apps.
+    pub(crate) fn is_parent(&self) -> bool {
+        self.parent
+            || !self.children.is_empty()
+            || self.other_queues.is_some()
+            || self.other_parents.is_some()
+    }
+
     /// Whether it may use a label's partition. Every queue may use the unlabelled one.
     pub(crate) fn may_use(&self, label: &str) -> bool {
         let listed = |labels: &Vec<Name>| labels.iter().any(|own| own == label || own == "*");
@@ -118,6 +147,31 @@ pub(crate) enum PolicyName {
 }
 
 impl PolicyName {
+    pub(crate) const BUILT_IN: [Self; 7] = [
+        Self::Fifo,
+        Self::Fair,
+        Self::Drf,
+        Self::FairActive,
+        Self::DrfActive,
+        Self::Hdrf,
+        Self::Capacity,
+    ];
+
+    /// Takes any letter case, and Hadoop's class names with or without their package.
+    pub(crate) fn parse(name: &str) -> Self {
+        let name = name.trim().to_lowercase();
+        let package = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.policies.";
+        match name.strip_prefix(package).unwrap_or(&name) {
+            "fifopolicy" => Self::Fifo,
+            "fairsharepolicy" => Self::Fair,
+            "dominantresourcefairnesspolicy" => Self::Drf,
+            "fairshareactiveonlypolicy" => Self::FairActive,
+            "dominantresourcefairnessactiveonlypolicy" => Self::DrfActive,
+            _ => (Self::BUILT_IN.into_iter().find(|policy| policy.as_str() == name))
+                .unwrap_or_else(|| Self::Custom(name.into())),
+        }
+    }
+
     pub(crate) fn as_str(&self) -> &str {
         match self {
             Self::Fifo => "fifo",
@@ -170,6 +224,13 @@ pub(crate) struct UserLimit {
     pub(crate) weights: BTreeMap<Name, f64>,
 }
 
+impl Default for UserLimit {
+    /// Equal parts, with no floor and no ceiling.
+    fn default() -> Self {
+        Self { min_percent: 0.0, factor: None, weights: BTreeMap::new() }
+    }
+}
+
 /// Who may do something.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Acl {
@@ -178,6 +239,15 @@ pub(crate) enum Acl {
 }
 
 impl Acl {
+    /// `*` in either list is everybody.
+    pub(crate) fn new<S: AsRef<str>>(users: &[S], groups: &[S]) -> Self {
+        if users.iter().chain(groups).any(|name| name.as_ref() == "*") {
+            return Self::Everybody;
+        }
+        let names = |names: &[S]| names.iter().map(Name::new).collect();
+        Self::Only { users: names(users), groups: names(groups) }
+    }
+
     pub(crate) fn admits(&self, user: &Name, member_of: &[Name]) -> bool {
         match self {
             Self::Everybody => true,
@@ -186,6 +256,15 @@ impl Acl {
             }
         }
     }
+}
+
+/// The priorities that some users may give their apps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PriorityAcl {
+    pub(crate) who: Acl,
+    pub(crate) max: i32,
+    /// For their apps that name no priority.
+    pub(crate) default: i32,
 }
 
 /// A queue's part in preemption. Each is filled in from its parent.

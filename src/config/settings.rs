@@ -61,7 +61,7 @@ pub(crate) enum Packing {
 
 /// When containers are evicted to give others their due.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Preemption {
+pub struct Preemption {
     /// The time between plans.
     pub(crate) interval: Duration,
     /// The time from a victim's notice to its end.

@@ -1,0 +1,203 @@
+//! Writing a config in Rust. Setters take anything; `build` reports every problem at once.
+
+mod preemption;
+mod queue;
+
+use std::mem;
+use std::time::Duration;
+
+use super::tree::steps;
+use super::{
+    Config, Diagnostic, Diagnostics, Locality, Packing, PlacementStyle, PolicyName, Preemption,
+    Queue, Reservations, Rule, escape_name,
+};
+use crate::model::{Name, Resources};
+
+/// Builds a [`Config`]. Each method has the name of its TOML key.
+///
+/// ```
+/// use fairweave::{Config, Queue};
+///
+/// let config = Config::builder()
+///     .queue("paid", Queue::new().weight(3.0))
+///     .other_queues(Queue::new().max([("slots", 4)]))
+///     .build()?;
+/// # Ok::<(), fairweave::config::Diagnostics>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ConfigBuilder(Config);
+
+impl Config {
+    /// Starts a config. With no queues at all, every tenant gets an equal one.
+    pub fn builder() -> ConfigBuilder {
+        ConfigBuilder::default()
+    }
+
+    /// Starts a config from this one.
+    pub fn to_builder(&self) -> ConfigBuilder {
+        ConfigBuilder(self.clone())
+    }
+
+    /// A copy in which one declared queue is changed. `path` is a dotted path or a tenant's name.
+    ///
+    /// ```
+    /// # use fairweave::{Config, Queue};
+    /// # let config = Config::builder().queue("paid", Queue::new()).build()?;
+    /// let config = config.with_queue("paid", |queue| queue.weight(2.0))?;
+    /// # Ok::<(), fairweave::config::Diagnostics>(())
+    /// ```
+    pub fn with_queue(
+        &self,
+        path: &str,
+        change: impl FnOnce(Queue) -> Queue,
+    ) -> Result<Self, Diagnostics> {
+        let tenant = escape_name(path);
+        let known = if self.declared(path).is_some() { path } else { &tenant };
+        let mut config = self.clone();
+        let found =
+            steps(known).try_fold(&mut config.root, |queue, name| queue.children.get_mut(name));
+        let Some(queue) = found else {
+            let problem = Diagnostic::error(None, format!("no queue is declared as {path:?}"));
+            return Err(problem.with_fix("declare it with `to_builder().queue(..)`").into());
+        };
+        *queue = change(mem::take(queue));
+        ConfigBuilder(config).build()
+    }
+}
+
+impl ConfigBuilder {
+    /// Checks the config, and reports all of its problems at once.
+    pub fn build(self) -> Result<Config, Diagnostics> {
+        let mut diagnostics = Diagnostics::default();
+        for problem in self.0.problems() {
+            diagnostics.push(Diagnostic::error(None, problem.to_string()));
+        }
+        diagnostics.worst().map_or(Ok(self.0), |_| Err(diagnostics))
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(&mut self.0);
+        self
+    }
+
+    /// Declares a queue below root. Dots in the name do not nest: use [`Queue::queue`] for that.
+    pub fn queue(self, name: &str, queue: Queue) -> Self {
+        self.root(|root| root.queue(name, queue))
+    }
+
+    /// Gives every tenant with no declared queue one like this, made on first use.
+    pub fn other_queues(self, template: Queue) -> Self {
+        self.root(|root| root.other_queues(template))
+    }
+
+    /// Changes root's own settings.
+    pub fn root(self, change: impl FnOnce(Queue) -> Queue) -> Self {
+        self.set(|config| config.root = change(mem::take(&mut config.root)))
+    }
+
+    /// The policy of every queue that names none. The default is `drf-active`.
+    pub fn default_policy(self, name: &str) -> Self {
+        self.set(|config| config.default_policy = PolicyName::parse(name))
+    }
+
+    /// Resources that exist even before a node has them.
+    pub fn declared_resources(self, resources: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.set(|config| config.resources.declared = names(resources))
+    }
+
+    /// The only resources that nodes, limits and orderings heed. The default is all.
+    pub fn enforced_resources(self, resources: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.set(|config| config.resources.enforced = Some(names(resources)))
+    }
+
+    /// A smaller container is raised to this size.
+    pub fn min_allocation(self, size: impl Into<Resources>) -> Self {
+        self.set(|config| config.resources.minimum = size.into())
+    }
+
+    /// A container is rounded up to a multiple of this size.
+    pub fn allocation_increment(self, size: impl Into<Resources>) -> Self {
+        self.set(|config| config.resources.increment = size.into())
+    }
+
+    /// A larger container is refused.
+    pub fn max_allocation(self, size: impl Into<Resources>) -> Self {
+        self.set(|config| config.resources.maximum = size.into())
+    }
+
+    /// Labels whose idle room any unlabelled ask may borrow. All others are exclusive.
+    pub fn shared_labels(self, labels: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.set(|config| config.shared_labels = names(labels))
+    }
+
+    /// Live apps in the whole cluster; more are rejected.
+    pub fn max_apps(self, apps: u64) -> Self {
+        self.set(|config| config.max_apps = Some(apps))
+    }
+
+    /// Gives a leaf with no `max_apps` the cluster's, times its guaranteed part of the cluster.
+    pub fn divide_max_apps(self, divide: bool) -> Self {
+        self.set(|config| config.divide_max_apps = divide)
+    }
+
+    /// Running apps of each user over all queues; more wait.
+    pub fn user_max_running_apps(self, apps: u64) -> Self {
+        self.set(|config| config.user_max_running_apps = Some(apps))
+    }
+
+    /// One user's exception to [`user_max_running_apps`](Self::user_max_running_apps).
+    pub fn max_running_apps_of(mut self, user: &str, apps: u64) -> Self {
+        self.0.users_max_running_apps.insert(user.into(), apps);
+        self
+    }
+
+    /// A higher app priority is lowered to this.
+    pub fn max_priority(self, priority: i32) -> Self {
+        self.set(|config| config.max_priority = Some(priority))
+    }
+
+    /// Turns off every queue's ACLs.
+    pub fn ignore_acls(self, ignore: bool) -> Self {
+        self.set(|config| config.ignore_acls = ignore)
+    }
+
+    /// Adds a placement rule, to be tried after those already added.
+    pub fn rule(self, rule: Rule) -> Self {
+        self.set(|config| config.placement.rules.push(rule))
+    }
+
+    /// How names of queues are looked up.
+    pub fn placement_style(self, style: PlacementStyle) -> Self {
+        self.set(|config| config.placement.style = style)
+    }
+
+    /// Sends an app that names a queue there, without trying the rules.
+    pub fn named_first(self, named_first: bool) -> Self {
+        self.set(|config| config.placement.named_first = named_first)
+    }
+
+    /// How long an ask holds out for its nodes, and then for its racks. The default is not at all.
+    pub fn locality(self, node_wait: Duration, rack_wait: Duration) -> Self {
+        self.set(|config| config.locality = Locality { node_wait, rack_wait })
+    }
+
+    /// The part of the nodes, from 0 to 1, that one app and that all apps may reserve.
+    pub fn reservations(self, per_app: f64, total: f64) -> Self {
+        self.set(|config| config.reservations = Reservations { per_app, total })
+    }
+
+    /// Puts a container on the fullest node that has room, not on the emptiest.
+    pub fn pack(self, pack: bool) -> Self {
+        self.set(|config| config.packing = if pack { Packing::Pack } else { Packing::Spread })
+    }
+
+    /// Turns preemption on.
+    pub fn preemption(self, preemption: Preemption) -> Self {
+        self.set(|config| config.preemption = Some(preemption))
+    }
+}
+
+fn names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Name> {
+    names.into_iter().map(Name::new).collect()
+}

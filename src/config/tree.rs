@@ -1,0 +1,99 @@
+//! Names and paths of queues, what a queue inherits, and what one that is made on demand gets.
+
+use std::collections::BTreeMap;
+
+use super::{Config, Queue, QueuePreemption};
+use crate::model::Name;
+
+/// The name, and the path, of the top queue.
+pub(crate) const ROOT: &str = "root";
+
+/// Makes one step of a path from any text. No two texts give the same step.
+pub(crate) fn escape_name(text: &str) -> Name {
+    if !text.contains(['.', '%']) {
+        return text.into();
+    }
+    text.replace("%25", "%2525").replace("%2E", "%252E").replace('.', "%2E").into()
+}
+
+/// The reverse of [`escape_name`].
+pub(crate) fn unescape_name(step: &str) -> String {
+    step.replace("%2E", ".").replace("%25", "%")
+}
+
+/// The steps of a path below root, which the path may leave out.
+pub(super) fn steps(path: &str) -> impl Iterator<Item = &str> {
+    let mut steps = path.split('.').peekable();
+    steps.next_if_eq(&ROOT);
+    steps
+}
+
+impl Config {
+    /// The settings that hold in `queue`: its own, with what it inherits filled in, and without its
+    /// children. `parent` is already settled, and `None` for root.
+    pub(crate) fn settle(&self, queue: &Queue, parent: Option<&Queue>) -> Queue {
+        let mut own = Queue { children: BTreeMap::new(), ..queue.clone() };
+        own.parent = parent.is_none() || queue.is_parent();
+        own.policy.get_or_insert_with(|| self.default_policy.clone());
+        let above = parent.map_or(&self.resources.maximum, |parent| &parent.max_allocation);
+        own.max_allocation = above.iter().chain(queue.max_allocation.iter()).collect();
+        let Some(parent) = parent else {
+            // With no queues at all, every tenant gets one.
+            if !queue.is_parent() {
+                own.other_queues = Some(Box::default());
+            }
+            return own;
+        };
+        own.labels = own.labels.or_else(|| parent.labels.clone());
+        own.default_label = own.default_label.or_else(|| parent.default_label.clone());
+        own.stopped |= parent.stopped;
+        own.default_lifetime = own.default_lifetime.or(parent.default_lifetime);
+        own.max_lifetime = own.max_lifetime.or(parent.max_lifetime);
+        own.preemption = own.preemption.or(&parent.preemption);
+        own
+    }
+
+    /// The settled settings of a queue made on demand at `path`, or `None` if this config declares
+    /// that queue or could not make it.
+    pub(crate) fn dynamic_queue(&self, path: &str, leaf: bool) -> Option<Queue> {
+        let mut declared = Some(&self.root);
+        let mut settled = self.settle(&self.root, None);
+        let mut steps = steps(path).peekable();
+        while let Some(name) = steps.next() {
+            declared = declared.and_then(|queue| queue.children.get(name));
+            settled = match declared {
+                Some(queue) => self.settle(queue, Some(&settled)),
+                None => self.make(&settled, name, leaf && steps.peek().is_none())?,
+            };
+        }
+        declared.is_none().then_some(settled)
+    }
+
+    /// The settled settings of a new child of the settled `parent`, if it has a template for one.
+    pub(super) fn make(&self, parent: &Queue, name: &str, leaf: bool) -> Option<Queue> {
+        let template = match (leaf, &parent.other_parents) {
+            (true, _) => parent.other_queues.as_deref()?,
+            (false, Some(template)) => template,
+            (false, None) => parent.nests.then_some(parent)?,
+        };
+        let preset = parent.presets.get(name).filter(|preset| preset.is_parent() != leaf);
+        Some(Queue { parent: !leaf, ..self.settle(preset.unwrap_or(template), Some(parent)) })
+    }
+
+    /// The declared queue at a path, with or without `root.`.
+    pub(crate) fn declared(&self, path: &str) -> Option<&Queue> {
+        steps(path).try_fold(&self.root, |queue, name| queue.children.get(name))
+    }
+}
+
+impl QueuePreemption {
+    fn or(&self, above: &Self) -> Self {
+        Self {
+            preemptable: self.preemptable.or(above.preemptable),
+            within_queue: self.within_queue.or(above.within_queue),
+            guarantee_timeout: self.guarantee_timeout.or(above.guarantee_timeout),
+            share_timeout: self.share_timeout.or(above.share_timeout),
+            share_threshold: self.share_threshold.or(above.share_threshold),
+        }
+    }
+}
