@@ -1,0 +1,187 @@
+//! The resolver's actor, and the handle that starts it. Loads run on threads of their own, and
+//! readers never pass through the mailbox.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, System};
+use tokio::sync::oneshot;
+
+use crate::config::{Config, Diagnostic, Diagnostics};
+use crate::federation::{
+    Errand, Facade, Failure, Input, Registry, Reloaded, Resolver, ResolverError, ResolverMachine,
+    Table, TableSource,
+};
+use crate::model::Time;
+
+type Outcome = Result<Reloaded, ResolverError>;
+/// Takes the answer to an async or a blocking caller.
+type Caller = Box<dyn FnOnce(Outcome) + Send>;
+
+/// Runs the sub-cluster resolver, and hands the same one to all who ask.
+///
+/// Dropping it stops the reloads. Its [`Resolver`]s go on answering from the last table.
+///
+/// ```
+/// use fairweave::{Config, Federation, federation::Registry};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let list = folder.path().join("machines");
+/// std::fs::write(&list, "host-1, east, rack-1")?;
+/// let config = Config::default().with_machine_list(&list);
+/// let federation = Federation::start(&config, &Registry::default())?;
+/// let resolver = federation.resolver();
+/// assert_eq!(resolver.sub_cluster_of_node("HOST-1")?, "east");
+///
+/// std::fs::write(&list, "host-1, west, rack-1")?;
+/// federation.reload_blocking()?;
+/// assert_eq!(resolver.sub_cluster_of_node("host-1")?, "west");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Federation {
+    resolver: Resolver,
+    warnings: Diagnostics,
+    actor: Addr<ResolverActor>,
+    system: System,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Federation {
+    /// Builds the resolver that the config names, and blocks until its first table is loaded.
+    pub fn start(config: &Config, registry: &Registry) -> Result<Self, ResolverError> {
+        let facade = Facade::new(config, registry)?;
+        let resolver = facade.publisher.resolver();
+        let (ready, started) = crossbeam::channel::bounded(1);
+        // A System cannot be made inside the host's runtime, so it gets a thread.
+        let thread = thread::Builder::new().name("fairweave-resolver".into()).spawn(move || {
+            let runner = System::new();
+            let shell = ResolverActor {
+                machine: ResolverMachine::new(),
+                facade,
+                origin: Instant::now(),
+                timer: None,
+            };
+            let _ = ready.send(runner.block_on(async { (shell.start(), System::current()) }));
+            let _ = runner.run();
+        });
+        let thread = Some(thread.map_err(|_| ResolverError::Stopped)?);
+        let (actor, system) = started.recv().map_err(|_| ResolverError::Stopped)?;
+        let mut this = Self { resolver, warnings: Diagnostics::default(), actor, system, thread };
+        this.warnings = this.reload_blocking()?.warnings;
+        Ok(this)
+    }
+
+    /// A reader for any thread.
+    pub fn resolver(&self) -> Resolver {
+        self.resolver.clone()
+    }
+
+    /// The entries that the first load skipped, or found in conflict.
+    pub fn start_warnings(&self) -> &Diagnostics {
+        &self.warnings
+    }
+
+    /// Loads a new table. Once this succeeds every reader sees it; if it fails the old one stays.
+    pub async fn reload(&self) -> Result<Reloaded, ResolverError> {
+        let (reply, answer) = oneshot::channel();
+        self.request(move |outcome| drop(reply.send(outcome)));
+        answer.await.unwrap_or(Err(ResolverError::Stopped))
+    }
+
+    /// As [`reload`](Self::reload), for a thread that may block.
+    pub fn reload_blocking(&self) -> Result<Reloaded, ResolverError> {
+        let (reply, answer) = crossbeam::channel::bounded(1);
+        self.request(move |outcome| drop(reply.try_send(outcome)));
+        answer.recv().unwrap_or(Err(ResolverError::Stopped))
+    }
+
+    fn request(&self, caller: impl FnOnce(Outcome) + Send + 'static) {
+        self.actor.do_send(Step(Input::Reload(Box::new(caller))));
+    }
+}
+
+impl Drop for Federation {
+    fn drop(&mut self) {
+        self.system.stop();
+        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
+            tracing::error!("the resolver's thread panicked");
+        }
+    }
+}
+
+struct ResolverActor {
+    machine: ResolverMachine<Caller>,
+    facade: Facade,
+    origin: Instant,
+    timer: Option<SpawnHandle>,
+}
+
+struct Step(Input<Caller, Diagnostics>);
+
+impl Message for Step {
+    type Result = ();
+}
+
+impl Actor for ResolverActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Step> for ResolverActor {
+    type Result = ();
+
+    fn handle(&mut self, Step(input): Step, context: &mut Context<Self>) {
+        let now = Time::ZERO + self.origin.elapsed();
+        let mut effects = Vec::new();
+        self.machine.handle(now, input, &mut effects);
+        let Facade { source, publisher } = &mut self.facade;
+        publisher.apply(effects, |errand| match errand {
+            Errand::Load(load) => start_load(load, Arc::clone(source), context.address()),
+            Errand::Answer { callers, outcome } => answer(callers, outcome),
+        });
+        // Deadlines only move later, so a timer that is set fires early at worst.
+        if let (None, Some(deadline)) = (self.timer, self.machine.deadline()) {
+            self.timer = Some(context.run_later(deadline - now, |actor, context| {
+                actor.timer = None;
+                context.address().do_send(Step(Input::Tick));
+            }));
+        }
+    }
+}
+
+fn answer(callers: Vec<Caller>, outcome: Result<(u64, Diagnostics), Failure<Diagnostics>>) {
+    let outcome = match outcome {
+        Ok((version, warnings)) => Ok(Reloaded { version, warnings }),
+        Err(Failure::Source(problems)) => Err(ResolverError::Load(problems)),
+        Err(Failure::TimedOut(time)) => Err(ResolverError::TimedOut(time)),
+        Err(Failure::Busy(waiting)) => Err(ResolverError::Busy(waiting)),
+    };
+    match &outcome {
+        Ok(reloaded) => tracing::info!(reloaded.version, "the resolver has a new table"),
+        Err(error) => tracing::warn!(%error, "the resolver keeps its table"),
+    }
+    callers.into_iter().for_each(|caller| caller(outcome.clone()));
+}
+
+fn start_load(load: u64, source: Arc<dyn TableSource>, actor: Addr<ResolverActor>) {
+    let reply = actor.clone();
+    let work = move || reply.do_send(Step(Input::Loaded { load, outcome: load_from(&*source) }));
+    if let Err(error) = thread::Builder::new().name("fairweave-load".into()).spawn(work) {
+        let outcome = Err(problem(format!("cannot start a thread to load the table: {error}")));
+        actor.do_send(Step(Input::Loaded { load, outcome }));
+    }
+}
+
+fn load_from(source: &dyn TableSource) -> Result<(Table, Diagnostics), Diagnostics> {
+    match catch_unwind(AssertUnwindSafe(|| source.load())) {
+        Ok(Ok(loaded)) => Ok((loaded.table, loaded.warnings)),
+        Ok(Err(error)) => Err(error.downcast().map_or_else(|e| problem(e.to_string()), |own| *own)),
+        Err(_) => Err(problem("the resolver's source panicked".into())),
+    }
+}
+
+fn problem(message: String) -> Diagnostics {
+    Diagnostic::error(None, message).into()
+}

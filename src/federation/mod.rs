@@ -1,0 +1,62 @@
+//! The sub-cluster resolver: which sub-cluster holds a node, and which hold a rack.
+//!
+//! [`Federation`](crate::Federation) starts it. Any thread reads it through a [`Resolver`], also
+//! while it reloads. A host with its own inventory implements [`TableSource`] and names it in a
+//! [`Registry`].
+
+mod facade;
+mod machine_list;
+mod published;
+mod resolver;
+mod table;
+
+pub(crate) use facade::Facade;
+pub use facade::{DEFAULT_CLASS, Loaded, Registry, Reloaded, ResolverError, TableSource};
+pub use machine_list::MachineList;
+pub(crate) use published::{Errand, Publisher};
+pub use published::{Resolver, Snapshot};
+pub(crate) use resolver::{Failure, Input, ResolverMachine};
+pub use table::{Table, TableBuilder, UnknownName};
+
+#[cfg(test)]
+mod tests {
+    use super::resolver::Effect;
+    use super::*;
+    use crate::model::Time;
+
+    fn step(
+        machine: &mut ResolverMachine<u32>,
+        seconds: u64,
+        input: Input<u32, ()>,
+    ) -> Vec<Effect<u32, ()>> {
+        let mut effects = Vec::new();
+        machine.handle(Time::from_secs(seconds), input, &mut effects);
+        effects
+    }
+
+    #[test]
+    fn a_load_that_hangs_fails_and_its_late_table_is_dropped() {
+        let machine = &mut ResolverMachine::new();
+        assert!(matches!(step(machine, 0, Input::Reload(1))[..], [Effect::Load(1)]));
+        assert!(step(machine, 1, Input::Reload(2)).is_empty());
+        assert!(step(machine, 59, Input::Tick).is_empty());
+        assert!(matches!(
+            step(machine, 60, Input::Tick)[..],
+            [Effect::Answer { outcome: Err(Failure::TimedOut(_)), .. }, Effect::Load(2)]
+        ));
+        let late = Input::Loaded { load: 1, outcome: Ok((Table::default(), ())) };
+        assert!(step(machine, 61, late).is_empty());
+        assert_eq!(machine.deadline(), Some(Time::from_secs(120)));
+    }
+
+    #[test]
+    fn callers_past_the_limit_are_refused() {
+        let machine = &mut ResolverMachine::new();
+        let effects: Vec<_> =
+            (0..10_002).flat_map(|n| step(machine, 0, Input::Reload(n))).collect();
+        assert!(matches!(
+            effects[..],
+            [Effect::Load(1), Effect::Answer { outcome: Err(Failure::Busy(10_000)), .. }]
+        ));
+    }
+}

@@ -1,0 +1,122 @@
+//! The resolver's machine: it orders loads, numbers the tables, and says when a caller may be
+//! answered. It knows neither where tables come from nor who reads them.
+//!
+//! `loom-tests` includes this file, so it is generic over the caller `C` and a load's notes `N`.
+
+use std::mem;
+use std::time::Duration;
+
+use super::table::Table;
+use crate::model::Time;
+
+/// A source that hangs must not block every later reload.
+const LOAD_TIME: Duration = Duration::from_secs(60);
+/// Callers that wait for the next load. One load serves them all, so more is a runaway loop.
+const CALLERS: usize = 10_000;
+
+pub(crate) struct ResolverMachine<C> {
+    /// Of the last table that was published.
+    version: u64,
+    /// The number of the last load that was started.
+    loads: u64,
+    state: State<C>,
+}
+
+enum State<C> {
+    Idle,
+    Loading {
+        deadline: Time,
+        callers: Vec<C>,
+        /// They asked after this load began, so it may have missed their edit.
+        next: Vec<C>,
+    },
+}
+
+pub(crate) enum Input<C, N> {
+    Reload(C),
+    Loaded {
+        load: u64,
+        outcome: Result<(Table, N), N>,
+    },
+    /// The deadline may have passed.
+    Tick,
+}
+
+pub(crate) enum Effect<C, N> {
+    /// Answered with [`Input::Loaded`].
+    Load(u64),
+    Publish {
+        version: u64,
+        table: Table,
+    },
+    Answer {
+        callers: Vec<C>,
+        outcome: Result<(u64, N), Failure<N>>,
+    },
+}
+
+/// Why a reload left the table as it was.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Failure<N> {
+    Source(N),
+    TimedOut(Duration),
+    Busy(usize),
+}
+
+impl<C> ResolverMachine<C> {
+    pub(crate) fn new() -> Self {
+        Self { version: 0, loads: 0, state: State::Idle }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        match self.state {
+            State::Idle => None,
+            State::Loading { deadline, .. } => Some(deadline),
+        }
+    }
+
+    pub(crate) fn handle<N>(&mut self, now: Time, input: Input<C, N>, out: &mut Vec<Effect<C, N>>) {
+        match (input, &mut self.state) {
+            (Input::Reload(caller), State::Idle) => self.start(now, vec![caller], out),
+            (Input::Reload(caller), State::Loading { next, .. }) if next.len() < CALLERS => {
+                next.push(caller);
+            }
+            (Input::Reload(caller), State::Loading { .. }) => {
+                let outcome = Err(Failure::Busy(CALLERS));
+                out.push(Effect::Answer { callers: vec![caller], outcome });
+            }
+            (Input::Loaded { load, outcome }, State::Loading { .. }) if load == self.loads => {
+                let outcome = outcome.map_err(Failure::Source).map(|(table, notes)| {
+                    self.version += 1;
+                    out.push(Effect::Publish { version: self.version, table });
+                    (self.version, notes)
+                });
+                self.finish(now, outcome, out);
+            }
+            (Input::Tick, State::Loading { deadline, .. }) if *deadline <= now => {
+                self.finish(now, Err(Failure::TimedOut(LOAD_TIME)), out);
+            }
+            (Input::Loaded { .. } | Input::Tick, _) => {}
+        }
+    }
+
+    fn start<N>(&mut self, now: Time, callers: Vec<C>, out: &mut Vec<Effect<C, N>>) {
+        self.loads += 1;
+        self.state = State::Loading { deadline: now + LOAD_TIME, callers, next: Vec::new() };
+        out.push(Effect::Load(self.loads));
+    }
+
+    fn finish<N>(
+        &mut self,
+        now: Time,
+        outcome: Result<(u64, N), Failure<N>>,
+        out: &mut Vec<Effect<C, N>>,
+    ) {
+        if let State::Loading { callers, next, .. } = mem::replace(&mut self.state, State::Idle) {
+            out.push(Effect::Answer { callers, outcome });
+            if !next.is_empty() {
+                self.start(now, next, out);
+            }
+        }
+    }
+}
