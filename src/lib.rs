@@ -8,10 +8,15 @@ pub mod config;
 mod engine;
 pub mod federation;
 mod model;
+mod node;
 pub mod policy;
 mod protocol;
+mod queue;
+mod scheduler;
 mod sync;
 
 pub use config::{Config, Queue};
 pub use engine::Federation;
 pub use model::*;
+pub use node::Heartbeat;
+pub use scheduler::{Reconciled, Scheduler, Setup};

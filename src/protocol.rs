@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::config::{Config, Queue};
+use crate::config::{Amount, Config, Queue};
 use crate::model::record::Record;
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, CallId, Command, ContainerId, EndCause, Error, Event, Name,
@@ -26,6 +26,18 @@ pub(crate) struct Outbox {
     /// Events for apps, from their home queues.
     pub(crate) events: Vec<Event>,
     pub(crate) host: Vec<ToHost>,
+}
+
+impl Outbox {
+    /// Whether it holds a message for any machine.
+    pub(crate) fn has_letters(&self) -> bool {
+        self.allocator.len() + self.nodes.len() + self.queues.len() + self.root.len() > 0
+    }
+
+    /// Answers a call of the host's.
+    pub(crate) fn reply(&mut self, call: CallId, outcome: Result<Answer, Error>) {
+        self.host.push(ToHost::Reply { call, outcome });
+    }
 }
 
 /// One queue of the live tree.
@@ -143,6 +155,8 @@ pub(crate) enum ToNode {
     Forget { container: ContainerId },
     /// From the host.
     Host(Box<NodeCall>),
+    /// From the driver: the node's deadline may have come.
+    Tick,
 }
 
 /// What the host tells a node.
@@ -166,7 +180,7 @@ pub(crate) enum NodeCall {
         call: CallId,
         draining: bool,
     },
-    /// The node leaves. The driver may give its id to the next new name.
+    /// The node leaves, and says so with [`ToHost::Vacant`].
     Remove {
         call: CallId,
     },
@@ -184,17 +198,78 @@ pub(crate) enum NodeCall {
 /// What a queue other than root is told.
 #[derive(Clone, Debug)]
 pub(crate) enum ToQueue {
+    /// From root: the queue is new, or the config was reloaded.
+    Define(Arc<QueueRules>),
+    /// From root: an app of this home now lives under another queue's rules.
+    Follow { app: AppId, rules: Arc<QueueRules> },
+    /// From root or the parent queue.
+    Submit(Box<Submission>),
+    /// From the host, or from root for a kill.
+    App(AppId, AppCall),
     /// From the allocator: whether the app that this queue admitted is accepted.
     Decided { app: AppId, outcome: Result<(), Box<Error>> },
     /// From the allocator.
     Event(Event),
+    /// From the driver: the queue's deadline may have come.
+    Tick,
+}
+
+/// All that a queue's machine knows of the config.
+#[derive(Debug)]
+pub(crate) struct QueueRules {
+    pub(crate) config: Arc<Config>,
+    pub(crate) queue: QueueDefinition,
+}
+
+/// An app on its way from root to its leaf.
+#[derive(Clone, Debug)]
+pub(crate) struct Submission {
+    pub(crate) call: CallId,
+    pub(crate) id: AppId,
+    pub(crate) app: App,
+    pub(crate) submitted: Time,
+    /// The queues that it has yet to reach, the next one last.
+    pub(crate) route: Vec<QueueId>,
+    /// The settings of the queues on its way so far that have an ACL.
+    pub(crate) guards: Vec<Arc<Queue>>,
+}
+
+/// What the host tells an app's home queue.
+#[derive(Clone, Debug)]
+pub(crate) enum AppCall {
+    Ask { id: AskId, ask: Box<Ask>, mode: AskMode },
+    Cancel { id: AskId, forget: bool },
+    End { call: Option<CallId>, end: AppEnd },
+    Adopt { call: CallId, id: AskId, ask: Box<Ask>, node: Name },
 }
 
 /// What root is told.
 #[derive(Clone, Debug)]
 pub(crate) enum ToRoot {
+    /// From the host. Answered with [`Answer::Submitted`].
+    Submit { call: CallId, app: Box<App> },
+    /// From the host.
+    Kill { call: CallId, app: AppId },
+    /// From the host.
+    Move { call: CallId, app: AppId, to: Name },
+    /// From the host.
+    Reload { call: CallId, config: Arc<Config> },
+    /// From the host: a reload of the config in use, with one setting changed.
+    Change { call: CallId, queue: Name, change: Box<QueueChange> },
+    /// From a queue: the app was refused or has finished.
+    Gone(AppId),
     /// From the allocator: the outcome of the reload or move in progress.
     Committed(Result<(), Error>),
+    /// From the driver: root's deadline may have come.
+    Tick,
+}
+
+/// One setting of one queue.
+#[derive(Clone, Debug)]
+pub(crate) enum QueueChange {
+    Weight(f64),
+    Guarantee(Amount),
+    Max(Amount),
 }
 
 /// What the host is told, apart from events.
@@ -209,6 +284,12 @@ pub(crate) enum ToHost {
         node: NodeId,
         number: u64,
         command: Command,
+    },
+    /// The node was removed or never joined. Unless the driver has sent it a later
+    /// [`NodeCall::Register`] than `register`, it may give the id to another name.
+    Vacant {
+        node: NodeId,
+        register: CallId,
     },
 }
 

@@ -28,6 +28,7 @@ pub(crate) struct RestoredNode {
     pub(crate) containers: Vec<(ContainerId, Vector)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Allocator;
 
 #[allow(unused_variables)]

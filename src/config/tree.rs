@@ -70,7 +70,7 @@ impl Config {
     }
 
     /// The settled settings of a new child of the settled `parent`, if it has a template for one.
-    pub(super) fn make(&self, parent: &Queue, name: &str, leaf: bool) -> Option<Queue> {
+    pub(crate) fn make(&self, parent: &Queue, name: &str, leaf: bool) -> Option<Queue> {
         let template = match (leaf, &parent.other_parents) {
             (true, _) => parent.other_queues.as_deref()?,
             (false, Some(template)) => template,

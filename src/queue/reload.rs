@@ -1,0 +1,161 @@
+//! Reloads and moves. Root prepares one, the allocator commits it, the queues follow, and the
+//! caller is answered last.
+
+use std::sync::Arc;
+
+use super::Root;
+use super::tree::{Origin, Tree};
+use crate::config::{Config, LiveTree, Queue, ROOT};
+use crate::model::{AppId, CallId, Error, QueueId, Reason, ReasonCode, Time};
+use crate::protocol::{Answer, Outbox, QueueChange, ToAllocator, ToQueue};
+
+/// What root waits for the allocator to commit.
+#[derive(Clone, Debug)]
+pub(super) enum Operation {
+    Reload { call: CallId, tree: Box<Tree> },
+    Move { call: CallId, app: AppId, to: QueueId },
+}
+
+impl Root {
+    pub(super) fn start_reload(
+        &mut self,
+        call: CallId,
+        config: Arc<Config>,
+        out: &mut Outbox,
+    ) -> Result<(), Error> {
+        let tree = Box::new(self.tree.rebuild(config.clone())?);
+        let definitions = tree.in_order().iter().map(|rules| rules.queue.clone()).collect();
+        out.allocator.push(ToAllocator::Reload { config, tree: definitions });
+        self.operation = Some(Operation::Reload { call, tree });
+        Ok(())
+    }
+
+    pub(super) fn start_move(
+        &mut self,
+        now: Time,
+        call: CallId,
+        app: AppId,
+        queue: &str,
+        out: &mut Outbox,
+    ) -> Result<(), Error> {
+        let from = self.apps.get(&app).ok_or(Error::UnknownApp(app))?.queue;
+        let to = self.move_target(now, queue, out)?;
+        if to == from {
+            out.reply(call, Ok(Answer::Done));
+            return Ok(());
+        }
+        let path = &self.tree.definition(to).path;
+        if !self.tree.definition(to).leaf {
+            let text = format!("{path} is a parent, and apps run only in leaves");
+            return Err(Reason::lasting(ReasonCode::NoQueue, text).in_queue(path).into());
+        }
+        for id in self.tree.route(to).into_iter().chain([QueueId::ROOT]).rev() {
+            self.tree.rules(id).check_open().map_err(Error::Refused)?;
+        }
+        self.tree.enter(to);
+        out.allocator.push(ToAllocator::Move { app, to });
+        self.operation = Some(Operation::Move { call, app, to });
+        Ok(())
+    }
+
+    /// The named queue. An idle tenant has none, so it is made if its parent makes such leaves.
+    fn move_target(&mut self, now: Time, queue: &str, out: &mut Outbox) -> Result<QueueId, Error> {
+        Error::check_name("a queue's path", queue)?;
+        let path = self.tree.resolve(queue);
+        if let Some(id) = self.tree.find(&path) {
+            return Ok(id);
+        }
+        let unknown = || Error::UnknownQueue(queue.into());
+        let (above, name) = path.rsplit_once('.').ok_or_else(unknown)?;
+        let parent = self.tree.find(above).ok_or_else(unknown)?;
+        let full = self.tree.queue(above).is_some_and(|above| {
+            above.settings.max_children.is_some_and(|most| above.children as u64 >= most)
+        });
+        match self.tree.undeclared(parent, &path, true) {
+            (settings, Origin::Dynamic) if !full && !name.is_empty() => {
+                self.make_queue(now, path, settings, out)
+            }
+            _ => Err(unknown()),
+        }
+    }
+
+    pub(super) fn conclude(&mut self, now: Time, outcome: Result<(), Error>, out: &mut Outbox) {
+        let call = match self.operation.take() {
+            None => return,
+            Some(Operation::Reload { call, tree }) => {
+                if outcome.is_ok() {
+                    self.tree = *tree;
+                    self.define_all(out);
+                    self.moved.iter().for_each(|&app| self.follow(app, out));
+                }
+                call
+            }
+            Some(Operation::Move { call, app, to }) => {
+                // The app was counted in both queues meanwhile.
+                let left = if outcome.is_ok() { self.relocate(app, to, out) } else { to };
+                self.tree.leave(now, left);
+                call
+            }
+        };
+        out.reply(call, outcome.map(|()| Answer::Done));
+    }
+
+    /// Returns the queue that the app has left.
+    fn relocate(&mut self, id: AppId, to: QueueId, out: &mut Outbox) -> QueueId {
+        let app = self.apps.get_mut(&id).expect("news of its end is held during a move");
+        let from = std::mem::replace(&mut app.queue, to);
+        if app.home == to {
+            self.moved.remove(&id);
+        } else {
+            self.moved.insert(id);
+        }
+        self.follow(id, out);
+        from
+    }
+
+    fn follow(&self, app: AppId, out: &mut Outbox) {
+        let place = self.apps[&app];
+        let rules = self.tree.rules(place.queue).clone();
+        out.queues.push((place.home, ToQueue::Follow { app, rules }));
+    }
+
+    /// The config in use with one setting changed.
+    pub(super) fn changed(&self, queue: &str, change: QueueChange) -> Result<Config, Error> {
+        Error::check_name("a queue's path", queue)?;
+        let mut config = Config::clone(&self.tree.config);
+        let settings = self.own_settings(&mut config, &self.tree.resolve(queue));
+        let settings = settings.ok_or_else(|| Error::UnknownQueue(queue.into()))?;
+        match change {
+            QueueChange::Weight(weight) => settings.weight = weight,
+            QueueChange::Guarantee(amount) => settings.guarantee = amount,
+            QueueChange::Max(amount) => settings.max = amount,
+        }
+        match config.problems().first() {
+            Some(problem) => Err(Error::Invalid(problem.to_string())),
+            None => Ok(config),
+        }
+    }
+
+    /// Where `config` holds the settings of one queue alone. A leaf that is made on demand gets a
+    /// preset, so the change outlasts its idle spells.
+    fn own_settings<'a>(&self, config: &'a mut Config, path: &str) -> Option<&'a mut Queue> {
+        if path == ROOT {
+            return Some(&mut config.root);
+        }
+        let (above, name) = path.rsplit_once('.').filter(|(_, name)| !name.is_empty())?;
+        let mut steps = above.split('.').skip(1);
+        let parent =
+            steps.try_fold(&mut config.root, |queue, step| queue.children.get_mut(step))?;
+        if parent.children.contains_key(name) {
+            return parent.children.get_mut(name);
+        }
+        let live = self.tree.queue(above)?.settings;
+        let template = match self.tree.queue(path) {
+            Some(queue) if !queue.leaf => {
+                live.other_parents.as_deref().map(|own| own.clone().parent())
+            }
+            _ => live.other_queues.as_deref().cloned(),
+        };
+        Some(parent.presets.entry(name.into()).or_insert(template?))
+    }
+}

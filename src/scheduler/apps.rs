@@ -1,0 +1,127 @@
+//! The scheduler's calls about apps, asks and containers.
+
+use std::ops::Deref;
+
+use super::{Letter, Scheduler};
+use crate::model::status::AppStatus;
+use crate::model::{
+    App, AppEnd, AppId, Ask, AskId, ContainerId, Error, Name, QueueId, Reason, ReasonCode,
+};
+use crate::protocol::{Answer, AppCall, AskMode, ToQueue, ToRoot};
+use crate::queue::{check_adoption, check_ask};
+
+impl Scheduler {
+    /// Places an app in a queue, or says why none takes it.
+    pub fn submit(&mut self, app: impl Into<App>) -> Result<AppId, Error> {
+        let app = Box::new(app.into());
+        match self.call(|call| Letter::Root(ToRoot::Submit { call, app }))? {
+            Answer::Submitted { app, .. } => Ok(app),
+            other => unreachable!("a submission was answered with {other:?}"),
+        }
+    }
+
+    /// The full path of the queue that a live app is in.
+    pub fn queue_of(&self, app: AppId) -> Option<&str> {
+        self.machines.root.path_of(app).map(Name::as_str)
+    }
+
+    /// Asks for containers. The count is the total ever wanted under this id: a repeat changes
+    /// nothing, and a higher count asks for the difference. A known id keeps all but its count.
+    ///
+    /// A malformed ask is an error. One that the queue refuses becomes an
+    /// [`EventKind::Refused`](crate::EventKind::Refused).
+    pub fn ask(&mut self, app: AppId, id: AskId, ask: Ask) -> Result<(), Error> {
+        self.ask_as(app, id, ask, AskMode::Total)
+    }
+
+    /// As [`ask`](Self::ask), for an id that is never used again. The ask is forgotten once it is
+    /// met, so an app can make any number of these.
+    pub fn ask_once(&mut self, app: AppId, id: AskId, ask: Ask) -> Result<(), Error> {
+        self.ask_as(app, id, ask, AskMode::Once)
+    }
+
+    /// As [`ask`](Self::ask), but the count is how many to wait for from now on.
+    pub fn set_outstanding(&mut self, app: AppId, id: AskId, ask: Ask) -> Result<(), Error> {
+        self.ask_as(app, id, ask, AskMode::Outstanding)
+    }
+
+    /// Withdraws what an ask still waits for, and closes its id. Its containers run on.
+    pub fn cancel(&mut self, app: AppId, id: AskId) -> Result<(), Error> {
+        self.tell(app, AppCall::Cancel { id, forget: false })
+    }
+
+    /// Gives a container back. An unknown or repeated id is ignored. On a node with a worker, the
+    /// room is free once the worker reports the end.
+    #[inline]
+    pub fn release(&mut self, container: ContainerId) {
+        // The node hears of it at the next call that could tell the difference.
+        self.machines.allocator.release(self.now, container, &mut self.out);
+    }
+
+    /// Counts a container that already runs on `node`, even past a limit. `ask` is for one, and
+    /// `id` is not used again.
+    pub fn adopt(
+        &mut self,
+        app: AppId,
+        id: AskId,
+        node: &str,
+        ask: Ask,
+    ) -> Result<ContainerId, Error> {
+        check_adoption(&ask)?;
+        let (home, ask, node) = (self.home(app)?, Box::new(ask), Name::new(node));
+        let adopt = |call| ToQueue::App(app, AppCall::Adopt { call, id, ask, node });
+        match self.call(|call| Letter::Queue(home, adopt(call)))? {
+            Answer::Adopted(container) => Ok(container),
+            other => unreachable!("an adoption was answered with {other:?}"),
+        }
+    }
+
+    /// Ends an app that is done, with its asks and containers.
+    pub fn finish(&mut self, app: AppId) -> Result<(), Error> {
+        self.tell(app, AppCall::End { call: None, end: AppEnd::Done })
+    }
+
+    /// Ends an app against its will.
+    pub fn kill(&mut self, app: AppId) -> Result<(), Error> {
+        self.call(|call| Letter::Root(ToRoot::Kill { call, app })).map(drop)
+    }
+
+    /// Moves an app, with its containers and asks, to a leaf named by its path or its tenant.
+    pub fn move_app(&mut self, app: AppId, queue: &str) -> Result<(), Error> {
+        self.call(|call| Letter::Root(ToRoot::Move { call, app, to: Name::new(queue) })).map(drop)
+    }
+
+    /// A live app, with a reason for each ask that waits.
+    pub fn app(&mut self, app: AppId) -> Option<AppStatus> {
+        self.machines.allocator.app_status(app)
+    }
+
+    /// Why an app waits; `None` if it does not.
+    pub fn explain(&mut self, app: AppId) -> Option<Reason> {
+        self.app(app)?.reason
+    }
+
+    /// The code of [`explain`](Self::explain) and the queue whose limit it is. It makes no text,
+    /// so it is cheap enough to call for every app after every step.
+    pub fn wait_code(
+        &mut self,
+        app: AppId,
+    ) -> Option<(ReasonCode, impl Deref<Target = str> + use<>)> {
+        self.machines.allocator.wait_code(app)
+    }
+
+    fn ask_as(&mut self, app: AppId, id: AskId, ask: Ask, mode: AskMode) -> Result<(), Error> {
+        check_ask(id, &ask)?;
+        self.tell(app, AppCall::Ask { id, ask: Box::new(ask), mode })
+    }
+
+    fn tell(&mut self, app: AppId, call: AppCall) -> Result<(), Error> {
+        let home = self.home(app)?;
+        self.send(Letter::Queue(home, ToQueue::App(app, call)));
+        Ok(())
+    }
+
+    fn home(&self, app: AppId) -> Result<QueueId, Error> {
+        self.machines.root.home(app).ok_or(Error::UnknownApp(app))
+    }
+}

@@ -1,0 +1,207 @@
+//! The synchronous scheduler: all the machines in one value, driven by the host's own loop.
+
+mod apps;
+mod machines;
+mod nodes;
+mod setup;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use machines::{Letter, Machines};
+pub use nodes::Reconciled;
+pub use setup::Setup;
+
+use crate::config::{Amount, Config};
+use crate::model::record::{Record, Saved};
+use crate::model::status::{QueueStatus, Status, Work};
+use crate::model::{CallId, Error, Event, Name, Time};
+use crate::protocol::{Answer, Outbox, QueueChange, ToHost, ToRoot};
+
+/// A scheduler with no threads and no clock.
+///
+/// Calls take effect at once, at the time last given. Grants are made, and deadlines acted on, only
+/// by [`schedule`](Self::schedule) and [`schedule_on`](Self::schedule_on).
+///
+/// ```
+/// use fairweave::{Ask, AskId, Config, EventKind, Scheduler, Time};
+///
+/// let mut scheduler = Scheduler::new(Config::default())?;
+/// scheduler.add_node("worker-1", [("slots", 8)])?;
+/// let app = scheduler.submit("ann")?;
+/// scheduler.ask(app, AskId(1), Ask::many(10, [("slots", 1)]))?;
+///
+/// scheduler.schedule(Time::ZERO);
+/// let grants = scheduler.events().filter(|event| matches!(event.kind, EventKind::Granted(_)));
+/// assert_eq!(grants.count(), 8);
+/// # Ok::<(), fairweave::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Scheduler {
+    machines: Machines,
+    /// Between calls: events and records for the host, and the news of releases.
+    out: Outbox,
+    now: Time,
+    last_call: u64,
+}
+
+impl Scheduler {
+    /// A scheduler with no nodes and no apps, at [`Time::ZERO`].
+    pub fn new(setup: impl Into<Setup>) -> Result<Self, Error> {
+        Self::start(setup.into(), None, Time::ZERO)
+    }
+
+    /// Rebuilds a scheduler from its records. The config may differ: a queue that it no longer has
+    /// drains. Workers get their full timeout from `now`.
+    pub fn restore(setup: impl Into<Setup>, saved: &Saved, now: Time) -> Result<Self, Error> {
+        Self::start(setup.into(), Some(saved), now)
+    }
+
+    fn start(setup: Setup, saved: Option<&Saved>, now: Time) -> Result<Self, Error> {
+        let mut out = Outbox::default();
+        let machines = Machines::new(now, setup, saved, &mut out)?;
+        let mut scheduler = Self { machines, out, now, last_call: 0 };
+        scheduler.settle();
+        Ok(scheduler)
+    }
+
+    /// The time at which calls take effect.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Moves the time on, and does nothing else. Time never goes back.
+    pub fn set_time(&mut self, now: Time) {
+        self.now = self.now.max(now);
+    }
+
+    /// Moves the time on, acts on every deadline that has come, and makes every possible grant.
+    pub fn schedule(&mut self, now: Time) {
+        self.catch_up(now);
+        let mut more = true;
+        while more {
+            more = self.machines.allocator.pass(self.now, &mut self.out);
+            more |= self.machines.settle(self.now, &mut self.out);
+        }
+        self.settle();
+    }
+
+    /// As [`schedule`](Self::schedule), but grants only on these nodes.
+    pub fn schedule_on(
+        &mut self,
+        now: Time,
+        nodes: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<(), Error> {
+        let nodes = nodes.into_iter().map(|name| self.machines.directory.find(name.as_ref()));
+        let offered: Vec<_> = nodes.collect::<Result<_, _>>()?;
+        self.catch_up(now);
+        self.machines.allocator.pass_on(self.now, &offered, &mut self.out);
+        self.settle();
+        Ok(())
+    }
+
+    /// When [`schedule`](Self::schedule) is next due if no other call is made before.
+    pub fn deadline(&self) -> Option<Time> {
+        self.machines.deadline()
+    }
+
+    /// Takes the events of all apps since the last call, each app's in order.
+    pub fn events(&mut self) -> std::vec::Drain<'_, Event> {
+        self.settle();
+        self.out.events.drain(..)
+    }
+
+    /// Takes the records since the last call; none without [`Setup::records`]. A durable host
+    /// stores them before it acts on any answer, event or command.
+    pub fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.out.records)
+    }
+
+    /// Replaces the config. A removed queue drains. A refused reload changes nothing.
+    pub fn reload(&mut self, config: impl Into<Arc<Config>>) -> Result<(), Error> {
+        self.call(|call| Letter::Root(ToRoot::Reload { call, config: config.into() })).map(drop)
+    }
+
+    /// Changes the weight of a queue, named by its path or its tenant, until the next reload.
+    pub fn set_weight(&mut self, queue: &str, weight: f64) -> Result<(), Error> {
+        self.change(queue, QueueChange::Weight(weight))
+    }
+
+    /// Changes a queue's guarantee, as [`set_weight`](Self::set_weight) does its weight.
+    pub fn set_guarantee(&mut self, queue: &str, amount: impl Into<Amount>) -> Result<(), Error> {
+        self.change(queue, QueueChange::Guarantee(amount.into()))
+    }
+
+    /// Changes a queue's maximum, as [`set_weight`](Self::set_weight) does its weight.
+    pub fn set_max(&mut self, queue: &str, amount: impl Into<Amount>) -> Result<(), Error> {
+        self.change(queue, QueueChange::Max(amount.into()))
+    }
+
+    /// Every queue, node and live app.
+    pub fn status(&mut self) -> Status {
+        self.machines.allocator.status()
+    }
+
+    /// The queues of [`status`](Self::status).
+    pub fn queues(&mut self) -> Vec<QueueStatus> {
+        self.machines.allocator.queue_statuses()
+    }
+
+    /// The work done so far.
+    pub fn work(&self) -> Work {
+        self.machines.allocator.work()
+    }
+
+    fn change(&mut self, queue: &str, change: QueueChange) -> Result<(), Error> {
+        let (queue, change) = (Name::new(queue), Box::new(change));
+        self.call(|call| Letter::Root(ToRoot::Change { call, queue, change })).map(drop)
+    }
+
+    fn catch_up(&mut self, now: Time) {
+        self.set_time(now);
+        self.settle();
+        while let Some(tick) = self.machines.due(self.now) {
+            self.send(tick);
+        }
+    }
+
+    fn next_call(&mut self) -> CallId {
+        self.last_call += 1;
+        CallId(self.last_call)
+    }
+
+    fn call(&mut self, letter: impl FnOnce(CallId) -> Letter) -> Result<Answer, Error> {
+        let call = self.next_call();
+        self.send(letter(call)).expect("a call is answered once no message is in flight")
+    }
+
+    fn send(&mut self, letter: Letter) -> Option<Result<Answer, Error>> {
+        self.settle();
+        self.machines.deliver(self.now, letter, &mut self.out);
+        self.settle()
+    }
+
+    /// Delivers all that is in flight. Returns the reply to the call in progress, if there is one.
+    #[inline]
+    fn settle(&mut self) -> Option<Result<Answer, Error>> {
+        if self.out.has_letters() {
+            self.machines.settle(self.now, &mut self.out);
+        }
+        let mut reply = None;
+        for message in self.out.host.drain(..) {
+            match message {
+                ToHost::Reply { outcome, .. } => reply = Some(outcome),
+                ToHost::Vacant { node, register } => self.machines.directory.vacate(node, register),
+                // The host reads them from the node, which keeps them until they are acknowledged.
+                ToHost::Command { .. } => {}
+            }
+        }
+        reply
+    }
+}
+
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler").field("now", &self.now).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,45 @@
+//! What a scheduler or an engine is started with.
+
+use std::sync::Arc;
+
+use crate::allocator::Options;
+use crate::config::Config;
+use crate::policy::Policies;
+
+/// A [`Config`], and the choices that no reload changes. A plain config converts to one.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub(crate) config: Arc<Config>,
+    pub(crate) options: Options,
+}
+
+impl Setup {
+    /// Only the built-in policies, no records, and sub-cluster 0.
+    pub fn new(config: impl Into<Arc<Config>>) -> Self {
+        Self { config: config.into(), options: Options::default() }
+    }
+
+    /// The host's own policies, for the config to name.
+    pub fn policies(mut self, policies: Policies) -> Self {
+        self.options.policies = policies;
+        self
+    }
+
+    /// Makes a [`Scheduler`](super::Scheduler) keep its records until the host takes them.
+    pub fn records(mut self) -> Self {
+        self.options.records = true;
+        self
+    }
+
+    /// The first part of every container id, which keeps the ids of several schedulers apart.
+    pub fn sub_cluster(mut self, number: u32) -> Self {
+        self.options.sub_cluster = number;
+        self
+    }
+}
+
+impl From<Config> for Setup {
+    fn from(config: Config) -> Self {
+        Self::new(config)
+    }
+}
