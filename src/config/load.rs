@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Config, Diagnostic, Diagnostics, Source};
+use super::{Config, Diagnostic, Diagnostics, Severity, Source};
 
 /// Bytes in one config file: about 400,000 of Hadoop's properties.
 pub(crate) const FILE_BYTES: u64 = 64 << 20;
@@ -31,9 +31,69 @@ impl Config {
 }
 
 /// As [`Config::load`]. `scheduler_file` stands in for the one in a folder.
-pub(crate) fn load(path: &Path, _scheduler_file: Option<&Path>) -> Result<Loaded, Diagnostics> {
-    let source = read_source(path)?;
-    Err(Diagnostic::error(source.at(0..0), "no reader knows this format").into())
+pub(crate) fn load(path: &Path, scheduler_file: Option<&Path>) -> Result<Loaded, Diagnostics> {
+    let (mut files, mut problems) = (Vec::new(), Diagnostics::default());
+    let read = if path.is_dir() {
+        read_folder(path, scheduler_file, &mut files, &mut problems)
+    } else if scheduler_file.is_some() {
+        let message =
+            format!("--scheduler-file needs a conf folder, and {} is none", path.display());
+        Err(Diagnostic::error(None, message))
+    } else {
+        read_source(path).and_then(|source| read_file(path, &source, &mut files, &mut problems))
+    };
+    match read.map_err(|error| problems.push(error)) {
+        Ok(config) if problems.worst() < Some(Severity::Error) => {
+            Ok(Loaded { config, files, warnings: problems })
+        }
+        _ => Err(problems),
+    }
+}
+
+fn read_file(
+    path: &Path,
+    source: &Arc<Source>,
+    files: &mut Vec<PathBuf>,
+    problems: &mut Diagnostics,
+) -> Result<Config, Diagnostic> {
+    files.push(path.to_owned());
+    let named = |kind| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(kind));
+    if !named("xml") && !named("json") && !source.text.trim_start().starts_with(['<', '{']) {
+        return Err(Diagnostic::error(None, "no reader knows TOML"));
+    }
+    #[cfg(feature = "yarn")]
+    {
+        let mut site = super::yarn::Site::new(&path.with_file_name(""));
+        let config = site.read_scheduler(source, problems);
+        files.append(&mut site.files.used);
+        config
+    }
+    #[cfg(not(feature = "yarn"))]
+    read_folder(path, None, files, problems)
+}
+
+#[cfg(feature = "yarn")]
+fn read_folder(
+    path: &Path,
+    scheduler_file: Option<&Path>,
+    files: &mut Vec<PathBuf>,
+    problems: &mut Diagnostics,
+) -> Result<Config, Diagnostic> {
+    let mut site = super::yarn::Site::new(path);
+    let config = site.read_folder(scheduler_file, problems);
+    *files = site.files.used;
+    config
+}
+
+#[cfg(not(feature = "yarn"))]
+fn read_folder(
+    path: &Path,
+    _: Option<&Path>,
+    _: &mut Vec<PathBuf>,
+    _: &mut Diagnostics,
+) -> Result<Config, Diagnostic> {
+    let error = Diagnostic::error(None, format!("{} is not a TOML file", path.display()));
+    Err(error.with_fix("turn on fairweave's `yarn` feature to read Hadoop's files"))
 }
 
 /// Reads and decodes a config file of at most [`FILE_BYTES`].

@@ -51,6 +51,8 @@ pub struct Config {
     pub(crate) max_apps: Option<u64>,
     /// Whether a leaf with no `max_apps` gets `max_apps` times its guaranteed part of the cluster.
     pub(crate) divide_max_apps: bool,
+    /// Whether `capacity` parents divide as Hadoop's legacy queue mode does.
+    pub(crate) legacy_capacities: bool,
     /// Running apps of one user over all queues; more wait.
     pub(crate) user_max_running_apps: Option<u64>,
     /// Exceptions to `user_max_running_apps`, by user.

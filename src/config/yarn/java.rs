@@ -1,5 +1,7 @@
 //! Numbers and lists as Hadoop's files write them. Blanks around a value are ignored.
 
+use crate::config::Acl;
+
 /// A finite decimal, perhaps with Java's `f` or `d` behind it.
 pub(crate) fn float(text: &str) -> Option<f64> {
     let text = text.trim();
@@ -30,4 +32,15 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 /// The trimmed items between commas or line ends, without empty ones.
 pub(crate) fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// Users up to the first blank and groups after it, so here a leading blank matters.
+pub(crate) fn acl(text: &str) -> Acl {
+    let (users, groups) = text.split_once(' ').unwrap_or((text, ""));
+    if users.trim() == "*" || groups.trim() == "*" {
+        return Acl::Everybody;
+    }
+    // Among other names, a star is only a name that nobody has.
+    let names = |text| list(text).filter(|&name| name != "*").map(Into::into).collect();
+    Acl::Only { users: names(users), groups: names(groups) }
 }

@@ -1,0 +1,219 @@
+//! Reads Hadoop's key and value files into [`Properties`], and keeps every include inside the
+//! config's folder.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use roxmltree::Node;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Properties, Property, xml};
+use crate::config::load::FILE_BYTES;
+use crate::config::{Diagnostic, Diagnostics, Place, Source, read_source};
+
+const XINCLUDE: &str = "http://www.w3.org/2001/XInclude";
+/// Includes followed for one config, repeats counted.
+const INCLUDES: usize = 1000;
+/// Files that are open within each other.
+const INCLUDE_DEPTH: usize = 8;
+
+/// The folder of a config, and the files that have been read.
+pub(crate) struct Files {
+    folder: PathBuf,
+    pub(crate) used: Vec<PathBuf>,
+    /// The real paths of the includes that are being read, outermost first.
+    open: Vec<PathBuf>,
+    includes: usize,
+    included_bytes: u64,
+}
+
+impl Files {
+    pub(crate) fn new(folder: &Path) -> Self {
+        let folder = folder.to_owned();
+        Self { folder, used: Vec::new(), open: Vec::new(), includes: 0, included_bytes: 0 }
+    }
+
+    /// Confines the includes that follow to another folder.
+    pub(crate) fn move_to(&mut self, folder: &Path) {
+        folder.clone_into(&mut self.folder);
+    }
+
+    /// Reads a file that the user named, or one of the folder's standard files.
+    pub(crate) fn read(&mut self, path: &Path) -> Result<Arc<Source>, Diagnostic> {
+        let source = read_source(path)?;
+        if !self.used.iter().any(|used| used == path) {
+            self.used.push(path.to_owned());
+        }
+        Ok(source)
+    }
+
+    /// The plain file in the folder that a setting names. Settings hold the paths of the cluster's
+    /// own machine, so only a relative path or the last part of an absolute one is looked for.
+    pub(crate) fn find(&self, named: &str) -> Option<PathBuf> {
+        let named = Path::new(named.strip_prefix("file:").unwrap_or(named));
+        let places = [Some(named.as_os_str()), named.file_name()].into_iter().flatten();
+        places.map(|name| self.folder.join(name)).find(|path| self.inside(path).is_some())
+    }
+
+    /// The real path of a plain file that is inside the folder once links are followed.
+    fn inside(&self, path: &Path) -> Option<PathBuf> {
+        let (folder, real) =
+            (self.folder.join(".").canonicalize().ok()?, path.canonicalize().ok()?);
+        (real.starts_with(folder) && real.is_file()).then_some(real)
+    }
+
+    /// Adds the settings of an XML file or of a `/scheduler-conf` reply in JSON.
+    pub(crate) fn properties(
+        &mut self,
+        source: &Arc<Source>,
+        into: &mut Properties,
+        problems: &mut Diagnostics,
+    ) -> Result<(), Diagnostic> {
+        if source.text.trim_start().starts_with('{') {
+            return json(source, into, problems);
+        }
+        let document = xml::parse(source)?;
+        let root = document.root_element();
+        if !["configuration", "property"].contains(&root.tag_name().name()) {
+            let message = "the root element of this file must be `<configuration>`";
+            return Err(Diagnostic::error(xml::tag_place(source, root), message));
+        }
+        self.element(source, root, into, problems)
+    }
+
+    fn element(
+        &mut self,
+        source: &Arc<Source>,
+        element: Node<'_, '_>,
+        into: &mut Properties,
+        problems: &mut Diagnostics,
+    ) -> Result<(), Diagnostic> {
+        let parent = match element.tag_name().name() {
+            "configuration" => Some(element),
+            "property" => {
+                match property(source, element) {
+                    Ok(property) => into.insert(property, problems),
+                    Err(warning) => problems.push(warning),
+                }
+                None
+            }
+            "include" if element.tag_name().namespace() == Some(XINCLUDE) => {
+                self.include(source, element, into, problems)?
+            }
+            other => {
+                let message = format!("`<{other}>` is ignored here");
+                let warning = Diagnostic::warning(xml::tag_place(source, element), message);
+                problems.push(warning.with_fix("put each setting in a `<property>`"));
+                None
+            }
+        };
+        let mut children = parent.iter().flat_map(Node::children).filter(Node::is_element);
+        children.try_for_each(|child| self.element(source, child, into, problems))
+    }
+
+    /// Reads an included file, or returns the fallback to read instead.
+    fn include<'a, 'text>(
+        &mut self,
+        source: &Arc<Source>,
+        element: Node<'a, 'text>,
+        into: &mut Properties,
+        problems: &mut Diagnostics,
+    ) -> Result<Option<Node<'a, 'text>>, Diagnostic> {
+        let place = xml::tag_place(source, element);
+        let refuse = |cause: String| Diagnostic::error(place.clone(), cause);
+        let href = element.attribute("href").unwrap_or_default().trim();
+        let local = href.strip_prefix("file:").unwrap_or(href);
+        let path = Path::new(&source.name).with_file_name("").join(local);
+        let Some(real) = self.inside(&path) else {
+            let message = format!("the include `{href}` is not a file inside the config's folder");
+            let fix = "copy the file into the folder and name it by a relative path";
+            let fallback = element.children().find(|child| child.tag_name().name() == "fallback");
+            if fallback.is_none() {
+                return Err(refuse(message).with_fix(fix));
+            }
+            let message = format!("{message}, so its fallback is used");
+            problems.push(Diagnostic::warning(place, message).with_fix(fix));
+            return Ok(fallback);
+        };
+        if self.open.contains(&real) {
+            return Err(refuse(format!("`{href}` includes itself")));
+        }
+        let included = self.read(&path)?;
+        self.includes += 1;
+        self.included_bytes += included.text.len() as u64;
+        if self.open.len() >= INCLUDE_DEPTH
+            || self.includes > INCLUDES
+            || self.included_bytes > FILE_BYTES
+        {
+            let size = FILE_BYTES >> 20;
+            return Err(refuse(format!(
+                "includes are limited to {INCLUDES} files, {INCLUDE_DEPTH} levels and {size} MiB"
+            )));
+        }
+        self.open.push(real);
+        let read = self.properties(&included, into, problems);
+        self.open.pop();
+        read.map(|()| None)
+    }
+}
+
+/// A `<property>`, whose parts are elements or attributes.
+fn property(source: &Arc<Source>, element: Node<'_, '_>) -> Result<Property, Diagnostic> {
+    let part = |name: &str| -> Option<(String, Place)> {
+        let child = element.children().rfind(|child| child.tag_name().name() == name);
+        child.map(|child| (xml::text(child), xml::text_place(source, child))).or_else(|| {
+            let attribute = element.attribute_node(name)?;
+            Some((attribute.value().to_owned(), source.at(attribute.range())))
+        })
+    };
+    let missing = |name| {
+        let message = format!("this property is ignored: it has no `<{name}>`");
+        Diagnostic::warning(xml::tag_place(source, element), message)
+    };
+    let (key, key_place) = part("name").ok_or_else(|| missing("name"))?;
+    let value = part("value").ok_or_else(|| missing("value"))?;
+    let mut property = Property::new((key.trim().to_owned(), key_place), value);
+    property.is_final = part("final").is_some_and(|(text, _)| text == "true");
+    Ok(property)
+}
+
+/// Reads `{"property": [{"name": ..., "value": ...}]}`.
+fn json(
+    source: &Arc<Source>,
+    into: &mut Properties,
+    problems: &mut Diagnostics,
+) -> Result<(), Diagnostic> {
+    #[derive(Deserialize)]
+    struct Reply<'a> {
+        #[serde(borrow)]
+        property: Vec<Pair<'a>>,
+    }
+    #[derive(Deserialize)]
+    struct Pair<'a> {
+        #[serde(borrow)]
+        name: &'a RawValue,
+        #[serde(borrow)]
+        value: Option<&'a RawValue>,
+    }
+    let reply: Reply<'_> = serde_json::from_str(&source.text).map_err(|error| {
+        let lines = source.text.split_inclusive('\n').take(error.line().saturating_sub(1));
+        let at = lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+        let at = source.text.floor_char_boundary(at);
+        Diagnostic::error(source.at(at..at), format!("not a `/scheduler-conf` reply: {error}"))
+            .with_fix("save the reply of /ws/v1/cluster/scheduler-conf")
+    })?;
+    let placed = |raw: &RawValue| {
+        let raw = raw.get();
+        let start = raw.as_ptr().addr() - source.text.as_ptr().addr();
+        let text: String = serde_json::from_str(raw).unwrap_or_else(|_| raw.to_owned());
+        (text, source.at(start..start + raw.len()))
+    };
+    for pair in reply.property {
+        let (key, place) = placed(pair.name);
+        if let Some(value) = pair.value {
+            into.insert(Property::new((key.trim().to_owned(), place), placed(value)), problems);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! Picks the scheduler and its file from a Hadoop conf folder, and reads the site's settings.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Files, Properties, ResourceTypes, capacity, closest, variables, xml};
+use crate::config::{Config, Diagnostic, Diagnostics, Dialect, FederationSettings, Source};
+
+const SITE: &str = "yarn-site.xml";
+const FAIR: &str = "fair-scheduler.xml";
+const CAPACITY: &str = "capacity-scheduler.xml";
+const CLASS: &str = "yarn.resourcemanager.scheduler.class";
+const ALLOCATION_FILE: &str = "yarn.scheduler.fair.allocation.file";
+const OFFER: &str = "copy the file into the folder, or name it with --scheduler-file";
+/// The site's keys that are worth a warning when misspelt.
+const SITE_KEYS: [&str; 10] = [
+    CLASS,
+    "yarn.scheduler.minimum-allocation-mb",
+    "yarn.scheduler.maximum-allocation-mb",
+    "yarn.scheduler.minimum-allocation-vcores",
+    "yarn.scheduler.maximum-allocation-vcores",
+    "yarn.scheduler.increment-allocation-mb",
+    "yarn.scheduler.increment-allocation-vcores",
+    "yarn.resourcemanager.scheduler.monitor.enable",
+    "yarn.resourcemanager.scheduler.monitor.policies",
+    "yarn.acl.enable",
+];
+
+/// Hadoop's files, as far as they have been read.
+pub(crate) struct Site {
+    pub(crate) files: Files,
+    pub(crate) properties: Properties,
+    folder: PathBuf,
+}
+
+impl Site {
+    pub(crate) fn new(folder: &Path) -> Self {
+        Self { files: Files::new(folder), properties: Properties::default(), folder: folder.into() }
+    }
+
+    /// Reads the folder. `scheduler_file` stands in for the one in it.
+    pub(crate) fn read_folder(
+        &mut self,
+        scheduler_file: Option<&Path>,
+        problems: &mut Diagnostics,
+    ) -> Result<Config, Diagnostic> {
+        for path in [SITE, "resource-types.xml"].map(|name| self.folder.join(name)) {
+            if path.exists() {
+                let source = self.files.read(&path)?;
+                self.files.properties(&source, &mut self.properties, problems)?;
+            }
+        }
+        let named = self.named_scheduler()?;
+        let path = match scheduler_file {
+            Some(path) => {
+                self.files.move_to(&path.with_file_name(""));
+                Some(path.to_owned())
+            }
+            None => self.scheduler_file(named)?,
+        };
+        let source = match path {
+            Some(path) => self.files.read(&path)?,
+            None => self.stand_in(named, problems)?,
+        };
+        if named.is_some_and(|named| dialect(&source).is_ok_and(|found| found != named)) {
+            let place = self.properties.get(CLASS).map(|class| class.value_place.clone());
+            let message = format!("{} is not a file of this scheduler", source.name);
+            return Err(Diagnostic::error(place, message).with_fix("name the other class or file"));
+        }
+        self.read_scheduler(&source, problems)
+    }
+
+    /// Reads either scheduler's file, over the settings that have been read.
+    pub(crate) fn read_scheduler(
+        &mut self,
+        source: &Arc<Source>,
+        problems: &mut Diagnostics,
+    ) -> Result<Config, Diagnostic> {
+        let dialect = dialect(source)?;
+        if dialect == Dialect::Capacity {
+            self.files.properties(source, &mut self.properties, problems)?;
+        }
+        variables::expand(&mut self.properties, problems);
+        let types = ResourceTypes::read(&self.properties, dialect, problems);
+        let config = match dialect {
+            Dialect::Fair => {
+                return Err(Diagnostic::error(source.at(0..0), "no reader knows Fair"));
+            }
+            _ => capacity::read(&self.properties, &types, &source.at(0..0), problems),
+        };
+        self.report_misspelt(problems);
+        Ok(Config { federation: self.federation(), ..config })
+    }
+
+    fn named_scheduler(&self) -> Result<Option<Dialect>, Diagnostic> {
+        let Some(class) = self.properties.get(CLASS) else { return Ok(None) };
+        let name = variables::value(class, &self.properties);
+        match name.trim().rsplit('.').next().unwrap_or_default() {
+            "FairScheduler" | "SLSFairScheduler" => Ok(Some(Dialect::Fair)),
+            "CapacityScheduler" | "SLSCapacityScheduler" => Ok(Some(Dialect::Capacity)),
+            other => {
+                let message = format!("the scheduler `{other}` is not supported");
+                let fix = "name Hadoop's FairScheduler or CapacityScheduler";
+                Err(Diagnostic::error(class.value_place.clone(), message).with_fix(fix))
+            }
+        }
+    }
+
+    fn scheduler_file(&self, named: Option<Dialect>) -> Result<Option<PathBuf>, Diagnostic> {
+        let present = |name| Some(self.folder.join(name)).filter(|path| path.exists());
+        let capacity = present(CAPACITY);
+        if named.map_or(capacity.is_some(), |named| named == Dialect::Capacity) {
+            return Ok(capacity);
+        }
+        let Some(setting) = self.properties.get(ALLOCATION_FILE) else { return Ok(present(FAIR)) };
+        let file = variables::value(setting, &self.properties);
+        let standard = Path::new(file.trim()).ends_with(FAIR).then(|| present(FAIR)).flatten();
+        self.files.find(file.trim()).or(standard).map(Some).ok_or_else(|| {
+            let message = format!("the allocation file {} is not in the folder", file.trim());
+            Diagnostic::error(setting.value_place.clone(), message).with_fix(OFFER)
+        })
+    }
+
+    /// An empty scheduler file, for a site that can do without one.
+    fn stand_in(
+        &self,
+        named: Option<Dialect>,
+        problems: &mut Diagnostics,
+    ) -> Result<Arc<Source>, Diagnostic> {
+        let empty = |name, text: &str| {
+            Source::decode(self.folder.join(name).display().to_string(), text.as_bytes())
+        };
+        let class = self.properties.get(CLASS).map(|class| class.value_place.clone());
+        if named == Some(Dialect::Fair) {
+            let message = format!("the folder has no {FAIR}, so no queue is declared");
+            problems.push(Diagnostic::warning(class, message).with_fix(OFFER));
+            return Ok(empty(FAIR, "<allocations/>"));
+        }
+        if self.properties.peek(&format!("{}root.queues", capacity::PREFIX)).is_some() {
+            return Ok(empty(SITE, "<configuration/>"));
+        }
+        let wanted =
+            if named.is_some() { CAPACITY.into() } else { format!("{FAIR} or {CAPACITY}") };
+        let message = format!("{} has no {wanted}", self.folder.display());
+        Err(Diagnostic::error(class, message).with_fix(OFFER))
+    }
+
+    fn federation(&self) -> FederationSettings {
+        let text = |key| self.properties.text(key).filter(|text| !text.is_empty());
+        let locate =
+            |named: &str| self.files.find(named).unwrap_or_else(|| self.folder.join(named));
+        FederationSettings {
+            machine_list: text("yarn.federation.machine-list").map(locate),
+            resolver_class: text("yarn.federation.subcluster-resolver.class").map(Into::into),
+        }
+    }
+
+    fn report_misspelt(&self, problems: &mut Diagnostics) {
+        let unread = self.properties.unread("yarn.").map(|(_, property)| property);
+        let others = unread.filter(|own| !own.key.starts_with(capacity::PREFIX));
+        // A site has a few hundred keys; each is compared with every known one.
+        for property in others.filter(|own| !SITE_KEYS.contains(&own.key.as_str())).take(5000) {
+            let near = |known: &&str| strsim::damerau_levenshtein(known, &property.key) <= 2;
+            if let Some(meant) = closest(&property.key, SITE_KEYS.into_iter()).filter(near) {
+                let message =
+                    format!("`{}` has no effect: Hadoop has no such setting", property.key);
+                let warning = Diagnostic::warning(property.key_place.clone(), message);
+                problems.push(warning.with_fix(format!("write `{meant}`")));
+            }
+        }
+    }
+}
+
+/// Whose file this is, by its root element.
+fn dialect(source: &Arc<Source>) -> Result<Dialect, Diagnostic> {
+    if source.text.trim_start().starts_with('{') {
+        return Ok(Dialect::Capacity);
+    }
+    let document = xml::parse(source)?;
+    let root = document.root_element();
+    match root.tag_name().name() {
+        "allocations" => Ok(Dialect::Fair),
+        "configuration" => Ok(Dialect::Capacity),
+        other => {
+            let message = format!("`<{other}>` is not the root of a scheduler's file");
+            let fix = "Fair's is `<allocations>` and Capacity's is `<configuration>`";
+            Err(Diagnostic::error(xml::tag_place(source, root), message).with_fix(fix))
+        }
+    }
+}
