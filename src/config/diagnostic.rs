@@ -86,6 +86,22 @@ impl Diagnostic {
     pub(crate) fn with_fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }
     }
+
+    /// Makes the fix name the one of the `known` words that `word` may be a slip for, if any.
+    pub(crate) fn suggesting<'a>(
+        self,
+        word: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let word = word.to_lowercase();
+        let plausible = known.into_iter().filter(|known| word.len() <= 2 * known.len() + 2);
+        let distances =
+            plausible.map(|known| (strsim::osa_distance(&word, &known.to_lowercase()), known));
+        match distances.min().filter(|&(distance, known)| distance <= (known.len() / 3).max(1)) {
+            Some((_, known)) => self.with_fix(format!("did you mean `{known}`?")),
+            None => self,
+        }
+    }
 }
 
 impl fmt::Display for Diagnostic {

@@ -1,6 +1,8 @@
 //! The name that each file format gives to a setting, so that a reason can point at it.
 
-use super::Config;
+use super::tree::steps;
+use super::{Config, MasterBase, Queue, ROOT, unescape_name};
+use crate::model::{MEMORY, VCORES};
 
 /// The format that a config was read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +40,155 @@ pub(crate) enum Setting<'a> {
 impl Config {
     /// How this config's file spells `setting`.
     pub(crate) fn key(&self, setting: Setting<'_>) -> String {
-        format!("{setting:?}")
+        match self.dialect {
+            Dialect::Native => self.native_key(setting),
+            Dialect::Fair => self.fair_key(setting),
+            Dialect::Capacity => self.capacity_key(setting),
+        }
+    }
+
+    fn native_key(&self, setting: Setting<'_>) -> String {
+        use Setting::*;
+        let (queue, key): (_, &[&str]) = match setting {
+            Max { queue, label: "" } => (queue, &["max"]),
+            Max { queue, label } => (queue, &["partitions", label, "max"]),
+            Labels { queue } => (queue, &["labels"]),
+            MaxApps { queue } => (queue, &["max_apps"]),
+            MaxRunningApps { queue } => (queue, &["max_running_apps"]),
+            MaxAllocation { queue } => (queue, &["max_allocation"]),
+            MasterShare { queue } => {
+                match self.table_of(queue).1.and_then(|own| own.master_limit) {
+                    Some(limit) if limit.of == MasterBase::Capacity => {
+                        (queue, &["master_share_of_capacity"])
+                    }
+                    _ => (queue, &["master_share"]),
+                }
+            }
+            UserLimitFactor { queue } => (queue, &["user_limit", "factor"]),
+            UserMinPercent { queue } => (queue, &["user_limit", "min_percent"]),
+            Stopped { queue } => (queue, &["stopped"]),
+            SubmitAcl { queue } => (queue, &["submit_acl"]),
+            PriorityAcl { queue } => (queue, &["priority_acls"]),
+            OtherQueues { queue: ROOT } => return "other_queues".into(),
+            OtherQueues { queue } => (queue, &["other_queues"]),
+            MaxChildren { queue } => (queue, &["max_children"]),
+            UserMaxRunningApps { user } if self.users_max_running_apps.contains_key(user) => {
+                return toml_path(&["max_running_apps_of", user]);
+            }
+            UserMaxRunningApps { .. } => return "user_max_running_apps".into(),
+            ClusterMaxApps => return "max_apps".into(),
+            ClusterMaxAllocation { resource } => {
+                return toml_path(&["resources", "max_allocation", resource]);
+            }
+            Placement => return "placement.rules".into(),
+            LocalityWait => return "locality.node_wait".into(),
+            ReservedNodes => return "reservations.per_app".into(),
+        };
+        format!("{}.{}", toml_path(&self.table_of(queue).0), toml_path(key))
+    }
+
+    /// The TOML table that a queue's settings come from, which may be a template, and its content.
+    fn table_of(&self, path: &str) -> (Vec<String>, Option<&Queue>) {
+        let (mut table, mut queue) = (Vec::new(), Some(&self.root));
+        let mut steps = steps(path).peekable();
+        while let (Some(name), Some(above)) = (steps.next(), queue) {
+            let named = [("queues", &above.children), ("presets", &above.presets)];
+            if let Some((key, queues)) = named.iter().find(|(_, queues)| queues.contains_key(name))
+            {
+                table.extend([key.to_string(), unescape_name(name)]);
+                queue = queues.get(name);
+            } else if steps.peek().is_none() {
+                table.push("other_queues".into());
+                queue = above.other_queues.as_deref();
+            } else if !above.nests || above.other_parents.is_some() {
+                table.push("other_parents".into());
+                queue = above.other_parents.as_deref();
+            }
+        }
+        (if table.is_empty() { vec![ROOT.into()] } else { table }, queue)
+    }
+
+    fn fair_key(&self, setting: Setting<'_>) -> String {
+        use Setting::*;
+        let (queue, element, default) = match setting {
+            Max { queue, .. } if self.declared(queue).is_none() => {
+                let parent = queue.rsplit_once('.').map_or(ROOT, |(parent, _)| parent);
+                return format!("<maxChildResources> of {parent}, or <queueMaxResourcesDefault>");
+            }
+            Max { queue, .. } => (queue, "maxResources", "queueMaxResourcesDefault"),
+            MaxRunningApps { queue } => (queue, "maxRunningApps", "queueMaxAppsDefault"),
+            MasterShare { queue } => (queue, "maxAMShare", "queueMaxAMShareDefault"),
+            MaxAllocation { queue } => return format!("<maxContainerAllocation> of {queue}"),
+            SubmitAcl { queue } => return format!("<aclSubmitApps> of {queue}"),
+            OtherQueues { queue } | Stopped { queue } => {
+                return format!("<schedulingPolicy> of {queue}");
+            }
+            UserMaxRunningApps { user } if self.users_max_running_apps.contains_key(user) => {
+                return format!("<maxRunningApps> of the user {user}");
+            }
+            UserMaxRunningApps { .. } => return "<userMaxAppsDefault>".into(),
+            ClusterMaxAllocation { resource } => return max_allocation_key(resource),
+            Placement => return "<queuePlacementPolicy>".into(),
+            LocalityWait => return "yarn.scheduler.fair.locality.threshold.node".into(),
+            ReservedNodes => return "yarn.scheduler.fair.reservable-nodes".into(),
+            // No allocation file has these, so only the builder can have added them.
+            _ => return self.native_key(setting),
+        };
+        match self.declared(queue) {
+            Some(_) => format!("<{element}> of {queue}, or <{default}>"),
+            None => format!("<{default}>"),
+        }
+    }
+
+    fn capacity_key(&self, setting: Setting<'_>) -> String {
+        use Setting::*;
+        let full = |key: &str| format!("yarn.scheduler.capacity.{key}");
+        let (queue, key) = match setting {
+            Max { queue, label: "" } => (queue, "maximum-capacity"),
+            Max { queue, label } => {
+                (queue, &*format!("accessible-node-labels.{label}.maximum-capacity"))
+            }
+            Labels { queue } => (queue, "accessible-node-labels"),
+            MaxApps { queue } => (queue, "maximum-applications"),
+            MaxRunningApps { queue } => (queue, "max-parallel-apps"),
+            MaxAllocation { queue } => (queue, "maximum-allocation"),
+            MasterShare { queue } => (queue, "maximum-am-resource-percent"),
+            UserLimitFactor { queue } => (queue, "user-limit-factor"),
+            UserMinPercent { queue } => (queue, "minimum-user-limit-percent"),
+            Stopped { queue } => (queue, "state"),
+            SubmitAcl { queue } => (queue, "acl_submit_applications"),
+            PriorityAcl { queue } => (queue, "acl_application_max_priority"),
+            OtherQueues { queue } => (queue, "auto-queue-creation-v2.enabled"),
+            MaxChildren { queue } if self.declared(queue).is_some_and(|own| own.rules_only) => {
+                (queue, "auto-create-child-queue.max-queues")
+            }
+            MaxChildren { queue } => (queue, "auto-queue-creation-v2.max-queues"),
+            UserMaxRunningApps { user } if self.users_max_running_apps.contains_key(user) => {
+                return full(&format!("user.{user}.max-parallel-apps"));
+            }
+            UserMaxRunningApps { .. } => return full("user.max-parallel-apps"),
+            ClusterMaxApps => return full("maximum-applications"),
+            ClusterMaxAllocation { resource } => return max_allocation_key(resource),
+            Placement => return full("queue-mappings or mapping-rule-json"),
+            LocalityWait => return full("node-locality-delay"),
+            ReservedNodes => return self.native_key(setting),
+        };
+        let parent = queue.rsplit_once('.').filter(|_| self.declared(queue).is_none());
+        match parent {
+            Some((parent, _)) if self.declared(parent).is_some_and(|own| own.rules_only) => {
+                full(&format!("{parent}.leaf-queue-template.{key}"))
+            }
+            Some((parent, _)) => full(&format!("{parent}.auto-queue-creation-v2.template.{key}")),
+            None => full(&format!("{queue}.{key}")),
+        }
+    }
+}
+
+fn max_allocation_key(resource: &str) -> String {
+    match resource {
+        MEMORY => "yarn.scheduler.maximum-allocation-mb".into(),
+        VCORES => "yarn.scheduler.maximum-allocation-vcores".into(),
+        other => format!("yarn.resource-types.{other}.maximum-allocation"),
     }
 }
 

@@ -12,6 +12,7 @@ mod load;
 pub(crate) mod placement;
 mod queue;
 mod settings;
+pub(crate) mod toml;
 mod tree;
 pub(crate) mod units;
 mod validate;

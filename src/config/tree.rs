@@ -87,7 +87,7 @@ impl Config {
 }
 
 impl QueuePreemption {
-    fn or(&self, above: &Self) -> Self {
+    pub(crate) fn or(&self, above: &Self) -> Self {
         Self {
             preemptable: self.preemptable.or(above.preemptable),
             within_queue: self.within_queue.or(above.within_queue),

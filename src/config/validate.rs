@@ -45,6 +45,21 @@ impl Config {
         check.count("queues", "labels", check.labels.len(), limits::LABELS);
         check.problems
     }
+
+    /// Preemption that is on, but that nothing can ever set off.
+    pub(crate) fn idle_preemption(&self) -> Option<Problem> {
+        fn claims(queue: &Queue) -> bool {
+            let templates = queue.other_queues.iter().chain(&queue.other_parents);
+            queue.preemption.guarantee_timeout.or(queue.preemption.share_timeout).is_some()
+                || queue.children.values().chain(queue.presets.values()).any(claims)
+                || templates.into_iter().any(|template| claims(template))
+        }
+        let shares = matches!(self.preemption.as_ref()?.goal, PreemptionGoal::Shares { .. });
+        let cause =
+            "nothing is evicted until root or a queue sets share_timeout or guarantee_timeout";
+        (shares && !claims(&self.root))
+            .then(|| Problem { key: vec!["preemption".into()], cause: cause.into() })
+    }
 }
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ mod preemption;
 mod queue;
 
 use std::mem;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::tree::steps;
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::model::{Name, Resources};
 
-/// Builds a [`Config`]. Each method has the name of its TOML key.
+/// Builds a [`Config`]. Its methods, and those of [`Queue`], mirror the TOML keys.
 ///
 /// ```
 /// use fairweave::{Config, Queue};
@@ -190,6 +191,16 @@ impl ConfigBuilder {
     /// Puts a container on the fullest node that has room, not on the emptiest.
     pub fn pack(self, pack: bool) -> Self {
         self.set(|config| config.packing = if pack { Packing::Pack } else { Packing::Spread })
+    }
+
+    /// The file of `node, sub-cluster, rack` lines that the built-in resolver reads.
+    pub fn machine_list(self, path: impl Into<PathBuf>) -> Self {
+        self.set(|config| config.federation.machine_list = Some(path.into()))
+    }
+
+    /// The name under which the resolver to use is registered.
+    pub fn resolver_class(self, name: &str) -> Self {
+        self.set(|config| config.federation.resolver_class = Some(name.into()))
     }
 
     /// Turns preemption on.

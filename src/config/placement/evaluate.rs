@@ -91,6 +91,8 @@ impl<T: LiveTree> Placer<'_, T> {
     /// Places an app in the queue that it asks for.
     fn as_named(&self) -> Result<Placement, Reason> {
         let path = match (&self.named, self.style) {
+            // Unlike a rule, an app cannot start a longer path with a short name.
+            (Some(name), PlacementStyle::Capacity) if name.contains('.') => name.clone(),
             (Some(name), _) => self.full_path(name)?,
             (None, PlacementStyle::Native) => {
                 let default = self.full_path(UNNAMED)?;

@@ -2,7 +2,10 @@
 //!
 //! It owns no queues. It reads the live ones through [`LiveTree`] and says which to make.
 
+mod declared;
 mod evaluate;
+
+pub(crate) use declared::DeclaredTree;
 
 use super::Queue;
 use crate::model::Name;

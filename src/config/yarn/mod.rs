@@ -3,7 +3,9 @@
 mod capacity;
 mod files;
 mod folder;
+mod fair;
 pub(crate) mod java;
+mod mappings;
 mod properties;
 mod resources;
 mod variables;

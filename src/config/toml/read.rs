@@ -1,0 +1,195 @@
+//! The [`Form`] that reads, and gives every problem its place in the file.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::schema::{self, Form};
+use super::value::Value;
+use crate::config::keys::toml_path;
+use crate::config::{Config, Diagnostic, Diagnostics, PolicyName, Source, escape_name};
+use crate::model::{Name, limits};
+
+/// Tables inside tables: room for the deepest queue's own, and a bound on the stack.
+const DEPTH: usize = limits::QUEUE_DEPTH + 4;
+
+type Item<'a> = &'a Spanned<DeValue<'a>>;
+
+pub(super) fn document(source: &Arc<Source>, problems: &mut Diagnostics) -> Config {
+    let mut config = Config::default();
+    let (table, errors) = DeTable::parse_recoverable(&source.text);
+    for error in &errors {
+        let place = source.at(error.span().unwrap_or_default());
+        problems.push(Diagnostic::error(place, format!("not valid TOML: {}", error.message())));
+    }
+    if !errors.is_empty() {
+        return config;
+    }
+    let top = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+    let mut reader = Reader { source, problems, table: &top, known: Vec::new(), depth: 0 };
+    reader.enter("", &top, |reader| schema::config(reader, &mut config));
+    for problem in config.problems() {
+        problems
+            .push(Diagnostic::error(source.at(locate(&top, &problem.key)), problem.to_string()));
+    }
+    if let Some(problem) = config.idle_preemption() {
+        let place = source.at(locate(&top, &problem.key));
+        problems.push(Diagnostic::warning(place, problem.to_string()));
+    }
+    config
+}
+
+/// The place of a key, or of as much of it as the file has.
+fn locate(top: Item<'_>, key: &[String]) -> Range<usize> {
+    let mut item = top;
+    for step in key {
+        let inner = match step.parse::<usize>() {
+            Ok(at) if item.get_ref().is_array() => item.get_ref().get(at),
+            _ => item.get_ref().get(step.as_str()),
+        };
+        let Some(inner) = inner else { break };
+        item = inner;
+    }
+    item.span()
+}
+
+struct Reader<'a> {
+    source: &'a Arc<Source>,
+    problems: &'a mut Diagnostics,
+    table: Item<'a>,
+    /// The keys that the schema has asked this table for.
+    known: Vec<&'static str>,
+    depth: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn get(&mut self, key: &'static str) -> Option<Item<'a>> {
+        self.known.push(key);
+        self.table.get_ref().get(key)
+    }
+
+    fn error(&mut self, item: Item<'_>, message: String) {
+        self.problems.push(Diagnostic::error(self.source.at(item.span()), message));
+    }
+
+    fn entries(&mut self, key: &str, item: Item<'a>) -> Option<&'a DeTable<'a>> {
+        let table = item.get_ref().as_table();
+        if table.is_none() {
+            let (key, found) = (toml_path(&[key]), item.get_ref().type_str());
+            self.error(item, format!("`{key}` must be a table of settings, not this {found}"));
+        }
+        table
+    }
+
+    /// Runs `body` on an inner table, and refuses the keys that it did not ask for.
+    fn enter(&mut self, key: &str, item: Item<'a>, body: impl FnOnce(&mut Self)) {
+        let Some(entries) = self.entries(key, item) else { return };
+        if self.depth == DEPTH {
+            return self.error(item, format!("queues may nest {} deep", limits::QUEUE_DEPTH));
+        }
+        let outer = (mem::replace(&mut self.table, item), mem::take(&mut self.known));
+        self.depth += 1;
+        body(self);
+        self.depth -= 1;
+        for (key, value) in entries {
+            if !self.known.contains(&key.get_ref().as_ref()) {
+                self.unknown(key.get_ref(), key.span(), value);
+            }
+        }
+        (self.table, self.known) = outer;
+    }
+
+    fn unknown(&mut self, key: &str, span: Range<usize>, value: Item<'_>) {
+        let fix = if value.get_ref().is_table() && self.known.contains(&"queues") {
+            format!("a queue goes under `queues`, as in `queues.{}`", toml_path(&[key]))
+        } else {
+            format!("the keys here are {}", self.known.join(", "))
+        };
+        let error = Diagnostic::error(self.source.at(span), format!("unknown key `{key}`"));
+        self.problems.push(error.with_fix(fix).suggesting(key, self.known.iter().copied()));
+    }
+
+    /// Only the host knows which policies it registers.
+    fn check_policy(&mut self, item: Item<'_>) {
+        if let Ok(PolicyName::Custom(name)) = PolicyName::read(item.get_ref()) {
+            let message = format!("`{name}` is no built-in policy, so the host must register it");
+            let warning = Diagnostic::warning(self.source.at(item.span()), message);
+            let built_in = PolicyName::BUILT_IN;
+            self.problems.push(warning.suggesting(&name, built_in.iter().map(PolicyName::as_str)));
+        }
+    }
+}
+
+impl Form for Reader<'_> {
+    fn value_or<T: Value>(&mut self, key: &'static str, slot: &mut T, _default: T) {
+        let Some(item) = self.get(key) else { return };
+        match T::read(item.get_ref()) {
+            Ok(value) => *slot = value,
+            Err(cause) => self.error(item, format!("{key}: {cause}")),
+        }
+        if key.ends_with("policy") {
+            self.check_policy(item);
+        }
+    }
+
+    fn group(&mut self, key: &'static str, body: impl FnOnce(&mut Self)) {
+        if let Some(item) = self.get(key) {
+            self.enter(key, item, body);
+        }
+    }
+
+    fn optional<T>(
+        &mut self,
+        key: &'static str,
+        slot: &mut Option<T>,
+        new: impl FnOnce() -> T,
+        body: impl FnOnce(&mut Self, &mut T),
+    ) {
+        self.group(key, |reader| body(reader, slot.insert(new())));
+    }
+
+    fn map<T: Default>(
+        &mut self,
+        key: &'static str,
+        slot: &mut BTreeMap<Name, T>,
+        queues: bool,
+        body: impl Fn(&mut Self, &mut T),
+    ) {
+        let Some(entries) = self.get(key).and_then(|item| self.entries(key, item)) else { return };
+        for (name, item) in entries {
+            let name: &str = name.get_ref();
+            let value =
+                slot.entry(if queues { escape_name(name) } else { name.into() }).or_default();
+            self.enter(name, item, |reader| body(reader, value));
+        }
+    }
+
+    fn list<T>(
+        &mut self,
+        key: &'static str,
+        slot: &mut Vec<T>,
+        new: impl Fn() -> T,
+        body: impl Fn(&mut Self, &mut T),
+    ) {
+        let Some(list) = self.get(key) else { return };
+        let Some(items) = list.get_ref().as_array() else {
+            return self
+                .error(list, format!("`{key}` is a list; head each entry with [[...{key}]]"));
+        };
+        for item in items.iter() {
+            self.enter(key, item, |reader| {
+                let mut value = new();
+                body(reader, &mut value);
+                slot.push(value);
+            });
+        }
+    }
+
+    fn refuse(&mut self, cause: &str) {
+        self.error(self.table, cause.into());
+    }
+}

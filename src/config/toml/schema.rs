@@ -1,0 +1,234 @@
+//! Every TOML key, and the setting that it stands for.
+
+use std::collections::BTreeMap;
+
+use super::value::{Expiry, Goal, Value};
+use crate::config::placement::Action;
+use crate::config::{
+    Acl, Config, Locality, MasterBase, MasterLimit, Preemption, PreemptionGoal, PriorityAcl, Queue,
+    Reservations, Rule, UserLimit, WithinQueue,
+};
+use crate::model::Name;
+
+/// One table of a document that is being read into settings, or written from them.
+pub(super) trait Form: Sized {
+    /// A key that is left out when it has this default, which `slot` holds before it is read.
+    fn value_or<T: Value>(&mut self, key: &'static str, slot: &mut T, default: T);
+
+    fn value<T: Value + Default>(&mut self, key: &'static str, slot: &mut T) {
+        self.value_or(key, slot, T::default());
+    }
+
+    /// A table that means nothing while it is empty.
+    fn group(&mut self, key: &'static str, body: impl FnOnce(&mut Self));
+
+    /// A table whose presence is a setting.
+    fn optional<T>(
+        &mut self,
+        key: &'static str,
+        slot: &mut Option<T>,
+        new: impl FnOnce() -> T,
+        body: impl FnOnce(&mut Self, &mut T),
+    );
+
+    /// A table of tables. The names of `queues` are escaped in the settings.
+    fn map<T: Default>(
+        &mut self,
+        key: &'static str,
+        slot: &mut BTreeMap<Name, T>,
+        queues: bool,
+        body: impl Fn(&mut Self, &mut T),
+    );
+
+    /// An array of tables.
+    fn list<T>(
+        &mut self,
+        key: &'static str,
+        slot: &mut Vec<T>,
+        new: impl Fn() -> T,
+        body: impl Fn(&mut Self, &mut T),
+    );
+
+    /// Reports keys of this table that do not go together.
+    fn refuse(&mut self, cause: &str);
+}
+
+pub(super) fn config(form: &mut impl Form, config: &mut Config) {
+    form.value("default_policy", &mut config.default_policy);
+    form.value("packing", &mut config.packing);
+    form.value("shared_labels", &mut config.shared_labels);
+    form.value("max_apps", &mut config.max_apps);
+    form.value("divide_max_apps", &mut config.divide_max_apps);
+    form.value("user_max_running_apps", &mut config.user_max_running_apps);
+    form.value("max_running_apps_of", &mut config.users_max_running_apps);
+    form.value("max_priority", &mut config.max_priority);
+    form.value("ignore_acls", &mut config.ignore_acls);
+    form.group("resources", |form| {
+        let rules = &mut config.resources;
+        form.value("declared", &mut rules.declared);
+        form.value("enforced", &mut rules.enforced);
+        form.value("min_allocation", &mut rules.minimum);
+        form.value("increment", &mut rules.increment);
+        form.value("max_allocation", &mut rules.maximum);
+    });
+    form.group("locality", |form| {
+        let Locality { node_wait, rack_wait } = &mut config.locality;
+        form.value("node_wait", node_wait);
+        form.value("rack_wait", rack_wait);
+    });
+    form.group("reservations", |form| {
+        let Reservations { per_app, total } = &mut config.reservations;
+        form.value_or("per_app", per_app, Reservations::default().per_app);
+        form.value_or("total", total, Reservations::default().total);
+    });
+    form.optional("preemption", &mut config.preemption, || Preemption::for_shares(0.0), preemption);
+    form.group("federation", |form| {
+        form.value("machine_list", &mut config.federation.machine_list);
+        form.value("resolver_class", &mut config.federation.resolver_class);
+    });
+    form.group("placement", |form| {
+        form.value("style", &mut config.placement.style);
+        form.value("named_first", &mut config.placement.named_first);
+        form.list("rules", &mut config.placement.rules, || Rule::place(""), rule);
+    });
+    form.group("root", |form| settings(form, &mut config.root));
+    below(form, &mut config.root);
+}
+
+fn preemption(form: &mut impl Form, preemption: &mut Preemption) {
+    let defaults = Preemption::for_guarantees(0.1, 0.1, 0.2);
+    let shares = matches!(preemption.goal, PreemptionGoal::Shares { .. });
+    let mut goal = if shares { Goal::Shares } else { Goal::Guarantees };
+    form.value_or("goal", &mut goal, Goal::Shares);
+    if shares && goal == Goal::Guarantees {
+        preemption.goal = defaults.goal;
+    }
+    form.value_or("interval", &mut preemption.interval, defaults.interval);
+    form.value_or("notice", &mut preemption.notice, defaults.notice);
+    form.value("masters", &mut preemption.masters);
+    match &mut preemption.goal {
+        PreemptionGoal::Shares { min_utilization } => {
+            form.value("min_utilization", min_utilization)
+        }
+        PreemptionGoal::Guarantees { dead_zone, per_round, damping, within_queue } => {
+            form.value_or("dead_zone", dead_zone, 0.1);
+            form.value_or("per_round", per_round, 0.1);
+            form.value_or("damping", damping, 0.2);
+            let new = || WithinQueue { min_use: 0.5, per_round: 0.2, priority_first: false };
+            form.optional("within_queue", within_queue, new, |form, within| {
+                form.value_or("min_use", &mut within.min_use, new().min_use);
+                form.value_or("per_round", &mut within.per_round, new().per_round);
+                form.value("priority_first", &mut within.priority_first);
+            });
+        }
+    }
+}
+
+fn rule(form: &mut impl Form, rule: &mut Rule) {
+    form.value("user", &mut rule.user);
+    form.value("group", &mut rule.group);
+    form.value("app", &mut rule.app);
+    let (mut queue, mut set_default, mut reject) = match rule.action.clone() {
+        Action::Place(target) => (Some(target).filter(|target| !target.is_empty()), None, false),
+        Action::SetDefault(target) => (None, Some(target), false),
+        Action::Reject => (None, None, true),
+    };
+    form.value("queue", &mut queue);
+    form.value("set_default", &mut set_default);
+    form.value("reject", &mut reject);
+    rule.action = match (queue, set_default, reject) {
+        (Some(target), None, false) => Action::Place(target),
+        (None, Some(target), false) => Action::SetDefault(target),
+        (None, None, true) => Action::Reject,
+        _ => {
+            form.refuse("a rule needs exactly one of `queue`, `set_default` and `reject = true`");
+            Action::Reject
+        }
+    };
+    form.value("create", &mut rule.create);
+    form.value("otherwise", &mut rule.otherwise);
+}
+
+fn queue<F: Form>(form: &mut F, queue: &mut Queue) {
+    settings(form, queue);
+    below(form, queue);
+}
+
+fn below<F: Form>(form: &mut F, above: &mut Queue) {
+    let template = |form: &mut F, template: &mut Box<Queue>| queue(form, template);
+    form.map("queues", &mut above.children, true, queue);
+    form.optional("other_queues", &mut above.other_queues, Box::default, template);
+    form.optional("other_parents", &mut above.other_parents, Box::default, template);
+    form.map("presets", &mut above.presets, true, queue);
+}
+
+fn settings(form: &mut impl Form, queue: &mut Queue) {
+    form.value("parent", &mut queue.parent);
+    form.value("policy", &mut queue.policy);
+    form.value_or("weight", &mut queue.weight, 1.0);
+    form.value("guarantee", &mut queue.guarantee);
+    form.value("max", &mut queue.max);
+    form.value("priority", &mut queue.priority);
+    form.value("order_by_priority", &mut queue.order_by_priority);
+    form.value("size_based_weight", &mut queue.size_based_weight);
+    form.value("half_life", &mut queue.half_life);
+    form.value("labels", &mut queue.labels);
+    form.value("default_label", &mut queue.default_label);
+    form.map("partitions", &mut queue.partitions, false, |form, limits| {
+        form.value("guarantee", &mut limits.guarantee);
+        form.value("max", &mut limits.max);
+        form.value("master_share", &mut limits.master_share);
+    });
+    limits(form, queue);
+    access(form, queue);
+    form.value("nests", &mut queue.nests);
+    form.value("max_children", &mut queue.max_children);
+    form.value("rules_only", &mut queue.rules_only);
+    let mut expiry = Expiry(queue.idle_expiry);
+    form.value_or("idle_expiry", &mut expiry, Expiry(Queue::default().idle_expiry));
+    queue.idle_expiry = expiry.0;
+    let preemption = &mut queue.preemption;
+    form.value("preemptable", &mut preemption.preemptable);
+    form.value("preempt_within_queue", &mut preemption.within_queue);
+    form.value("guarantee_timeout", &mut preemption.guarantee_timeout);
+    form.value("share_timeout", &mut preemption.share_timeout);
+    form.value("share_threshold", &mut preemption.share_threshold);
+}
+
+fn limits(form: &mut impl Form, queue: &mut Queue) {
+    form.value("max_apps", &mut queue.max_apps);
+    form.value("max_running_apps", &mut queue.max_running_apps);
+    form.value("max_allocation", &mut queue.max_allocation);
+    let share = |base| queue.master_limit.filter(|limit| limit.of == base).map(|limit| limit.share);
+    let (mut of_share, mut of_capacity) =
+        (share(MasterBase::FairShare), share(MasterBase::Capacity));
+    form.value("master_share", &mut of_share);
+    form.value("master_share_of_capacity", &mut of_capacity);
+    if of_share.is_some() && of_capacity.is_some() {
+        form.refuse("`master_share` and `master_share_of_capacity` exclude each other");
+    }
+    let limit = |share: Option<f64>, of| share.map(|share| MasterLimit { share, of });
+    queue.master_limit =
+        limit(of_share, MasterBase::FairShare).or(limit(of_capacity, MasterBase::Capacity));
+    form.optional("user_limit", &mut queue.user_limit, UserLimit::default, |form, limit| {
+        form.value("min_percent", &mut limit.min_percent);
+        form.value("factor", &mut limit.factor);
+        form.value("weights", &mut limit.weights);
+    });
+    form.value("default_lifetime", &mut queue.default_lifetime);
+    form.value("max_lifetime", &mut queue.max_lifetime);
+}
+
+fn access(form: &mut impl Form, queue: &mut Queue) {
+    form.value("stopped", &mut queue.stopped);
+    form.value("submit_acl", &mut queue.submit_acl);
+    form.value("admin_acl", &mut queue.admin_acl);
+    form.value("default_app_priority", &mut queue.default_app_priority);
+    let new = || PriorityAcl { who: Acl::Everybody, max: 0, default: 0 };
+    form.list("priority_acls", &mut queue.priority_acls, new, |form, acl| {
+        form.value_or("who", &mut acl.who, Acl::Everybody);
+        form.value("max", &mut acl.max);
+        form.value("default", &mut acl.default);
+    });
+    queue.priority_acls.sort_by_key(|acl| acl.max);
+}
