@@ -93,12 +93,8 @@ impl Diagnostic {
         word: &str,
         known: impl IntoIterator<Item = &'a str>,
     ) -> Self {
-        let word = word.to_lowercase();
-        let plausible = known.into_iter().filter(|known| word.len() <= 2 * known.len() + 2);
-        let distances =
-            plausible.map(|known| (strsim::osa_distance(&word, &known.to_lowercase()), known));
-        match distances.min().filter(|&(distance, known)| distance <= (known.len() / 3).max(1)) {
-            Some((_, known)) => self.with_fix(format!("did you mean `{known}`?")),
+        match closest(word, known.into_iter()) {
+            Some(known) => self.with_fix(format!("did you mean `{known}`?")),
             None => self,
         }
     }
@@ -149,3 +145,12 @@ impl fmt::Display for Diagnostics {
 }
 
 impl std::error::Error for Diagnostics {}
+
+/// The known word that `word` is most likely a misspelling of.
+pub(crate) fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let (most, word) = (1 + word.len() / 4, word.to_lowercase());
+    let plausible =
+        known.filter(|known| known.len().abs_diff(word.len()) <= most && known.len() < 200);
+    let scored = plausible.map(|known| (strsim::osa_distance(&word, &known.to_lowercase()), known));
+    scored.filter(|&(distance, _)| distance <= most).min().map(|(_, known)| known)
+}

@@ -59,7 +59,7 @@ fn read_file(
     files.push(path.to_owned());
     let named = |kind| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(kind));
     if !named("xml") && !named("json") && !source.text.trim_start().starts_with(['<', '{']) {
-        return Err(Diagnostic::error(None, "no reader knows TOML"));
+        return Ok(super::toml::read(source, problems));
     }
     #[cfg(feature = "yarn")]
     {

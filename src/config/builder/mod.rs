@@ -158,6 +158,11 @@ impl ConfigBuilder {
         self.set(|config| config.max_priority = Some(priority))
     }
 
+    /// Makes `capacity` parents divide and round as Hadoop's legacy queue mode does.
+    pub fn legacy_capacities(self, legacy: bool) -> Self {
+        self.set(|config| config.legacy_capacities = legacy)
+    }
+
     /// Turns off every queue's ACLs.
     pub fn ignore_acls(self, ignore: bool) -> Self {
         self.set(|config| config.ignore_acls = ignore)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Files, Properties, ResourceTypes, capacity, closest, variables, xml};
+use super::{Files, Properties, ResourceTypes, capacity, closest, fair, mappings, variables, xml};
 use crate::config::{Config, Diagnostic, Diagnostics, Dialect, FederationSettings, Source};
 
 const SITE: &str = "yarn-site.xml";
@@ -84,9 +84,17 @@ impl Site {
         let types = ResourceTypes::read(&self.properties, dialect, problems);
         let config = match dialect {
             Dialect::Fair => {
-                return Err(Diagnostic::error(source.at(0..0), "no reader knows Fair"));
+                let base = Config { resources: types.rules.clone(), ..Config::default() };
+                fair::read(source, &self.properties, base, problems)
             }
-            _ => capacity::read(&self.properties, &types, &source.at(0..0), problems),
+            _ => {
+                let mut config =
+                    capacity::read(&self.properties, &types, &source.at(0..0), problems);
+                let files = &mut self.files;
+                let open = |named: &str| files.read(&files.find(named)?).ok();
+                mappings::read(&self.properties, &mut config, open, problems);
+                config
+            }
         };
         self.report_misspelt(problems);
         Ok(Config { federation: self.federation(), ..config })

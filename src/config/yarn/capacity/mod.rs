@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use super::{Properties, Property, ResourceTypes};
 use crate::config::{
-    Config, Diagnostic, Diagnostics, Dialect, Locality, Place, PlacementStyle, PolicyName, Severity,
+    Config, Diagnostic, Diagnostics, Dialect, Locality, Place, PolicyName, Severity,
 };
 use crate::model::{HashMap, MEMORY, Name};
 
@@ -71,7 +71,6 @@ impl<'a> Reader<'a> {
         self.config.legacy_capacities = self.flag(legacy).unwrap_or(true);
         self.config.resources.enforced = self.enforced();
         self.config.max_apps = self.count(self.global("maximum-applications")).or(Some(10_000));
-        self.config.placement.style = PlacementStyle::Capacity;
         self.config.ignore_acls = self.flag(self.properties.get("yarn.acl.enable")) != Some(true);
         let priority = self.properties.int("yarn.cluster.max-application-priority", self.problems);
         self.config.max_priority = priority.or(Some(0));
