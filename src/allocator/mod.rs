@@ -1,15 +1,63 @@
-//! The allocator.
+//! The allocator: the one machine that knows what is used, and decides who gets what.
+//!
+//! It owns usage, shares, order, placement, reservations, preemption and every limit that makes an
+//! app wait. It knows nothing of files, sockets or ACLs.
+//!
+//! A message only updates the books and notes what went stale. Grants are made in a [`pass`]: it
+//! walks from root to the most deserving ask that is ready ([`lines`]), tests its [`limits`] and
+//! looks for a node ([`placement`]). What cannot run is hidden until its obstacle changes
+//! ([`parking`]), so the cost of a pass does not depend on how much waits.
 
+mod accounts;
+mod admission;
+mod apps;
+mod asks;
+mod booking;
+mod containers;
+mod explain;
+mod hdrf;
+mod history;
+mod index;
+mod limits;
+mod lines;
+mod masters;
+mod nodes;
+mod obstacles;
+mod parking;
+mod partitions;
+mod pass;
+mod placement;
+mod preemption;
+mod queues;
+mod reservations;
+mod restore;
+mod routes;
+mod shares;
+mod status;
+mod users;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use admission::Runner;
+use apps::{AppSlot, AppState};
+use asks::{AskSlot, AskState};
+use containers::Containers;
+use index::Slab;
+use nodes::{NodeEntry, Rack};
+use partitions::Partition;
+use pass::Stale;
+use queues::{Features, QueueState};
+pub(crate) use restore::RestoredNode;
+use routes::{Route, RouteSlot};
+use users::{UserSlot, UserState};
+
 use crate::config::Config;
-use crate::model::record::Saved;
-use crate::model::status::{AppStatus, NodeStatus, QueueStatus, Status, Work};
-use crate::model::{
-    AppId, ContainerId, Error, Name, NodeId, QueueId, ReasonCode, Resources, Time, Vector,
-};
+use crate::model::record::{Fact, Record};
+use crate::model::status::Work;
+use crate::model::{AppId, Error, HashMap, Name, NodeId, QueueId, ResourceNames, Time, Vector};
 use crate::policy::Policies;
-use crate::protocol::{Outbox, QueueDefinition, ToAllocator};
+use crate::protocol::{Outbox, QueueDefinition, ToAllocator, ToRoot};
 
 /// What an allocator is started with, apart from its config.
 #[derive(Clone, Debug, Default)]
@@ -21,17 +69,50 @@ pub(crate) struct Options {
     pub(crate) sub_cluster: u32,
 }
 
-/// A restored node, for its machine. Its registration is 1.
-pub(crate) struct RestoredNode {
-    /// Its size in the enforced resources; unlimited in the others.
-    pub(crate) room: Vector,
-    pub(crate) containers: Vec<(ContainerId, Vector)>,
+#[derive(Clone, Default)]
+pub(crate) struct Allocator {
+    options: Options,
+    config: Arc<Config>,
+    features: Features,
+    names: ResourceNames,
+    /// No limit in each resource that is not enforced, zero in the others.
+    unenforced: Vector,
+    /// The config's minimum allocation.
+    minimum: Vector,
+
+    queues: Slab<QueueId, QueueState>,
+    /// The unlabelled one is first. None is ever removed.
+    partitions: Vec<Partition>,
+    nodes: Slab<NodeId, NodeEntry>,
+    node_ids: HashMap<Name, NodeId>,
+    racks: HashMap<Name, Rack>,
+    apps: Slab<AppSlot, AppState>,
+    app_slots: HashMap<AppId, AppSlot>,
+    /// A user's standing in one leaf.
+    users: Slab<UserSlot, UserState>,
+    /// A user's standing in the whole cluster.
+    runners: HashMap<Name, Runner>,
+    asks: Slab<AskSlot, AskState>,
+    routes: Slab<RouteSlot, Route>,
+    containers: Containers,
+    preemption: preemption::State,
+
+    /// Waiting asks that a change of nodes can affect: those that are stuck or name places.
+    watching_nodes: BTreeSet<AskSlot>,
+    /// When asks stop holding out for their preferred places.
+    relaxations: BTreeSet<(Time, AskSlot)>,
+    /// Leaves with apps that wait for the master limit.
+    limited_leaves: BTreeSet<QueueId>,
+    stale: Stale,
+    /// The only nodes that the running pass may use.
+    offered: Option<Vec<NodeId>>,
+
+    now: Time,
+    /// The source of every rising number: arrivals of queues and asks, and parking tickets.
+    sequence: u64,
+    work: Work,
 }
 
-#[derive(Clone)]
-pub(crate) struct Allocator;
-
-#[allow(unused_variables)]
 impl Allocator {
     /// `tree` lists parents first. Fails on an unknown policy or too many resources.
     pub(crate) fn new(
@@ -39,68 +120,66 @@ impl Allocator {
         tree: Vec<QueueDefinition>,
         options: Options,
     ) -> Result<Self, Error> {
-        todo!()
-    }
-
-    /// Fills a new allocator from records, in the next epoch. Nodes get the ids 0, 1, ... in the
-    /// order of `saved.nodes`; `queue_of` gives each app's queue, which becomes its home.
-    pub(crate) fn restore(
-        &mut self,
-        now: Time,
-        saved: &Saved,
-        queue_of: impl Fn(AppId) -> QueueId,
-        out: &mut Outbox,
-    ) -> Result<Vec<RestoredNode>, Error> {
-        todo!()
+        let mut allocator =
+            Self { options, partitions: vec![Partition::default()], ..Self::default() };
+        allocator.containers.sub_cluster = allocator.options.sub_cluster;
+        allocator.reload(config, tree, &mut Outbox::default())?;
+        Ok(allocator)
     }
 
     /// Takes note of one message. Grants wait for [`Self::pass`].
     pub(crate) fn handle(&mut self, now: Time, message: ToAllocator, out: &mut Outbox) {
-        todo!()
-    }
-
-    /// As [`ToAllocator::Release`], for one container and with no allocation.
-    pub(crate) fn release(&mut self, now: Time, container: ContainerId, out: &mut Outbox) {
-        todo!()
-    }
-
-    /// Runs what is due and makes a bounded number of grants. True if it left work for another.
-    pub(crate) fn pass(&mut self, now: Time, out: &mut Outbox) -> bool {
-        todo!()
-    }
-
-    /// Makes every grant that is possible on the offered nodes, and none elsewhere.
-    pub(crate) fn pass_on(&mut self, now: Time, offered: &[NodeId], out: &mut Outbox) {
-        todo!()
-    }
-
-    /// When a pass is next due if no message comes.
-    pub(crate) fn deadline(&self) -> Option<Time> {
-        todo!()
-    }
-
-    pub(crate) fn status(&mut self) -> Status {
-        todo!()
-    }
-
-    pub(crate) fn queue_statuses(&mut self) -> Vec<QueueStatus> {
-        todo!()
-    }
-
-    pub(crate) fn node_status(&self, node: NodeId) -> Option<NodeStatus> {
-        todo!()
-    }
-
-    pub(crate) fn app_status(&mut self, app: AppId) -> Option<AppStatus> {
-        todo!()
-    }
-
-    /// The code of [`AppStatus::reason`] and the queue whose limit it is, without making text.
-    pub(crate) fn wait_code(&mut self, app: AppId) -> Option<(ReasonCode, Name)> {
-        todo!()
+        self.advance(now);
+        self.work.messages += 1;
+        match message {
+            ToAllocator::Reload { config, tree } => {
+                let outcome = self.reload(config, tree, out);
+                out.root.push(ToRoot::Committed(outcome));
+            }
+            ToAllocator::AddQueue(definition) => self.add_queue(*definition),
+            ToAllocator::RemoveQueue(queue) => self.remove_queue(queue),
+            ToAllocator::Move { app, to } => {
+                let outcome = self.move_app(app, to, out);
+                out.root.push(ToRoot::Committed(outcome));
+            }
+            ToAllocator::AddApp(app) => self.add_app(*app, out),
+            ToAllocator::Ask { app, id, ask, mode } => self.ask(app, id, ask, mode, out),
+            ToAllocator::Refuse { app, id, reason } => self.refuse(app, id, reason, out),
+            ToAllocator::Cancel { app, id, forget } => self.cancel(app, id, forget, out),
+            ToAllocator::EndApp { app, end } => self.end_app(app, end, out),
+            ToAllocator::Adopt { call, app, id, ask, node } => {
+                self.adopt(call, (app, id), ask, &node, out)
+            }
+            ToAllocator::Node(report) => self.node_reported(*report, out),
+            ToAllocator::RemoveNode { node, .. } => self.remove_node(node, out),
+            ToAllocator::Ended { container, cause } => self.container_ended(container, cause, out),
+            ToAllocator::Release(containers) => {
+                containers.into_iter().for_each(|container| self.release(now, container, out));
+            }
+            ToAllocator::Pause { app, paused } => self.pause(app, paused, out),
+        }
     }
 
     pub(crate) fn work(&self) -> Work {
-        todo!()
+        self.work
+    }
+
+    /// A clock that steps back must not undo a timeout.
+    #[inline]
+    fn advance(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        self.preemption.note_change();
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.sequence += 1;
+        self.sequence
+    }
+
+    #[inline]
+    fn record(&self, out: &mut Outbox, fact: impl FnOnce() -> Fact) {
+        if self.options.records {
+            out.records.push(Record(fact()));
+        }
     }
 }

@@ -1,0 +1,222 @@
+//! Limits on the number of apps: caps, which reject, and limits on running apps, which hold back.
+
+use std::collections::BTreeSet;
+
+use super::Allocator;
+use super::apps::AppSlot;
+use crate::config::Setting;
+use crate::model::{AppId, Error, Figures, Name, QueueId, Reason, ReasonCode, limits};
+use crate::policy::bounds::app_caps;
+use crate::protocol::Outbox;
+
+/// How far an app has come towards having its asks served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Admission {
+    /// In no queue, for the length of a move or reload.
+    Detached,
+    Held(Holder),
+    /// Runnable, but its master would pass the master limit.
+    Inactive,
+    Active,
+}
+
+/// Whose limit on running apps holds an app back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Holder {
+    Queue(QueueId),
+    User,
+}
+
+/// A user's apps over all queues.
+#[derive(Clone, Default)]
+pub(super) struct Runner {
+    pub(super) runnable: u64,
+    held: BTreeSet<AppId>,
+}
+
+/// The figures of a limit on a count of apps.
+pub(super) fn app_figures(limit: u64, used: u64) -> Figures {
+    Figures {
+        limit: [("apps", limit)].into(),
+        used: [("apps", used)].into(),
+        asked: [("apps", 1)].into(),
+    }
+}
+
+impl Allocator {
+    /// Refuses one more app of `user` in `leaf`. `from` is where it is now, if it moves.
+    pub(super) fn check_caps(
+        &mut self,
+        user: &Name,
+        leaf: QueueId,
+        from: Option<QueueId>,
+    ) -> Result<(), Error> {
+        Error::within(
+            "live apps",
+            self.app_slots.len() + usize::from(from.is_none()),
+            limits::APPS,
+        )?;
+        if self.config.divide_max_apps {
+            self.refresh_bounds();
+        }
+        let refuse = |holder: &str, queue: &str, cap: u64, held: u64, setting| {
+            let text = format!("{holder} already holds {held} apps, and may hold {cap}");
+            let reason =
+                Reason { waiting_helps: cap > 0, ..Reason::wait(ReasonCode::AppCap, text) };
+            Err(reason
+                .in_queue(queue)
+                .with_key(self.config.key(setting))
+                .with_figures(app_figures(cap, held))
+                .into())
+        };
+        for id in self.entered(leaf, from) {
+            let queue = &self.queues[id];
+            let path = queue.path.as_str();
+            let fraction =
+                queue.accounts.iter().map(|account| account.bounds.fraction).fold(0.0, f64::max);
+            let caps = app_caps(&self.config, &queue.settings, queue.leaf, fraction);
+            let own = queue.users.get(user).map_or(0, |&user| self.users[user].apps);
+            if let Some(cap) = caps.queue.filter(|&cap| queue.apps >= cap) {
+                return refuse(path, path, cap, queue.apps, Setting::MaxApps { queue: path });
+            } else if let Some(cap) = caps.per_user.filter(|&cap| queue.leaf && own >= cap) {
+                return refuse(
+                    &format!("{user} in {path}"),
+                    path,
+                    cap,
+                    own,
+                    Setting::MaxApps { queue: path },
+                );
+            } else if let Some(cap) =
+                self.config.max_apps.filter(|&cap| id == QueueId::ROOT && queue.apps >= cap)
+            {
+                return refuse("the cluster", path, cap, queue.apps, Setting::ClusterMaxApps);
+            }
+        }
+        Ok(())
+    }
+
+    /// The queues that an app enters when it comes to `leaf`.
+    fn entered(&self, leaf: QueueId, from: Option<QueueId>) -> impl Iterator<Item = QueueId> {
+        let shared =
+            move |queue| from.is_some_and(|from| self.lineage(from).any(|above| above == queue));
+        self.lineage(leaf).take_while(move |&queue| !shared(queue))
+    }
+
+    /// Refuses to move a started app where it would pass a maximum or a limit on running apps.
+    pub(super) fn check_move(&mut self, app: AppSlot, to: QueueId) -> Result<(), Error> {
+        self.refresh_bounds();
+        let state = &self.apps[app];
+        for queue in self.entered(to, Some(state.queue)).filter(|_| state.started.is_some()) {
+            if self.is_full(Holder::Queue(queue), &state.spec.user) {
+                return Err(self.explain_hold(app, Holder::Queue(queue)).into());
+            }
+            for seat in state.seats.iter().filter(|seat| !seat.used.is_zero()) {
+                let account = self.account(queue, seat.partition);
+                if !(account.used + seat.used).fits(&account.max) {
+                    return Err(self.explain_max(queue, seat.partition, &seat.used).into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A limit on running apps, if it is set, and what counts against it.
+    pub(super) fn running_apps(&self, holder: Holder, user: &Name) -> (Option<u64>, u64) {
+        match holder {
+            Holder::Queue(queue) => {
+                (self.queues[queue].settings.max_running_apps, self.queues[queue].runnable)
+            }
+            Holder::User => (
+                self.config
+                    .users_max_running_apps
+                    .get(user)
+                    .copied()
+                    .or(self.config.user_max_running_apps),
+                self.runners.get(user).map_or(0, |runner| runner.runnable),
+            ),
+        }
+    }
+
+    fn is_full(&self, holder: Holder, user: &Name) -> bool {
+        let (limit, running) = self.running_apps(holder, user);
+        limit.is_some_and(|limit| running >= limit)
+    }
+
+    fn holders(&self, leaf: QueueId) -> impl Iterator<Item = Holder> {
+        [Holder::User].into_iter().chain(self.lineage(leaf).map(Holder::Queue))
+    }
+
+    fn held_by(&mut self, holder: Holder, user: &Name) -> &mut BTreeSet<AppId> {
+        match holder {
+            Holder::Queue(queue) => &mut self.queues[queue].held,
+            Holder::User => &mut self.runners.entry(user.clone()).or_default().held,
+        }
+    }
+
+    /// Makes an app runnable, or holds it back. One that has started is never held.
+    pub(super) fn admit(&mut self, app: AppSlot, out: &mut Outbox) {
+        let state = &self.apps[app];
+        let (id, user) = (state.id, state.spec.user.clone());
+        let holder = self.holders(state.queue).find(|&holder| self.is_full(holder, &user));
+        if let Some(holder) = holder.filter(|_| state.started.is_none()) {
+            self.held_by(holder, &user).insert(id);
+            self.apps[app].admission = Admission::Held(holder);
+            self.reroute_app(app, out);
+        } else {
+            self.count_runnable(app, 1);
+            self.activate(app, out);
+        }
+    }
+
+    pub(super) fn revoke_admission(&mut self, app: AppSlot) {
+        let (id, user) = (self.apps[app].id, self.apps[app].spec.user.clone());
+        match self.apps[app].admission {
+            Admission::Detached => {}
+            Admission::Held(holder) => drop(self.held_by(holder, &user).remove(&id)),
+            Admission::Inactive | Admission::Active => {
+                self.deactivate(app);
+                self.count_runnable(app, -1);
+            }
+        }
+        self.apps[app].admission = Admission::Detached;
+        if self
+            .runners
+            .get(&user)
+            .is_some_and(|runner| runner.runnable == 0 && runner.held.is_empty())
+        {
+            self.runners.remove(&user);
+        }
+    }
+
+    fn count_runnable(&mut self, app: AppSlot, change: i64) {
+        let runner = self.runners.entry(self.apps[app].spec.user.clone()).or_default();
+        runner.runnable = runner.runnable.strict_add_signed(change);
+        let mut next = Some(self.apps[app].queue);
+        while let Some(queue) = next {
+            let queue = &mut self.queues[queue];
+            let was_active = queue.runnable > 0;
+            queue.runnable = queue.runnable.strict_add_signed(change);
+            next = queue.parent;
+            if was_active != (queue.runnable > 0) {
+                self.stale.shares.extend(next);
+            }
+        }
+    }
+
+    /// Admits, oldest first, the apps that waited for one of `user` to leave `leaf`.
+    pub(super) fn admit_held(&mut self, leaf: QueueId, user: &Name, out: &mut Outbox) {
+        loop {
+            let oldest = |holder| match holder {
+                Holder::Queue(queue) => self.queues[queue].held.first(),
+                Holder::User => self.runners.get(user)?.held.first(),
+            };
+            let open = self.holders(leaf).filter_map(|holder| Some((*oldest(holder)?, holder)));
+            let next =
+                open.filter(|&(_, holder)| !self.is_full(holder, user)).min_by_key(|&(id, _)| id);
+            let Some((id, _)) = next else { return };
+            let app = self.app_slots[&id];
+            self.revoke_admission(app);
+            self.admit(app, out);
+        }
+    }
+}

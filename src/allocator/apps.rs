@@ -1,0 +1,259 @@
+//! Apps: their arrival, their place in a queue, their events and their end.
+
+use smallvec::SmallVec;
+
+use super::Allocator;
+use super::accounts::Pending;
+use super::admission::Admission;
+use super::asks::AskSlot;
+use super::containers::Roster;
+use super::history::History;
+use super::index::{Position, Slot, Tournament, slot_type};
+use super::partitions::PartitionId;
+use super::users::UserSlot;
+use crate::model::record::{Fact, SavedApp};
+use crate::model::{
+    App, AppEnd, AppId, Ask, AskId, EndCause, Error, Event, EventKind, HashMap, QueueId, Time,
+    Vector,
+};
+use crate::protocol::{AskMode, NewApp, Outbox, ToQueue};
+
+slot_type!(AppSlot);
+
+/// The fields that every grant touches come first.
+#[derive(Clone)]
+#[repr(C)]
+pub(super) struct AppState {
+    pub(super) id: AppId,
+    pub(super) last_event: u64,
+    pub(super) queue: QueueId,
+    /// The queue that delivers its events.
+    home: QueueId,
+    pub(super) user: UserSlot,
+    pub(super) priority: i32,
+    /// Whether its leaf has a user limit.
+    pub(super) user_limited: bool,
+    /// Whether its leaf has yet to learn of a change.
+    pub(super) stale: bool,
+    pub(super) paused: bool,
+    /// Set while its last containers stop.
+    pub(super) ending: Option<AppEnd>,
+    pub(super) roster: Roster,
+    /// One for each partition in which it has held or waited for anything.
+    pub(super) seats: SmallVec<[Seat; 1]>,
+
+    pub(super) admission: Admission,
+    /// What it counts for against its leaf's master limit.
+    pub(super) master_charge: Option<(PartitionId, Box<Vector>)>,
+    /// How many nodes it has reserved.
+    pub(super) reserved: usize,
+    pub(super) asks: HashMap<AskId, AskSlot>,
+    pub(super) submitted: Time,
+    pub(super) started: Option<Time>,
+    pub(super) spec: Box<App>,
+}
+
+/// One app in one partition.
+#[derive(Clone, Default)]
+#[repr(C)]
+pub(super) struct Seat {
+    pub(super) used: Vector,
+    pub(super) partition: PartitionId,
+    /// Its place in its leaf's line, for each lane.
+    pub(super) positions: [Position; 2],
+    /// Its routes that are ready, for each lane.
+    pub(super) routes: [Tournament<u128, u64>; 2],
+    pub(super) pending: Pending,
+    pub(super) history: History,
+}
+
+impl AppState {
+    #[inline]
+    pub(super) fn seat(&self, partition: PartitionId) -> Option<&Seat> {
+        self.seats.iter().find(|seat| seat.partition == partition)
+    }
+
+    #[inline]
+    pub(super) fn seat_mut(&mut self, partition: PartitionId) -> &mut Seat {
+        let at = self.seats.iter().position(|seat| seat.partition == partition);
+        let at = at.unwrap_or_else(|| self.add_seat(partition));
+        &mut self.seats[at]
+    }
+
+    #[cold]
+    fn add_seat(&mut self, partition: PartitionId) -> usize {
+        self.seats.push(Seat { partition, ..Seat::default() });
+        self.seats.len() - 1
+    }
+}
+
+impl Allocator {
+    /// The app, unless it has ended or is ending.
+    pub(super) fn live_app(&self, id: AppId) -> Option<AppSlot> {
+        self.app_slots.get(&id).copied().filter(|&app| self.apps[app].ending.is_none())
+    }
+
+    /// An app's asks, in the order in which they are served.
+    pub(super) fn asks_of(&self, app: AppSlot) -> Vec<AskSlot> {
+        let mut asks: Vec<_> = self.apps[app].asks.values().copied().collect();
+        asks.sort_unstable_by_key(|&ask| self.asks[ask].key());
+        asks
+    }
+
+    pub(super) fn add_app(&mut self, new: NewApp, out: &mut Outbox) {
+        let (id, home) = (new.id, new.queue);
+        let outcome = self.check_caps(&new.app.user, new.queue, None).map_err(Box::new);
+        let accepted = outcome.is_ok();
+        out.queues.push((home, ToQueue::Decided { app: id, outcome }));
+        if accepted {
+            let master = new.app.master.clone();
+            let app = self.insert_app(new);
+            self.record_app(app, out);
+            if let Some(size) = master {
+                self.open_ask(app, AskId::MASTER, Box::new(Ask::one(size)), AskMode::Total, out);
+            }
+            self.attach(app, out);
+        }
+    }
+
+    /// Adds an app that is not yet in its queue.
+    pub(super) fn insert_app(&mut self, new: NewApp) -> AppSlot {
+        let NewApp { id, queue, app, submitted } = new;
+        let slot = self.apps.insert(AppState {
+            id,
+            last_event: 0,
+            queue,
+            home: queue,
+            user: UserSlot::new(u32::MAX),
+            priority: app.priority.unwrap_or(0),
+            user_limited: false,
+            stale: false,
+            paused: false,
+            ending: None,
+            roster: Roster::default(),
+            seats: SmallVec::new(),
+            admission: Admission::Detached,
+            master_charge: None,
+            reserved: 0,
+            asks: HashMap::default(),
+            submitted,
+            started: None,
+            spec: Box::new(app),
+        });
+        self.app_slots.insert(id, slot);
+        slot
+    }
+
+    /// Puts an app in its queue, with all that it holds and asks for.
+    pub(super) fn attach(&mut self, app: AppSlot, out: &mut Outbox) {
+        self.enter_queue(app);
+        self.admit(app, out);
+    }
+
+    pub(super) fn enter_queue(&mut self, app: AppSlot) {
+        self.join_user(app);
+        self.count_app(app, 1);
+    }
+
+    /// Takes an app out of its queue. It keeps its containers, asks and claims.
+    pub(super) fn detach(&mut self, app: AppSlot) {
+        self.asks_of(app).into_iter().for_each(|ask| self.withdraw(ask));
+        self.publish_app(app);
+        self.revoke_admission(app);
+        self.count_app(app, -1);
+        self.leave_user(app);
+    }
+
+    /// Adds an app and what it holds to its queues, or with `-1` takes them out.
+    fn count_app(&mut self, app: AppSlot, sign: i64) {
+        for at in 0..self.apps[app].seats.len() {
+            let Seat { partition, used, .. } = self.apps[app].seats[at];
+            self.charge_queues(app, partition, &Vector::from_fn(|at| sign * used[at]), sign < 0);
+        }
+        let mut next = Some(self.apps[app].queue);
+        while let Some(queue) = next {
+            let queue = &mut self.queues[queue];
+            queue.apps = queue.apps.strict_add_signed(sign);
+            next = queue.parent;
+        }
+    }
+
+    pub(super) fn move_app(
+        &mut self,
+        id: AppId,
+        to: QueueId,
+        out: &mut Outbox,
+    ) -> Result<(), Error> {
+        let app = self.live_app(id).ok_or(Error::UnknownApp(id))?;
+        let from = self.apps[app].queue;
+        if from == to {
+            return Ok(());
+        }
+        self.check_caps(&self.apps[app].spec.user.clone(), to, Some(from))?;
+        self.check_move(app, to)?;
+        self.detach(app);
+        self.apps[app].queue = to;
+        self.record_app(app, out);
+        self.tell(app, EventKind::Moved { queue: self.queues[to].path.to_string() }, out);
+        self.attach(app, out);
+        self.admit_held(from, &self.apps[app].spec.user.clone(), out);
+        Ok(())
+    }
+
+    pub(super) fn pause(&mut self, id: AppId, paused: bool, out: &mut Outbox) {
+        if let Some(app) = self.live_app(id).filter(|&app| self.apps[app].paused != paused) {
+            self.apps[app].paused = paused;
+            self.reroute_app(app, out);
+        }
+    }
+
+    pub(super) fn start_app(&mut self, app: AppSlot, out: &mut Outbox) {
+        self.apps[app].started = Some(self.now);
+        self.record_app(app, out);
+        self.tell(app, EventKind::Started, out);
+    }
+
+    pub(super) fn end_app(&mut self, id: AppId, end: AppEnd, out: &mut Outbox) {
+        let Some(app) = self.live_app(id) else { return };
+        self.apps[app].ending = Some(end);
+        self.reroute_app(app, out);
+        let containers = self.containers.listed(&self.apps[app].roster);
+        if containers.is_empty() {
+            return self.finish_app(app, out);
+        }
+        self.record_app(app, out);
+        containers.into_iter().for_each(|container| self.stop(container, EndCause::AppEnded, out));
+    }
+
+    /// Removes an ending app whose last container has ended.
+    pub(super) fn finish_app(&mut self, slot: AppSlot, out: &mut Outbox) {
+        let end = self.apps[slot].ending.expect("only an ending app finishes");
+        self.detach(slot);
+        self.asks_of(slot).into_iter().for_each(|ask| self.discard_ask(ask));
+        self.tell(slot, EventKind::Finished(end), out);
+        let app = self.apps.remove(slot);
+        self.app_slots.remove(&app.id);
+        self.admit_held(app.queue, &app.spec.user, out);
+    }
+
+    /// Sends an app its next event.
+    #[inline]
+    pub(super) fn tell(&mut self, app: AppSlot, kind: EventKind, out: &mut Outbox) {
+        let app = &mut self.apps[app];
+        app.last_event += 1;
+        let (home, event) = (app.home, Event { app: app.id, number: app.last_event, kind });
+        self.record(out, || Fact::Event(event.clone()));
+        out.queues.push((home, ToQueue::Event(event)));
+    }
+
+    fn record_app(&self, app: AppSlot, out: &mut Outbox) {
+        let AppState { id, queue, submitted, started, ending, ref spec, .. } = self.apps[app];
+        let queue = self.queues[queue].path.clone();
+        self.record(out, || {
+            Fact::App(
+                id,
+                Box::new(SavedApp { app: (**spec).clone(), queue, submitted, started, ending }),
+            )
+        });
+    }
+}

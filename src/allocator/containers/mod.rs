@@ -1,0 +1,328 @@
+//! A container's life: its grant or adoption, the order to stop it, and its one end.
+
+mod table;
+
+pub(super) use table::{ContainerSlot, Containers, GangSlot, Roster};
+
+use super::Allocator;
+use super::asks::AskSlot;
+use super::partitions::PartitionId;
+use super::routes::Reach;
+use crate::model::record::{Fact, SavedContainer};
+use crate::model::{
+    AppId, Ask, AskId, CallId, Command, Container, ContainerId, EndCause, Error, EventKind, Name,
+    NodeId, NodeState, Time, Vector, limits,
+};
+use crate::protocol::{Answer, AskMode, Outbox, ToHost, ToNode};
+
+/// Whether the app lost the container through no act or fault of its own.
+fn is_loss(cause: EndCause) -> bool {
+    matches!(cause, EndCause::Preempted | EndCause::NodeLost | EndCause::LaunchRefused)
+}
+
+impl Allocator {
+    /// Makes a container of room that was already taken from the node, and tells node and app.
+    #[inline]
+    pub(super) fn grant(
+        &mut self,
+        ask: AskSlot,
+        node: NodeId,
+        gang: Option<GangSlot>,
+        out: &mut Outbox,
+    ) {
+        self.work.grants += 1;
+        let slot = self.enrol(ask, node, self.now, gang);
+        let container = self.containers.id(slot);
+        self.asks[ask].granted += 1;
+        self.record_container(slot, out);
+        let (state, entry) = (&self.asks[ask], &self.nodes[node]);
+        let launch = || Command::Launch {
+            container,
+            app: self.apps[state.app].id,
+            size: state.spec.size.clone(),
+            tag: state.tag,
+        };
+        let command = entry.has_worker.then(|| Box::new(launch()));
+        out.nodes.push((
+            node,
+            ToNode::Launch {
+                registration: entry.registration,
+                container,
+                size: state.size,
+                command,
+            },
+        ));
+        let granted =
+            Container { id: container, ask: state.id, node: entry.name.clone(), tag: state.tag };
+        let (app, claims) = (state.app, !state.claims.is_empty());
+        self.tell(app, EventKind::Granted(granted), out);
+        if claims {
+            self.use_claim(ask, node, out);
+        }
+    }
+
+    /// Follows up one grant, or a gang of them.
+    #[inline]
+    pub(super) fn after_grant(&mut self, slot: AskSlot, out: &mut Outbox) {
+        let ask = &mut self.asks[slot];
+        if let Some(preferences) =
+            ask.preferences.as_mut().filter(|preferences| preferences.reach < Reach::Anywhere)
+        {
+            preferences.since = self.now;
+        }
+        let (app, master) = (ask.app, ask.is_master());
+        // A last, smaller gang is of another class.
+        if ask.pending() < u64::from(ask.batch.max(1)) {
+            self.reroute(slot, out);
+        } else if ask.claims.is_empty() {
+            self.recount(slot);
+        } else {
+            self.recount(slot);
+            self.review_claims(slot, out);
+        }
+        if master {
+            self.master_changed(app, true);
+            if self.apps[app].started.is_none() {
+                self.start_app(app, out);
+                self.reroute_app(app, out);
+            }
+        }
+    }
+
+    /// Enters a container in every book but the node's free room.
+    #[inline]
+    pub(super) fn enrol(
+        &mut self,
+        ask: AskSlot,
+        node: NodeId,
+        started: Time,
+        gang: Option<GangSlot>,
+    ) -> ContainerSlot {
+        let slot = self.containers.insert(ask, node, started, gang);
+        let (ask, node) = (&mut self.asks[ask], &mut self.nodes[node]);
+        ask.running += 1;
+        node.roster.add(slot, &self.containers);
+        self.apps[ask.app].roster.add(slot, &self.containers);
+        if ask.is_master() {
+            node.masters += ask.size;
+        }
+        let partition = node.partition;
+        self.count_in(slot, partition, true);
+        slot
+    }
+
+    /// Charges a container to a partition, or takes it out.
+    #[inline]
+    fn count_in(&mut self, slot: ContainerSlot, partition: PartitionId, adds: bool) {
+        let container = &self.containers[slot];
+        let ask = &self.asks[container.ask];
+        if ask.has_estimate {
+            let (endings, entry) = (
+                &mut self.partitions[partition.index()].endings,
+                (ask.expected_end(container.started), slot),
+            );
+            if adds {
+                endings.insert(entry)
+            } else {
+                endings.remove(&entry)
+            };
+        }
+        let change = if adds { ask.size } else { Vector::ZERO - ask.size };
+        self.charge(ask.app, partition, &change, !adds);
+    }
+
+    /// Charges the containers of a relabelled node to its new partition.
+    pub(super) fn repartition(&mut self, node: NodeId, to: PartitionId) {
+        let from = std::mem::replace(&mut self.nodes[node].partition, to);
+        if from != to {
+            for slot in self.containers.listed(&self.nodes[node].roster) {
+                self.count_in(slot, from, false);
+                self.count_in(slot, to, true);
+            }
+        }
+    }
+
+    #[inline]
+    fn record_container(&self, slot: ContainerSlot, out: &mut Outbox) {
+        self.record(out, || {
+            let container = &self.containers[slot];
+            let ask = &self.asks[container.ask];
+            let first = container
+                .gang
+                .and_then(|gang| self.containers.iter(self.containers.gang(gang)).next());
+            let saved = SavedContainer {
+                app: self.apps[ask.app].id,
+                ask: ask.id,
+                node: self.nodes[container.node].name.clone(),
+                started: container.started,
+                gang: first.map(|first| self.containers.id(first)),
+                stopping: None,
+            };
+            Fact::Container(self.containers.id(slot), saved)
+        });
+    }
+
+    pub(super) fn adopt(
+        &mut self,
+        call: CallId,
+        (app, id): (AppId, AskId),
+        spec: Box<Ask>,
+        node: &Name,
+        out: &mut Outbox,
+    ) {
+        let outcome = self.try_adopt((app, id), spec, node, out).map(Answer::Adopted);
+        out.host.push(ToHost::Reply { call, outcome });
+    }
+
+    fn try_adopt(
+        &mut self,
+        (app, id): (AppId, AskId),
+        spec: Box<Ask>,
+        name: &Name,
+        out: &mut Outbox,
+    ) -> Result<ContainerId, Error> {
+        let app = self.live_app(app).ok_or(Error::UnknownApp(app))?;
+        let node = self
+            .node_ids
+            .get(name)
+            .copied()
+            .filter(|&node| self.nodes[node].state != NodeState::Lost);
+        let node = node.ok_or_else(|| Error::UnknownNode(name.to_string()))?;
+        let known = self.apps[app].asks.get(&id).copied();
+        if known.is_some_and(|ask| self.asks[ask].spec.size != spec.size) {
+            return Err(Error::Invalid(format!("ask {} is for containers of another size", id.0)));
+        } else if let Some(resource) = self.unknown_resource(&spec.size) {
+            return Err(Error::Invalid(format!("no node has any {resource}")));
+        }
+        let size = self.names.vector(&spec.size);
+        let used = self
+            .partition_ids()
+            .fold(size, |sum, id| sum + self.account(crate::model::QueueId::ROOT, id).used);
+        let most = used.0.into_iter().max().unwrap_or(0);
+        Error::within(
+            "the cluster's use of one resource",
+            most as usize,
+            limits::CLUSTER_TOTAL as usize,
+        )?;
+        Error::within(
+            "running containers",
+            limits::CONTAINERS + usize::from(!self.containers.has_room_for(1)),
+            limits::CONTAINERS,
+        )?;
+        self.check_ask_count(app, &spec, AskMode::Once)?;
+
+        let ask = known.unwrap_or_else(|| {
+            self.open_ask(app, id, Box::new(Ask { count: 0, ..*spec }), AskMode::Once, out)
+        });
+        let state = &mut self.asks[ask];
+        (state.size, state.total) =
+            (if state.running == 0 { size } else { state.size }, state.total.saturating_add(1));
+        let size = state.size;
+        self.record_ask(ask, out);
+        self.take_room(ask, node);
+        let slot = self.enrol(ask, node, self.now, None);
+        self.asks[ask].granted += 1;
+        self.record_container(slot, out);
+        let (container, registration) = (self.containers.id(slot), self.nodes[node].registration);
+        out.nodes.push((node, ToNode::Adopt { registration, container, size }));
+        Ok(container)
+    }
+
+    /// As [`ToAllocator::Release`](crate::protocol::ToAllocator::Release), for one container.
+    #[inline]
+    pub(crate) fn release(&mut self, now: Time, container: ContainerId, out: &mut Outbox) {
+        self.advance(now);
+        if let Some(slot) = self.containers.find(container) {
+            self.stop(slot, EndCause::Released, out);
+        }
+    }
+
+    /// Ends a container: at once if its node has no worker, or else when the node reports it.
+    #[inline]
+    pub(super) fn stop(&mut self, slot: ContainerSlot, cause: EndCause, out: &mut Outbox) {
+        let Some(state) = self.containers.get(slot).filter(|state| state.stopping.is_none()) else {
+            return;
+        };
+        let (node, container) = (state.node, self.containers.id(slot));
+        if self.nodes[node].has_worker {
+            self.containers[slot].stopping = Some(cause);
+            self.record(out, || Fact::Stopping(container, cause));
+            out.nodes.push((node, ToNode::Stop { container, cause }));
+        } else {
+            out.nodes.push((node, ToNode::Forget { container }));
+            self.end_together(&[slot], cause, out);
+        }
+    }
+
+    pub(super) fn container_ended(
+        &mut self,
+        container: ContainerId,
+        cause: EndCause,
+        out: &mut Outbox,
+    ) {
+        if let Some(slot) = self.containers.find(container) {
+            self.end_together(&[slot], cause, out);
+        }
+    }
+
+    /// Ends containers that their nodes no longer run, then stops what is left of their gangs.
+    #[inline]
+    pub(super) fn end_together(
+        &mut self,
+        slots: &[ContainerSlot],
+        cause: EndCause,
+        out: &mut Outbox,
+    ) {
+        let mut mates = Vec::new();
+        let mut broken = std::collections::BTreeSet::new();
+        for &slot in slots {
+            let container = &self.containers[slot];
+            let cause = container.stopping.unwrap_or(cause);
+            if let Some(gang) = container.gang.filter(|&gang| is_loss(cause) && broken.insert(gang))
+            {
+                mates.extend(self.containers.iter(self.containers.gang(gang)));
+            }
+            self.end(slot, cause, out);
+        }
+        mates.into_iter().for_each(|mate| self.stop(mate, EndCause::GangBroken, out));
+    }
+
+    #[inline]
+    fn end(&mut self, slot: ContainerSlot, cause: EndCause, out: &mut Outbox) {
+        let (state, container) = (self.containers[slot], self.containers.id(slot));
+        let (ask, node) = (&mut self.asks[state.ask], &mut self.nodes[state.node]);
+        let (app, id, master, partition) = (ask.app, ask.id, ask.is_master(), node.partition);
+        ask.running -= 1;
+        node.roster.live -= 1;
+        node.free += ask.size;
+        if master {
+            node.masters -= ask.size;
+        }
+        self.note_freed(state.node);
+        self.count_in(slot, partition, false);
+        self.containers.remove(slot);
+        self.record(out, || Fact::ContainerEnded(container));
+
+        let owner = &mut self.apps[app];
+        owner.roster.live -= 1;
+        if owner.ending.is_some() {
+            if owner.roster.live == 0 {
+                self.finish_app(app, out);
+            }
+            return;
+        }
+        if cause != EndCause::Released {
+            self.work.preemptions += u64::from(cause == EndCause::Preempted);
+            self.tell(app, EventKind::Ended { container, ask: id, cause }, out);
+        }
+        if master {
+            self.master_changed(app, false);
+            if is_loss(cause) {
+                self.asks[state.ask].total += 1;
+                self.record_ask(state.ask, out);
+                self.reroute(state.ask, out);
+            }
+        }
+        self.forget_if_done(state.ask, out);
+    }
+}

@@ -1,0 +1,271 @@
+//! Puts an obstacle into words, with its numbers and the setting behind it.
+
+use super::Allocator;
+use super::admission::{Holder, app_figures};
+use super::apps::AppSlot;
+use super::asks::AskSlot;
+use super::obstacles::Obstacle;
+use super::partitions::PartitionId;
+use crate::config::{MasterBase, Setting};
+use crate::model::{Figures, NodeId, QueueId, Reason, ReasonCode, Resources, Vector};
+
+impl Allocator {
+    pub(super) fn explain(&self, slot: AskSlot, obstacle: Obstacle) -> Reason {
+        let ask = &self.asks[slot];
+        let path = self.queues[self.apps[ask.app].queue].path.as_str();
+        let (code, size, count) = (obstacle.code(), &ask.spec.size, ask.step());
+        match obstacle {
+            Obstacle::LabelAccess => {
+                let text = format!(
+                    "{path} may not use nodes with the label {:?}",
+                    self.barred_label(slot).unwrap_or("")
+                );
+                Reason::lasting(code, text)
+                    .in_queue(path)
+                    .with_key(self.config.key(Setting::Labels { queue: path }))
+            }
+            Obstacle::NoMatchingNode => Reason::lasting(
+                code,
+                format!("there is no running node {}", self.describe_places(slot)),
+            ),
+            Obstacle::TooLarge => self.explain_size(slot),
+            Obstacle::AboveMax(queue, partition) | Obstacle::Max(queue, partition) => {
+                self.explain_max(queue, partition, &ask.size.times(count))
+            }
+            Obstacle::Held(holder) => self.explain_hold(ask.app, holder),
+            Obstacle::MasterLimit { .. } => self.explain_masters(ask.app, code),
+            Obstacle::UserLimit(partition) => self.explain_user_limit(slot, partition),
+            Obstacle::NotReading => Reason::wait(
+                code,
+                "the app has too many unread events, and gets no more grants until it reads them",
+            ),
+            Obstacle::AwaitingMaster => Reason::wait(code, "the app's master has not started"),
+            Obstacle::NoRoom(partition) => {
+                let total = self.partitions[partition.index()].total.greatest(&self.unenforced);
+                let figures =
+                    self.figures(&total, &self.account(QueueId::ROOT, partition).used, &ask.size);
+                let mut text = format!(
+                    "no node {} has {size} free: {} of {} is in use{}",
+                    self.describe_places(slot),
+                    figures.used,
+                    figures.limit,
+                    self.on_label(partition)
+                );
+                if let Some(&node) = ask.claims.first() {
+                    text += &format!("; it has reserved {}", self.nodes[node].name);
+                }
+                Reason::wait(code, text).with_figures(figures)
+            }
+            Obstacle::Gang(places) => Reason::wait(
+                code,
+                format!(
+                    "{count} containers of {size} must start together, and there is room for {places}"
+                ),
+            ),
+            Obstacle::Reserved(partition, node) => self.explain_reserved(partition, node),
+            Obstacle::Locality => {
+                let left = self.relaxes_at(slot).unwrap_or(self.now) - self.now;
+                let text = format!(
+                    "the places that it prefers have no room for {size}; it looks further in {left:?}"
+                );
+                Reason::wait(code, text).with_key(self.config.key(Setting::LocalityWait))
+            }
+            Obstacle::Preempting => {
+                Reason::wait(code, "other containers have notice to make room for it")
+            }
+            Obstacle::InLine => {
+                Reason::wait(code, "nothing forbids it: its turn comes in the next pass")
+            }
+        }
+    }
+
+    /// The numbers of a limit, in the resources that it restricts.
+    fn figures(&self, limit: &Vector, used: &Vector, asked: &Vector) -> Figures {
+        let only = |amount: &Vector| {
+            let counts = |at: usize| {
+                limit[at] < Vector::NO_LIMIT && (limit[at] > 0 || used[at] > 0 || asked[at] > 0)
+            };
+            self.names.resources(&Vector::from_fn(|at| {
+                if counts(at) { amount[at].min(Vector::NO_LIMIT - 1) } else { Vector::NO_LIMIT }
+            }))
+        };
+        Figures { limit: only(limit), used: only(used), asked: only(asked) }
+    }
+
+    fn on_label(&self, partition: PartitionId) -> String {
+        let label = &self.partitions[partition.index()].label;
+        if label.is_empty() { String::new() } else { format!(" on the label {label:?}") }
+    }
+
+    /// Completes "no node ...".
+    fn describe_places(&self, slot: AskSlot) -> String {
+        let ask = &self.asks[slot];
+        let default = &self.queues[self.apps[ask.app].queue].settings.default_label;
+        match ask.spec.label.iter().chain(default).find(|text| !text.trim().is_empty()) {
+            _ if ask.spec.strict => "among those that it names".into(),
+            Some(expression) => format!("that matches {expression:?}"),
+            None if !ask.spec.avoid.is_empty() => "that it may use".into(),
+            None if self.partitions.len() > 1 => "without a label".into(),
+            None => "in the cluster".into(),
+        }
+    }
+
+    fn explain_size(&self, slot: AskSlot) -> Reason {
+        let ask = &self.asks[slot];
+        let (size, places) = (&ask.spec.size, self.describe_places(slot));
+        let ways = self.ways(slot, self.full_reach(slot));
+        let kinds =
+            ways.iter().flat_map(|way| self.partitions[way.lane.partition.index()].kinds.keys());
+        let largest = kinds.fold(Vector::ZERO, |most, (room, _)| most.greatest(room));
+        let figures = Figures {
+            asked: size.clone(),
+            used: Resources::default(),
+            ..self.figures(&largest, &Vector::ZERO, &ask.size)
+        };
+        let text = match self.unknown_resource(size) {
+            Some(resource) => format!("no node has any {resource}"),
+            None if ask.step() > 1 => format!(
+                "{} containers of {size} must start together, which is more than all nodes {places} can hold",
+                ask.step()
+            ),
+            None if ask.size.fits(&largest) => {
+                format!("no node {places} is large enough for {size}")
+            }
+            None => format!(
+                "no node {places} is large enough for {size}; the most that any has is {}",
+                figures.limit
+            ),
+        };
+        Reason::lasting(ReasonCode::TooLarge, text).with_figures(figures)
+    }
+
+    pub(super) fn explain_max(
+        &self,
+        queue: QueueId,
+        partition: PartitionId,
+        asked: &Vector,
+    ) -> Reason {
+        let (path, account) = (self.queues[queue].path.as_str(), self.account(queue, partition));
+        let figures = self.figures(&account.max, &account.used, asked);
+        let (Figures { limit, used, asked: more }, place) = (&figures, self.on_label(partition));
+        let reason = if asked.fits(&account.max) {
+            Reason::wait(
+                ReasonCode::QueueMax,
+                format!(
+                    "{path} holds {used} of its maximum of {limit}{place}, which leaves no room for {more}"
+                ),
+            )
+        } else {
+            Reason::lasting(
+                ReasonCode::QueueMax,
+                format!("{more} is more than {path}'s maximum of {limit}{place}"),
+            )
+        };
+        let label = &self.partitions[partition.index()].label;
+        reason
+            .in_queue(path)
+            .with_key(self.config.key(Setting::Max { queue: path, label }))
+            .with_figures(figures)
+    }
+
+    pub(super) fn explain_hold(&self, app: AppSlot, holder: Holder) -> Reason {
+        let (user, leaf) = (&self.apps[app].spec.user, self.apps[app].queue);
+        let path = self.queues[Obstacle::Held(holder).queue().unwrap_or(leaf)].path.as_str();
+        let (who, setting) = match holder {
+            Holder::Queue(_) => (path, Setting::MaxRunningApps { queue: path }),
+            Holder::User => (user.as_str(), Setting::UserMaxRunningApps { user }),
+        };
+        let (limit, running) = self.running_apps(holder, user);
+        let limit = limit.unwrap_or(running);
+        let reason = Reason::wait(
+            Obstacle::Held(holder).code(),
+            format!("{who} may run {limit} at once, and runs {running} apps"),
+        );
+        Reason { waiting_helps: limit > 0, ..reason }
+            .in_queue(path)
+            .with_key(self.config.key(setting))
+            .with_figures(app_figures(limit, running))
+    }
+
+    fn explain_masters(&self, slot: AppSlot, code: ReasonCode) -> Reason {
+        let app = &self.apps[slot];
+        let queue = &self.queues[app.queue];
+        let path = queue.path.as_str();
+        let (partition, size) = self.master_of(slot).expect("only a master meets the master limit");
+        let excess =
+            self.master_excess(app.user, partition, &size).expect("the obstacle was just found");
+        let figures = self.figures(&excess.limit, &excess.used, &size);
+        let whose = if excess.of_user {
+            format!("{}'s masters in {path}", app.spec.user)
+        } else {
+            format!("the masters in {path}")
+        };
+        let text = format!(
+            "{whose} hold {} of their limit of {}, which leaves no room for {}",
+            figures.used, figures.limit, figures.asked
+        );
+        // A fair share is at most what the queue can hold, or its guarantee if that is more.
+        let most = self
+            .ceiling(app.queue, partition)
+            .greatest(&queue.accounts[partition.index()].bounds.guarantee);
+        let by_share =
+            queue.settings.master_limit.filter(|limit| limit.of == MasterBase::FairShare);
+        let waiting_helps = by_share.is_none_or(|limit| {
+            size.fits(&self.rounded_up(&most, limit.share).greatest(&self.unenforced))
+        });
+        let reason = Reason { waiting_helps, ..Reason::wait(code, text) };
+        reason
+            .in_queue(path)
+            .with_key(self.config.key(Setting::MasterShare { queue: path }))
+            .with_figures(figures)
+    }
+
+    fn explain_user_limit(&self, slot: AskSlot, partition: PartitionId) -> Reason {
+        let app = &self.apps[self.asks[slot].app];
+        let queue = self.queues[app.queue].path.as_str();
+        let ceiling = self.user_ceiling(app.user, partition).expect("the obstacle was just found");
+        let used = &self.users[app.user].account(partition).used;
+        let figures =
+            self.figures(&ceiling.limit.greatest(&self.unenforced), used, &self.asks[slot].size);
+        let text = format!(
+            "{} holds {} in {queue}{}, which is past the limit of {} for one user",
+            app.spec.user,
+            figures.used,
+            self.on_label(partition),
+            figures.limit
+        );
+        let setting = if ceiling.by_factor {
+            Setting::UserLimitFactor { queue }
+        } else {
+            Setting::UserMinPercent { queue }
+        };
+        Reason::wait(ReasonCode::UserLimit, text)
+            .in_queue(queue)
+            .with_key(self.config.key(setting))
+            .with_figures(figures)
+    }
+
+    fn explain_reserved(&self, partition: PartitionId, node: Option<NodeId>) -> Reason {
+        let owner = |ask: AskSlot| &self.apps[self.asks[ask].app].spec.name;
+        if let Some(node) = node.map(|node| &self.nodes[node]) {
+            let text =
+                format!("{} has room, but is kept for {}", node.name, owner(node.claims[0].ask));
+            return Reason::wait(ReasonCode::Reserved, text)
+                .with_key(self.config.key(Setting::ReservedNodes));
+        }
+        let booking = self.partitions[partition.index()]
+            .booking
+            .as_ref()
+            .expect("the obstacle was just found");
+        let unless = match booking.start {
+            Some(start) => {
+                format!("only an ask whose estimate is within {:?} may use it", start - self.now)
+            }
+            None => "with no estimates for what runs, nothing may use it meanwhile".into(),
+        };
+        Reason::wait(
+            ReasonCode::Reserved,
+            format!("the free room is kept for a gang of {}; {unless}", owner(booking.ask)),
+        )
+    }
+}

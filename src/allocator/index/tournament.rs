@@ -1,0 +1,217 @@
+//! A priority queue that can also find its lowest item among those with some property.
+//!
+//! Items are the leaves of a complete binary tree. Each inner entry holds the lowest item below it
+//! and a summary of all of them, by which a search skips whole subtrees. Unlike in a heap, items do
+//! not move, and a change of key is one walk to the root with no unpredictable branch.
+
+use std::hint::select_unpredictable;
+
+/// What an entry knows of all the items below it.
+pub(crate) trait Summary: Copy + PartialEq {
+    const EMPTY: Self;
+    fn merge(self, other: Self) -> Self;
+}
+
+/// A set of up to 64 things.
+impl Summary for u64 {
+    const EMPTY: Self = 0;
+
+    #[inline]
+    fn merge(self, other: Self) -> Self {
+        self | other
+    }
+}
+
+pub(crate) trait Key: Copy + Ord {
+    /// The key of an empty place. No item may have it.
+    const LAST: Self;
+}
+
+impl Key for u64 {
+    const LAST: Self = Self::MAX;
+}
+
+impl Key for u128 {
+    const LAST: Self = Self::MAX;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Entry<K, S> {
+    pub(crate) key: K,
+    pub(crate) summary: S,
+    pub(crate) item: u32,
+}
+
+impl<K: Key, S: Summary> Entry<K, S> {
+    const EMPTY: Self = Self { key: K::LAST, summary: S::EMPTY, item: u32::MAX };
+
+    #[inline]
+    fn merge(self, other: Self) -> Self {
+        let first = self.key <= other.key;
+        Self {
+            key: select_unpredictable(first, self.key, other.key),
+            summary: self.summary.merge(other.summary),
+            item: select_unpredictable(first, self.item, other.item),
+        }
+    }
+}
+
+/// Where an item stands, if it is in the tournament. The item's owner keeps it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Position(Option<u32>);
+
+impl Position {
+    pub(crate) fn is_in(self) -> bool {
+        self.0.is_some()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Tournament<K, S> {
+    /// The root, kept here to save a load.
+    top: Entry<K, S>,
+    /// The root at 1, the children of `n` at `2n` and `2n + 1`, the items in the second half.
+    entries: Vec<Entry<K, S>>,
+    free: Vec<u32>,
+}
+
+impl<K: Key, S: Summary> Default for Tournament<K, S> {
+    fn default() -> Self {
+        Self { top: Entry::EMPTY, entries: Vec::new(), free: Vec::new() }
+    }
+}
+
+impl<K: Key, S: Summary> Tournament<K, S> {
+    /// The lowest key and its item, with the summary of all items.
+    #[inline]
+    pub(crate) fn top(&self) -> &Entry<K, S> {
+        &self.top
+    }
+
+    /// Adds, changes or removes the item that `position` belongs to.
+    #[inline]
+    pub(crate) fn set(&mut self, position: &mut Position, entry: Option<Entry<K, S>>) {
+        match (position.0, entry) {
+            (Some(at), Some(entry)) => self.write(at, entry),
+            (None, Some(entry)) => {
+                let at = self.free.pop().unwrap_or_else(|| self.grow());
+                position.0 = Some(at);
+                self.write(at, entry);
+            }
+            (Some(at), None) => {
+                position.0 = None;
+                self.free.push(at);
+                self.write(at, Entry::EMPTY);
+            }
+            (None, None) => {}
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, position: u32, mut entry: Entry<K, S>) {
+        let entries = self.entries.as_mut_slice();
+        let mut at = entries.len() / 2 + position as usize;
+        entries[at] = entry;
+        while at > 1 {
+            entry = entry.merge(entries[at ^ 1]);
+            at /= 2;
+            entries[at] = entry;
+        }
+        self.top = entry;
+    }
+
+    /// Doubles the room and returns a free position.
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        let old = self.entries.len() / 2;
+        let new = (2 * old).max(1);
+        let mut entries = vec![Entry::EMPTY; 2 * new];
+        entries[new..new + old].copy_from_slice(&self.entries[old..]);
+        for at in (1..new).rev() {
+            entries[at] = entries[2 * at].merge(entries[2 * at + 1]);
+        }
+        self.entries = entries;
+        self.free.extend((old as u32 + 1..new as u32).rev());
+        old as u32
+    }
+
+    /// The lowest item whose summary passes `promising` and that `accept` takes. `promising` must
+    /// hold for a merged summary if it holds for a part.
+    ///
+    /// Once an item is found, at most `patience` more entries are read in search of a lower one.
+    /// `visits` counts all that are read.
+    pub(crate) fn search(
+        &self,
+        promising: impl Fn(&S) -> bool,
+        mut accept: impl FnMut(u32) -> bool,
+        mut patience: usize,
+        visits: &mut u64,
+    ) -> Option<u32> {
+        if self.top.key == K::LAST {
+            return None;
+        }
+        let mut best = Entry::<K, S>::EMPTY;
+        // One waiting sibling for each level, and 32 levels hold every position.
+        let mut stack = [1_u32; 34];
+        let mut depth = 1;
+        while depth > 0 && patience > 0 {
+            depth -= 1;
+            let at = stack[depth] as usize;
+            let entry = &self.entries[at];
+            *visits += 1;
+            patience -= usize::from(best.key != K::LAST);
+            if entry.key >= best.key || !promising(&entry.summary) {
+                continue;
+            }
+            if 2 * at < self.entries.len() {
+                let lower = 2 * at as u32
+                    + u32::from(self.entries[2 * at + 1].key < self.entries[2 * at].key);
+                (stack[depth], stack[depth + 1]) = (lower ^ 1, lower);
+                depth += 2;
+            } else if accept(entry.item) {
+                best = *entry;
+            }
+        }
+        (best.key != K::LAST).then_some(best.item)
+    }
+
+    /// Every item whose summary passes `promising`.
+    pub(crate) fn matching(&self, promising: impl Fn(&S) -> bool) -> Vec<u32> {
+        let mut items = Vec::new();
+        let collect = |item| {
+            items.push(item);
+            false
+        };
+        self.search(promising, collect, usize::MAX, &mut 0);
+        items
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn it_finds_what_a_scan_finds(
+            changes in prop::collection::vec((0..40_u32, prop::option::of((0..50_u64, 0..6_u32))), 0..200),
+            wanted in 0..64_u64,
+        ) {
+            let mut tournament = Tournament::<u64, u64>::default();
+            let mut items = [(Position::default(), None); 40];
+            for (item, change) in changes {
+                let entry = change.map(|(key, bit)| Entry { key: key * 64 + u64::from(item), summary: 1 << bit, item });
+                let (position, kept) = &mut items[item as usize];
+                tournament.set(position, entry);
+                *kept = entry;
+
+                let matching = items.iter().filter_map(|(_, entry)| *entry).filter(|entry| entry.summary & wanted != 0);
+                let lowest = matching.clone().min_by_key(|entry| entry.key).map(|entry| entry.item);
+                prop_assert_eq!(tournament.search(|bits| bits & wanted != 0, |_| true, usize::MAX, &mut 0), lowest);
+                prop_assert_eq!(tournament.matching(|bits| bits & wanted != 0).len(), matching.count());
+            }
+        }
+    }
+}

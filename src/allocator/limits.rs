@@ -1,0 +1,46 @@
+//! The limits that are tested at every grant.
+
+use super::Allocator;
+use super::asks::AskSlot;
+use super::partitions::Lane;
+use crate::model::QueueId;
+
+/// A limit that forbids an ask's next grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Limit {
+    Max(QueueId),
+    User,
+    Masters,
+}
+
+impl Allocator {
+    /// The first limit that `count` more containers of an ask would break in a lane. For a master,
+    /// shares must be fresh.
+    #[inline]
+    pub(super) fn broken_limit(&self, ask: AskSlot, lane: Lane, count: u64) -> Option<Limit> {
+        let ask = &self.asks[ask];
+        let app = &self.apps[ask.app];
+        if ask.is_master() && self.limits_master_grants(app.queue) {
+            let (partition, size) = self.master_of(ask.app)?;
+            if self.master_excess(app.user, partition, &size).is_some() {
+                return Some(Limit::Masters);
+            }
+        }
+        // Borrowed room is room that nobody with a right to it wants.
+        if lane.borrows {
+            return None;
+        }
+        let size = if count == 1 { ask.size } else { ask.size.times(count) };
+        let mut next = Some(app.queue);
+        while let Some(id) = next {
+            let queue = &self.queues[id];
+            let account = &queue.accounts[lane.partition.index()];
+            if !(account.used + size).fits(&account.max) {
+                return Some(Limit::Max(id));
+            }
+            next = queue.parent;
+        }
+        (app.user_limited && self.user_excess(app.user, lane.partition).is_some())
+            .then_some(Limit::User)
+    }
+}

@@ -1,0 +1,108 @@
+//! A partition: the nodes of one label, their totals, and the index that finds room on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Allocator;
+use super::accounts::Account;
+use super::booking::Booking;
+use super::containers::ContainerSlot;
+use super::index::{Largest, Smallest, Tournament};
+use super::parking::Classes;
+use crate::model::{Error, Name, NodeId, Time, Vector, limits};
+use crate::policy::Scale;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct PartitionId(u16);
+
+impl PartitionId {
+    pub(super) const UNLABELLED: Self = Self(0);
+
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// One of a partition's two orders of service: for the asks that belong there and, after them, for
+/// those that borrow its idle room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Lane {
+    pub(super) partition: PartitionId,
+    pub(super) borrows: bool,
+}
+
+impl Lane {
+    /// Its place in a pair of anything that each lane has.
+    #[inline]
+    pub(super) fn side(self) -> usize {
+        self.borrows.into()
+    }
+}
+
+/// What decides whether an empty node could take an ask: its room and attributes.
+pub(super) type NodeKind = (Vector, BTreeMap<Name, Name>);
+
+#[derive(Clone, Default)]
+pub(super) struct Partition {
+    /// Empty for the unlabelled partition.
+    pub(super) label: Name,
+    /// Whether unlabelled asks may borrow its idle room.
+    pub(super) shared: bool,
+    /// Over its running nodes.
+    pub(super) total: Vector,
+    pub(super) scale: Scale,
+    /// Its running nodes.
+    pub(super) nodes: BTreeSet<NodeId>,
+    /// How many of them there are of each kind.
+    pub(super) kinds: BTreeMap<NodeKind, u64>,
+    /// Those that nobody has a claim on, in the order in which they take containers.
+    pub(super) open: Tournament<u64, Largest>,
+    /// Those that somebody has a claim on.
+    pub(super) claimed: BTreeSet<NodeId>,
+    /// Those that have gained room since the last pass.
+    pub(super) freed: Vec<NodeId>,
+
+    /// For each lane.
+    pub(super) classes: [Classes; 2],
+    /// Routes that are parked until any node has room for their size.
+    pub(super) awaiting_room: Tournament<u64, Smallest>,
+    pub(super) booking: Option<Booking>,
+    /// Whether every route that waits for room must try again.
+    pub(super) reopened: bool,
+    /// When its containers with an estimate should end.
+    pub(super) endings: BTreeSet<(Time, ContainerSlot)>,
+}
+
+impl Allocator {
+    pub(super) fn partition_ids(&self) -> impl Iterator<Item = PartitionId> + Clone + use<> {
+        (0..self.partitions.len() as u16).map(PartitionId)
+    }
+
+    pub(super) fn find_partition(&self, label: &str) -> Option<PartitionId> {
+        self.partition_ids().find(|id| self.partitions[id.index()].label == label)
+    }
+
+    /// The partition of a label, which is made if the label is new.
+    pub(super) fn partition_for(&mut self, label: &Name) -> Result<PartitionId, Error> {
+        if let Some(id) = self.find_partition(label) {
+            return Ok(id);
+        }
+        Error::within("node labels", self.partitions.len(), limits::LABELS)?;
+        let shared = self.config.shared_labels.contains(label);
+        self.partitions.push(Partition { label: label.clone(), shared, ..Partition::default() });
+        self.queues.values_mut().for_each(|queue| queue.accounts.push(Account::default()));
+        self.stale.bounds = true;
+        self.stale.routes |= shared;
+        Ok(PartitionId(self.partitions.len() as u16 - 1))
+    }
+
+    pub(super) fn rescale(&mut self, id: PartitionId) {
+        let partition = &mut self.partitions[id.index()];
+        partition.scale = Scale::new(&partition.total, &self.names, &self.config.resources);
+    }
+
+    /// The room that no container holds, which is negative if nodes have left or shrunk.
+    pub(super) fn idle(&self, id: PartitionId) -> Vector {
+        self.partitions[id.index()].total - self.account(crate::model::QueueId::ROOT, id).used
+    }
+}

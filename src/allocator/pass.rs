@@ -1,0 +1,293 @@
+//! A scheduling pass: catch up with what has changed, then grant until nothing more can run.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::Allocator;
+use super::apps::AppSlot;
+use super::asks::AskSlot;
+use super::index::{Largest, Summary};
+use super::limits::Limit;
+use super::obstacles::Obstacle;
+use super::partitions::{Lane, PartitionId};
+use super::routes::{Route, RouteSlot};
+use crate::model::{EventKind, NodeId, QueueId, Time};
+use crate::protocol::Outbox;
+
+/// The most routes that one pass tries, so that messages never wait long for the allocator.
+const PASS_BUDGET: u32 = 1024;
+
+/// What has changed since it was last acted on.
+#[derive(Clone, Default)]
+pub(super) struct Stale {
+    /// Whose key their leaf does not have.
+    pub(super) apps: Vec<AppSlot>,
+    /// Whose key their parent does not have.
+    pub(super) queues: VecDeque<(QueueId, PartitionId)>,
+    /// Whose children's shares are out of date.
+    pub(super) shares: BTreeSet<QueueId>,
+    /// Guarantees and maximums are out of date.
+    pub(super) bounds: bool,
+    /// They have changed, and with them every key and what is stuck.
+    pub(super) limits: bool,
+    /// What queues hide may no longer hold.
+    pub(super) hidden: bool,
+    /// Nodes have come, gone or changed.
+    pub(super) nodes: bool,
+    /// Any ask may now have other routes.
+    pub(super) routes: bool,
+    /// A master limit may have loosened.
+    pub(super) masters: bool,
+    /// Changed nodes with claims on them.
+    pub(super) claims: Vec<NodeId>,
+    /// Asks that must be met or refused.
+    pub(super) immediate: Vec<AskSlot>,
+    /// Asks that hold out for places and have no timer yet.
+    pub(super) holding_out: Vec<AskSlot>,
+    /// When keys last took account of past use.
+    pub(super) aged: Time,
+    /// The lane in which the last pass ran out of budget.
+    interrupted: usize,
+}
+
+impl Stale {
+    pub(super) fn forget_queue(&mut self, queue: QueueId) {
+        self.shares.remove(&queue);
+    }
+
+    pub(super) fn forget_queues(&mut self) {
+        self.shares.clear();
+    }
+}
+
+impl Allocator {
+    /// Runs what is due and makes a bounded number of grants. True if it left work for another.
+    pub(crate) fn pass(&mut self, now: Time, out: &mut Outbox) -> bool {
+        self.now = self.now.max(now);
+        self.work.passes += 1;
+        self.evict_overdue(out);
+        self.catch_up(out);
+        let finished = self.serve_lanes(out);
+        self.settle_immediate(finished, out);
+        if finished {
+            for ask in std::mem::take(&mut self.stale.holding_out) {
+                self.arm_relaxation(ask);
+            }
+        }
+        if finished && !self.has_news() && self.offered.is_none() {
+            self.plan_preemption(out);
+        }
+        !finished
+            || self.has_news()
+            || self.deadline().is_some_and(|at| at <= self.now && self.offered.is_none())
+    }
+
+    /// Makes every grant that is possible on the offered nodes, and none elsewhere.
+    pub(crate) fn pass_on(&mut self, now: Time, offered: &[NodeId], out: &mut Outbox) {
+        let mut offered = offered.to_vec();
+        offered.sort_unstable();
+        self.offered = Some(offered);
+        self.partitions.iter_mut().for_each(|partition| partition.reopened = true);
+        while self.pass(now, out) {}
+        self.offered = None;
+        for id in self.partition_ids() {
+            self.partitions[id.index()].reopened = true;
+            for node in self.partitions[id.index()].claimed.clone() {
+                self.note_freed(node);
+            }
+        }
+    }
+
+    /// When a pass is next due if no message comes.
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        let relaxation = self.relaxations.first().map(|&(at, _)| at);
+        relaxation
+            .into_iter()
+            .chain(self.preemption_deadline())
+            .min()
+            .filter(|&at| at < Time::NEVER)
+    }
+
+    /// Whether the pass itself has made room, or loosened a limit, behind its back.
+    fn has_news(&self) -> bool {
+        let room = self
+            .partitions
+            .iter()
+            .any(|partition| partition.reopened || !partition.freed.is_empty());
+        let due = self.relaxations.first().is_some_and(|&(at, _)| at <= self.now);
+        room || due || self.stale.hidden || self.stale.masters || !self.stale.apps.is_empty()
+    }
+
+    /// Brings limits and routes in line with the nodes and the config.
+    pub(super) fn refresh(&mut self, out: &mut Outbox) {
+        // With no app there is nothing to work them out for, and nodes may be joining one by one.
+        if !self.app_slots.is_empty() {
+            self.refresh_bounds();
+        }
+        let (limits, nodes) =
+            (std::mem::take(&mut self.stale.limits), std::mem::take(&mut self.stale.nodes));
+        if std::mem::take(&mut self.stale.routes) {
+            self.asks.slots().into_iter().for_each(|ask| self.reroute(ask, out));
+        } else if limits || nodes {
+            self.watching_nodes.clone().into_iter().for_each(|ask| self.reroute(ask, out));
+        }
+        for node in std::mem::take(&mut self.stale.claims) {
+            self.review_claims_on(node, out);
+        }
+        if limits {
+            self.touch_all();
+            self.stale.masters = true;
+        }
+        if std::mem::take(&mut self.stale.hidden) || limits {
+            for queue in self.queues.slots() {
+                self.partition_ids().for_each(|partition| self.unblock_queue(queue, partition));
+            }
+        }
+    }
+
+    fn catch_up(&mut self, out: &mut Outbox) {
+        self.refresh(out);
+        self.run_relaxations(out);
+        self.age_keys();
+        for partition in self.partition_ids() {
+            self.offer_freed(partition, out);
+        }
+        if !self.limited_leaves.is_empty() {
+            self.refresh_shares();
+        }
+        if std::mem::take(&mut self.stale.masters) {
+            self.retry_masters(out);
+        }
+    }
+
+    /// Offers new room first to those who have a claim on it, then wakes whoever it may suit.
+    fn offer_freed(&mut self, id: PartitionId, out: &mut Outbox) {
+        let partition = &mut self.partitions[id.index()];
+        let reopened = std::mem::take(&mut partition.reopened);
+        if partition.freed.is_empty() && !reopened {
+            return;
+        }
+        self.stale.masters = true;
+        let mut freed = std::mem::take(&mut partition.freed);
+        let mut room = Largest::EMPTY;
+        let mut claimed = Vec::new();
+        for node in freed.drain(..) {
+            let Some(entry) = self.nodes.get_mut(node).filter(|entry| entry.partition == id) else {
+                continue;
+            };
+            if std::mem::take(&mut entry.freed) {
+                claimed.extend((!entry.claims.is_empty()).then_some(node));
+                room = room.merge(Largest(self.index_node(node)));
+                self.wake_near(node);
+            }
+        }
+        self.partitions[id.index()].freed = freed;
+        claimed.into_iter().for_each(|node| self.serve_claims(node, out));
+        let booked = self.serve_booking(id, out);
+        self.wake_for_room(id, (!reopened && !booked).then_some(room));
+        if self.may_reserve_in(id) {
+            self.wake_to_reserve(id);
+        }
+    }
+
+    fn retry_masters(&mut self, out: &mut Outbox) {
+        for leaf in std::mem::take(&mut self.limited_leaves) {
+            if self.limits_master_grants(leaf) {
+                self.partition_ids().for_each(|partition| self.unblock_queue(leaf, partition));
+            } else {
+                self.activate_waiting(leaf, out);
+                self.limited_leaves
+                    .extend((!self.queues[leaf].inactive.is_empty()).then_some(leaf));
+            }
+        }
+    }
+
+    /// Serves each partition's own asks, then those that borrow. False if the budget ran out.
+    fn serve_lanes(&mut self, out: &mut Outbox) -> bool {
+        let mut budget = PASS_BUDGET;
+        let count = self.partitions.len();
+        // Starting after the interrupted partition keeps a busy one from starving the others.
+        let first = self.stale.interrupted + 1;
+        for borrows in [false, true] {
+            for partition in self.partition_ids().cycle().skip(first % count).take(count) {
+                let lane = Lane { partition, borrows };
+                let idle = |this: &Self| {
+                    borrows && (!this.partitions[partition.index()].shared || this.has_news())
+                };
+                self.publish();
+                while !idle(self)
+                    && let Some(route) = self.ordered_route(lane)
+                {
+                    if budget == 0 {
+                        self.stale.interrupted = partition.index();
+                        return false;
+                    }
+                    budget -= 1;
+                    self.attempt(route, out);
+                    self.publish();
+                }
+            }
+        }
+        // An ask that relaxed may have gained a route in a lane that was already served.
+        self.partition_ids()
+            .all(|partition| self.next_route(Lane { partition, borrows: false }).is_none())
+    }
+
+    #[inline]
+    fn ordered_route(&mut self, lane: Lane) -> Option<RouteSlot> {
+        if self.features.hdrf {
+            self.weigh_hierarchy(lane);
+        }
+        self.next_route(lane)
+    }
+
+    /// Grants a route its next containers, or else sets it aside.
+    #[inline]
+    fn attempt(&mut self, route: RouteSlot, out: &mut Outbox) {
+        let Route { ask, way, .. } = self.routes[route];
+        let state = &self.asks[ask];
+        let (app, count) = (state.app, state.step());
+        if state.is_master() && self.limits_master_grants(self.apps[app].queue) {
+            self.refresh_shares();
+        }
+        if let Some(limit) = self.broken_limit(ask, way.lane, count) {
+            self.drop_reservations(ask, out);
+            let (leaf, user) = (self.apps[app].queue, self.apps[app].user);
+            match limit {
+                Limit::Max(queue) => self.block_at_queue(route, queue),
+                Limit::User => self.block_at_user(route, user),
+                Limit::Masters => {
+                    self.limited_leaves.insert(leaf);
+                    self.block_at_queue(route, leaf);
+                }
+            }
+        } else if !self.place(ask, way, out)
+            && !self.relax_if_due(ask, out)
+            && !self.reserve(ask, way)
+        {
+            self.book(ask, way);
+            self.block_for_room(route);
+        }
+    }
+
+    /// Refuses the immediate asks that have had their chance.
+    fn settle_immediate(&mut self, finished: bool, out: &mut Outbox) {
+        for slot in std::mem::take(&mut self.stale.immediate) {
+            let unmet = self.asks.get(slot).filter(|ask| ask.immediate && ask.pending() > 0);
+            let Some((app, id)) = unmet.map(|ask| (ask.app, ask.id)) else { continue };
+            if self.apps[app].ending.is_some() {
+                continue;
+            }
+            self.refresh_shares();
+            let obstacle = self.obstacle(slot);
+            if matches!(obstacle, Obstacle::InLine | Obstacle::Locality)
+                && (!finished || self.has_news())
+            {
+                self.stale.immediate.push(slot);
+            } else {
+                let reason = Box::new(self.explain(slot, obstacle));
+                self.tell(app, EventKind::Refused { ask: id, reason }, out);
+                self.close_ask(slot, true, out);
+            }
+        }
+    }
+}

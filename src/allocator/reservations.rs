@@ -1,0 +1,224 @@
+//! Claims on nodes: reservations, which keep small asks from starving a large one, and the holds
+//! that keep preempted room for the ask that it was made for.
+//!
+//! A node with a claim on it is out of the index. Only its claimants get its room, and asks whose
+//! estimate shows that they will not delay a reservation.
+
+use super::Allocator;
+use super::asks::AskSlot;
+use super::partitions::PartitionId;
+use super::routes::Way;
+use crate::model::{NodeId, Time, Vector};
+use crate::protocol::Outbox;
+
+/// Room on a node that is kept for one container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Claim {
+    pub(super) ask: AskSlot,
+    /// Whether containers are evicted for it.
+    pub(super) preempts: bool,
+}
+
+impl Allocator {
+    /// How many nodes a part of a partition is, rounded up.
+    fn node_count(&self, partition: PartitionId, part: f64) -> usize {
+        (self.partitions[partition.index()].nodes.len() as f64 * part).ceil() as usize
+    }
+
+    pub(super) fn may_reserve_in(&self, id: PartitionId) -> bool {
+        let partition = &self.partitions[id.index()];
+        partition.booking.is_none()
+            && self.offered.is_none()
+            && partition.claimed.len() < self.node_count(id, self.config.reservations.total)
+    }
+
+    /// Reserves a node for an ask that does not fit. False if it may not, or no node is worth it.
+    pub(super) fn reserve(&mut self, slot: AskSlot, way: Way) -> bool {
+        let ask = &self.asks[slot];
+        let partition = way.lane.partition;
+        let wanted = ask.claims.len() as u64 + 1;
+        let allowed = ask.batch == 0
+            && !way.lane.borrows
+            && wanted <= ask.pending()
+            && self.may_reserve_in(partition)
+            && self.apps[ask.app].reserved
+                < self.node_count(partition, self.config.reservations.per_app)
+            && self.broken_limit(slot, way.lane, wanted).is_none();
+        if !allowed {
+            return false;
+        }
+        // A node with nothing to spare loses nothing to smaller asks, and will be offered again
+        // when it has something.
+        let crumb = Vector::from_fn(|at| ask.size[at].min(self.minimum[at].max(1)));
+        let worthwhile =
+            |node| crumb.fits(&self.nodes[node].free) && self.could_hold(node, &ask.size);
+        let mut visits = 0;
+        let node = self.search(slot, way, &crumb, worthwhile, &mut visits);
+        self.work.nodes_visited += visits;
+        node.inspect(|&node| self.add_claim(node, Claim { ask: slot, preempts: false })).is_some()
+    }
+
+    /// Whether `size` would fit once the tasks on a node have ended.
+    pub(super) fn could_hold(&self, node: NodeId, size: &Vector) -> bool {
+        size.fits(&(self.nodes[node].room - self.nodes[node].masters))
+    }
+
+    pub(super) fn add_claim(&mut self, node: NodeId, claim: Claim) {
+        let ask = &mut self.asks[claim.ask];
+        ask.claims.push(node);
+        self.apps[ask.app].reserved += usize::from(!claim.preempts);
+        self.nodes[node].claims.push(claim);
+        self.partitions[self.nodes[node].partition.index()].claimed.insert(node);
+        self.index_node(node);
+    }
+
+    pub(super) fn drop_claim(&mut self, node: NodeId, claim: Claim, out: &mut Outbox) {
+        let (ask, entry) = (&mut self.asks[claim.ask], &mut self.nodes[node]);
+        ask.claims.remove(
+            ask.claims.iter().rposition(|&own| own == node).expect("both sides list a claim"),
+        );
+        entry.claims.remove(
+            entry.claims.iter().position(|&own| own == claim).expect("both sides list a claim"),
+        );
+        self.apps[ask.app].reserved -= usize::from(!claim.preempts);
+        if entry.claims.is_empty() {
+            self.partitions[entry.partition.index()].claimed.remove(&node);
+        }
+        self.note_freed(node);
+        if claim.preempts {
+            self.spare_needless(node, out);
+        }
+    }
+
+    /// An ask's claim on a node; its reservation, if it also has a hold there.
+    pub(super) fn claim_of(&self, ask: AskSlot, node: NodeId) -> Option<Claim> {
+        self.nodes[node]
+            .claims
+            .iter()
+            .copied()
+            .filter(|claim| claim.ask == ask)
+            .min_by_key(|claim| claim.preempts)
+    }
+
+    /// Drops the claim, if any, that a grant on a node has met.
+    pub(super) fn use_claim(&mut self, ask: AskSlot, node: NodeId, out: &mut Outbox) {
+        if let Some(claim) = self.claim_of(ask, node) {
+            self.drop_claim(node, claim, out);
+        }
+    }
+
+    pub(super) fn drop_claims_on(&mut self, node: NodeId, out: &mut Outbox) {
+        while let Some(&claim) = self.nodes[node].claims.last() {
+            self.drop_claim(node, claim, out);
+        }
+    }
+
+    /// Drops the reservations and the booking of an ask that has run into a limit. Its holds stay,
+    /// as the evictions may bring it back under the limit.
+    pub(super) fn drop_reservations(&mut self, ask: AskSlot, out: &mut Outbox) {
+        self.end_booking_of(ask);
+        for node in self.asks[ask].claims.clone() {
+            if let Some(claim) = self.claim_of(ask, node).filter(|claim| !claim.preempts) {
+                self.drop_claim(node, claim, out);
+            }
+        }
+    }
+
+    /// The way by which an ask may use a node that it claims.
+    fn way_to(&self, ask: AskSlot, node: NodeId) -> Option<Way> {
+        let mut ways = self.asks[ask].routes.iter().map(|&route| self.routes[route].way);
+        ways.find(|&way| !way.lane.borrows && self.matches(ask, way, self.reach(ask), node))
+    }
+
+    /// Drops the claims that an ask no longer needs, or on nodes that no longer suit it.
+    pub(super) fn review_claims(&mut self, ask: AskSlot, out: &mut Outbox) {
+        if self.asks[ask].batch > 0 {
+            self.review_booking(ask);
+        }
+        let mut needed = self.asks[ask].pending();
+        // Holds are kept before reservations, as their room is on its way.
+        let claims = self.asks[ask].claims.iter();
+        let mut claims: Vec<_> =
+            claims.filter_map(|&node| Some((node, self.claim_of(ask, node)?))).collect();
+        claims.sort_by_key(|(_, claim)| !claim.preempts);
+        for (node, claim) in claims {
+            let size = &self.asks[ask].size;
+            let reachable = if claim.preempts {
+                size.fits(&self.nodes[node].room)
+            } else {
+                self.could_hold(node, size)
+            };
+            if needed > 0 && reachable && self.way_to(ask, node).is_some() {
+                needed -= 1;
+            } else {
+                self.use_claim(ask, node, out);
+            }
+        }
+    }
+
+    pub(super) fn review_claims_on(&mut self, node: NodeId, out: &mut Outbox) {
+        for claim in self.nodes.get(node).map(|node| node.claims.clone()).unwrap_or_default() {
+            self.review_claims(claim.ask, out);
+        }
+    }
+
+    /// Grants the claims on a node that now fit, and drops those that a limit has overtaken.
+    pub(super) fn serve_claims(&mut self, node: NodeId, out: &mut Outbox) {
+        for claim in self.nodes[node].claims.clone() {
+            let ask = claim.ask;
+            if !self.nodes[node].claims.contains(&claim) {
+                continue;
+            }
+            let Some(way) = self.way_to(ask, node).filter(|&way| self.is_candidate(ask, way, node))
+            else {
+                continue;
+            };
+            if self.asks[ask].is_master() {
+                self.refresh_shares();
+            }
+            if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
+                self.drop_reservations(ask, out);
+            } else if self.asks[ask].size.fits(&self.nodes[node].free) {
+                self.place(ask, way, out);
+            }
+        }
+    }
+
+    /// A reserved node that has room for an ask which, by the estimates, will not delay the
+    /// reservation: it ends in time, or takes only what the reservation leaves spare.
+    pub(super) fn backfill_node(&self, slot: AskSlot, way: Way) -> Option<NodeId> {
+        let ask = &self.asks[slot];
+        if !ask.has_estimate {
+            return None;
+        }
+        self.partitions[way.lane.partition.index()].claimed.iter().copied().find(|&id| {
+            let node = &self.nodes[id];
+            let [Claim { ask: holder, preempts: false }] = node.claims[..] else { return false };
+            ask.size.fits(&node.free)
+                && self.is_candidate(slot, way, id)
+                && self.booking_allows(slot, id)
+                && self.expected_fit(id, &self.asks[holder].size).is_some_and(|(start, spare)| {
+                    ask.expected_end(self.now) <= start || ask.size.fits(&spare)
+                })
+        })
+    }
+
+    /// When `size` will fit on a node by the estimates, and what will then be left.
+    fn expected_fit(&self, id: NodeId, size: &Vector) -> Option<(Time, Vector)> {
+        let containers =
+            self.containers.iter(&self.nodes[id].roster).map(|slot| &self.containers[slot]);
+        let mut endings: Vec<_> =
+            containers.map(|one| (self.asks[one.ask].expected_end(one.started), one.ask)).collect();
+        endings.sort_unstable();
+        let mut free = self.nodes[id].free;
+        for ending in
+            endings.chunk_by(|a, b| a.0 == b.0).take_while(|ending| ending[0].0 < Time::NEVER)
+        {
+            free = ending.iter().fold(free, |free, &(_, ask)| free + self.asks[ask].size);
+            if size.fits(&free) {
+                return Some((ending[0].0, free - *size));
+            }
+        }
+        None
+    }
+}

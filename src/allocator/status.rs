@@ -1,0 +1,157 @@
+//! Reports what the allocator holds. Nothing here is kept: it is all made when it is read.
+
+use super::Allocator;
+use super::admission::Admission;
+use super::apps::AppSlot;
+use super::asks::AskSlot;
+use super::obstacles::Obstacle;
+use crate::model::status::{
+    AppStatus, NodeStatus, PartitionStatus, QueueStatus, Status, WaitingAsk,
+};
+use crate::model::{AppId, Name, NodeId, QueueId, ReasonCode, Vector};
+
+impl Allocator {
+    pub(crate) fn status(&mut self) -> Status {
+        let queues = self.queue_statuses();
+        let mut nodes: Vec<_> =
+            self.nodes.iter().filter_map(|(id, _)| self.node_status(id)).collect();
+        nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let mut apps: Vec<_> = self.apps.iter().map(|(app, _)| self.describe_app(app)).collect();
+        apps.sort_unstable_by_key(|app| app.id);
+        Status { queues, nodes, apps }
+    }
+
+    pub(crate) fn queue_statuses(&mut self) -> Vec<QueueStatus> {
+        self.refresh_shares();
+        self.refresh_steady_shares();
+        let mut statuses = Vec::new();
+        let mut stack = vec![QueueId::ROOT];
+        while let Some(id) = stack.pop() {
+            statuses.push(self.describe_queue(id));
+            let mut children: Vec<_> = self.queues[id].children().collect();
+            children.sort_unstable_by(|&a, &b| self.queues[b].path.cmp(&self.queues[a].path));
+            stack.extend(children);
+        }
+        statuses
+    }
+
+    fn describe_queue(&self, id: QueueId) -> QueueStatus {
+        let queue = &self.queues[id];
+        let partition = |partition| {
+            let account = self.account(id, partition);
+            PartitionStatus {
+                label: self.partitions[partition.index()].label.to_string(),
+                used: self.names.resources(&account.used),
+                fair_share: self.names.resources(&account.share),
+                steady_share: self.names.resources(&account.steady_share),
+                guarantee: self.names.resources(&account.bounds.guarantee),
+                max: self.names.resources(&self.ceiling(id, partition)),
+            }
+        };
+        let mut partitions: Vec<_> = self.partition_ids().map(partition).collect();
+        partitions.sort_unstable_by(|a, b| a.label.cmp(&b.label));
+        QueueStatus {
+            path: queue.path.to_string(),
+            policy: queue.policy().as_str().into(),
+            leaf: queue.leaf,
+            apps: queue.apps,
+            runnable_apps: queue.runnable,
+            used: self.names.resources(
+                &queue.accounts.iter().fold(Vector::ZERO, |sum, account| sum + account.used),
+            ),
+            partitions,
+        }
+    }
+
+    pub(crate) fn node_status(&self, id: NodeId) -> Option<NodeStatus> {
+        let node = self.nodes.get(id)?;
+        let claimants = node.claims.iter().map(|claim| &self.asks[claim.ask]);
+        Some(NodeStatus {
+            name: node.name.to_string(),
+            rack: node.spec.rack.to_string(),
+            label: node.spec.label.to_string(),
+            state: node.state,
+            size: node.spec.size.clone(),
+            used: self.names.resources(&node.used()),
+            containers: node.roster.live.into(),
+            reserved_for: claimants.map(|ask| (self.apps[ask.app].id, ask.id)).collect(),
+        })
+    }
+
+    pub(crate) fn app_status(&mut self, id: AppId) -> Option<AppStatus> {
+        let app = *self.app_slots.get(&id)?;
+        self.refresh_for(app);
+        Some(self.describe_app(app))
+    }
+
+    /// The code of [`AppStatus::reason`] and the queue whose limit it is, without making text.
+    pub(crate) fn wait_code(&mut self, id: AppId) -> Option<(ReasonCode, Name)> {
+        let app = self.live_app(id)?;
+        self.refresh_for(app);
+        let obstacle = match self.apps[app].admission {
+            Admission::Held(holder) => Obstacle::Held(holder),
+            _ => self.obstacle(self.waiting_asks(app).min_by_key(|&ask| self.asks[ask].key())?),
+        };
+        Some((
+            obstacle.code(),
+            self.queues[obstacle.queue().unwrap_or(self.apps[app].queue)].path.clone(),
+        ))
+    }
+
+    /// Brings up to date what an app's reasons depend on.
+    fn refresh_for(&mut self, app: AppSlot) {
+        self.refresh_bounds();
+        if self.limits_master_grants(self.apps[app].queue) {
+            self.refresh_shares();
+        }
+    }
+
+    /// In no order.
+    fn waiting_asks(&self, app: AppSlot) -> impl Iterator<Item = AskSlot> {
+        let app = &self.apps[app];
+        app.asks
+            .values()
+            .copied()
+            .filter(|&ask| app.ending.is_none() && self.asks[ask].pending() > 0)
+    }
+
+    fn describe_app(&self, slot: AppSlot) -> AppStatus {
+        let app = &self.apps[slot];
+        let mut asks: Vec<_> = self.waiting_asks(slot).collect();
+        asks.sort_unstable_by_key(|&ask| self.asks[ask].key());
+        let describe = |&slot: &AskSlot| {
+            let ask = &self.asks[slot];
+            WaitingAsk {
+                id: ask.id,
+                size: ask.spec.size.clone(),
+                pending: ask.pending(),
+                reason: self.explain(slot, self.obstacle(slot)),
+            }
+        };
+        let waiting: Vec<_> = asks.iter().map(describe).collect();
+        let tasks = app.asks.values().map(|&ask| &self.asks[ask]).filter(|ask| !ask.is_master());
+        AppStatus {
+            id: app.id,
+            name: app.spec.name.to_string(),
+            user: app.spec.user.to_string(),
+            queue: self.queues[app.queue].path.to_string(),
+            priority: app.priority,
+            submitted: app.submitted,
+            started: app.started,
+            used: self
+                .names
+                .resources(&app.seats.iter().fold(Vector::ZERO, |sum, seat| sum + seat.used)),
+            running: tasks.map(|ask| u64::from(ask.running)).sum(),
+            pending: asks
+                .iter()
+                .map(|&ask| &self.asks[ask])
+                .filter(|ask| !ask.is_master())
+                .fold(0, |sum, ask| sum.saturating_add(ask.pending())),
+            reason: match app.admission {
+                Admission::Held(holder) => Some(self.explain_hold(slot, holder)),
+                _ => waiting.first().map(|ask| ask.reason.clone()),
+            },
+            waiting,
+        }
+    }
+}

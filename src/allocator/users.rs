@@ -1,0 +1,178 @@
+//! Each user's standing in a leaf, and the user limit.
+
+use super::Allocator;
+use super::apps::AppSlot;
+use super::index::slot_type;
+use super::parking::Waitlist;
+use super::partitions::PartitionId;
+use crate::model::{QueueId, Vector};
+
+slot_type!(UserSlot);
+
+/// One user in one leaf, for as long as they have an app there.
+#[derive(Clone)]
+pub(super) struct UserState {
+    pub(super) leaf: QueueId,
+    pub(super) weight: f64,
+    pub(super) apps: u64,
+    /// The user is active while this is not zero.
+    waiting_asks: u64,
+    /// By partition; those past the end are empty.
+    accounts: Vec<UserAccount>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct UserAccount {
+    /// Only kept in a leaf with a user limit.
+    pub(super) used: Vector,
+    pub(super) masters: Vector,
+    /// Routes that are parked at the user limit.
+    pub(super) waitlist: Waitlist,
+}
+
+impl UserState {
+    pub(super) fn account(&self, partition: PartitionId) -> &UserAccount {
+        static EMPTY: UserAccount =
+            UserAccount { used: Vector::ZERO, masters: Vector::ZERO, waitlist: Waitlist::EMPTY };
+        self.accounts.get(partition.index()).unwrap_or(&EMPTY)
+    }
+
+    pub(super) fn account_mut(&mut self, partition: PartitionId) -> &mut UserAccount {
+        if self.accounts.len() <= partition.index() {
+            self.accounts.resize_with(partition.index() + 1, UserAccount::default);
+        }
+        &mut self.accounts[partition.index()]
+    }
+}
+
+/// What one user may hold before they get no more.
+pub(super) struct UserCeiling {
+    pub(super) limit: Vector,
+    /// Whether the user-limit factor sets it, not the sharing among users.
+    pub(super) by_factor: bool,
+}
+
+const MILLIONTHS: f64 = 1e6;
+
+impl Allocator {
+    pub(super) fn join_user(&mut self, app: AppSlot) {
+        let app = &mut self.apps[app];
+        let queue = &mut self.queues[app.queue];
+        let limit = queue.settings.user_limit.as_ref();
+        let weight =
+            limit.and_then(|limit| limit.weights.get(&app.spec.user)).copied().unwrap_or(1.0);
+        let new = || {
+            self.users.insert(UserState {
+                leaf: app.queue,
+                weight,
+                apps: 0,
+                waiting_asks: 0,
+                accounts: Vec::new(),
+            })
+        };
+        app.user = *queue.users.entry(app.spec.user.clone()).or_insert_with(new);
+        app.user_limited = limit.is_some();
+        self.users[app.user].apps += 1;
+    }
+
+    pub(super) fn leave_user(&mut self, app: AppSlot) {
+        let app = &self.apps[app];
+        self.users[app.user].apps -= 1;
+        if self.users[app.user].apps == 0 {
+            self.users.remove(app.user);
+            let queue = &mut self.queues[app.queue];
+            queue.users.remove(&app.spec.user);
+            queue
+                .accounts
+                .iter_mut()
+                .for_each(|account| account.limited_users.retain(|&user| user != app.user));
+            self.stale.masters = true;
+        }
+    }
+
+    pub(super) fn charge_user(&mut self, user: UserSlot, partition: PartitionId, change: &Vector) {
+        let user = &mut self.users[user];
+        user.account_mut(partition).used += *change;
+        if user.waiting_asks > 0 {
+            self.queues[user.leaf].accounts[partition.index()].active_used += *change;
+        }
+    }
+
+    /// Notes that one of a user's asks has begun or ceased to wait.
+    pub(super) fn count_waiting(&mut self, slot: UserSlot, waits: bool) {
+        let sign = if waits { 1 } else { -1 };
+        let user = &mut self.users[slot];
+        user.waiting_asks = user.waiting_asks.strict_add_signed(sign);
+        let (leaf, queue) = (user.leaf, &mut self.queues[user.leaf]);
+        if user.waiting_asks != u64::from(waits) || queue.settings.user_limit.is_none() {
+            return;
+        }
+        queue.active_users = queue.active_users.strict_add_signed(sign);
+        queue.active_weight =
+            queue.active_weight.wrapping_add_signed(sign * (user.weight * MILLIONTHS) as i64);
+        for (account, own) in queue.accounts.iter_mut().zip(&user.accounts) {
+            account.active_used += Vector::from_fn(|at| sign * own.used[at]);
+        }
+        for partition in self.partition_ids() {
+            self.unblock_queue(leaf, partition);
+        }
+    }
+
+    /// The user's limit if they are past it. As in Hadoop, a grant may take them past it.
+    pub(super) fn user_excess(
+        &self,
+        user: UserSlot,
+        partition: PartitionId,
+    ) -> Option<UserCeiling> {
+        let used = &self.users[user].account(partition).used;
+        let scale = &self.partitions[partition.index()].scale;
+        self.user_ceiling(user, partition)
+            .filter(|ceiling| scale.compare(used, &ceiling.limit).is_gt())
+    }
+
+    /// The greater of an even part of what the active users hold and the minimum percentage of the
+    /// queue, but no more than the factor allows; then scaled by the user's weight.
+    pub(super) fn user_ceiling(
+        &self,
+        user: UserSlot,
+        partition: PartitionId,
+    ) -> Option<UserCeiling> {
+        let user = &self.users[user];
+        let queue = &self.queues[user.leaf];
+        let rule = queue.settings.user_limit.as_ref()?;
+        let account = &queue.accounts[partition.index()];
+        let (scale, total) =
+            (&self.partitions[partition.index()].scale, &self.partitions[partition.index()].total);
+        let greater = |a: Vector, b: Vector| if scale.compare(&a, &b).is_ge() { a } else { b };
+
+        let guarantee = greater(account.bounds.guarantee, self.minimum);
+        let consumed = self.rounded_up(total, scale.dominant(&account.used));
+        let size = if scale.compare(&consumed, &guarantee).is_lt() {
+            guarantee
+        } else {
+            consumed + self.minimum
+        };
+        let weights = (queue.active_weight as f64).max(1.0) / MILLIONTHS;
+        let even = self.rounded_up(&(account.active_used + self.minimum), 1.0 / weights);
+        let shared = greater(even, self.rounded_up(&size, rule.min_percent / 100.0));
+        let most = match rule.factor {
+            Some(factor) if account.guaranteed => self.rounded_up(&guarantee.scaled(factor), 1.0),
+            _ => self.rounded_down(&self.ceiling(user.leaf, partition)),
+        };
+        let by_factor = scale.compare(&shared, &most).is_ge();
+        let limit = if by_factor { most } else { shared };
+        let limit =
+            if user.weight == 1.0 { limit } else { self.rounded_down(&limit.scaled(user.weight)) };
+        Some(UserCeiling { limit, by_factor })
+    }
+
+    fn rounded_down(&self, amount: &Vector) -> Vector {
+        Vector::from_fn(|at| {
+            if self.minimum[at] > 1 {
+                amount[at] - amount[at] % self.minimum[at]
+            } else {
+                amount[at]
+            }
+        })
+    }
+}
