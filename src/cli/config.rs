@@ -16,16 +16,19 @@ pub(super) struct ConfigOptions {
 impl ConfigOptions {
     /// Loads a config, and shows which files were used and their warnings.
     pub(super) fn load(&self, path: &Path) -> Result<Loaded, Failure> {
-        let loaded = self.read(path)?;
+        let loaded = self.read(path).1?;
         diagnostics::show(&loaded.warnings);
         Ok(loaded)
     }
 
-    /// Loads a config, and shows only which files were used.
-    pub(super) fn read(&self, path: &Path) -> Result<Loaded, Diagnostics> {
-        let loaded = config::load(path, self.scheduler_file.as_deref())?;
-        let files: Vec<_> = loaded.files.iter().map(|file| file.display().to_string()).collect();
-        output::note(format!("Using {}", files.join(", ")));
-        Ok(loaded)
+    /// Loads a config, and shows only which files were used, even if it is refused.
+    pub(super) fn read(&self, path: &Path) -> (Vec<PathBuf>, Result<Loaded, Diagnostics>) {
+        let mut files = Vec::new();
+        let loaded = config::load(path, self.scheduler_file.as_deref(), &mut files);
+        if !files.is_empty() {
+            let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+            output::note(format!("Using {}", names.join(", ")));
+        }
+        (files, loaded)
     }
 }

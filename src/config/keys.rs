@@ -193,7 +193,7 @@ fn max_allocation_key(resource: &str) -> String {
 }
 
 /// Joins the steps of a TOML key, quoting those that need it.
-pub(super) fn toml_path(steps: &[impl AsRef<str>]) -> String {
+pub(crate) fn toml_path(steps: &[impl AsRef<str>]) -> String {
     let step = |step: &str| {
         let bare = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
         match !step.is_empty() && step.bytes().all(bare) {

@@ -20,31 +20,40 @@ pub struct Loaded {
     pub files: Vec<PathBuf>,
     /// The problems that did not stop it from loading.
     pub warnings: Diagnostics,
+    /// The file that declares the queues.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `check` points into it"))]
+    pub(crate) source: Arc<Source>,
 }
 
 impl Config {
     /// Reads a TOML file or, with the `yarn` feature, a Hadoop conf folder, one scheduler's XML
     /// file or a saved `/scheduler-conf` reply. A refusal lists every problem, warnings included.
     pub fn load(path: impl AsRef<Path>) -> Result<Loaded, Diagnostics> {
-        load(path.as_ref(), None)
+        load(path.as_ref(), None, &mut Vec::new())
     }
 }
 
-/// As [`Config::load`]. `scheduler_file` stands in for the one in a folder.
-pub(crate) fn load(path: &Path, scheduler_file: Option<&Path>) -> Result<Loaded, Diagnostics> {
-    let (mut files, mut problems) = (Vec::new(), Diagnostics::default());
+/// As [`Config::load`]. `scheduler_file` stands in for the one in a folder. `files` gains those
+/// that were read, even if the config is refused.
+pub(crate) fn load(
+    path: &Path,
+    scheduler_file: Option<&Path>,
+    files: &mut Vec<PathBuf>,
+) -> Result<Loaded, Diagnostics> {
+    let mut problems = Diagnostics::default();
     let read = if path.is_dir() {
-        read_folder(path, scheduler_file, &mut files, &mut problems)
+        read_folder(path, scheduler_file, files, &mut problems)
     } else if scheduler_file.is_some() {
         let message =
             format!("--scheduler-file needs a conf folder, and {} is none", path.display());
         Err(Diagnostic::error(None, message))
     } else {
-        read_source(path).and_then(|source| read_file(path, &source, &mut files, &mut problems))
+        read_source(path)
+            .and_then(|source| Ok((read_file(path, &source, files, &mut problems)?, source)))
     };
     match read.map_err(|error| problems.push(error)) {
-        Ok(config) if problems.worst() < Some(Severity::Error) => {
-            Ok(Loaded { config, files, warnings: problems })
+        Ok((config, source)) if problems.worst() < Some(Severity::Error) => {
+            Ok(Loaded { config, files: files.clone(), warnings: problems, source })
         }
         _ => Err(problems),
     }
@@ -69,7 +78,7 @@ fn read_file(
         config
     }
     #[cfg(not(feature = "yarn"))]
-    read_folder(path, None, files, problems)
+    read_folder(path, None, files, problems).map(|(config, _)| config)
 }
 
 #[cfg(feature = "yarn")]
@@ -78,11 +87,11 @@ fn read_folder(
     scheduler_file: Option<&Path>,
     files: &mut Vec<PathBuf>,
     problems: &mut Diagnostics,
-) -> Result<Config, Diagnostic> {
+) -> Result<(Config, Arc<Source>), Diagnostic> {
     let mut site = super::yarn::Site::new(path);
-    let config = site.read_folder(scheduler_file, problems);
+    let read = site.read_folder(scheduler_file, problems);
     *files = site.files.used;
-    config
+    read
 }
 
 #[cfg(not(feature = "yarn"))]
@@ -91,7 +100,7 @@ fn read_folder(
     _: Option<&Path>,
     _: &mut Vec<PathBuf>,
     _: &mut Diagnostics,
-) -> Result<Config, Diagnostic> {
+) -> Result<(Config, Arc<Source>), Diagnostic> {
     let error = Diagnostic::error(None, format!("{} is not a TOML file", path.display()));
     Err(error.with_fix("turn on fairweave's `yarn` feature to read Hadoop's files"))
 }

@@ -26,6 +26,8 @@ pub(crate) use amount::Portion;
 pub use builder::ConfigBuilder;
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity, Source};
 pub(crate) use federation::FederationSettings;
+#[cfg(feature = "cli")]
+pub(crate) use keys::toml_path;
 pub(crate) use keys::{Dialect, Setting};
 pub use load::Loaded;
 pub(crate) use load::{load, read_source};

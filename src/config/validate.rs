@@ -239,17 +239,21 @@ impl Check {
             self.refuse("half_life", "it must be at least a millisecond");
         }
         self.bounds(&queue.guarantee, &queue.max);
+        // Hadoop Capacity takes a share above 1, and there it still raises each user's part.
+        let of_capacity =
+            queue.master_limit.is_some_and(|own| own.of == super::MasterBase::Capacity);
+        let most_share = if of_capacity { MAX_WEIGHT } else { 1.0 };
         for (label, limits) in &queue.partitions {
             self.labels.insert(label.clone());
             self.under(&["partitions", label], |check| {
                 check.name("", label);
                 check.bounds(&limits.guarantee, &limits.max);
-                check.range("master_share", limits.master_share, 1.0);
+                check.range("master_share", limits.master_share, most_share);
             });
         }
         queue.labels.iter().flatten().for_each(|label| self.name("labels", label));
         self.figures("max_allocation", &queue.max_allocation);
-        self.range("master_share", queue.master_limit.map(|limit| limit.share), 1.0);
+        self.range("master_share", queue.master_limit.map(|limit| limit.share), most_share);
         if let Some(limit) = &queue.user_limit {
             self.range("user_limit.min_percent", limit.min_percent, 100.0);
             self.range("user_limit.factor", limit.factor, MAX_WEIGHT);

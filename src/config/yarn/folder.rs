@@ -38,12 +38,12 @@ impl Site {
         Self { files: Files::new(folder), properties: Properties::default(), folder: folder.into() }
     }
 
-    /// Reads the folder. `scheduler_file` stands in for the one in it.
+    /// Reads the folder, and also returns its scheduler's file. `scheduler_file` stands in for that.
     pub(crate) fn read_folder(
         &mut self,
         scheduler_file: Option<&Path>,
         problems: &mut Diagnostics,
-    ) -> Result<Config, Diagnostic> {
+    ) -> Result<(Config, Arc<Source>), Diagnostic> {
         for path in [SITE, "resource-types.xml"].map(|name| self.folder.join(name)) {
             if path.exists() {
                 let source = self.files.read(&path)?;
@@ -67,7 +67,7 @@ impl Site {
             let message = format!("{} is not a file of this scheduler", source.name);
             return Err(Diagnostic::error(place, message).with_fix("name the other class or file"));
         }
-        self.read_scheduler(&source, problems)
+        Ok((self.read_scheduler(&source, problems)?, source))
     }
 
     /// Reads either scheduler's file, over the settings that have been read.

@@ -176,7 +176,7 @@ impl<'a> Reader<'a> {
             let fitting = part.percent().map(|percent| (100.0 / percent) as u64);
             most = most.min(fitting.or(whole.and_then(fixed)).unwrap_or(most));
         }
-        queue.max_children = Some(most);
+        (queue.max_children, queue.rules_only) = (Some(most), true);
         for (name, _) in self.presets(scope, queue) {
             if self.has_room(scope, Some(switch)) {
                 let (preset, ..) = self.alone(&scope.managed(Some(name)), own, true);

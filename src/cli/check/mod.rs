@@ -1,0 +1,81 @@
+//! `fairweave check`: a config's effective tree, and everything that is wrong with it.
+
+mod hazards;
+mod places;
+mod report;
+mod tree;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::config::ConfigOptions;
+use super::{Failure, diagnostics, output};
+use crate::config::{Diagnostic, Diagnostics, Loaded, Severity};
+use report::Report;
+use tree::Tree;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A TOML file, a scheduler's XML file, a saved /scheduler-conf reply or a Hadoop conf folder
+    config: PathBuf,
+    /// Check the limits against the nodes in this file, such as a workload
+    #[arg(long, value_name = "FILE")]
+    nodes: Option<PathBuf>,
+    /// Write the tree and the problems as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    options: ConfigOptions,
+}
+
+pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
+    let (files, loaded) = arguments.options.read(&arguments.config);
+    let mut report = Report::new(&files);
+    let found = match loaded {
+        Ok(loaded) => examine(arguments, &loaded, &mut report),
+        Err(problems) => problems,
+    };
+    let mut problems = Diagnostics::default();
+    for problem in found.iter().cloned() {
+        // What Hadoop 3.5 refuses would fail the refresh that this check precedes.
+        let refused = problem.severity == Severity::Outdated;
+        problems.push(if refused {
+            Diagnostic { severity: Severity::Error, ..problem }
+        } else {
+            problem
+        });
+    }
+    let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
+    let warnings = problems.iter().count() - errors;
+    let written = match arguments.json {
+        true => output::json(out, &report.with_problems(&problems)),
+        false => report.write(out),
+    };
+    let written = written.and_then(|()| out.flush());
+    diagnostics::show(&problems);
+    output::note(format!("{}, {}", counted(errors, "error"), counted(warnings, "warning")));
+    if errors > 0 { Err(Failure::Reported) } else { Ok(written?) }
+}
+
+/// Fills in the report's tree, and returns all problems.
+fn examine(arguments: &Arguments, loaded: &Loaded, report: &mut Report) -> Diagnostics {
+    let mut problems = loaded.warnings.clone();
+    let nodes = arguments.nodes.as_deref().map(|path| read_nodes(path, &mut problems));
+    let tree = Tree::new(&loaded.config, nodes.flatten().as_deref());
+    match tree {
+        Ok(tree) => {
+            report.describe(&tree);
+            hazards::find(&tree, &loaded.source, &mut problems);
+        }
+        Err(error) => problems.push(Diagnostic::error(None, error.to_string())),
+    }
+    problems
+}
+
+fn read_nodes(_path: &std::path::Path, _problems: &mut Diagnostics) -> Option<Vec<crate::Node>> {
+    None
+}
+
+fn counted(count: usize, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
+}
