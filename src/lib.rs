@@ -16,7 +16,7 @@ mod scheduler;
 mod sync;
 
 pub use config::{Config, Queue};
-pub use engine::Federation;
+pub use engine::{AppHandle, Engine, Events, Federation, Grant, Wait, Worker};
 pub use model::*;
 pub use node::Heartbeat;
 pub use scheduler::{Reconciled, Scheduler, Setup};

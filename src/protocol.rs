@@ -29,6 +29,10 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.has_letters() && self.records.len() + self.events.len() + self.host.len() == 0
+    }
+
     /// Whether it holds a message for any machine.
     pub(crate) fn has_letters(&self) -> bool {
         self.allocator.len() + self.nodes.len() + self.queues.len() + self.root.len() > 0

@@ -1,5 +1,29 @@
 //! The actors, their threads and the handles that a host holds.
+//!
+//! Nothing here makes a scheduling decision. A call passes the bounded intake ([`shared`]), is
+//! carried to its actor ([`post`], [`actors`]), reaches the allocator in a batch ([`passes`]), and
+//! its events come back the same way ([`routes`]).
 
+mod actors;
+mod app;
+mod claims;
+mod events;
+mod grant;
+mod handle;
+mod passes;
+mod post;
 mod resolver;
+mod routes;
+mod shared;
+mod shell;
+mod start;
+mod wait;
+mod worker;
 
+pub use app::AppHandle;
+pub use events::Events;
+pub use grant::Grant;
+pub use handle::Engine;
 pub use resolver::Federation;
+pub use wait::Wait;
+pub use worker::Worker;

@@ -1,0 +1,158 @@
+//! Streams of events. None is ever dropped: an app whose stream is not read is paused instead.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::passes::AllocatorMail;
+use super::shared::{Link, Shared};
+use crate::model::{AppId, Error, Event, EventKind};
+use crate::protocol::ToAllocator;
+
+/// Unread events, for each app of a stream, past which an app that gets a grant is paused. It is
+/// several passes' worth, so that a reader that keeps up on average never meets it.
+const UNREAD_PER_APP: usize = 16_384;
+/// Unread events on top of that, past which asks are refused: they could cause yet more.
+const UNREAD_SLACK: usize = 1 << 18;
+
+/// The events of one app or of many, each app's in order. Clones read from the same stream.
+///
+/// Events that concern a [`Grant`](super::Grant) go to the grant instead.
+#[derive(Clone)]
+pub struct Events {
+    pub(super) link: Arc<Link>,
+    pub(super) stream: Arc<Stream>,
+}
+
+pub(super) struct Stream {
+    /// The one app whose stream this is; `None` if any may join.
+    owner: Option<AppId>,
+    state: Mutex<State>,
+    news: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    unread: VecDeque<Event>,
+    apps: usize,
+    paused: BTreeSet<AppId>,
+}
+
+impl Events {
+    /// Waits for the next event. An app's own stream fails with [`Error::UnknownApp`] after its
+    /// last. Events that came before the engine stopped can still be read.
+    pub async fn next(&self) -> Result<Event, Error> {
+        self.wait(VecDeque::pop_front).await
+    }
+
+    /// The next event, if one has come.
+    pub fn try_next(&self) -> Option<Event> {
+        self.stream.read(&self.link, VecDeque::pop_front).ok().flatten()
+    }
+
+    /// As [`next`](Self::next), but appends all that have come. An empty `batch` costs no copy.
+    pub async fn next_batch(&self, batch: &mut Vec<Event>) -> Result<(), Error> {
+        self.wait(|unread| {
+            unread.front()?;
+            if batch.is_empty() {
+                *batch = mem::replace(unread, mem::take(batch).into()).into();
+            } else {
+                batch.extend(unread.drain(..));
+            }
+            Some(())
+        })
+        .await
+    }
+
+    async fn wait<T>(
+        &self,
+        mut take: impl FnMut(&mut VecDeque<Event>) -> Option<T>,
+    ) -> Result<T, Error> {
+        loop {
+            let news = self.stream.news.notified();
+            if let Some(taken) = self.stream.read(&self.link, &mut take)? {
+                return Ok(taken);
+            }
+            if let Err(error) = self.link.unless_halted(news).await {
+                return self.stream.read(&self.link, take)?.ok_or(error);
+            }
+        }
+    }
+}
+
+impl Stream {
+    pub(super) fn new(owner: Option<AppId>) -> Self {
+        Self { owner, state: Mutex::default(), news: Notify::new() }
+    }
+
+    pub(super) fn owner(&self) -> Option<AppId> {
+        self.owner
+    }
+
+    pub(super) fn join(&self) {
+        self.state.lock().apps += 1;
+    }
+
+    pub(super) fn leave(&self) {
+        self.state.lock().apps -= 1;
+        self.news.notify_waiters();
+    }
+
+    /// Refuses while the reader is far behind.
+    pub(super) fn check_backlog(&self) -> Result<(), Error> {
+        let state = self.state.lock();
+        Error::within("unread events", state.unread.len(), state.limit() + UNREAD_SLACK)
+    }
+
+    /// Pauses and resumptions are sent under the lock, which keeps them in order.
+    pub(super) fn append(&self, events: &mut Vec<Event>, shared: &Shared) {
+        let mut state = self.state.lock();
+        if state.unread.len() + events.len() > state.limit() {
+            for Event { app, kind, .. } in events.iter() {
+                if matches!(kind, EventKind::Granted(_)) && state.paused.insert(*app) {
+                    tracing::warn!(%app, "paused until its events are read");
+                    pause(*app, true, shared);
+                }
+            }
+        }
+        state.unread.extend(events.drain(..));
+        drop(state);
+        self.news.notify_waiters();
+    }
+
+    fn read<T>(
+        &self,
+        shared: &Shared,
+        take: impl FnOnce(&mut VecDeque<Event>) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let mut state = self.state.lock();
+        let taken = take(&mut state.unread);
+        if !state.paused.is_empty() && state.unread.len() <= state.limit() / 2 {
+            mem::take(&mut state.paused).into_iter().for_each(|app| pause(app, false, shared));
+        }
+        match self.owner {
+            Some(app) if taken.is_none() && state.apps == 0 => Err(Error::UnknownApp(app)),
+            _ => Ok(taken),
+        }
+    }
+}
+
+impl State {
+    fn limit(&self) -> usize {
+        self.apps.saturating_mul(UNREAD_PER_APP)
+    }
+}
+
+fn pause(app: AppId, paused: bool, shared: &Shared) {
+    shared.allocator.send(AllocatorMail::Message(ToAllocator::Pause { app, paused }));
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unread = self.stream.state.lock().unread.len();
+        f.debug_struct("Events").field("unread", &unread).finish_non_exhaustive()
+    }
+}

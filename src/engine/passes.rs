@@ -1,0 +1,176 @@
+//! The allocator's actor, which merges its mail into passes, and the thread that stores records.
+
+use std::sync::Arc;
+use std::{io, mem};
+
+use crossbeam::channel::{Receiver, Sender};
+
+use super::post::Input;
+use super::shared::{Shared, catch};
+use super::shell::Driven;
+use crate::allocator::Allocator;
+use crate::model::record::Record;
+use crate::model::{ContainerId, Error, Time};
+use crate::protocol::{Outbox, ToAllocator};
+
+/// Passes that may wait for the store before the allocator has to.
+pub(super) const UNSTORED_PASSES: usize = 16;
+
+/// What to do once all that came before is stored and delivered.
+pub(super) type Sequel = Box<dyn FnOnce(&Shared) + Send>;
+/// Reads the allocator after its next pass.
+pub(super) type Query = Box<dyn FnOnce(&mut Allocator) -> Sequel + Send>;
+/// Makes records durable.
+pub(super) type Sink = Box<dyn FnMut(Vec<Record>) -> io::Result<()> + Send>;
+
+pub(super) enum AllocatorMail {
+    /// One round of the other actors.
+    Batch(Vec<ToAllocator>, Vec<Query>, Receipts),
+    /// With the room that it took.
+    Release(Vec<ContainerId>, u32),
+    Message(ToAllocator),
+    /// There is a reason for a pass.
+    Wake,
+    /// From itself. It queues behind the mail that has come, so one pass serves all of that.
+    Pass,
+}
+
+/// What travels with messages to the allocator, and comes back with their effects.
+#[derive(Default)]
+pub(super) struct Receipts {
+    pub(super) intake: u32,
+    pub(super) releases: u32,
+    pub(super) sequels: Vec<Sequel>,
+}
+
+/// The effects of one pass, and of the messages before it.
+#[derive(Default)]
+pub(super) struct Pass {
+    pub(super) out: Outbox,
+    pub(super) receipts: Receipts,
+}
+
+pub(super) struct Passes {
+    allocator: Allocator,
+    shared: Arc<Shared>,
+    store: Option<Sender<Pass>>,
+    next: Pass,
+    queries: Vec<Query>,
+    dropped: Vec<ContainerId>,
+    /// Whether an [`AllocatorMail::Pass`] is in the mailbox.
+    called: bool,
+}
+
+impl Passes {
+    /// `out` leaves with the first pass.
+    pub(super) fn new(
+        allocator: Allocator,
+        out: Outbox,
+        shared: Arc<Shared>,
+        store: Option<Sender<Pass>>,
+    ) -> Self {
+        let next = Pass { out, receipts: Receipts::default() };
+        let (queries, dropped, called) = Default::default();
+        Self { allocator, shared, store, next, queries, dropped, called }
+    }
+
+    /// True if work is left.
+    fn pass(&mut self, now: Time) -> bool {
+        let _span = tracing::debug_span!("pass").entered();
+        let Pass { out, receipts } = &mut self.next;
+        mem::swap(&mut self.dropped, &mut self.shared.dropped.lock());
+        self.dropped.drain(..).for_each(|container| self.allocator.release(now, container, out));
+        let more = self.allocator.pass(now, out);
+        receipts.sequels.extend(self.queries.drain(..).map(|query| query(&mut self.allocator)));
+        tracing::trace!(to_queues = out.queues.len(), to_nodes = out.nodes.len(), more);
+        if out.is_empty() && receipts.is_empty() {
+            return more;
+        }
+        let out = self.shared.spare.pop().unwrap_or_default();
+        let pass = mem::replace(&mut self.next, Pass { out, receipts: Receipts::default() });
+        match &self.store {
+            // It fails only if the store has, and then the engine is halted.
+            Some(store) => drop(store.send(pass)),
+            None => self.shared.send(Input::Pass(Box::new(pass))),
+        }
+        more
+    }
+}
+
+impl Driven for Passes {
+    type Mail = AllocatorMail;
+
+    fn receive(&mut self, mail: AllocatorMail) {
+        let (now, Pass { out, receipts }) = (self.shared.now(), &mut self.next);
+        match mail {
+            AllocatorMail::Batch(messages, queries, more) => {
+                messages.into_iter().for_each(|message| self.allocator.handle(now, message, out));
+                self.queries.extend(queries);
+                receipts.add(more);
+            }
+            AllocatorMail::Release(containers, weight) => {
+                self.allocator.handle(now, ToAllocator::Release(containers), out);
+                receipts.releases += weight;
+            }
+            AllocatorMail::Message(message) => self.allocator.handle(now, message, out),
+            AllocatorMail::Wake => {}
+            AllocatorMail::Pass => {
+                self.called = false;
+                if !self.pass(now) {
+                    return;
+                }
+            }
+        }
+        self.wake();
+    }
+
+    fn wake(&mut self) {
+        if !mem::replace(&mut self.called, true) {
+            self.shared.allocator.send(AllocatorMail::Pass);
+        }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        if self.called { None } else { self.allocator.deadline() }
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+}
+
+impl Receipts {
+    pub(super) fn is_empty(&self) -> bool {
+        self.intake == 0 && self.releases == 0 && self.sequels.is_empty()
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.intake += other.intake;
+        self.releases += other.releases;
+        self.sequels.extend(other.sequels);
+    }
+
+    pub(super) fn redeem(self, shared: &Shared) {
+        shared.intake.give_back(self.intake);
+        shared.releases.give_back(self.releases);
+        self.sequels.into_iter().for_each(|sequel| sequel(shared));
+    }
+}
+
+/// Stores the records of all waiting passes in one go, and only then lets their effects out.
+pub(super) fn store(passes: &Receiver<Pass>, mut sink: Sink, shared: &Shared) {
+    while let Ok(first) = passes.recv() {
+        let mut group = vec![first];
+        group.extend(passes.try_iter().take(UNSTORED_PASSES));
+        let mut records = Vec::new();
+        group.iter_mut().for_each(|pass| records.append(&mut pass.out.records));
+        if !records.is_empty() {
+            let _span = tracing::debug_span!("store", records = records.len()).entered();
+            let failed = |error| Error::Failed(format!("records could not be stored: {error}"));
+            if let Err(error) = catch(|| sink(records)).and_then(|done| done.map_err(failed)) {
+                return shared.halt(error);
+            }
+        }
+        group.into_iter().for_each(|pass| shared.send(Input::Pass(Box::new(pass))));
+    }
+}

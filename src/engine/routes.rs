@@ -1,0 +1,89 @@
+//! Where each app's events go: to a caller of `acquire`, to a grant, or to a stream.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::claims::Claims;
+use super::events::Stream;
+use super::shared::Shared;
+use crate::model::{AppId, Error, Event, EventKind, HashMap, Name, QueueId};
+
+/// What an app's handles share with the actors' thread.
+pub(super) struct AppState {
+    pub(super) id: AppId,
+    pub(super) home: QueueId,
+    pub(super) queue: Mutex<Name>,
+    pub(super) stream: Arc<Stream>,
+    pub(super) claims: Mutex<Claims>,
+}
+
+/// Every live app.
+#[derive(Default)]
+pub(super) struct Routes {
+    /// The stream stands beside its app so that a grant reaches it with one look-up.
+    apps: HashMap<AppId, (Arc<Stream>, Arc<AppState>)>,
+    /// Events in a row for one stream, which take its lock once.
+    run: Vec<Event>,
+}
+
+impl Routes {
+    /// Adds an app. With no stream given, it gets its own.
+    pub(super) fn open(
+        &mut self,
+        id: AppId,
+        home: QueueId,
+        queue: Name,
+        stream: Option<Arc<Stream>>,
+    ) -> Arc<AppState> {
+        let stream = stream.unwrap_or_else(|| Arc::new(Stream::new(Some(id))));
+        stream.join();
+        let (queue, claims) = (Mutex::new(queue), Mutex::default());
+        let app = Arc::new(AppState { id, home, queue, stream: stream.clone(), claims });
+        self.apps.insert(id, (stream, app.clone()));
+        app
+    }
+
+    pub(super) fn get(&self, id: AppId) -> Result<Arc<AppState>, Error> {
+        self.apps.get(&id).map(|(_, app)| app.clone()).ok_or(Error::UnknownApp(id))
+    }
+
+    pub(super) fn deliver(&mut self, events: &mut Vec<Event>, shared: &Shared) {
+        let mut current: Option<&Arc<Stream>> = None;
+        let mut finished = Vec::new();
+        for event in events.drain(..) {
+            let Some((stream, app)) = self.apps.get(&event.app) else { continue };
+            let event = match &event.kind {
+                EventKind::Granted(container) if !shared.is_claim(container.ask) => event,
+                EventKind::Moved { queue } => {
+                    *app.queue.lock() = queue.into();
+                    event
+                }
+                EventKind::Finished(_) => {
+                    app.claims.lock().close(Error::UnknownApp(app.id));
+                    finished.push(app.id);
+                    event
+                }
+                _ => match app.claims.lock().take(event, shared) {
+                    Some(unclaimed) => unclaimed,
+                    None => continue,
+                },
+            };
+            if let Some(last) = current.replace(stream).filter(|last| !Arc::ptr_eq(last, stream)) {
+                last.append(&mut self.run, shared);
+            }
+            self.run.push(event);
+        }
+        if let Some(last) = current {
+            last.append(&mut self.run, shared);
+        }
+        for (stream, _) in finished.iter().filter_map(|id| self.apps.remove(id)) {
+            stream.leave();
+        }
+    }
+
+    /// Tells every caller of `acquire` and every grant that the engine has stopped.
+    pub(super) fn close(&mut self, error: &Error) {
+        self.apps.drain().for_each(|(_, (_, app))| app.claims.lock().close(error.clone()));
+    }
+}

@@ -1,0 +1,119 @@
+//! The engine's threads: one for the allocator, one for all other actors, and one for a store.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::thread::{self, JoinHandle};
+
+use tokio::sync::mpsc;
+use tracing::Span;
+
+use super::app::CLAIMS;
+use super::passes::{self, AllocatorMail, Passes, Sink, UNSTORED_PASSES};
+use super::post::{Input, Post, Staff};
+use super::routes::Routes;
+use super::shared::{Link, Shared, catch};
+use super::shell::Mailbox;
+use super::worker::Lines;
+use crate::model::record::Saved;
+use crate::model::{AskId, Error, NodeId};
+use crate::protocol::{Outbox, ToAllocator};
+use crate::scheduler::{Machines, Setup};
+
+pub(super) fn start(mut setup: Setup, durable: Option<(&Saved, Sink)>) -> Result<Link, Error> {
+    let (saved, sink) = durable.unzip();
+    setup.options.records = sink.is_some();
+    let span = tracing::info_span!("fairweave", sub_cluster = setup.options.sub_cluster);
+    let old_claims = || {
+        let asks = saved.into_iter().flat_map(|saved| saved.asks.keys().copied());
+        asks.filter(|(_, id)| (CLAIMS..AskId::MASTER).contains(id))
+    };
+    let first_claim = old_claims().map(|(_, id)| AskId(id.0 + 1)).max().unwrap_or(CLAIMS);
+    let (post, inbox) = mpsc::unbounded_channel();
+    let (mailbox, unstarted) = Mailbox::new();
+    let shared = Arc::new(Shared::new(post, mailbox, first_claim));
+
+    let (now, mut out) = (shared.now(), Outbox::default());
+    let Machines { mut allocator, root, queues, nodes, directory, .. } =
+        Machines::new(now, setup, saved, &mut out)?;
+    // The callers of `acquire` did not outlive the restart.
+    for (app, id) in old_claims() {
+        allocator.handle(now, ToAllocator::Cancel { app, id, forget: true }, &mut out);
+    }
+    *shared.view.write() = (now, Arc::new(allocator.status()));
+    let (mut routes, mut lines) = (Routes::default(), Lines::default());
+    for (&id, app) in saved.iter().flat_map(|saved| &saved.apps) {
+        routes.open(id, root.home(id).ok_or(Error::UnknownApp(id))?, app.queue.clone(), None);
+    }
+    for (node, id) in saved.iter().flat_map(|saved| saved.nodes.values()).zip(0..) {
+        lines.register(NodeId(id), node.node.worker, now);
+    }
+    let staff = Staff { root, queues, nodes, directory, routes, lines };
+
+    let (mut threads, mut store) = (Vec::new(), None);
+    if let Some(sink) = sink {
+        let (sender, receiver) = crossbeam::channel::bounded(UNSTORED_PASSES);
+        store = Some(sender);
+        let work = move |shared: &Arc<Shared>| passes::store(&receiver, sink, shared);
+        threads.push(spawn("fw-store", &shared, &span, work)?);
+    }
+    let passes = Passes::new(allocator, out, shared.clone(), store);
+    threads.push(spawn("fw-allocator", &shared, &span, move |shared| {
+        run(shared, async {
+            unstarted.start(passes);
+            shared.halted().await;
+        });
+    })?);
+    spawn("fw-actors", &shared, &span, move |shared| {
+        run(shared, async {
+            // A task of its own takes its turn in the same queue as the actors.
+            drop(actix_rt::spawn(carry_mail(shared.clone(), staff, inbox)).await);
+        });
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+        let _ = shared.exited.set(());
+    })?;
+    shared.allocator.send(AllocatorMail::Wake);
+    span.in_scope(|| tracing::info!(restored = saved.is_some(), "the engine started"));
+    Ok(Link(shared))
+}
+
+fn spawn(
+    name: &str,
+    shared: &Arc<Shared>,
+    span: &Span,
+    work: impl FnOnce(&Arc<Shared>) + Send + 'static,
+) -> Result<JoinHandle<()>, Error> {
+    let (own, span) = (shared.clone(), span.clone());
+    let thread = thread::Builder::new().name(name.into());
+    thread.spawn(move || span.in_scope(|| work(&own))).map_err(|error| {
+        shared.halt(Error::Failed(format!("a thread could not be started: {error}")));
+        shared.error()
+    })
+}
+
+/// Runs actors on this thread until `work` ends. They need no actix `System`, so nothing is global.
+fn run(shared: &Shared, work: impl Future<Output = ()>) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    let outcome = runtime
+        .map_err(|error| Error::Failed(format!("a runtime could not be started: {error}")))
+        .and_then(|runtime| catch(|| actix_rt::Runtime::from(runtime).block_on(work)));
+    if let Err(error) = outcome {
+        shared.halt(error);
+    }
+}
+
+async fn carry_mail(shared: Arc<Shared>, staff: Staff, mut inbox: mpsc::UnboundedReceiver<Input>) {
+    let mut post = Post::new(shared.clone(), staff);
+    {
+        let mut rounds = pin!(post.run(&mut inbox));
+        let guarded = poll_fn(|context| match catch(|| rounds.as_mut().poll(context)) {
+            Ok(_) => Poll::Pending,
+            Err(error) => Poll::Ready(error),
+        });
+        if let Ok(error) = shared.unless_halted(guarded).await {
+            shared.halt(error);
+        }
+    }
+    post.routes.close(&shared.error());
+}
