@@ -13,6 +13,8 @@ pub mod policy;
 mod protocol;
 mod queue;
 mod scheduler;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod sync;
 
 pub use config::{Config, Queue};

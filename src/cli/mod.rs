@@ -4,7 +4,11 @@
 mod check;
 mod config;
 mod diagnostics;
+mod import;
 mod output;
+mod progress;
+mod simulate;
+mod workload;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -24,6 +28,10 @@ struct Arguments {
 enum Command {
     /// Show a config's effective queue tree, and every problem in it
     Check(check::Arguments),
+    /// Replay a workload under a config: who gets what, and who waits and why
+    Simulate(simulate::Arguments),
+    /// Write a trace, or saved replies of a ResourceManager, as a workload file
+    Import(import::Arguments),
 }
 
 /// Why a command failed. It ends with exit code 1; bad usage, with 2, is clap's to report.
@@ -42,6 +50,8 @@ pub fn run() -> ExitCode {
     let mut out = BufWriter::new(io::stdout().lock());
     let result = match command {
         Command::Check(arguments) => check::run(&arguments, &mut out),
+        Command::Simulate(arguments) => simulate::run(&arguments, &mut out),
+        Command::Import(arguments) => import::run(&arguments, &mut out),
     };
     let flushed = out.flush().map_err(Failure::Output);
     match result.and(flushed) {

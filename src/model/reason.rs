@@ -71,6 +71,8 @@ reason_codes! {
     AboveMaxAllocation = "above-max-allocation",
     /// The ask or app is malformed.
     Invalid = "invalid",
+    /// In a replay: the app needs another that was killed or rejected.
+    NeedsApp = "needs-app",
     /// A reload would make a parent of a leaf that has apps, or the reverse.
     QueueBusy = "queue-busy",
     /// The queue runs as many apps as it may.

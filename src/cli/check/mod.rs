@@ -72,8 +72,13 @@ fn examine(arguments: &Arguments, loaded: &Loaded, report: &mut Report) -> Diagn
     problems
 }
 
-fn read_nodes(_path: &std::path::Path, _problems: &mut Diagnostics) -> Option<Vec<crate::Node>> {
-    None
+fn read_nodes(path: &std::path::Path, problems: &mut Diagnostics) -> Option<Vec<crate::Node>> {
+    let (nodes, found) = match crate::sim::read_nodes(path) {
+        Ok((nodes, warnings)) => (Some(nodes), warnings),
+        Err(errors) => (None, errors),
+    };
+    found.iter().for_each(|problem| problems.push(problem.clone()));
+    nodes
 }
 
 fn counted(count: usize, what: &str) -> String {

@@ -1,0 +1,57 @@
+//! `fairweave simulate`.
+
+mod json;
+mod tables;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::config::ConfigOptions;
+use super::progress::Progress;
+use super::workload::{WorkloadOptions, warn_of_unknown_groups};
+use super::{Failure, diagnostics};
+use crate::model::Time;
+use crate::sim::Replay;
+use crate::sim::workload::values::Span;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A TOML file, a scheduler's XML file or a Hadoop conf folder
+    #[arg(long)]
+    config: PathBuf,
+    #[command(flatten)]
+    config_options: ConfigOptions,
+    #[command(flatten)]
+    workload: WorkloadOptions,
+    /// Stop after this instant: seconds, or a time such as 90m
+    #[arg(long, value_name = "SECONDS", value_parser = instant)]
+    until: Option<Time>,
+    /// Print the state at the end as JSON
+    #[arg(long)]
+    json: bool,
+    /// List every app and queue, however many
+    #[arg(long, conflicts_with = "json")]
+    all: bool,
+}
+
+/// Reads an option that names an instant of a replay.
+pub(super) fn instant(text: &str) -> Result<Time, String> {
+    Span::parse(text).map(|span| Time::from_millis(span.0))
+}
+
+pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
+    let config = arguments.config_options.load(&arguments.config)?.config;
+    let imported = arguments.workload.load()?;
+    warn_of_unknown_groups(&imported, &config);
+    let mut replay = Replay::new(config, &imported.workload);
+    if let Some(until) = arguments.until {
+        replay = replay.until(until);
+    }
+    let outcome = replay.run_with(&mut Progress::new(imported.workload.app_count()))?;
+    diagnostics::show(&outcome.warnings);
+    if arguments.json {
+        Ok(json::write(out, &imported.workload, &outcome)?)
+    } else {
+        Ok(tables::write(out, &imported, &outcome, arguments.all)?)
+    }
+}

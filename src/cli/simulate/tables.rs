@@ -1,0 +1,266 @@
+//! The result of `simulate` for people: who got what, and who waits and why.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use crate::cli::output::{Table, harmless};
+use crate::model::{MEMORY, Resources, Time};
+use crate::sim::{AppOutcome, AppState, Format, Imported, Outcome, Workload};
+
+/// Rows of one table without `--all`: about a screen.
+const ROWS: usize = 30;
+
+pub(super) fn write(
+    out: &mut impl Write,
+    imported: &Imported,
+    outcome: &Outcome,
+    all: bool,
+) -> io::Result<()> {
+    let rows = if all { usize::MAX } else { ROWS };
+    let workload = &imported.workload;
+    headline(out, outcome)?;
+    queues(out, outcome, rows)?;
+    apps(out, workload, outcome, rows)?;
+    reasons(out, workload, outcome, rows)?;
+    summary(out, imported, outcome)
+}
+
+/// A time in its two largest units, such as `2h 5m`.
+fn time(time: Duration) -> String {
+    match time.as_secs() {
+        0..60 => format!("{}s", (time.as_secs_f64() * 10.0).round() / 10.0),
+        secs => {
+            let parts = [
+                (secs / 86_400, 'd'),
+                (secs / 3600 % 24, 'h'),
+                (secs / 60 % 60, 'm'),
+                (secs % 60, 's'),
+            ];
+            let shown = parts
+                .iter()
+                .skip_while(|(count, _)| *count == 0)
+                .take(2)
+                .filter(|(count, _)| *count > 0);
+            shown.map(|(count, unit)| format!("{count}{unit}")).collect::<Vec<_>>().join(" ")
+        }
+    }
+}
+
+/// Such as `1.5 GiB, 2 vcores`; empty for nothing.
+fn amount(resources: &Resources) -> String {
+    let one = |(name, amount): (&str, u64)| match (name, amount) {
+        (MEMORY, ..1024) => format!("{amount} MiB"),
+        (MEMORY, ..0x100_0000) => format!("{} GiB", (amount as f64 / 102.4).round() / 10.0),
+        (MEMORY, _) => format!("{} TiB", (amount as f64 / 104_857.6).round() / 10.0),
+        _ => format!("{amount} {name}"),
+    };
+    resources.iter().filter(|&(_, amount)| amount > 0).map(one).collect::<Vec<_>>().join(", ")
+}
+
+fn count(count: u64) -> String {
+    if count == 0 { String::new() } else { count.to_string() }
+}
+
+fn more(out: &mut impl Write, total: usize, rows: usize) -> io::Result<()> {
+    if total > rows {
+        writeln!(out, "... and {} more (--all lists them)", total - rows)
+    } else {
+        Ok(())
+    }
+}
+
+fn headline(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
+    let mut states = BTreeMap::<AppState, u64>::new();
+    outcome.apps.iter().for_each(|app| *states.entry(app.state).or_default() += 1);
+    let states: Vec<_> =
+        states.iter().rev().map(|(state, count)| format!("{count} {state}")).collect();
+    let states = if states.is_empty() { "none".into() } else { states.join(", ") };
+    let (at, nodes) = (time(outcome.time - Time::ZERO), outcome.status.nodes.len());
+    writeln!(out, "After {at}. Nodes: {nodes}. Apps: {states}.")
+}
+
+fn queues(out: &mut impl Write, outcome: &Outcome, rows: usize) -> io::Result<()> {
+    // Per leaf: apps that finished, and the sums of their waits and turnarounds.
+    let mut done = BTreeMap::<&str, (u32, Duration, Duration)>::new();
+    for app in &outcome.apps {
+        if let (Some(queue), Some(turnaround)) = (app.queue(), app.turnaround()) {
+            let sums = done.entry(queue).or_default();
+            *sums = (sums.0 + 1, sums.1 + app.wait().unwrap_or_default(), sums.2 + turnaround);
+        }
+    }
+    let mut lines = Vec::new();
+    let history = |sums: Option<(u32, Duration, Duration)>| {
+        sums.map_or_else(Default::default, |(n, waits, flows)| {
+            [n.to_string(), time(waits / n), time(flows / n)]
+        })
+    };
+    // With nothing running, shares are zero and the interest is in what happened.
+    let live =
+        |resources| if outcome.status.apps.is_empty() { String::new() } else { amount(resources) };
+    for queue in &outcome.status.queues {
+        for part in
+            queue.partitions.iter().filter(|part| part.label.is_empty() || !part.used.is_zero())
+        {
+            let sums = done.remove(queue.path.as_str());
+            let label =
+                if part.label.is_empty() { String::new() } else { format!(" [{}]", part.label) };
+            let now = [&part.used, &part.fair_share, &part.guarantee, &part.max].map(live);
+            let cells =
+                [format!("{}{label}", queue.path)].into_iter().chain(now).chain(history(sums));
+            lines.push((queue.apps > 0 || sums.is_some(), cells.collect::<Vec<_>>()));
+        }
+    }
+    // Queues that were made on demand, and are gone again.
+    for (path, sums) in done {
+        let cells = [path, "", "", "", ""].map(String::from).into_iter().chain(history(Some(sums)));
+        lines.push((true, cells.collect()));
+    }
+    let total = lines.len();
+    lines.retain(|(busy, _)| *busy || total <= rows);
+    lines.truncate(rows);
+    let header = [
+        "QUEUE",
+        "USED",
+        "FAIR SHARE",
+        "GUARANTEE",
+        "MAX",
+        "FINISHED",
+        "MEAN WAIT",
+        "MEAN TURNAROUND",
+    ];
+    let mut table = Table::new(header);
+    lines.iter().for_each(|(_, cells)| table.row(cells));
+    writeln!(out)?;
+    table.write(out)?;
+    more(out, total, lines.len())
+}
+
+fn apps(
+    out: &mut impl Write,
+    workload: &Workload,
+    outcome: &Outcome,
+    rows: usize,
+) -> io::Result<()> {
+    let waited = |app: &AppOutcome| match app.state {
+        AppState::Waiting | AppState::Running => {
+            app.wait().or(app.submitted.map(|at| outcome.time - at))
+        }
+        _ => app.wait(),
+    };
+    let mut apps: Vec<_> =
+        outcome.apps.iter().enumerate().filter(|(_, app)| app.submitted.is_some()).collect();
+    if apps.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    if apps.len() > rows {
+        apps.sort_by_key(|(_, app)| (app.state == AppState::Finished, Reverse(waited(app))));
+        writeln!(out, "Unfinished apps first, then the longest waits:")?;
+    }
+    let mut table = Table::new([
+        "APP",
+        "USER",
+        "QUEUE",
+        "STATE",
+        "RUNNING",
+        "PENDING",
+        "PREEMPTED",
+        "WAIT",
+        "RECORDED WAIT",
+        "TURNAROUND",
+    ]);
+    for &(index, app) in apps.iter().take(rows) {
+        let entry = workload.entry(index);
+        let recorded = entry
+            .recorded
+            .as_ref()
+            .map(|was| was.wait.map_or("unknown".into(), |w| time(w.duration())));
+        table.row([
+            workload.app_name(index),
+            entry.user().into(),
+            app.queue().unwrap_or_default().into(),
+            app.state.to_string(),
+            count(app.running),
+            count(app.pending),
+            count(app.preempted),
+            waited(app).map(time).unwrap_or_default(),
+            recorded.unwrap_or_default(),
+            app.turnaround().map(time).unwrap_or_default(),
+        ]);
+    }
+    table.write(out)?;
+    more(out, apps.len(), rows)
+}
+
+fn reasons(
+    out: &mut impl Write,
+    workload: &Workload,
+    outcome: &Outcome,
+    rows: usize,
+) -> io::Result<()> {
+    for (title, rejected) in [("Who waits, and why", false), ("Rejected", true)] {
+        // Apps with the same reason share its lines: the first of them, and how many more.
+        let mut groups = BTreeMap::new();
+        for (index, app) in outcome.apps.iter().enumerate() {
+            let wanted = app.submitted.is_some() && (app.state == AppState::Rejected) == rejected;
+            if let Some(reason) = app.reason.as_deref().filter(|_| wanted) {
+                groups
+                    .entry(&reason.text)
+                    .and_modify(|(_, _, more)| *more += 1)
+                    .or_insert((index, reason, 0));
+            }
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|&(first, _, more)| (Reverse(more), first));
+        if !groups.is_empty() {
+            writeln!(out, "\n{title}:")?;
+        }
+        for &(first, reason, more) in groups.iter().take(rows) {
+            let others = if more > 0 { format!(" and {more} more") } else { String::new() };
+            let hopeless =
+                if reason.waiting_helps || rejected { "" } else { ", waiting will not help" };
+            writeln!(
+                out,
+                "  {}{others} ({}{hopeless})",
+                harmless(&workload.app_name(first)),
+                reason.code
+            )?;
+            writeln!(out, "    {}", harmless(&reason.text))?;
+            if let Some(key) = &reason.key {
+                writeln!(out, "    setting: {}", harmless(key))?;
+            }
+        }
+        more(out, groups.len(), rows)?;
+    }
+    Ok(())
+}
+
+fn summary(out: &mut impl Write, imported: &Imported, outcome: &Outcome) -> io::Result<()> {
+    let Some(summary) = outcome.summary() else { return Ok(()) };
+    let (wait, flow, longest) =
+        (summary.mean_wait, summary.mean_flow_time, summary.longest_flow_time);
+    writeln!(
+        out,
+        "\nFinished apps: mean wait {wait:.1} s, mean flow time {flow:.1} s, longest flow time {longest:.0} s"
+    )?;
+    if imported.formats.contains(&Format::Swf) {
+        writeln!(out, "Mean bounded slowdown: {:.3}", summary.mean_bounded_slowdown)?;
+    }
+    let both = outcome.apps.iter().enumerate().filter_map(|(index, app)| {
+        let recorded = imported.workload.entry(index).recorded.as_ref()?.wait?;
+        Some((app.wait()?, recorded.duration()))
+    });
+    let zero = (0, Duration::ZERO, Duration::ZERO);
+    let (apps, replayed, recorded) =
+        both.fold(zero, |(n, a, b), (one, other)| (n + 1, a + one, b + other));
+    if apps > 0 {
+        let (replayed, recorded) = (time(replayed / apps), time(recorded / apps));
+        writeln!(
+            out,
+            "Mean wait of the {apps} apps with a recorded one: {replayed} replayed, {recorded} recorded"
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Loads the workload that a command was given.
+
+use std::path::PathBuf;
+
+use super::{Failure, diagnostics, output};
+use crate::config::placement::Action;
+use crate::config::{Acl, Config, Diagnostic, Queue, units};
+use crate::model::Resources;
+use crate::sim::workload::values::resource_name;
+use crate::sim::{Import, Imported};
+
+/// The options of every command that reads a workload. Flatten it into the command's own.
+#[derive(clap::Args)]
+pub(super) struct WorkloadOptions {
+    /// A workload file or a trace: REST apps, summary log, SLS, SWF or CSV. Repeat it to merge
+    #[arg(long, visible_alias = "apps", value_name = "FILE", required = true)]
+    workload: Vec<PathBuf>,
+    /// Take the nodes from this file. For SWF, a number of processors will do
+    #[arg(long, value_name = "FILE")]
+    nodes: Option<PathBuf>,
+    /// Take users' groups from the saved output of `getent group`
+    #[arg(long, value_name = "FILE")]
+    groups: Option<PathBuf>,
+    /// Rename a queue and those below it; OLD may be * for all others
+    #[arg(long, value_name = "OLD=NEW", value_parser = pair, value_delimiter = ',')]
+    queue_map: Vec<(String, String)>,
+    /// The container size where a trace has none, such as SPARK:memory=8GiB,vcores=4
+    #[arg(long, value_name = "[TYPE:]SIZE", value_parser = typed_size)]
+    container: Vec<(String, Resources)>,
+    /// The same for application masters
+    #[arg(long, value_name = "[TYPE:]SIZE", value_parser = typed_size)]
+    master: Vec<(String, Resources)>,
+    /// Say which CSV heading holds a column, such as submit=Queued
+    #[arg(long, value_name = "COLUMN=HEADING", value_parser = pair)]
+    column: Vec<(String, String)>,
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    let parts = text.split_once('=').map(|(left, right)| (left.trim(), right.trim()));
+    let parts = parts.filter(|(left, right)| !left.is_empty() && !right.is_empty());
+    parts
+        .map(|(left, right)| (left.into(), right.into()))
+        .ok_or("expected two names joined by =".into())
+}
+
+fn typed_size(text: &str) -> Result<(String, Resources), String> {
+    let (kind, amounts) = text.split_once(':').unwrap_or(("*", text));
+    let mut size = Resources::default();
+    for amount in amounts.split(',') {
+        let (name, amount) =
+            pair(amount).map_err(|_| "expected a size such as memory=8GiB,vcores=4")?;
+        size.set(resource_name(&name), units::parse_amount(resource_name(&name), &amount)?);
+    }
+    Ok((kind.trim().into(), size))
+}
+
+impl WorkloadOptions {
+    /// Reads the files, and shows what was assumed, skipped and repaired.
+    pub(super) fn load(&self) -> Result<Imported, Failure> {
+        let imported = self.import().read()?;
+        diagnostics::show(&imported.warnings);
+        imported.notes.iter().for_each(output::note);
+        Ok(imported)
+    }
+
+    /// The files and assumptions, unread.
+    pub(super) fn import(&self) -> Import {
+        let mut import = Import::new(&self.workload);
+        if let Some(nodes) = &self.nodes {
+            import =
+                match nodes.to_str().and_then(|text| text.parse().ok()).filter(|_| !nodes.exists())
+                {
+                    Some(count) => import.processors(count),
+                    None => import.nodes(nodes),
+                };
+        }
+        import = self.groups.iter().fold(import, Import::groups);
+        import = self.queue_map.iter().fold(import, |i, (old, new)| i.rename_queue(old, new));
+        import =
+            self.container.iter().fold(import, |i, (kind, size)| i.container(kind, size.clone()));
+        import = self.master.iter().fold(import, |i, (kind, size)| i.master(kind, size.clone()));
+        self.column.iter().fold(import, |i, (column, heading)| i.column(column, heading))
+    }
+}
+
+/// Warns if the config would place or admit apps by groups that the trace does not give.
+pub(super) fn warn_of_unknown_groups(imported: &Imported, config: &Config) {
+    if imported.groups_unknown && reads_groups(config) {
+        let message = "the config's placement rules or ACLs read groups, but the trace gives none";
+        let fix = "save `getent group` on the ResourceManager's host, and give it with --groups";
+        diagnostics::show(&Diagnostic::warning(None, message).with_fix(fix).into());
+    }
+}
+
+fn reads_groups(config: &Config) -> bool {
+    fn in_acls(queue: &Queue) -> bool {
+        let mut acls = queue
+            .submit_acl
+            .iter()
+            .chain(&queue.admin_acl)
+            .chain(queue.priority_acls.iter().map(|acl| &acl.who));
+        let templates =
+            queue.other_queues.as_deref().into_iter().chain(queue.other_parents.as_deref());
+        acls.any(|acl| matches!(acl, Acl::Only { groups, .. } if !groups.is_empty()))
+            || queue.children.values().chain(templates).any(in_acls)
+    }
+    let by_group = |action: &Action| match action {
+        Action::Place(target) | Action::SetDefault(target) => {
+            target.contains("%primary_group") || target.contains("%secondary_group")
+        }
+        Action::Reject => false,
+    };
+    config.placement.rules.iter().any(|rule| rule.group.is_some() || by_group(&rule.action))
+        || !config.ignore_acls && in_acls(&config.root)
+}

@@ -1,0 +1,138 @@
+//! Opens a file, and tells its format by its content.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use flate2::bufread::MultiGzDecoder;
+use serde_json::value::RawValue;
+
+use super::{csv_table, machines, summary_log, swf};
+use crate::config::{Diagnostic, Source};
+use crate::sim::workload::json_error;
+
+/// Bytes of one file, after gzip: some millions of apps.
+const FILE_BYTES: u64 = 1 << 30;
+/// Lines with content that may come before the first row or heading.
+pub(super) const TITLE_LINES: usize = 50;
+
+/// The kinds of file that an [`Import`](super::Import) reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// fairweave's own, in JSON or TOML.
+    Workload,
+    /// The ResourceManager's reply to `/ws/v1/cluster/apps`.
+    RestApps,
+    /// The ResourceManager's reply to `/ws/v1/cluster/nodes`.
+    RestNodes,
+    /// The ResourceManager's application summary log.
+    SummaryLog,
+    /// Jobs for Hadoop's Scheduler Load Simulator.
+    SlsJobs,
+    /// Nodes for Hadoop's Scheduler Load Simulator.
+    SlsNodes,
+    /// A description from which that simulator draws jobs.
+    SlsSynthetic,
+    /// The Standard Workload Format.
+    Swf,
+    /// The machine file that goes with an SWF trace of the Alea simulator.
+    Machines,
+    /// Jobs or nodes in named columns.
+    Csv,
+}
+
+pub(super) fn read_source(path: &Path) -> Result<Arc<Source>, Diagnostic> {
+    let name = path.display().to_string();
+    let bytes = read_bytes(path)
+        .map_err(|error| Diagnostic::error(None, format!("cannot read {name}: {error}")))?;
+    if bytes.len() as u64 > FILE_BYTES {
+        let message = format!("{name} is past the limit of {} GiB", FILE_BYTES >> 30);
+        return Err(Diagnostic::error(None, message).with_fix("split it, and give each part"));
+    }
+    Ok(Source::decode(name, &bytes))
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut file = BufReader::new(File::open(path)?);
+    let gzipped = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+    let reader: Box<dyn Read> =
+        if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+    let mut bytes = Vec::new();
+    reader.take(FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The lines that hold something, trimmed, whichever way they end.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty())
+}
+
+impl Format {
+    pub(super) fn of(
+        source: &Arc<Source>,
+        columns: &BTreeMap<String, String>,
+    ) -> Result<Self, Diagnostic> {
+        let text = source.text.trim_start();
+        let refuse =
+            |cause: &str, fix| Err(Diagnostic::error(source.at(0..0), cause).with_fix(fix));
+        let content = || lines(text).filter(|line| !line.starts_with([';', '#'])).take(TITLE_LINES);
+        if text.is_empty() {
+            refuse("the file is empty", "give a workload, a trace or a list of nodes")
+        } else if text.starts_with('{') {
+            Self::of_json(source)
+        } else if text.starts_with('<') {
+            refuse(
+                "this is XML or HTML",
+                "save a REST reply with `curl -H 'Accept: application/json'`",
+            )
+        } else if text.contains(summary_log::MARK) {
+            Ok(Self::SummaryLog)
+        } else if content().next().is_some_and(is_toml) {
+            Ok(Self::Workload)
+        } else if csv_table::has_heading(text, columns) {
+            Ok(Self::Csv)
+        } else if content().any(swf::is_row) {
+            Ok(Self::Swf)
+        } else if content().any(machines::is_row) {
+            Ok(Self::Machines)
+        } else {
+            let fix = "give a workload in JSON or TOML, a REST reply, a summary log, an SLS or SWF \
+                       file, or CSV with headings such as name, submit, duration and memory";
+            refuse("no reader knows this format", fix)
+        }
+    }
+
+    fn of_json(source: &Arc<Source>) -> Result<Self, Diagnostic> {
+        let mut objects = serde_json::Deserializer::from_str(&source.text).into_iter();
+        let first: BTreeMap<String, &RawValue> = objects
+            .next()
+            .transpose()
+            .map_err(|error| json_error(source, &error))?
+            .unwrap_or_default();
+        let wrapped = |key| first.get(key).is_some_and(|value| value.get().starts_with(['{', 'n']));
+        let any = |keys: &[&str]| keys.iter().any(|&key| first.contains_key(key));
+        Ok(if first.len() == 1 && wrapped("apps") || any(&["app"]) && first.len() == 1 {
+            Self::RestApps
+        } else if first.len() == 1 && wrapped("nodes") {
+            Self::RestNodes
+        } else if any(&["job.tasks", "job.start.ms", "num.nodes"]) {
+            Self::SlsJobs
+        } else if any(&["rack"]) && !any(&["apps"]) {
+            Self::SlsNodes
+        } else if any(&["workloads"]) {
+            Self::SlsSynthetic
+        } else {
+            Self::Workload
+        })
+    }
+}
+
+/// Whether a line opens a table or sets a key.
+fn is_toml(line: &str) -> bool {
+    let bare = |c: char| c.is_ascii_alphanumeric() || "_-.\"".contains(c);
+    line.starts_with('[')
+        || line.split_once('=').is_some_and(|(key, _)| key.trim().chars().all(bare))
+}

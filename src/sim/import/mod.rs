@@ -1,0 +1,218 @@
+//! Reads workload files, traces and node lists into one [`Workload`]. Each format has a file here.
+
+mod csv_table;
+mod findings;
+mod format;
+mod groups;
+mod json;
+mod machines;
+mod queue_map;
+mod rest;
+mod sizes;
+mod sls;
+mod sls_synthetic;
+mod summary_log;
+mod swf;
+mod yarn_apps;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use self::findings::Findings;
+pub use self::format::Format;
+use self::format::read_source;
+use self::groups::Groups;
+use self::queue_map::QueueMap;
+use self::sizes::Sizes;
+use super::Workload;
+use super::workload::file::WorkloadFile;
+use crate::config::{Diagnostic, Diagnostics, Source};
+use crate::model::{Node, Resources};
+
+/// Files to read as one workload, and what to assume where they are silent.
+///
+/// ```no_run
+/// let imported = fairweave::sim::Import::new(["monday.json", "tuesday.json.gz"])
+///     .nodes("nodes.json")
+///     .container("SPARK", [("memory", 8192), ("vcores", 4)])
+///     .read()?;
+/// eprintln!("{}", imported.warnings);
+/// # Ok::<(), fairweave::config::Diagnostics>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Import {
+    files: Vec<PathBuf>,
+    nodes: Option<Nodes>,
+    groups: Option<PathBuf>,
+    queue_map: QueueMap,
+    sizes: Sizes,
+    /// A CSV column's meaning, and its heading in the file.
+    columns: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+enum Nodes {
+    File(PathBuf),
+    Processors(u32),
+}
+
+/// A workload, and what was learnt in reading it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The workload.
+    pub workload: Workload,
+    /// The format of each workload file.
+    pub formats: Vec<Format>,
+    /// What was read, and what was assumed.
+    pub notes: Vec<String>,
+    /// The rows that were skipped or repaired, counted by cause.
+    pub warnings: Diagnostics,
+    /// Whether a trace gave no groups, and no file made up for it.
+    pub groups_unknown: bool,
+}
+
+/// The nodes of a workload file, a saved `/nodes` reply, or an SLS, CSV or machine file, and the
+/// warnings from reading it.
+pub(crate) fn read_nodes(path: &Path) -> Result<(Vec<Node>, Diagnostics), Diagnostics> {
+    let (workload, warnings) = Import::default().read_cluster(&Nodes::File(path.into()))?;
+    Ok((workload.nodes().map(|(_, node)| node).collect(), warnings))
+}
+
+impl Import {
+    /// Workload files or traces. Each one's format is told by its content.
+    pub fn new(files: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        Self {
+            files: files.into_iter().map(|file| file.as_ref().into()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes the nodes from this file, in place of any in the workload.
+    pub fn nodes(self, file: impl AsRef<Path>) -> Self {
+        Self { nodes: Some(Nodes::File(file.as_ref().into())), ..self }
+    }
+
+    /// Uses this many nodes that each hold one processor of an SWF job.
+    pub fn processors(self, count: u32) -> Self {
+        Self { nodes: Some(Nodes::Processors(count)), ..self }
+    }
+
+    /// Takes users' groups from the saved output of `getent group`.
+    pub fn groups(self, file: impl AsRef<Path>) -> Self {
+        Self { groups: Some(file.as_ref().into()), ..self }
+    }
+
+    /// Renames a queue and those below it. `*` stands for every queue that has no other entry.
+    pub fn rename_queue(mut self, old: &str, new: &str) -> Self {
+        self.queue_map.insert(old, new);
+        self
+    }
+
+    /// The container size for an application type whose trace gives none; `*` for every type.
+    pub fn container(mut self, kind: &str, size: impl Into<Resources>) -> Self {
+        self.sizes.containers.insert(kind.to_uppercase(), size.into());
+        self
+    }
+
+    /// As [`container`](Self::container), for the master.
+    pub fn master(mut self, kind: &str, size: impl Into<Resources>) -> Self {
+        self.sizes.masters.insert(kind.to_uppercase(), size.into());
+        self
+    }
+
+    /// Says which heading of a CSV file holds a column, such as `submit`.
+    pub fn column(mut self, column: &str, heading: &str) -> Self {
+        self.columns.insert(column.into(), heading.into());
+        self
+    }
+
+    /// Reads every file.
+    pub fn read(&self) -> Result<Imported, Diagnostics> {
+        let mut findings = Findings::default();
+        let mut parts = Vec::new();
+        let mut formats = Vec::new();
+        for path in &self.files {
+            formats.push(self.read_file(&read_source(path)?, &mut findings, &mut parts)?);
+        }
+        yarn_apps::model(&self.sizes, &mut findings)?;
+        let groups_unknown = findings.groups_unknown && self.groups.is_none();
+        let (traces, notes, mut warnings) = findings.finish();
+        let mut workload = merge(parts, traces)?;
+        if let Some(nodes) = &self.nodes {
+            let (cluster, more) = self.read_cluster(nodes)?;
+            more.iter().for_each(|warning| warnings.push(warning.clone()));
+            workload.file.nodes = cluster.file.nodes;
+            workload.file.labels.extend(cluster.file.labels);
+        }
+        if let Some(path) = &self.groups {
+            Groups::parse(&read_source(path)?, &mut warnings)?.apply(&mut workload.file.apps)?;
+        }
+        self.queue_map.apply(&mut workload.file.apps, &mut warnings);
+        Ok(Imported { workload, formats, notes, warnings, groups_unknown })
+    }
+
+    fn read_file(
+        &self,
+        source: &Arc<Source>,
+        findings: &mut Findings,
+        parts: &mut Vec<Workload>,
+    ) -> Result<Format, Diagnostics> {
+        let format = Format::of(source, &self.columns)?;
+        match format {
+            Format::Workload => {
+                parts.push(Workload::new(WorkloadFile::parse(source)?, Some(source))?)
+            }
+            Format::RestApps => rest::apps(source, findings)?,
+            Format::RestNodes => rest::nodes(source, findings)?,
+            Format::SummaryLog => summary_log::read(source, findings)?,
+            Format::SlsJobs => sls::jobs(source, &self.sizes, findings)?,
+            Format::SlsNodes => sls::nodes(source, findings)?,
+            Format::SlsSynthetic => sls_synthetic::read(source, &self.sizes, findings)?,
+            Format::Swf => swf::read(source, &self.sizes, !self.queue_map.is_empty(), findings)?,
+            Format::Machines => machines::read(source, findings),
+            Format::Csv => csv_table::read(source, &self.columns, findings)?,
+        }
+        Ok(format)
+    }
+
+    fn read_cluster(&self, nodes: &Nodes) -> Result<(Workload, Diagnostics), Diagnostics> {
+        let (mut findings, mut parts) = (Findings::default(), Vec::new());
+        let path = match nodes {
+            Nodes::File(path) => path,
+            Nodes::Processors(count) => {
+                let nodes = vec![swf::processors(*count, &self.sizes)];
+                let file = WorkloadFile { nodes: Some(nodes), ..WorkloadFile::default() };
+                return Ok((Workload::new(file, None)?, Diagnostics::default()));
+            }
+        };
+        self.read_file(&read_source(path)?, &mut findings, &mut parts)?;
+        let (traces, _, warnings) = findings.finish();
+        let cluster = merge(parts, traces)?;
+        if cluster.file.nodes.is_none() {
+            let message = format!("{} lists no nodes", path.display());
+            return Err(Diagnostic::error(None, message).into());
+        }
+        Ok((cluster, warnings))
+    }
+}
+
+/// Joins workload files, each already checked, and what the traces gave.
+fn merge(mut parts: Vec<Workload>, mut all: WorkloadFile) -> Result<Workload, Diagnostics> {
+    if parts.len() == 1 && all == WorkloadFile::default() {
+        return Ok(parts.remove(0));
+    }
+    let mut event_places = Vec::new();
+    for Workload { file, event_places: places, .. } in parts {
+        all.labels.extend(file.labels);
+        all.apps.extend(file.apps);
+        all.events.extend(file.events);
+        event_places.extend(places);
+        // Two days of one cluster both list its nodes.
+        if let Some(nodes) = file.nodes.filter(|nodes| Some(nodes) != all.nodes.as_ref()) {
+            all.nodes.get_or_insert_default().extend(nodes);
+        }
+    }
+    Ok(Workload { event_places, ..Workload::new(all, None)? })
+}

@@ -1,0 +1,154 @@
+//! Draws jobs from the description that Hadoop's Scheduler Load Simulator calls SYNTH. The same
+//! seed gives the same jobs, though not those that Hadoop draws.
+
+use std::f64::consts::TAU;
+use std::sync::Arc;
+
+use super::findings::Findings;
+use super::json::{Object, each_object};
+use super::sizes::{Sizes, size};
+use super::sls::{CONTAINER_MEMORY, reduces_after_maps, uniform_nodes};
+use crate::config::{Diagnostic, Source};
+use crate::model::limits;
+use crate::sim::workload::file::{AppEntry, TaskGroup};
+use crate::sim::workload::values::Span;
+
+/// A description is a page or two. With `JOBS`, this bounds the work of drawing from it.
+const DESCRIPTION_BYTES: usize = 64 << 10;
+/// Jobs drawn from one description.
+const JOBS: u64 = 1_000_000;
+/// Task groups drawn from one description.
+const GROUPS: usize = 10_000_000;
+
+/// SplitMix64.
+struct Random(u64);
+
+impl Random {
+    /// From 0 up to, but not including, 1.
+    fn uniform(&mut self) -> f64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((bits ^ (bits >> 31)) >> 11) as f64 / (1_u64 << 53) as f64
+    }
+
+    /// A figure with the mean and deviation under these keys, normally spread, and at least 1.
+    fn figure(
+        &mut self,
+        from: Object<'_>,
+        [mean, deviation]: [&str; 2],
+    ) -> Result<Option<u64>, Diagnostic> {
+        let normal = (-2.0 * (1.0 - self.uniform()).ln()).sqrt() * (TAU * self.uniform()).cos();
+        let spread = from.number(deviation)?.unwrap_or(0.0) * normal;
+        let drawn =
+            |mean: f64| if mean > 0.0 { (mean + spread).round().max(1.0) as u64 } else { 0 };
+        Ok(from.number(mean)?.map(drawn))
+    }
+
+    /// The index of an item of a list, by the weights under `weight`.
+    fn pick<'a>(
+        &mut self,
+        from: Object<'a>,
+        list: &str,
+        weight: &str,
+    ) -> Result<(usize, Object<'a>), Diagnostic> {
+        let weights = from.list(list).map(|item| Ok(item.number(weight)?.unwrap_or(1.0).max(0.0)));
+        let weights = weights.collect::<Result<Vec<_>, Diagnostic>>()?;
+        let mut left = self.uniform() * weights.iter().sum::<f64>();
+        let picked = from.list(list).enumerate().find(|&(at, _)| {
+            left -= weights[at];
+            left < 0.0
+        });
+        picked.ok_or_else(|| from.error(list, &format!("has no entry with a {weight} above 0")))
+    }
+}
+
+pub(super) fn read(
+    source: &Arc<Source>,
+    sizes: &Sizes,
+    findings: &mut Findings,
+) -> Result<(), Diagnostic> {
+    let too_large = |what: String| Diagnostic::error(source.at(0..0), what);
+    if source.text.len() > DESCRIPTION_BYTES {
+        return Err(too_large(format!(
+            "a description is past the limit of {DESCRIPTION_BYTES} bytes"
+        )));
+    }
+    let mut groups = 0;
+    each_object(source, |all| {
+        let nodes = all.at_most("num_nodes", limits::NODES as u64)?.unwrap_or(0);
+        findings.implied_nodes =
+            uniform_nodes(nodes, all.amount("nodes_per_rack")?.unwrap_or(nodes)).collect();
+        let seed = all.number("rand_seed")?.unwrap_or(0.0) as i64;
+        let random = &mut Random(seed.cast_unsigned());
+        let jobs = all
+            .at_most("num_jobs", JOBS)?
+            .ok_or_else(|| all.error("num_jobs", "is not a count"))?;
+        for _ in 0..jobs {
+            let app = job(all, sizes, random)?;
+            groups += app.tasks.len().max(1);
+            if groups > GROUPS {
+                return Err(too_large(format!(
+                    "the task groups drawn are past the limit of {GROUPS}"
+                )));
+            }
+            findings.add_app(all.place, app)?;
+        }
+        findings.notes.push(format!(
+            "Drew {jobs} jobs with seed {seed}; reservations and deadlines are left out"
+        ));
+        Ok(())
+    })
+}
+
+fn job(all: Object<'_>, sizes: &Sizes, random: &mut Random) -> Result<AppEntry, Diagnostic> {
+    let (_, workload) = random.pick(all, "workloads", "workload_weight")?;
+    let (_, class) = random.pick(workload, "job_classes", "class_weight")?;
+    let (at, period) = random.pick(workload, "time_distribution", "weight")?;
+    let start = period.number("time")?.unwrap_or(0.0);
+    let next = workload.list("time_distribution").nth(at + 1);
+    let end = next.map(|next| next.number("time")).transpose()?.flatten().unwrap_or(start);
+    let seconds =
+        |secs: f64| Span::from_secs(secs).map_err(|why| Diagnostic::error(all.place.clone(), why));
+    let submit = seconds(start + (end - start) * random.uniform())?;
+
+    // A count, a time, memory and vcores.
+    let group = |[count, time, memory, vcores]: [Option<u64>; 4]| {
+        let resources = size(memory.unwrap_or(CONTAINER_MEMORY), vcores.unwrap_or(1));
+        let duration = seconds(time.unwrap_or(0) as f64)?;
+        Ok::<_, Diagnostic>(TaskGroup::new(count.unwrap_or(0), resources, Some(duration)))
+    };
+    let mut tasks = Vec::new();
+    for task in class.list("tasks") {
+        let [a, b, c, d] = ["count", "time", "max_memory", "max_vcores"]
+            .map(|key| random.figure(task.child(key), ["val", "std"]));
+        tasks.push((
+            group([a?, b?, c?, d?])?,
+            task.text("type").is_some_and(|kind| kind == "reduce"),
+        ));
+    }
+    // The older form has the two phases of MapReduce in its keys.
+    for phase in ["map", "reduce"].into_iter().filter(|_| !class.has("tasks")) {
+        let letter = &phase[..1];
+        let keys = [
+            format!("{letter}tasks"),
+            format!("{letter}time"),
+            format!("{phase}_max_memory"),
+            format!("{phase}_max_vcores"),
+        ];
+        let [a, b, c, d] =
+            keys.map(|key| random.figure(class, [&format!("{key}_avg"), &format!("{key}_stddev")]));
+        tasks.push((group([a?, b?, c?, d?])?, phase == "reduce"));
+    }
+    Ok(AppEntry {
+        user: class.text("user_name"),
+        queue: workload.text("queue_name"),
+        submit,
+        master: Some(
+            sizes.master(&class.text("type").unwrap_or("mapreduce".into()), CONTAINER_MEMORY),
+        ),
+        linger: tasks.is_empty().then_some(Span(0)),
+        tasks: reduces_after_maps(tasks),
+        ..AppEntry::default()
+    })
+}

@@ -1,0 +1,27 @@
+//! The simulator: replays a [`Workload`] on the real [`Scheduler`](crate::Scheduler), in virtual time.
+//!
+//! ```
+//! use fairweave::sim::{Replay, Workload};
+//! use fairweave::{Config, Time};
+//!
+//! let workload = Workload::parse("example.toml", r#"
+//!     nodes = [{ name = "n", count = 2, resources = { slots = 4 } }]
+//!     apps = [{ name = "etl", tasks = [{ count = 16, resources = { slots = 1 }, duration = "1m" }] }]
+//! "#)?;
+//! let outcome = Replay::new(Config::default(), &workload).run()?;
+//! assert_eq!(outcome.apps[0].finished, Some(Time::from_secs(120)));
+//! # Ok::<(), fairweave::config::Diagnostics>(())
+//! ```
+
+mod import;
+mod observer;
+mod outcome;
+mod replay;
+pub(crate) mod workload;
+
+pub(crate) use import::read_nodes;
+pub use import::{Format, Import, Imported};
+pub use observer::{Happening, Observer};
+pub use outcome::{AppOutcome, AppState, Outcome, Summary};
+pub use replay::Replay;
+pub use workload::Workload;

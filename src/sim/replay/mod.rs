@@ -1,0 +1,52 @@
+//! Plays the clients, masters and operators of a workload against a scheduler. It makes no
+//! scheduling decision, and does no work at an instant for apps to which nothing happens.
+
+mod agenda;
+mod cluster;
+mod driver;
+mod master;
+mod pool;
+
+use std::sync::Arc;
+
+use self::driver::Driver;
+use super::{Observer, Outcome, Workload};
+use crate::config::{Config, Diagnostics};
+use crate::model::Time;
+use crate::policy::Policies;
+
+/// One run of a workload under a config. The same inputs give the same [`Outcome`].
+#[derive(Clone, Debug)]
+pub struct Replay<'a> {
+    config: Arc<Config>,
+    policies: Policies,
+    workload: &'a Workload,
+    until: Option<Time>,
+}
+
+impl<'a> Replay<'a> {
+    /// A replay that runs until nothing more can happen.
+    pub fn new(config: impl Into<Arc<Config>>, workload: &'a Workload) -> Self {
+        Self { config: config.into(), policies: Policies::default(), workload, until: None }
+    }
+
+    /// Stops after this instant.
+    pub fn until(self, last: Time) -> Self {
+        Self { until: Some(last), ..self }
+    }
+
+    /// The host's own policies, for the config to name.
+    pub fn policies(self, policies: Policies) -> Self {
+        Self { policies, ..self }
+    }
+
+    /// Fails if the config, a node or an event is refused. A refused app is part of the outcome.
+    pub fn run(&self) -> Result<Outcome, Diagnostics> {
+        self.run_with(&mut ())
+    }
+
+    /// As [`run`](Self::run), telling an observer all that happens.
+    pub fn run_with(&self, observer: &mut dyn Observer) -> Result<Outcome, Diagnostics> {
+        Driver::new(self, observer)?.run(self.until)
+    }
+}
