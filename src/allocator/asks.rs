@@ -50,6 +50,8 @@ pub(super) struct AskState {
     pub(super) preferences: Option<Box<Preferences>>,
     /// One entry for each container that room is kept for.
     pub(super) claims: Vec<NodeId>,
+    /// How many of them are holds for preemption.
+    pub(super) holds: u32,
     pub(super) routes: SmallVec<[RouteSlot; 2]>,
     pub(super) spec: Box<Ask>,
 }
@@ -164,6 +166,7 @@ impl Allocator {
             stuck: false,
             preferences: None,
             claims: Vec::new(),
+            holds: 0,
             routes: SmallVec::new(),
             spec,
         };

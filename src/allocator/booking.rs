@@ -137,7 +137,7 @@ impl Allocator {
         };
         if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
             self.end_booking_of(ask);
-        } else if !self.place(ask, way, out) {
+        } else if !self.place(ask, way, None, out) {
             self.partitions[id.index()].booking = self.plan_booking(ask, way);
         }
         true

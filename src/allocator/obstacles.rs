@@ -205,12 +205,7 @@ impl Allocator {
             .unwrap_or(Obstacle::InLine)
         {
             Obstacle::InLine => Obstacle::InLine,
-            _ if ask.claims.iter().any(|&node| {
-                self.nodes[node].claims.iter().any(|claim| claim.ask == slot && claim.preempts)
-            }) =>
-            {
-                Obstacle::Preempting
-            }
+            _ if ask.holds > 0 => Obstacle::Preempting,
             Obstacle::NoRoom(_) | Obstacle::Reserved(..) | Obstacle::Gang(_)
                 if self.relaxes_at(slot).is_some() =>
             {

@@ -260,7 +260,7 @@ impl Allocator {
                     self.block_at_queue(route, leaf);
                 }
             }
-        } else if !self.place(ask, way, out)
+        } else if !self.place(ask, way, None, out)
             && !self.relax_if_due(ask, out)
             && !self.reserve(ask, way)
         {

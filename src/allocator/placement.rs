@@ -14,13 +14,20 @@ const PATIENCE: usize = 32;
 const SMALL_RACK: usize = 128;
 
 impl Allocator {
-    /// Grants an ask its next containers. False if they do not all fit.
+    /// Grants an ask its next containers. False if they do not all fit. `claimed` is a node
+    /// that is known to have room for it.
     #[inline]
-    pub(super) fn place(&mut self, slot: AskSlot, way: Way, out: &mut Outbox) -> bool {
+    pub(super) fn place(
+        &mut self,
+        slot: AskSlot,
+        way: Way,
+        claimed: Option<NodeId>,
+        out: &mut Outbox,
+    ) -> bool {
         if self.asks[slot].batch > 0 {
             return self.place_together(slot, way, out);
         }
-        let Some(node) = self.find_node(slot, way) else { return false };
+        let Some(node) = claimed.or_else(|| self.find_node(slot, way)) else { return false };
         self.take_room(slot, node);
         self.grant(slot, node, None, out);
         self.after_grant(slot, out);

@@ -66,6 +66,7 @@ impl Allocator {
     pub(super) fn add_claim(&mut self, node: NodeId, claim: Claim) {
         let ask = &mut self.asks[claim.ask];
         ask.claims.push(node);
+        ask.holds += u32::from(claim.preempts);
         self.apps[ask.app].reserved += usize::from(!claim.preempts);
         self.nodes[node].claims.push(claim);
         self.partitions[self.nodes[node].partition.index()].claimed.insert(node);
@@ -80,6 +81,7 @@ impl Allocator {
         entry.claims.remove(
             entry.claims.iter().position(|&own| own == claim).expect("both sides list a claim"),
         );
+        ask.holds -= u32::from(claim.preempts);
         self.apps[ask.app].reserved -= usize::from(!claim.preempts);
         if entry.claims.is_empty() {
             self.partitions[entry.partition.index()].claimed.remove(&node);
@@ -179,9 +181,10 @@ impl Allocator {
             if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
                 self.drop_reservations(ask, out);
             } else if self.asks[ask].size.fits(&self.nodes[node].free) {
-                self.place(ask, way, out);
+                self.place(ask, way, Some(node), out);
             }
         }
+        self.drop_hopeless_holds(node, out);
     }
 
     /// A reserved node that has room for an ask which, by the estimates, will not delay the

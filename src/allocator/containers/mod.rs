@@ -74,7 +74,7 @@ impl Allocator {
         // A last, smaller gang is of another class.
         if ask.pending() < u64::from(ask.batch.max(1)) {
             self.reroute(slot, out);
-        } else if ask.claims.is_empty() {
+        } else if ask.claims.len() as u64 <= ask.pending() {
             self.recount(slot);
         } else {
             self.recount(slot);
@@ -301,6 +301,9 @@ impl Allocator {
         self.note_freed(state.node);
         self.count_in(slot, partition, false);
         self.containers.remove(slot);
+        if state.doomed {
+            self.preemption.forget(slot);
+        }
         self.record(out, || Fact::ContainerEnded(container));
 
         let owner = &mut self.apps[app];
