@@ -10,6 +10,7 @@ pub mod federation;
 mod model;
 mod node;
 pub mod policy;
+mod promises;
 mod protocol;
 mod queue;
 mod scheduler;

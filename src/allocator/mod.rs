@@ -12,6 +12,7 @@ mod accounts;
 mod admission;
 mod apps;
 mod asks;
+mod audit;
 mod booking;
 mod containers;
 mod explain;
@@ -57,6 +58,7 @@ use crate::model::record::{Fact, Record};
 use crate::model::status::Work;
 use crate::model::{AppId, Error, HashMap, Name, NodeId, QueueId, ResourceNames, Time, Vector};
 use crate::policy::Policies;
+use crate::promises::{Checker, StepKind};
 use crate::protocol::{Outbox, QueueDefinition, ToAllocator, ToRoot};
 
 /// What an allocator is started with, apart from its config.
@@ -67,11 +69,14 @@ pub(crate) struct Options {
     pub(crate) records: bool,
     /// The first part of its container ids.
     pub(crate) sub_cluster: u32,
+    /// Whether it runs under the checker of the promises.
+    pub(crate) check: bool,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Allocator {
     options: Options,
+    checker: Option<Box<Checker>>,
     config: Arc<Config>,
     features: Features,
     names: ResourceNames,
@@ -123,6 +128,7 @@ impl Allocator {
         let mut allocator =
             Self { options, partitions: vec![Partition::default()], ..Self::default() };
         allocator.containers.sub_cluster = allocator.options.sub_cluster;
+        allocator.checker = allocator.options.check.then(Box::default);
         allocator.reload(config, tree, &mut Outbox::default())?;
         Ok(allocator)
     }
@@ -131,6 +137,7 @@ impl Allocator {
     pub(crate) fn handle(&mut self, now: Time, message: ToAllocator, out: &mut Outbox) {
         self.advance(now);
         self.work.messages += 1;
+        let first = out.records.len();
         match message {
             ToAllocator::Reload { config, tree } => {
                 let outcome = self.reload(config, tree, out);
@@ -154,10 +161,11 @@ impl Allocator {
             ToAllocator::RemoveNode { node, .. } => self.remove_node(node, out),
             ToAllocator::Ended { container, cause } => self.container_ended(container, cause, out),
             ToAllocator::Release(containers) => {
-                containers.into_iter().for_each(|container| self.release(now, container, out));
+                containers.into_iter().for_each(|container| self.stop_released(container, out));
             }
             ToAllocator::Pause { app, paused } => self.pause(app, paused, out),
         }
+        self.audit(StepKind::Message, first, out);
     }
 
     pub(crate) fn work(&self) -> Work {
@@ -178,7 +186,7 @@ impl Allocator {
 
     #[inline]
     fn record(&self, out: &mut Outbox, fact: impl FnOnce() -> Fact) {
-        if self.options.records {
+        if self.options.records || self.options.check {
             out.records.push(Record(fact()));
         }
     }

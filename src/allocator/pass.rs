@@ -11,6 +11,7 @@ use super::obstacles::Obstacle;
 use super::partitions::{Lane, PartitionId};
 use super::routes::{Route, RouteSlot};
 use crate::model::{EventKind, NodeId, QueueId, Time};
+use crate::promises::StepKind;
 use crate::protocol::Outbox;
 
 /// The most routes that one pass tries, so that messages never wait long for the allocator.
@@ -64,6 +65,7 @@ impl Allocator {
     pub(crate) fn pass(&mut self, now: Time, out: &mut Outbox) -> bool {
         self.now = self.now.max(now);
         self.work.passes += 1;
+        let first = out.records.len();
         self.evict_overdue(out);
         self.catch_up(out);
         let finished = self.serve_lanes(out);
@@ -76,9 +78,12 @@ impl Allocator {
         if finished && !self.has_news() && self.offered.is_none() {
             self.plan_preemption(out);
         }
-        !finished
+        let whole = self.offered.is_none();
+        let more = !finished
             || self.has_news()
-            || self.deadline().is_some_and(|at| at <= self.now && self.offered.is_none())
+            || whole && self.deadline().is_some_and(|at| at <= self.now);
+        self.audit(if whole && !more { StepKind::LastPass } else { StepKind::Pass }, first, out);
+        more
     }
 
     /// Makes every grant that is possible on the offered nodes, and none elsewhere.

@@ -4,6 +4,7 @@
 use super::Allocator;
 use crate::model::record::{Fact, Saved};
 use crate::model::{AppId, ContainerId, Error, HashMap, NodeId, QueueId, Time, Vector};
+use crate::promises::{Checker, StepKind};
 use crate::protocol::{AskMode, NewApp, NodeReport, Outbox, ToNode};
 
 /// A restored node, for its machine. Its registration is 1.
@@ -28,6 +29,7 @@ impl Allocator {
         out: &mut Outbox,
     ) -> Result<Vec<RestoredNode>, Error> {
         self.advance(now);
+        let first = out.records.len();
         self.containers.epoch =
             saved.epoch.checked_add(1).ok_or_else(|| damaged("its epoch is the last"))?;
         self.record(out, || Fact::Epoch(self.containers.epoch));
@@ -79,6 +81,8 @@ impl Allocator {
         apps.sort_by_key(|&app| self.apps[app].started.is_none());
         apps.iter().for_each(|&app| self.admit(app, out));
         self.asks.slots().into_iter().for_each(|ask| self.forget_if_done(ask, out));
+        self.checker = self.options.check.then(|| Box::new(Checker::resume(saved)));
+        self.audit(StepKind::Message, first, out);
         Ok(nodes)
     }
 

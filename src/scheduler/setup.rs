@@ -31,6 +31,13 @@ impl Setup {
         self
     }
 
+    /// Checks the scheduler's promises after each step, and panics if one is broken. Each step then
+    /// takes time in proportion to the whole cluster, so this is for tests.
+    pub fn check_promises(mut self) -> Self {
+        self.options.check = true;
+        self
+    }
+
     /// The first part of every container id, which keeps the ids of several schedulers apart.
     pub fn sub_cluster(mut self, number: u32) -> Self {
         self.options.sub_cluster = number;

@@ -13,6 +13,7 @@ use crate::model::{
     AppId, Ask, AskId, CallId, Command, Container, ContainerId, EndCause, Error, EventKind, Name,
     NodeId, NodeState, Time, Vector, limits,
 };
+use crate::promises::StepKind;
 use crate::protocol::{Answer, AskMode, Outbox, ToHost, ToNode};
 
 /// Whether the app lost the container through no act or fault of its own.
@@ -232,6 +233,13 @@ impl Allocator {
     #[inline]
     pub(crate) fn release(&mut self, now: Time, container: ContainerId, out: &mut Outbox) {
         self.advance(now);
+        let first = out.records.len();
+        self.stop_released(container, out);
+        self.audit(StepKind::Message, first, out);
+    }
+
+    #[inline]
+    pub(super) fn stop_released(&mut self, container: ContainerId, out: &mut Outbox) {
         if let Some(slot) = self.containers.find(container) {
             self.stop(slot, EndCause::Released, out);
         }

@@ -1,0 +1,220 @@
+//! Promise 1 and Rule 1: no grant breaks a limit or lands on a node that its ask may not use.
+
+use std::collections::BTreeMap;
+
+use super::books::{Books, fits, is_within, sum};
+use super::{Step, StepKind, promise};
+use crate::config::MasterBase;
+use crate::model::record::{Fact, SavedApp, SavedContainer};
+use crate::model::status::PartitionStatus;
+use crate::model::{AppId, Ask, AskId, LabelExpression, Name, NodeState, Resources};
+
+/// The terms on which an ask may use a node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Own,
+    /// It may borrow there, so no limit of its queue need apply.
+    Borrowed,
+}
+
+/// Rule 1, for an ask that has relaxed as far as it can.
+pub(super) fn access(
+    books: &Books,
+    step: &Step<'_>,
+    app: AppId,
+    ask: &Ask,
+    name: &Name,
+) -> Option<Access> {
+    let node = books
+        .saved
+        .nodes
+        .get(name)
+        .filter(|node| node.state == NodeState::Running && !ask.avoid.contains(name))?;
+    let (node, queue) = (&node.node, &step.queues[&books.saved.apps[&app].queue]);
+    let text = ask.label.iter().chain(&queue.default_label).find(|text| !text.trim().is_empty());
+    let expression = text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default();
+    let near = |named: &Name| {
+        !ask.strict
+            && books.saved.nodes.get(named).is_some_and(|named| named.node.rack == node.rack)
+    };
+    let named =
+        ask.nodes.contains(name) || ask.racks.contains(&node.rack) || ask.nodes.iter().any(near);
+    let any = !ask.strict && expression.allows(&node.attributes);
+    let shared = !node.label.is_empty()
+        && step.config.shared_labels.contains(&node.label)
+        && expression.label.is_empty();
+    let usable = queue.may_use(&node.label);
+    if shared && (any || named && !usable) {
+        return Some(Access::Borrowed);
+    }
+    (usable && (named || any && expression.label == node.label)).then_some(Access::Own)
+}
+
+/// A leaf's account in a partition and those of its ancestors, root first.
+pub(super) fn accounts<'a>(
+    step: &'a Step<'_>,
+    leaf: &'a str,
+    label: &'a str,
+) -> impl Iterator<Item = (&'a str, &'a PartitionStatus)> {
+    let lineage = step.status.queues.iter().filter(move |queue| is_within(leaf, &queue.path));
+    lineage.filter_map(move |queue| {
+        Some((queue.path.as_str(), queue.partitions.iter().find(|own| own.label == label)?))
+    })
+}
+
+pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedContainer) {
+    let SavedContainer { app: id, node: name, .. } = container;
+    let (app, ask) = (&books.saved.apps[id], &books.saved.asks[&(*id, container.ask)]);
+    let (size, node) = (&ask.ask.size, &books.saved.nodes[name].node);
+    promise!(
+        1,
+        ask.granted < ask.ask.count && app.ending.is_none(),
+        "{id} is granted more than it asks for"
+    );
+    promise!(1, !ask.cancelled || ask.transient, "{id} is granted what it has cancelled");
+    promise!(
+        1,
+        app.started.is_some() || container.ask == AskId::MASTER,
+        "{id} is granted a task before it starts"
+    );
+    let then = sum([&books.node(name), size]);
+    promise!(
+        1,
+        fits(&then, &node.size, step.config),
+        "{name} has {} and would hold {then}",
+        node.size
+    );
+    let access = access(books, step, *id, &ask.ask, name);
+    promise!(1, access.is_some(), "{id} may not use {name}");
+    if access == Some(Access::Borrowed) {
+        return;
+    }
+
+    let (_, root) = accounts(step, "root", &node.label).next().expect("root has every partition");
+    for (path, account) in accounts(step, &app.queue, &node.label) {
+        let then = sum([&books.queue(path, &node.label, None), size]);
+        // A reported maximum is cut to the partition's total, which is no limit of the queue's.
+        let within = |(name, figure): (&str, u64)| {
+            figure <= account.max.get(name)
+                || account.max.get(name) == root.fair_share.get(name)
+                || !step.config.resources.enforces(name)
+        };
+        promise!(
+            1,
+            then.iter().all(within),
+            "{path} has a maximum of {} and would hold {then}",
+            account.max
+        );
+        if path == app.queue && ask.ask.gang.is_none() && !ask.cancelled {
+            check_user(books, step, app, (account, &root.fair_share));
+        }
+    }
+    if container.ask == AskId::MASTER {
+        check_masters(books, step, app, size);
+    }
+}
+
+/// The user-limit factor, which is the part of the user limit that does not move with the load.
+fn check_user(
+    books: &Books,
+    step: &Step<'_>,
+    app: &SavedApp,
+    (account, total): (&PartitionStatus, &Resources),
+) {
+    let Some(rule) = &step.queues[&app.queue].user_limit else { return };
+    let Some(factor) = rule.factor.filter(|_| !account.guarantee.is_zero()) else { return };
+    let share = |figure: &dyn Fn(&str) -> f64| {
+        let counted =
+            total.iter().filter(|&(name, total)| total > 0 && step.config.resources.enforces(name));
+        counted.map(|(name, total)| figure(name) / total as f64).fold(0.0, f64::max)
+    };
+    let (user, held) =
+        (&app.app.user, books.queue(&app.queue, &account.label, Some(&app.app.user)));
+    let step_of = |name: &str| step.config.resources.minimum.get(name).max(1) as f64;
+    let weight = rule.weights.get(user).copied().unwrap_or(1.0);
+    let most = share(&|name| {
+        ((account.guarantee.get(name) as f64).max(step_of(name)) * factor + step_of(name)) * weight
+    });
+    promise!(
+        1,
+        share(&|name| held.get(name) as f64) <= most,
+        "{user} holds {held} in {}, past the user limit, and gets more",
+        app.queue
+    );
+}
+
+/// Masters never hold more than their share of the most that their leaf could have.
+fn check_masters(books: &Books, step: &Step<'_>, app: &SavedApp, size: &Resources) {
+    let settings = &step.queues[&app.queue];
+    let plain = settings.default_label.as_ref().is_none_or(|label| label.is_empty());
+    // An app that was activated keeps its right to a master when the limit shrinks.
+    let Some(limit) =
+        settings.master_limit.filter(|limit| plain && limit.of == MasterBase::FairShare)
+    else {
+        return;
+    };
+    let (_, account) = accounts(step, &app.queue, "").last().expect("a leaf has every partition");
+    let masters =
+        books.saved.containers.values().filter(|one| {
+            one.ask == AskId::MASTER && books.saved.apps[&one.app].queue == app.queue
+        });
+    let then =
+        sum(masters.map(|one| &books.saved.asks[&(one.app, one.ask)].ask.size).chain([size]));
+    let most = |(name, max): (&str, u64)| {
+        (
+            name.to_owned(),
+            (max.max(account.guarantee.get(name)).max(account.fair_share.get(name)) as f64
+                * limit.share)
+                .ceil() as u64,
+        )
+    };
+    promise!(
+        1,
+        fits(&then, &account.max.iter().map(most).collect(), step.config),
+        "the masters of {} would hold {then}",
+        app.queue
+    );
+}
+
+/// An app with no master starts the moment that it is admitted, so the limits must hold then.
+pub(super) fn check_start(books: &Books, step: &Step<'_>, id: AppId, app: &SavedApp) {
+    if app.app.master.is_some()
+        || books.saved.apps.get(&id).is_some_and(|old| old.started.is_some())
+    {
+        return;
+    }
+    let started = || books.saved.apps.values().filter(|other| other.started.is_some());
+    for (path, settings) in step.queues.iter().filter(|(path, _)| is_within(&app.queue, path)) {
+        let running = started().filter(|other| is_within(&other.queue, path)).count() as u64;
+        promise!(
+            1,
+            settings.max_running_apps.is_none_or(|limit| running < limit),
+            "{id} starts beside {running} apps in {path}"
+        );
+    }
+    let user = &app.app.user;
+    let running = started().filter(|other| other.app.user == *user).count() as u64;
+    let limit =
+        step.config.users_max_running_apps.get(user).copied().or(step.config.user_max_running_apps);
+    promise!(
+        1,
+        limit.is_none_or(|limit| running < limit),
+        "{id} starts beside {running} apps of {user}"
+    );
+}
+
+/// A step grants whole gangs, or all that an ask still wants.
+pub(super) fn check_gangs(books: &Books, step: &Step<'_>) {
+    let mut grants = BTreeMap::<_, u64>::new();
+    for record in step.records.iter().filter(|_| step.kind != StepKind::Message) {
+        if let Fact::Container(_, container) = &record.0 {
+            *grants.entry((container.app, container.ask)).or_default() += 1;
+        }
+    }
+    for (key, granted) in grants {
+        let Some(ask) = books.saved.asks.get(&key) else { continue };
+        let whole = ask.ask.gang.is_none_or(|gang| granted % u64::from(gang) == 0)
+            || ask.granted == ask.ask.count;
+        promise!(1, whole, "{} is granted a part of a gang", key.0);
+    }
+}
