@@ -115,10 +115,11 @@ impl Hazards<'_> {
             let cause =
                 format!("nothing can run in {queue}: its maximum, {most}, is below one container");
             self.too_low(queue, setting, cause);
-        } else if self
-            .tree
-            .enforced()
-            .any(|(at, _)| bounds.guarantee[at] as f64 > bounds.max[at] as f64 * 1.001)
+        } else if entry.parent.is_some()
+            && self
+                .tree
+                .enforced()
+                .any(|(at, _)| bounds.guarantee[at] as f64 > bounds.max[at] as f64 * 1.001)
         {
             let cause = format!("{queue} can never use its guarantee: its maximum is lower");
             self.too_low(queue, setting, cause);

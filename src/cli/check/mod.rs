@@ -6,11 +6,12 @@ mod report;
 mod tree;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::config::ConfigOptions;
 use super::{Failure, diagnostics, output};
 use crate::config::{Diagnostic, Diagnostics, Loaded, Severity};
+use crate::model::Node;
 use report::Report;
 use tree::Tree;
 
@@ -72,7 +73,7 @@ fn examine(arguments: &Arguments, loaded: &Loaded, report: &mut Report) -> Diagn
     problems
 }
 
-fn read_nodes(path: &std::path::Path, problems: &mut Diagnostics) -> Option<Vec<crate::Node>> {
+fn read_nodes(path: &Path, problems: &mut Diagnostics) -> Option<Vec<Node>> {
     let (nodes, found) = match crate::sim::read_nodes(path) {
         Ok((nodes, warnings)) => (Some(nodes), warnings),
         Err(errors) => (None, errors),

@@ -179,7 +179,10 @@ impl QueueReport {
             true => "no labels".into(),
             false => format!("labels {}", labels.join(" ")),
         });
-        let flags = [(self.stopped, "stopped"), (self.on_demand, "on demand")];
+        let flags = [
+            (self.stopped, "stopped"),
+            (self.on_demand, if self.leaf { "on demand" } else { "parent, on demand" }),
+        ];
         let flags = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1.to_owned());
         [
             Some(self.policy.clone()),
