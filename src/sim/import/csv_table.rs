@@ -1,6 +1,7 @@
 //! Jobs or nodes in CSV with named columns. A table with times holds jobs; any other holds nodes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
@@ -39,6 +40,9 @@ const COLUMNS: [(&str, &[&str]); 19] = [
 const SIZES: [&str; 5] = ["memory", "memory_gib", "vcores", "cpu_milli", "gpus"];
 /// A line of headings is far shorter; a longer one is not tried.
 const HEADING_BYTES: usize = 64 << 10;
+
+/// The days of 2000 to 2049, as a spreadsheet numbers them.
+const SERIAL_DAYS: Range<u64> = 36_526..54_789;
 
 /// The line of headings, understood.
 struct Layout {
@@ -123,26 +127,11 @@ pub(super) fn read(
     }
     let jobs =
         ["submit", "duration", "end", "user", "queue"].iter().any(|column| layout.has(column));
-    if jobs && !layout.has("duration") && !layout.has("end") {
-        let error = Diagnostic::error(top, "no column gives the jobs' duration or end");
-        return Err(error.with_fix("name one with --column duration=HEADING"));
+    if jobs {
+        check_job_columns(&layout, &top, findings)?;
     }
-    let others: Vec<_> = layout.others().map(|(_, heading)| heading).collect();
-    if jobs && !others.is_empty() {
-        let warning =
-            Diagnostic::warning(top.clone(), format!("columns not used: {}", others.join(", ")));
-        findings
-            .warnings
-            .push(warning.with_fix("give one a meaning with --column MEANING=HEADING"));
-    }
-    if jobs && !layout.has("submit") && !layout.has("start") {
-        findings.warnings.push(Diagnostic::warning(
-            top.clone(),
-            "no column is `submit`, so all jobs come at once",
-        ));
-    }
-    findings.groups_unknown |= layout.has("user") && !layout.has("group");
-
+    let mut bare_numbers = true;
+    let earlier = findings.file.apps.len();
     let mut reader = reader(&source.text[layout.start..], layout.separator);
     let mut record = StringRecord::new();
     while reader
@@ -164,8 +153,56 @@ pub(super) fn read(
                 Diagnostic::error(row.place, "this row has more cells than there are headings");
             return Err(error.with_fix("put quotes around a cell that holds the separator"));
         }
-        if jobs { row.job(findings)? } else { row.node(findings)? }
+        let first = record.iter().find(|cell| !cell.is_empty()).map(simplify).unwrap_or_default();
+        if ["total", "totals", "grandtotal", "sum"].contains(&first.as_str()) {
+            findings.skipped(&row.place, "it is a row of totals");
+        } else if jobs {
+            bare_numbers &= row.cell("submit").is_none_or(|cell| cell.parse::<f64>().is_ok());
+            row.job(findings)?;
+        } else {
+            row.node(findings)?;
+        }
     }
+    let submissions = || findings.file.apps[earlier..].iter().map(|app| app.submit.0);
+    if submissions().all(|at| SERIAL_DAYS.contains(&(at / 1000)))
+        && submissions().any(|at| at % 1000 > 0)
+        && bare_numbers
+    {
+        let error = Diagnostic::error(
+            top,
+            "the submissions could be seconds, or a spreadsheet's day numbers",
+        );
+        return Err(
+            error.with_fix("write them as 2024-01-31 23:59:00, or with a unit, as 45000.5s")
+        );
+    }
+    Ok(())
+}
+
+fn check_job_columns(
+    layout: &Layout,
+    top: &Place,
+    findings: &mut Findings,
+) -> Result<(), Diagnostic> {
+    if !layout.has("duration") && !layout.has("end") {
+        let error = Diagnostic::error(top.clone(), "no column gives the jobs' duration or end");
+        return Err(error.with_fix("name one with --column duration=HEADING"));
+    }
+    let others: Vec<_> = layout.others().map(|(_, heading)| heading).collect();
+    if !others.is_empty() {
+        let warning =
+            Diagnostic::warning(top.clone(), format!("columns not used: {}", others.join(", ")));
+        findings
+            .warnings
+            .push(warning.with_fix("give one a meaning with --column MEANING=HEADING"));
+    }
+    if !layout.has("submit") && !layout.has("start") {
+        findings.warnings.push(Diagnostic::warning(
+            top.clone(),
+            "no column is `submit`, so all jobs come at once",
+        ));
+    }
+    findings.groups_unknown |= layout.has("user") && !layout.has("group");
     Ok(())
 }
 
@@ -229,7 +266,14 @@ impl Row<'_> {
                 )
             })
         };
-        let memory = self.value("memory", |cell| units::parse_amount(MEMORY, cell))?;
+        let memory = self.value("memory", |cell| {
+            // Spreadsheets write large numbers with an exponent.
+            let plain = fraction(cell)
+                .ok()
+                .filter(|_| cell.contains(['e', 'E']))
+                .map(|mib| mib.to_string());
+            units::parse_amount(MEMORY, plain.as_deref().unwrap_or(cell))
+        })?;
         let gibibytes = self.value("memory_gib", fraction)?;
         let millicores = self.value("cpu_milli", fraction)?;
         let amounts = [
@@ -237,6 +281,15 @@ impl Row<'_> {
             (VCORES, self.value("vcores", fraction)?.or(millicores.map(|milli| milli / 1000.0))),
             ("yarn.io/gpu", self.value("gpus", fraction)?.filter(|&gpus| gpus > 0.0)),
         ];
+        let columns = [["memory", "memory_gib"], ["vcores", "cpu_milli"]];
+        let promised = columns.map(|either| either.iter().any(|column| self.layout.has(column)));
+        if promised
+            .iter()
+            .zip(&amounts)
+            .any(|(&promised, (_, amount))| promised && amount.is_none())
+        {
+            findings.repaired(&self.place, "its memory or CPU is not given, and counts as none");
+        }
         if amounts.iter().any(|(_, amount)| amount.is_some_and(|amount| amount.fract() > 0.0)) {
             findings.repaired(&self.place, "a part of a core or GPU is rounded up");
         }
@@ -302,8 +355,10 @@ impl Row<'_> {
             let value = self.record.get(at).filter(|value| !value.is_empty())?;
             Some((heading.to_lowercase().into(), value.into()))
         };
+        let number = findings.file.nodes.as_ref().map_or(0, Vec::len) + 1;
+        let dash = if self.cell("count").is_some() { "-" } else { "" };
         let entry = NodeEntry {
-            name: self.name("name").unwrap_or_default(),
+            name: self.name("name").unwrap_or_else(|| format!("node-{number}{dash}").into()),
             count: self.whole("count")?,
             rack: self.name("rack"),
             label: self.name("label").unwrap_or_default(),
@@ -319,7 +374,7 @@ impl Row<'_> {
 fn length(cell: &str) -> Result<Span, String> {
     match cell.splitn(4, ':').collect::<Vec<_>>()[..] {
         [hours, minutes, seconds] => Span::parse(&format!("{hours}h {minutes}m {seconds}s")),
-        _ => Span::parse(cell),
+        _ => cell.parse().map_or_else(|_| Span::parse(cell), Span::from_secs),
     }
 }
 

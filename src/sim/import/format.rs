@@ -133,6 +133,7 @@ impl Format {
 /// Whether a line opens a table or sets a key.
 fn is_toml(line: &str) -> bool {
     let bare = |c: char| c.is_ascii_alphanumeric() || "_-.\"".contains(c);
-    line.starts_with('[')
-        || line.split_once('=').is_some_and(|(key, _)| key.trim().chars().all(bare))
+    // A spreadsheet may open its CSV with `sep=;`.
+    let key = line.split_once('=').map(|(key, _)| key.trim()).filter(|&key| key != "sep");
+    line.starts_with('[') || key.is_some_and(|key| key.chars().all(bare))
 }

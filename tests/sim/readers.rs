@@ -1,0 +1,267 @@
+//! Each reader, seen through the workload that `fairweave import` writes.
+
+use std::fs;
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+
+use crate::commands::fairweave;
+
+/// Imports files, each given as an option and its content. Gives the workload, or null, and stderr.
+fn import(files: &[(&str, &[u8])], more: &[&str]) -> (Value, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut arguments = vec!["import".to_owned()];
+    for (number, (option, content)) in files.iter().enumerate() {
+        let path = folder.path().join(format!("file{number}"));
+        fs::write(&path, content).unwrap();
+        arguments.extend([option.to_string(), path.to_str().unwrap().into()]);
+    }
+    let arguments: Vec<_> =
+        arguments.iter().map(String::as_str).chain(more.iter().copied()).collect();
+    let (code, out, notes) = fairweave(&arguments);
+    assert!(code == 0 || code == 1 && out.is_empty(), "{notes}");
+    (serde_json::from_str(&out).unwrap_or_default(), notes)
+}
+
+fn read(text: impl ToString) -> (Value, String) {
+    import(&[("--workload", text.to_string().as_bytes())], &[])
+}
+
+const T: u64 = 1_700_000_000_000;
+
+/// Submitted `number` minutes after `T`; it waits 5 s and runs for 100 s on 2 + 3 x 4 GiB.
+fn rest_app(number: u64, changes: Value) -> Value {
+    let submitted = T + number * 60_000;
+    let mut app = json!({
+        "id": format!("application_1_{number:04}"), "user": "ann", "queue": "root.etl.a",
+        "state": "FINISHED", "applicationType": "SPARK", "startedTime": submitted,
+        "launchTime": submitted + 5000, "finishedTime": submitted + 105_000,
+        "memorySeconds": (2048 + 3 * 4096) * 100,
+    });
+    app.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    app
+}
+
+fn reply(apps: &[Value]) -> String {
+    json!({ "apps": { "app": apps } }).to_string()
+}
+
+#[test]
+fn a_rest_app_becomes_containers_that_use_its_memory_seconds_within_its_run() {
+    let (workload, notes) = read(reply(&[rest_app(1, json!({}))]));
+    let app = &workload["apps"][0];
+    assert_eq!(app["pools"][0]["max"], 3);
+    assert_eq!(app["tasks"], json!([{ "count": 30, "pool": "containers", "duration": 10 }]));
+    assert_eq!(
+        app["recorded"],
+        json!({ "type": "SPARK", "state": "FINISHED", "wait": 5, "turnaround": 105 })
+    );
+    assert!(
+        notes.contains("containers of memory=4096") && notes.contains("2023-11-14T22:14:20Z"),
+        "{notes}"
+    );
+
+    let text = reply(&[rest_app(1, json!({}))]);
+    let sizes = ["--container", "memory=1GiB,vcores=2", "--container", "spark:memory=6GiB"];
+    let pool = &import(&[("--workload", text.as_bytes())], &sizes).0["apps"][0]["pools"][0];
+    assert_eq!(
+        (&pool["max"], &pool["resources"]),
+        (&json!(2), &json!({ "memory": 6144, "vcores": 2 }))
+    );
+}
+
+#[test]
+fn dumps_merge_by_id_in_either_order_and_gaps_are_reported() {
+    let running = json!({ "state": "RUNNING", "finishedTime": 0, "elapsedTime": 50_000 });
+    let early = reply(&[rest_app(1, json!({})), rest_app(2, running)]);
+    let late = reply(&[rest_app(6, json!({})), rest_app(2, json!({}))]);
+    let merge = |a: &str, b: &str| {
+        import(&[("--workload", a.as_bytes()), ("--workload", b.as_bytes())], &[])
+    };
+    let (workload, notes) = merge(&early, &late);
+    assert_eq!(workload, merge(&late, &early).0);
+    assert_eq!(workload, read(early + &late).0);
+    assert_eq!(workload["apps"][1]["recorded"]["state"], "FINISHED");
+    assert_eq!(workload["apps"][2]["submit"], 300);
+    assert!(notes.contains("3 app ids are missing"), "{notes}");
+}
+
+#[test]
+fn odd_rest_rows_are_counted_and_an_unknown_wait_is_not_zero() {
+    let master = json!({ "resourceName": "*", "numContainers": 1, "capability": { "memory": 5120, "vCores": 2 } });
+    let (workload, notes) = read(reply(&[
+        rest_app(1, json!({ "launchTime": null })),
+        rest_app(2, json!({ "launchTime": 7 })),
+        rest_app(
+            3,
+            json!({ "state": "ACCEPTED", "launchTime": 0, "finishedTime": 0, "resourceRequests": [master] }),
+        ),
+        rest_app(
+            4,
+            json!({ "state": "RUNNING", "finishedTime": 0, "elapsedTime": 9000, "allocatedMB": 7168, "allocatedVCores": 3 }),
+        ),
+        rest_app(5, json!({ "finishedTime": 9 })),
+        rest_app(6, json!({ "startedTime": 0 })),
+    ]));
+    let apps = workload["apps"].as_array().unwrap();
+    let waits: Vec<_> = apps.iter().map(|app| app["recorded"]["wait"].as_u64()).collect();
+    assert_eq!(waits, [None, None, None, Some(5), None]);
+    assert_eq!(apps[2]["master"], json!({ "memory": 5120, "vcores": 2 }));
+    assert_eq!(apps[3]["recorded"]["allocated"], json!({ "memory": 7168, "vcores": 3 }));
+    for cause in
+        ["1 row skipped", "outside its life", "has not started", "has not finished", "ends before"]
+    {
+        assert!(notes.contains(cause), "{cause}: {notes}");
+    }
+    assert_eq!(read("{\"apps\":null}").0["apps"], json!([]));
+}
+
+#[test]
+fn a_rest_node_has_its_total_or_else_used_plus_available() {
+    let gpus = json!({ "resourceInformation": [{ "name": "yarn.io/gpu", "value": 2 }] });
+    let (workload, notes) = read(json!({ "nodes": { "node": [
+        { "nodeHostName": "a", "rack": "/r1", "state": "RUNNING", "nodeLabels": ["gpu"], "availMemoryMB": 1,
+          "totalResource": { "memory": 8192, "vCores": 4, "resourceInformations": gpus } },
+        { "nodeHostName": "a", "id": "a:2", "usedMemoryMB": 3, "availMemoryMB": 5, "usedVirtualCores": 6, "availableVirtualCores": -2 },
+        { "nodeHostName": "c", "state": "LOST", "availMemoryMB": 8 },
+    ] } }));
+    let expected = json!([
+        { "name": "a", "rack": "r1", "label": "gpu", "resources": { "memory": 8192, "vcores": 4, "yarn.io/gpu": 2 } },
+        { "name": "a:2", "resources": { "memory": 8, "vcores": 4 } },
+    ]);
+    assert_eq!(workload["nodes"], expected);
+    assert!(notes.contains("1 row skipped: the node is not running"), "{notes}");
+}
+
+#[test]
+fn a_summary_log_reads_as_the_rest_reply_does_even_gzipped() {
+    let log = "INFO starting\n2023-11-14 INFO ApplicationSummary: appId=application_1_0001,name=a\\,user\\=b,\
+        user=ann,queue=root.etl.a,state=FINISHED,startTime=1700000060000,launchTime=1700000065000,\
+        finishTime=1700000165000,memorySeconds=1433600,preemptedResources=<memory:0\\, vCores:0>,applicationType=SPARK\n";
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(log.as_bytes()).unwrap();
+    let gzip = gzip.finish().unwrap();
+    let expected = read(reply(&[rest_app(1, json!({ "name": "a,user=b" }))])).0;
+    assert_eq!(import(&[("--workload", &gzip)], &[]).0, expected);
+    assert!(import(&[("--workload", &gzip[..gzip.len() - 9])], &[]).1.contains("cannot read"));
+}
+
+#[test]
+fn groups_and_the_queue_map_apply_to_any_workload() {
+    let apps =
+        reply(&[rest_app(1, json!({})), rest_app(2, json!({ "user": "bob", "queue": "other" }))]);
+    let groups = b"eng:x:7:ann,bob\nops:x:8:bob\nann:x:9:\nbob:x:1001:8:Bob:/home/bob:/bin/sh\n";
+    let files = [("--workload", apps.as_bytes()), ("--groups", &groups[..])];
+    let (workload, notes) = import(&files, &["--queue-map", "etl=root.batch,*=rest,typo=x"]);
+    let seen =
+        [0, 1].map(|at| json!([workload["apps"][at]["queue"], workload["apps"][at]["groups"]]));
+    assert_eq!(seen, [json!(["root.batch.a", ["ann", "eng"]]), json!(["rest", ["ops", "eng"]])]);
+    assert!(notes.contains("\"typo\", which no app asks for"), "{notes}");
+}
+
+#[test]
+fn sls_jobs_follow_one_another_and_reduce_after_they_map() {
+    let jobs = r#"{"job.id": "j", "job.start.ms": "1500", "job.tasks": [
+        {"container.host": "/r/a", "container.start.ms": 5000, "container.end.ms": "7000", "container.type": "map"},
+        {"count": 2, "container.duration.ms": 3000, "container.memory-mb": 4096, "container.type": "reduce"}]}
+        {"job.start.ms": 0, "job.count": 3, "job.tasks": []}"#;
+    let workload = read(jobs).0;
+    let tasks = &workload["apps"][0]["tasks"];
+    assert_eq!(
+        json!([tasks[0]["duration"], tasks[0]["nodes"], tasks[1]["resources"]["memory"]]),
+        json!([2, ["a"], 4096])
+    );
+    assert_eq!(json!([tasks[1]["needs"], tasks[2]["needs"]]), json!([["maps"], ["map-1"]]));
+    assert_eq!(
+        json!([workload["apps"][0]["submit"], workload["apps"][1]["repeat"]["times"]]),
+        json!([1.5, 3])
+    );
+    assert_eq!(workload["nodes"][0]["rack"], "r");
+
+    let nodes = br#"{"rack": "r1", "nodes": [{"node": "x", "vcores": 6, "labels": "ssd(exclusive=false)"}, {}]}"#;
+    let workload = import(&[("--workload", jobs.as_bytes()), ("--nodes", nodes)], &[]).0;
+    let expected = json!([{ "name": "x", "rack": "r1", "label": "ssd", "resources": { "memory": 10240, "vcores": 6 } }]);
+    assert_eq!(
+        (&workload["nodes"], &workload["labels"]),
+        (&expected, &json!({ "ssd": { "exclusive": false } }))
+    );
+}
+
+#[test]
+fn an_sls_description_draws_jobs_around_its_means() {
+    let task = json!({ "count": { "val": 50, "std": 5 }, "time": { "val": 9 } });
+    let workload = read(json!({ "num_nodes": 3, "num_jobs": 400, "rand_seed": 1, "workloads": [{
+        "job_classes": [{ "tasks": [task] }, { "class_weight": 0 }],
+        "time_distribution": [{ "time": 10, "weight": 1 }, { "time": 20, "weight": 0 }],
+    }] }))
+    .0;
+    let apps = workload["apps"].as_array().unwrap();
+    let counts: Vec<_> =
+        apps.iter().map(|app| app["tasks"][0]["count"].as_f64().unwrap()).collect();
+    let mean = counts.iter().sum::<f64>() / 400.0;
+    let variance = counts.iter().map(|count| (count - mean).powi(2)).sum::<f64>() / 400.0;
+    assert!((mean - 50.0).abs() < 1.0 && (variance.sqrt() - 5.0).abs() < 1.0, "{mean} {variance}");
+    assert!(apps.iter().all(|app| (10.0..=20.0).contains(&app["submit"].as_f64().unwrap())));
+}
+
+#[test]
+fn an_swf_job_is_a_gang_cut_at_its_estimate() {
+    let (workload, notes) = read(
+        "; MaxNodes: 2\n; MaxProcs: 8\n\
+        1 10 3 500 2 -1 -1 4 300 -1 1 7 9 -1 -1 -1 -1 -1\n\
+        2 20 -1 50 2 -1 -1 -1 -1 -1 1 -1 -1 -1 -1 -1 -1 -1\n\
+        3 30 0 0 2 -1 -1 2 60 -1 1 7 9 -1 -1 -1 -1 -1\n4 40\n",
+    );
+    let size = json!({ "memory": 1024, "vcores": 1 });
+    let expected = json!([
+        { "name": "job-1", "user": "user7", "groups": ["group9"], "submit": 10, "recorded": { "wait": 3, "turnaround": 503 },
+          "tasks": [{ "count": 4, "gang": 4, "duration": 300, "estimate": 300, "resources": size }] },
+        { "name": "job-2", "submit": 20, "tasks": [{ "count": 2, "gang": 2, "duration": 50, "resources": size }] },
+    ]);
+    assert_eq!((&workload["apps"], &workload["nodes"][0]["count"]), (&expected, &json!(8)));
+    assert_eq!(notes.matches("warning: 1 row").count(), 3, "{notes}");
+    let machines = read("0\tbig\t2\t80\t1\t2097152\n").0;
+    assert_eq!(machines["nodes"][0]["resources"], json!({ "memory": 2048, "vcores": 80 }));
+}
+
+#[test]
+fn csv_as_people_save_it_reads_as_the_clean_file() {
+    let clean = read("name,submit,duration,memory,vcores\na,0,90,2048,1\nb,60,30,1024,2\n").0;
+    assert_eq!(
+        clean["apps"][1]["tasks"],
+        json!([{ "count": 1, "duration": 30, "resources": { "memory": 1024, "vcores": 2 } }])
+    );
+    for text in [
+        "\u{feff}Jobs of May\r\n\r\nJob ID;Submit Time;Run Time;Mem;CPUs\r\na;0;1m 30s;2 GiB;1\r\n;;;;\r\nb;60;30;1024;2\r\n",
+        "sep=,\nname,submit,duration,memory,vcores\na,0,9E+01,2.048E+03,1\nb,60,30,1024,2\nTotal,60,120,3072,3",
+        "cpu_milli\tmemory_gb\tname\telapsed\tsubmitted\n1000\t2\ta\t0:01:30\t2024-05-01 10:00:00\n2000\t1\tb\t0:00:30\t2024-05-01T10:01:00Z",
+    ] {
+        assert_eq!(read(text).0, clean, "{text}");
+    }
+    let renamed = b"name,When,duration,memory,vcores\na,0,90,2048,1\nb,60,30,1024,2\n";
+    assert_eq!(import(&[("--workload", renamed)], &["--column", "submit=when"]).0, clean);
+}
+
+#[test]
+fn an_ambiguous_csv_cell_is_refused_with_its_line() {
+    for row in ["a;01/02/2024;5;1024", "a;0;1,5;1024", "a;0;1.500;1024", "a;0;5;1024;7"] {
+        let (workload, error) = read(format!("name;submit;duration;memory\n\n{row}\n"));
+        assert!(workload.is_null() && error.contains("file0:3"), "{error}");
+    }
+    assert!(read("name,submit,duration,memory\na,45425.417,5,1024").1.contains("day numbers"));
+    assert_eq!(
+        read("name,submit,duration,memory\na,45425.417s,5,1024").0["apps"][0]["submit"],
+        45425.417
+    );
+}
+
+#[test]
+fn a_file_of_no_known_format_is_refused() {
+    for (text, cause) in
+        [("", "empty"), ("<apps/>", "Accept: application/json"), ("hello", "no reader")]
+    {
+        assert!(read(text).1.contains(cause), "{text}");
+    }
+}
