@@ -22,7 +22,7 @@ const EXAMPLE: &str = "examples/replay/workload.toml";
 
 #[test]
 fn the_bundled_example_says_who_waits_and_why() {
-    let (code, tables, notes) = simulate(EXAMPLE, &[]);
+    let (code, tables, notes) = simulate(EXAMPLE, &["--check-promises"]);
     assert_eq!(code, 0, "{notes}");
     assert!(notes.contains("capacity-scheduler.xml") && !notes.contains("warning"), "{notes}");
     for line in [

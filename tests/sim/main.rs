@@ -56,7 +56,7 @@ impl Observer for Books {
 impl Run {
     fn new(config: Config, workload: Workload, until: Option<u64>) -> Self {
         let mut books = Books::default();
-        let mut replay = Replay::new(config, &workload);
+        let mut replay = Replay::new(config, &workload).check_promises();
         if let Some(until) = until {
             replay = replay.until(Time::from_secs(until));
         }

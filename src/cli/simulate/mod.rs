@@ -32,6 +32,9 @@ pub(super) struct Arguments {
     /// List every app and queue, however many
     #[arg(long, conflicts_with = "json")]
     all: bool,
+    /// Check the scheduler's promises after each step, and stop if one is broken. It is slow
+    #[arg(long)]
+    check_promises: bool,
 }
 
 /// Reads an option that names an instant of a replay.
@@ -46,6 +49,9 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let mut replay = Replay::new(config, &imported.workload);
     if let Some(until) = arguments.until {
         replay = replay.until(until);
+    }
+    if arguments.check_promises {
+        replay = replay.check_promises();
     }
     let outcome = replay.run_with(&mut Progress::new(imported.workload.app_count()))?;
     diagnostics::show(&outcome.warnings);

@@ -56,6 +56,7 @@ impl<'a> Operator<'a> {
             }
         }
         let setup = Setup::new(with_labels(Arc::clone(&replay.config), workload));
+        let setup = if replay.check_promises { setup.check_promises() } else { setup };
         let mut scheduler = Scheduler::new(setup.policies(replay.policies.clone()))
             .map_err(|error| Diagnostic::error(None, format!("the config is refused: {error}")))?;
         for (name, node) in workload.nodes() {

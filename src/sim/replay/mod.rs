@@ -22,12 +22,19 @@ pub struct Replay<'a> {
     policies: Policies,
     workload: &'a Workload,
     until: Option<Time>,
+    check_promises: bool,
 }
 
 impl<'a> Replay<'a> {
     /// A replay that runs until nothing more can happen.
     pub fn new(config: impl Into<Arc<Config>>, workload: &'a Workload) -> Self {
-        Self { config: config.into(), policies: Policies::default(), workload, until: None }
+        Self {
+            config: config.into(),
+            policies: Policies::default(),
+            workload,
+            until: None,
+            check_promises: false,
+        }
     }
 
     /// Stops after this instant.
@@ -38,6 +45,11 @@ impl<'a> Replay<'a> {
     /// The host's own policies, for the config to name.
     pub fn policies(self, policies: Policies) -> Self {
         Self { policies, ..self }
+    }
+
+    /// Runs the scheduler [under its checker](crate::Setup::check_promises), which is slow.
+    pub fn check_promises(self) -> Self {
+        Self { check_promises: true, ..self }
     }
 
     /// Fails if the config, a node or an event is refused. A refused app is part of the outcome.
