@@ -3,6 +3,7 @@
 
 mod check;
 mod config;
+mod convert;
 mod diagnostics;
 mod import;
 mod output;
@@ -32,6 +33,8 @@ enum Command {
     Simulate(simulate::Arguments),
     /// Write a trace, or saved replies of a ResourceManager, as a workload file
     Import(import::Arguments),
+    /// Write a config as TOML, or a Fair config for the Capacity scheduler
+    Convert(convert::Arguments),
 }
 
 /// Why a command failed. It ends with exit code 1; bad usage, with 2, is clap's to report.
@@ -52,6 +55,7 @@ pub fn run() -> ExitCode {
         Command::Check(arguments) => check::run(&arguments, &mut out),
         Command::Simulate(arguments) => simulate::run(&arguments, &mut out),
         Command::Import(arguments) => import::run(&arguments, &mut out),
+        Command::Convert(arguments) => convert::run(&arguments, &mut out),
     };
     let flushed = out.flush().map_err(Failure::Output);
     match result.and(flushed) {

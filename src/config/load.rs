@@ -21,7 +21,7 @@ pub struct Loaded {
     /// The problems that did not stop it from loading.
     pub warnings: Diagnostics,
     /// The file that declares the queues.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `check` points into it"))]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only commands use it"))]
     pub(crate) source: Arc<Source>,
 }
 

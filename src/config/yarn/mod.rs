@@ -1,6 +1,8 @@
 //! Reads Hadoop's files into a [`Config`](super::Config), with Hadoop's defaults.
 
 mod capacity;
+#[cfg(feature = "cli")]
+pub(crate) mod convert;
 mod fair;
 mod files;
 mod folder;
