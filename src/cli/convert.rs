@@ -104,7 +104,7 @@ fn cluster(path: &Path) -> Result<Cluster, Failure> {
     let (nodes, warnings) = crate::sim::read_nodes(path)?;
     diagnostics::show(&warnings);
     let mut total = Resources::default();
-    for (name, amount) in nodes.iter().flat_map(|node| node.resources.iter()) {
+    for (name, amount) in nodes.iter().flat_map(|node| node.size.iter()) {
         total.set(name, total.get(name).saturating_add(amount));
     }
     Ok(Cluster { total, nodes: nodes.len() })

@@ -175,6 +175,17 @@ impl Converter<'_> {
         ceiling
     }
 
+    /// Empty if it has none. Capacity allows nothing of a resource that is left out.
+    fn max_allocation(&self, queue: &Queue) -> String {
+        let part = |name: &Name| {
+            let most = queue.max_allocation.stated(name).unwrap_or(i32::MAX as u64);
+            format!("{}={most}", if name == MEMORY { "memory-mb" } else { name })
+        };
+        let names =
+            self.config.resources.declared.iter().filter(|_| !queue.max_allocation.is_empty());
+        names.map(part).collect::<Vec<_>>().join(",")
+    }
+
     fn settings(&mut self, key: &str, shown: &str, queue: &Queue) {
         let policy = queue.policy.as_ref().unwrap_or(&self.config.default_policy);
         if matches!(policy, PolicyName::Fair | PolicyName::FairActive) {
@@ -185,18 +196,13 @@ impl Converter<'_> {
         if matches!(policy, PolicyName::Hdrf | PolicyName::Custom(_)) {
             self.changes_in(shown, "a policy that is not Hadoop's is dropped");
         }
+        let sizes = self.max_allocation(queue);
         let mut set = |setting: &str, value: String| self.set(format!("{key}.{setting}"), value);
         if let Some(apps) = queue.max_running_apps {
             set("max-parallel-apps", apps.to_string());
         }
-        if !queue.max_allocation.is_empty() {
-            let part = |(name, most)| {
-                format!("{}={most}", if name == MEMORY { "memory-mb" } else { name })
-            };
-            set(
-                "maximum-allocation",
-                queue.max_allocation.iter().map(part).collect::<Vec<_>>().join(","),
-            );
+        if !sizes.is_empty() {
+            set("maximum-allocation", sizes);
         }
         let acls = [
             ("acl_submit_applications", &queue.submit_acl),

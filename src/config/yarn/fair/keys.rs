@@ -109,6 +109,11 @@ impl Keys<'_> {
     }
 
     fn report_the_rest(&mut self) {
+        let key = "yarn.scheduler.reservation-threshold.increment-multiple";
+        if let Some(property) = self.site.get(key) {
+            let message = format!("`{key}` is not honoured: asks of any size may reserve a node");
+            self.problems.push(Diagnostic::warning(property.key_place.clone(), message));
+        }
         for (name, property) in self.site.under(PREFIX).filter(|(name, _)| !HONOURED.contains(name))
         {
             let key = &property.key;
