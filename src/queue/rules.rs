@@ -1,6 +1,6 @@
 //! What one queue's settings say about an app or a container.
 
-use crate::config::{Dialect, Portion, Setting};
+use crate::config::{Portion, Setting};
 use crate::model::{Figures, Reason, ReasonCode, Resources};
 use crate::protocol::{QueueRules, Submission};
 
@@ -105,7 +105,7 @@ impl QueueRules {
             | Portion::Weight(part) => part == 0.0,
         };
         let barred = |&(resource, amount): &(&str, u64)| {
-            self.config.dialect == Dialect::Fair
+            self.config.reject_at_zero_max
                 && amount > 0
                 && settings.max.portion(resource).is_some_and(zero)
                 && settings.guarantee.portion(resource).is_none_or(zero)

@@ -176,3 +176,17 @@ fn the_site_s_keys_become_times_and_preemption() {
     }
     assert!(loaded.warnings.to_string().contains("did you mean `sizebasedweight`?"));
 }
+
+#[test]
+fn a_policy_with_no_rule_leaves_the_default_rules() {
+    assert_eq!(place(&config(&policy("<reject/>")), [App::new("ann")]), ["root.ann"]);
+}
+
+#[test]
+fn a_maximum_of_zero_rejects_a_master_in_toml_too() {
+    let fair = config("<queue name='a'><maxResources>0 mb, 0 vcores</maxResources></queue>");
+    for config in [Config::from_toml(&fair.to_toml()).unwrap(), fair] {
+        let app = App::new("ann").queue("a").master([("memory", 1024)]);
+        assert_eq!(place(&config, [app]), ["!queue-max"]);
+    }
+}

@@ -76,6 +76,7 @@ fn every_setting_reads_back() {
         .max_running_apps_of("ann", 4)
         .max_priority(9)
         .ignore_acls(true)
+        .reject_at_zero_max(true)
         .placement_style(PlacementStyle::Capacity)
         .named_first(true)
         .rule(Rule::set_default("leaf").for_app("etl"))

@@ -63,6 +63,7 @@ pub(super) fn config(form: &mut impl Form, config: &mut Config) {
     form.value("max_running_apps_of", &mut config.users_max_running_apps);
     form.value("max_priority", &mut config.max_priority);
     form.value("legacy_capacities", &mut config.legacy_capacities);
+    form.value("reject_at_zero_max", &mut config.reject_at_zero_max);
     form.value("ignore_acls", &mut config.ignore_acls);
     form.group("resources", |form| {
         let rules = &mut config.resources;

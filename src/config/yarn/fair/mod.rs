@@ -26,6 +26,7 @@ pub(crate) fn read(
 ) -> Config {
     // Fair has no app priorities, so all are lowered to one.
     let mut config = Config { dialect: Dialect::Fair, max_priority: Some(0), ..base };
+    config.reject_at_zero_max = true;
     config.placement.style = PlacementStyle::Fair;
     let switches = keys::read(site, &mut config, problems);
     let document = match xml::parse(source) {

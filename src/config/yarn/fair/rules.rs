@@ -59,8 +59,10 @@ impl Reader<'_> {
         if nodes.is_empty() {
             let bare = policy.children().all(|node| node.is_comment());
             let severity = if bare { Severity::Error } else { Severity::Warning };
-            let message = "the placement policy has no rule, so every app would be rejected";
+            let message = "the placement policy has no rule, so the default rules apply";
+            let message = if bare { "the placement policy is empty" } else { message };
             self.at_tag(severity, policy, message.into(), example);
+            return from_switches(switches);
         } else if nodes.len() > MAX_RULES {
             let message = format!("a placement policy may have {MAX_RULES} rules");
             self.at_tag(Severity::Error, policy, message, "remove some");
