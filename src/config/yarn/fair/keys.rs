@@ -7,11 +7,10 @@ use crate::config::{Config, Diagnostic, Diagnostics, Locality, Preemption};
 
 const PREFIX: &str = "yarn.scheduler.fair.";
 
-const HONOURED: [&str; 16] = [
+const HONOURED: [&str; 15] = [
     "allocation.file",
     "allow-undeclared-pools",
     "user-as-default-queue",
-    "no-terminal-rule.check",
     "sizebasedweight",
     "reservable-nodes",
     "preemption",
@@ -27,20 +26,18 @@ const HONOURED: [&str; 16] = [
 ];
 
 /// These pace Hadoop's heartbeats and threads, and have no counterpart here.
-const PACING: [&str; 6] = [
+const PACING: [&str; 5] = [
     "assignmultiple",
     "dynamic.max.assign",
     "max.assign",
     "continuous-scheduling-sleep-ms",
     "waitTimeBeforeNextStarvationCheck",
-    "migration.mode",
 ];
 
 /// The keys that change how the allocation file is read.
 pub(super) struct Switches {
     pub(super) undeclared_queues: bool,
     pub(super) user_as_default: bool,
-    pub(super) no_terminal_rule_check: bool,
     pub(super) size_based_weight: bool,
 }
 
@@ -59,7 +56,6 @@ pub(super) fn read(site: &Properties, config: &mut Config, problems: &mut Diagno
     Switches {
         undeclared_queues: keys.flag("allow-undeclared-pools").unwrap_or(true),
         user_as_default: keys.flag("user-as-default-queue").unwrap_or(true),
-        no_terminal_rule_check: keys.flag("no-terminal-rule.check").unwrap_or(false),
         size_based_weight: keys.flag("sizebasedweight").unwrap_or(false),
     }
 }
@@ -124,6 +120,8 @@ impl Keys<'_> {
             self.problems.push(if PACING.contains(&name) {
                 warning("is not honoured: room is granted as soon as it is free")
                     .with_fix("expect a replay to start containers a little sooner than Hadoop")
+            } else if ["migration.mode", "no-terminal-rule.check"].contains(&name) {
+                warning("is not honoured: it is for Hadoop's own converter").with_fix("remove it")
             } else if name.starts_with("am.preemption.") {
                 warning("is not honoured: masters are spared alike in all queues")
                     .with_fix(format!("set `{PREFIX}am.preemption`"))

@@ -74,11 +74,9 @@ impl Reader<'_> {
             rules.push(rule);
             match nodes.get(at + 1) {
                 Some(&next) if last => {
-                    let checked = !switches.no_terminal_rule_check;
-                    let severity = if checked { Severity::Outdated } else { Severity::Warning };
                     let message = "this rule is never reached: the one before it takes every app";
                     let fix = "remove it, or add `create=\"false\"` to the one before";
-                    self.at_tag(severity, next, message.into(), fix);
+                    self.at_tag(Severity::Outdated, next, message.into(), fix);
                 }
                 None if !last => {
                     let message = "an app could get past this last rule with no queue".into();
