@@ -1,0 +1,10 @@
+//! The synchronous scheduler and the engine, through the public API.
+
+mod apps;
+mod common;
+mod grants;
+mod lifecycle;
+mod nodes;
+mod reloads;
+mod restore;
+mod streams;

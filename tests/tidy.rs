@@ -1,0 +1,105 @@
+//! Rules about the source itself: the machines are pure, and imports point one way.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// A module may name those of its own layer and of the layers before it.
+const LAYERS: [&[&str]; 7] = [
+    &["model", "sync"],
+    &["config", "policy"],
+    &["protocol"],
+    &["allocator", "node", "queue", "federation", "promises"],
+    &["scheduler"],
+    &["engine", "sim", "store"],
+    &["server", "cli"],
+];
+
+const PURE: [&str; 7] = ["model", "policy", "protocol", "allocator", "node", "queue", "scheduler"];
+
+/// Clocks, I/O, locks, threads, async and actors.
+const IMPURE: [&str; 20] = [
+    "Instant",
+    "SystemTime",
+    "fs",
+    "io",
+    "net",
+    "env",
+    "process",
+    "println",
+    "eprintln",
+    "Mutex",
+    "RwLock",
+    "atomic",
+    "thread",
+    "async",
+    "await",
+    "actix",
+    "actix_rt",
+    "tokio",
+    "parking_lot",
+    "crossbeam",
+];
+
+struct Source {
+    path: PathBuf,
+    module: String,
+    /// Without comments, string literals and unit tests.
+    code: String,
+}
+
+fn sources() -> Vec<Source> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let (mut paths, mut found) = (vec![root.clone()], Vec::new());
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|end| end == "rs") && !path.ends_with("tests.rs") {
+            let top = Path::new(path.strip_prefix(&root).unwrap().iter().next().unwrap());
+            let module = top.file_stem().unwrap().to_string_lossy().into_owned();
+            found.push(Source { code: code(&fs::read_to_string(&path).unwrap()), path, module });
+        }
+    }
+    found.retain(|source| !["lib", "main"].contains(&source.module.as_str()));
+    assert!(found.iter().any(|source| source.module == "allocator"));
+    found
+}
+
+fn code(text: &str) -> String {
+    let lines = text.lines().take_while(|line| *line != "mod tests {");
+    let outside_strings = |line: &str| line.split('"').step_by(2).collect::<String>();
+    lines.map(|line| outside_strings(line).split("//").next().unwrap().to_owned() + "\n").collect()
+}
+
+fn words(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+}
+
+#[test]
+fn machines_have_no_clock_io_lock_or_async() {
+    for source in sources().iter().filter(|source| PURE.contains(&source.module.as_str())) {
+        let found = words(&source.code).find(|word| IMPURE.contains(word));
+        assert_eq!(found, None, "in {}", source.path.display());
+    }
+}
+
+#[test]
+fn imports_point_one_way() {
+    let layer = |module: &str| LAYERS.iter().position(|layer| layer.contains(&module));
+    for Source { path, module, code } in sources() {
+        let own = layer(&module).unwrap_or_else(|| panic!("give {module} a place in LAYERS"));
+        for rest in code.split("crate::").skip(1) {
+            let used = words(rest).next().unwrap();
+            // What the crate's root exports may come from any layer.
+            let used_layer = layer(used).unwrap_or(LAYERS.len() - 2);
+            assert!(used_layer <= own, "{} names crate::{used}", path.display());
+        }
+    }
+}
+
+#[test]
+fn only_the_engine_knows_actix() {
+    for source in sources().iter().filter(|source| source.module != "engine") {
+        let found = words(&source.code).find(|word| word.starts_with("actix"));
+        assert_eq!(found, None, "in {}", source.path.display());
+    }
+}
