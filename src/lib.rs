@@ -23,3 +23,7 @@ pub use engine::{AppHandle, Engine, Events, Federation, Grant, Wait, Worker};
 pub use model::*;
 pub use node::Heartbeat;
 pub use scheduler::{Reconciled, Scheduler, Setup};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingGuide;

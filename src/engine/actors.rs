@@ -2,11 +2,11 @@
 //! round of them sends one batch to the allocator and one to each event stream.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
-
-use smallvec::SmallVec;
+use std::time::Duration;
 
 use super::shared::Shared;
 use super::shell::{Driven, Mailbox};
@@ -14,6 +14,11 @@ use crate::model::{NodeId, Time};
 use crate::node::NodeMachine;
 use crate::protocol::{Outbox, ToNode, ToQueue, ToRoot};
 use crate::queue::{QueueMachine, Root};
+
+/// How long mail that [can wait](Machine::can_wait) gathers, and how much of it. Waking an actor
+/// costs several times what one message does.
+pub(super) const GATHER_TIME: Duration = Duration::from_millis(50);
+const GATHER_MESSAGES: usize = 16;
 
 /// What the actors of one thread have in common.
 pub(super) struct Desk {
@@ -27,9 +32,7 @@ pub(super) struct Desk {
 
 /// A machine that runs at a [`Desk`].
 pub(super) trait Machine: Unpin + 'static {
-    type Message;
-    /// All of one round's messages for one machine.
-    type Bundle: Default + Send + Extend<Self::Message> + IntoIterator<Item = Self::Message>;
+    type Message: Send;
     const TICK: Self::Message;
 
     fn vacant(index: usize) -> Self;
@@ -38,14 +41,14 @@ pub(super) trait Machine: Unpin + 'static {
 
     fn alarm(&self) -> Option<Time>;
 
-    fn push(bundle: &mut Self::Bundle, message: Self::Message) {
-        bundle.extend([message]);
+    /// Whether nobody waits for the message's effect.
+    fn can_wait(_: &Self::Message) -> bool {
+        false
     }
 }
 
 impl Machine for Root {
     type Message = ToRoot;
-    type Bundle = Vec<ToRoot>;
     const TICK: ToRoot = ToRoot::Tick;
 
     fn vacant(_: usize) -> Self {
@@ -63,7 +66,6 @@ impl Machine for Root {
 
 impl Machine for QueueMachine {
     type Message = ToQueue;
-    type Bundle = Vec<ToQueue>;
     const TICK: ToQueue = ToQueue::Tick;
 
     fn vacant(_: usize) -> Self {
@@ -81,8 +83,6 @@ impl Machine for QueueMachine {
 
 impl Machine for NodeMachine {
     type Message = ToNode;
-    /// An end and a launch, as a rule.
-    type Bundle = SmallVec<[ToNode; 2]>;
     const TICK: ToNode = ToNode::Tick;
 
     fn vacant(index: usize) -> Self {
@@ -98,8 +98,10 @@ impl Machine for NodeMachine {
         None
     }
 
-    fn push(bundle: &mut Self::Bundle, message: ToNode) {
-        bundle.push(message);
+    /// A node with no worker only keeps its books with these.
+    #[inline]
+    fn can_wait(message: &ToNode) -> bool {
+        matches!(message, ToNode::Launch { command: None, .. } | ToNode::Forget { .. })
     }
 }
 
@@ -121,9 +123,9 @@ impl<M: Machine> Seated<M> {
 }
 
 impl<M: Machine> Driven for Seated<M> {
-    type Mail = M::Bundle;
+    type Mail = Vec<M::Message>;
 
-    fn receive(&mut self, mail: M::Bundle) {
+    fn receive(&mut self, mail: Vec<M::Message>) {
         self.work(mail);
     }
 
@@ -145,43 +147,75 @@ impl<M: Machine> Driven for Seated<M> {
 pub(super) struct Actors<M: Machine> {
     desk: Rc<Desk>,
     mailboxes: Vec<Mailbox<Seated<M>>>,
-    /// By actor: the place of its bundle plus one, or 0.
-    places: Vec<u32>,
-    bundles: Vec<(usize, M::Bundle)>,
+    trays: Vec<Tray<M::Message>>,
+    /// The trays to empty in this round.
+    ready: Vec<usize>,
+    /// The trays whose mail can wait, and until when.
+    gathering: VecDeque<(Time, usize)>,
+}
+
+/// One actor's unsent mail, in order.
+struct Tray<T> {
+    mail: Vec<T>,
+    /// How much was last sent, as a guess at the next bundle's size.
+    usual: u32,
+    ready: bool,
+    gathering: bool,
 }
 
 impl<M: Machine> Actors<M> {
     pub(super) fn start(desk: &Rc<Desk>, machines: impl IntoIterator<Item = M>) -> Self {
-        let (mailboxes, places, bundles) = Default::default();
-        let mut actors = Self { desk: desk.clone(), mailboxes, places, bundles };
+        let (mailboxes, trays, ready, gathering) = Default::default();
+        let mut actors = Self { desk: desk.clone(), mailboxes, trays, ready, gathering };
         machines.into_iter().for_each(|machine| actors.seat(machine));
         actors
     }
 
     fn seat(&mut self, machine: M) {
         self.mailboxes.push(Mailbox::start(Seated { machine, desk: self.desk.clone() }));
-        self.places.push(0);
+        self.trays.push(Tray { mail: Vec::new(), usual: 0, ready: false, gathering: false });
     }
 
-    /// Adds a message to an actor's bundle. An actor starts at its first message.
+    /// Adds a message to an actor's next bundle. An actor starts at its first message.
     #[inline]
     pub(super) fn sort(&mut self, index: usize, message: M::Message) {
-        while self.places.len() <= index {
-            self.seat(M::vacant(self.places.len()));
+        while self.trays.len() <= index {
+            self.seat(M::vacant(self.trays.len()));
         }
-        if self.places[index] == 0 {
-            self.bundles.push((index, M::Bundle::default()));
-            self.places[index] = self.bundles.len() as u32;
+        let tray = &mut self.trays[index];
+        if tray.mail.is_empty() {
+            tray.mail.reserve_exact(tray.usual as usize);
         }
-        M::push(&mut self.bundles[self.places[index] as usize - 1].1, message);
+        let urgent = !M::can_wait(&message) || tray.mail.len() + 1 >= GATHER_MESSAGES;
+        tray.mail.push(message);
+        if urgent && !tray.ready {
+            tray.ready = true;
+            self.ready.push(index);
+        } else if !urgent && !tray.gathering {
+            tray.gathering = true;
+            self.gathering.push_back((self.desk.now.get() + GATHER_TIME, index));
+        }
     }
 
-    /// Sends every bundle. True if there was one.
+    pub(super) fn is_gathering(&self) -> bool {
+        !self.gathering.is_empty()
+    }
+
+    /// Sends every bundle that is due. True if there was one.
     pub(super) fn send(&mut self) -> bool {
-        let any = !self.bundles.is_empty();
-        for (index, bundle) in self.bundles.drain(..) {
-            self.places[index] = 0;
-            self.mailboxes[index].send(bundle);
+        let now = self.desk.now.get();
+        while let Some((_, index)) = self.gathering.pop_front_if(|(until, _)| *until <= now) {
+            self.trays[index].gathering = false;
+            self.ready.push(index);
+        }
+        let any = !self.ready.is_empty();
+        for index in self.ready.drain(..) {
+            let tray = &mut self.trays[index];
+            tray.ready = false;
+            if !tray.mail.is_empty() {
+                tray.usual = tray.mail.len().min(GATHER_MESSAGES) as u32;
+                self.mailboxes[index].send(std::mem::take(&mut tray.mail));
+            }
         }
         any
     }

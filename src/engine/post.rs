@@ -3,13 +3,15 @@
 
 use std::future::poll_fn;
 use std::mem;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
 
-use super::actors::{Actors, Desk};
+use super::actors::{Actors, Desk, GATHER_TIME};
 use super::passes::{AllocatorMail, Pass, Query, Receipts};
 use super::routes::Routes;
 use super::shared::{Caller, Shared};
@@ -91,11 +93,16 @@ impl Post {
     }
 
     pub(super) async fn run(&mut self, inbox: &mut mpsc::UnboundedReceiver<Input>) {
-        let mut inputs = Vec::new();
+        let (mut inputs, mut gathered) = (Vec::new(), pin!(sleep(GATHER_TIME)));
         loop {
             poll_fn(|context| {
                 let mail = inbox.poll_recv_many(context, &mut inputs, ROUND).is_ready();
-                if mail | self.lines.poll_sweep(context) || !self.desk.out.borrow().is_empty() {
+                let due = self.nodes.is_gathering() && gathered.as_mut().poll(context).is_ready();
+                if due {
+                    gathered.as_mut().reset(Instant::now() + GATHER_TIME);
+                }
+                if mail | due | self.lines.poll_sweep(context) || !self.desk.out.borrow().is_empty()
+                {
                     self.desk.idle.set(None);
                     return Poll::Ready(());
                 }

@@ -9,12 +9,15 @@ const SHARED_SIZES: usize = 8;
 
 /// A node's containers. Equal ones share one copy of their size, which keeps the table in cache.
 #[derive(Clone, Debug, Default)]
+#[repr(C)]
 pub(super) struct Containers {
     table: HashMap<ContainerId, Running>,
-    used: Vector,
+    /// The room less what they take. It is negative on a node that shrank.
+    free: Vector,
     /// Each size, with the number of containers that refer to it.
     sizes: SmallVec<[(Vector, u32); 1]>,
     unused_sizes: Vec<u32>,
+    room: Vector,
 }
 
 /// One container.
@@ -28,10 +31,25 @@ pub(super) struct Running {
 }
 
 impl Containers {
+    pub(super) fn set_room(&mut self, room: Vector) {
+        self.free += room - self.room;
+        self.room = room;
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self { room: self.room, free: self.room, ..Self::default() };
+    }
+
     /// Whether one more fits. A resource that it does not need may already be overdrawn.
-    pub(super) fn has_room(&self, size: &Vector, room: &Vector) -> bool {
-        let free = *room - self.used;
-        size.fits(&free) || size.fits(&free.greatest(&Vector::ZERO))
+    pub(super) fn has_room(&self, size: &Vector) -> bool {
+        size.fits(&self.free) || size.fits(&self.free.greatest(&Vector::ZERO))
+    }
+
+    /// Reads each cache line that a launch or an end uses, but for the table's.
+    #[inline]
+    pub(super) fn warm(&self) {
+        let size = self.sizes.first().map(|(size, users)| (size[0], *users));
+        std::hint::black_box((self.table.len(), self.free[3], size));
     }
 
     pub(super) fn contains(&self, id: ContainerId) -> bool {
@@ -54,14 +72,14 @@ impl Containers {
             at
         });
         self.sizes[at].1 += 1;
-        self.used += size;
+        self.free -= size;
         self.table.insert(id, Running { launch, stopping: None, size: at as u32 });
     }
 
     pub(super) fn remove(&mut self, id: ContainerId) -> Option<Running> {
         let running = self.table.remove(&id)?;
         let (size, users) = &mut self.sizes[running.size as usize];
-        self.used -= *size;
+        self.free += *size;
         *users -= 1;
         if *users == 0 {
             self.unused_sizes.push(running.size);

@@ -22,15 +22,15 @@ use crate::protocol::{Answer, NodeCall, NodeReport, Outbox, ToAllocator, ToHost,
 /// The call that a restored node counts as registered by. Drivers number their calls from 1.
 pub(crate) const RESTORED: CallId = CallId(0);
 
-/// One node, or a vacant place for one.
+/// One node, or a vacant place for one. What every launch reads comes first, in few cache lines.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct NodeMachine {
     id: NodeId,
     registration: u32,
     /// Whether the node has joined and is not lost.
     live: bool,
     has_worker: bool,
-    room: Vector,
     containers: Containers,
     /// What the allocator has accepted; `None` while vacant.
     standing: Option<Box<Standing>>,
@@ -68,7 +68,6 @@ impl NodeMachine {
             registration: 0,
             live: false,
             has_worker: false,
-            room: Vector::ZERO,
             containers: Containers::default(),
             standing: None,
             proposal: None,
@@ -94,7 +93,6 @@ impl NodeMachine {
             registration: 1,
             live: node.state != NodeState::Lost,
             has_worker: node.node.worker.is_some(),
-            room: restored.room,
             standing: Some(Box::new(Standing {
                 node: node.node.clone(),
                 draining: node.state == NodeState::Draining,
@@ -104,6 +102,7 @@ impl NodeMachine {
             heard: now,
             ..Self::new(id)
         };
+        machine.containers.set_room(restored.room);
         for (container, size) in restored.containers {
             machine.containers.insert(container, size, 0);
             if let Some(cause) = saved.containers.get(&container).and_then(|saved| saved.stopping) {
@@ -150,6 +149,14 @@ impl NodeMachine {
         Some(self.heard + self.standing.as_ref()?.node.worker?)
     }
 
+    /// Loads the node into the cache. A run of these overlaps its misses, as messages cannot.
+    #[inline]
+    pub(crate) fn warm(&self) {
+        std::hint::black_box(self.live);
+        self.containers.warm();
+    }
+
+    #[inline]
     pub(crate) fn runs(&self, container: ContainerId) -> bool {
         self.containers.contains(container)
     }
@@ -171,7 +178,7 @@ impl NodeMachine {
         command: Option<Box<Command>>,
         out: &mut Outbox,
     ) {
-        if self.containers.has_room(&size, &self.room) {
+        if self.containers.has_room(&size) {
             let launch = command.map_or(0, |command| self.command(*command, out));
             self.containers.insert(container, size, launch);
         } else {
@@ -261,7 +268,7 @@ impl NodeMachine {
         let current = registration == self.registration;
         let answered = self.proposal.take_if(|own| own.call == call && (current || call.is_some()));
         if let (true, Ok(room)) = (current, &outcome) {
-            self.room = *room;
+            self.containers.set_room(*room);
         }
         let Some(proposal) = answered else { return };
         if outcome.is_ok() {
@@ -286,7 +293,7 @@ impl NodeMachine {
             return out.reply(call, Err(Error::UnknownNode(self.name.to_string())));
         }
         self.live = false;
-        self.containers = Containers::default();
+        self.containers.clear();
         (self.commands, self.issued) = (VecDeque::new(), 0);
         let (node, registration) = (self.id, self.registration);
         out.allocator.push(ToAllocator::RemoveNode { node, registration });

@@ -1,6 +1,6 @@
 //! A node's dealings with its worker: commands out, heartbeats in, and silence.
 
-use super::{Containers, NodeMachine, Standing};
+use super::{NodeMachine, Standing};
 use crate::model::{Command, ContainerId, EndCause, Time};
 use crate::protocol::{Outbox, ToAllocator, ToHost};
 
@@ -107,7 +107,7 @@ impl NodeMachine {
         for container in self.containers.ids(|running| running.stopping.is_none()) {
             self.command(Command::Stop { container }, out);
         }
-        self.containers = Containers::default();
+        self.containers.clear();
         if let Some(standing) = &self.standing {
             self.report(None, standing, false, out);
         }

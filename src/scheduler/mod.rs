@@ -4,6 +4,8 @@ mod apps;
 mod machines;
 mod nodes;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::Arc;

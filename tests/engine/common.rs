@@ -9,7 +9,7 @@ use fairweave::{
 };
 
 /// Only a test that has hung ever waits this long.
-const HUNG: Duration = Duration::from_secs(60);
+const HUNG: Duration = Duration::from_secs(30);
 
 pub trait Done: Future + Sized {
     /// Blocks on a call, and fails the test if it never ends.
@@ -20,8 +20,9 @@ pub trait Done: Future + Sized {
 
 impl<F: Future> Done for F {}
 
+/// Every test runs under the checker of the promises.
 pub fn setup(config: Config) -> Setup {
-    Setup::new(config)
+    Setup::new(config).check_promises()
 }
 
 pub fn slots(count: u64) -> Ask {

@@ -45,7 +45,7 @@ fn the_read_view_is_the_last_status() {
 fn the_threads_end_with_the_last_handle() {
     let (alive, ended) = mpsc::channel::<()>();
     let sink = move |_| alive.send(()).map_err(io::Error::other);
-    let engine = Engine::start_durable(Config::default(), &Saved::default(), sink).unwrap();
+    let engine = Engine::start_durable(setup(Config::default()), &Saved::default(), sink).unwrap();
     let app = engine.submit("ann").done().unwrap();
     drop(engine);
     app.ask(AskId(1), slots(1)).done().unwrap();
@@ -86,7 +86,7 @@ fn a_panic_reaches_every_call_and_handle() {
 #[test]
 fn a_store_that_fails_acknowledges_nothing() {
     let sink = |_| Err(io::Error::other("disk full"));
-    let engine = Engine::start_durable(Config::default(), &Saved::default(), sink).unwrap();
+    let engine = Engine::start_durable(setup(Config::default()), &Saved::default(), sink).unwrap();
     let error = engine.add_node("n1", node(1)).done().unwrap_err();
     assert!(matches!(&error, Error::Failed(why) if why.contains("disk full")), "{error}");
 }
@@ -106,8 +106,8 @@ fn behind_a_stalled_store_asks_wait_and_releases_get_in() {
     engine.status().done().unwrap();
 
     let stalled = gate.lock().unwrap();
-    let taken = |id: &u64| app.ask(AskId(*id), slots(1)).wait_for(Duration::ZERO).is_some();
-    assert_eq!((0..100_000).take_while(taken).count(), 8192);
+    let taken = |total: &u64| app.ask(AskId(1), slots(*total)).wait_for(Duration::ZERO).is_some();
+    assert_eq!((1..100_000).take_while(taken).count(), 8192);
     assert_eq!(engine.release([held[0].id()]).wait_for(Duration::ZERO), Some(Ok(())));
     held.pop();
     assert_eq!(app.events().try_next(), None);

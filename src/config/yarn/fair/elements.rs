@@ -232,7 +232,7 @@ impl Reader<'_> {
                 let amount = self.amount(node).unwrap_or_default();
                 let figures = self.absolute(node, amount);
                 let stated = figures.iter().filter(|&(_, figure)| figure > 0);
-                queue.guarantee = stated.collect::<crate::Resources>().into();
+                queue.guarantee = stated.collect::<crate::model::Resources>().into();
             }
             "maxResources" => written.max = self.maximum(node),
             "maxChildResources" => written.max_child = self.maximum(node),

@@ -1,0 +1,92 @@
+//! Races between the machines, which the public faces cannot stage at will.
+
+use super::{Letter, Scheduler, Setup};
+use crate::config::{Config, Queue};
+use crate::model::{App, AppId, Ask, AskId, CallId, EndCause, NodeId, Time, Vector};
+use crate::protocol::{Outbox, ToAllocator, ToHost, ToNode, ToRoot};
+
+fn config(queues: &[&str]) -> Config {
+    let start = Config::builder();
+    queues.iter().fold(start, |config, name| config.queue(name, Queue::new())).build().unwrap()
+}
+
+/// Delivers all that is in `out` and all that follows, taking from the mailboxes in a seeded order.
+fn race(scheduler: &mut Scheduler, out: &mut Outbox, mut seed: u64) {
+    fn first_for_one<K: PartialEq + Copy, M>(mail: &mut Vec<(K, M)>, pick: usize) -> (K, M) {
+        let to = mail[pick % mail.len()].0;
+        mail.remove(mail.iter().position(|(other, _)| *other == to).unwrap())
+    }
+    while out.has_letters() {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let pick = (seed >> 40) as usize;
+        let letter = match seed >> 62 {
+            0 if !out.allocator.is_empty() => Letter::Allocator(out.allocator.remove(0)),
+            1 if !out.root.is_empty() => Letter::Root(out.root.remove(0)),
+            2 if !out.queues.is_empty() => {
+                let (id, message) = first_for_one(&mut out.queues, pick);
+                Letter::Queue(id, message)
+            }
+            3 if !out.nodes.is_empty() => {
+                let (id, message) = first_for_one(&mut out.nodes, pick);
+                Letter::Node(id, message)
+            }
+            _ => continue,
+        };
+        scheduler.machines.deliver(Time::ZERO, letter, out);
+    }
+}
+
+#[test]
+fn submissions_kills_and_moves_race_with_reloads() {
+    for seed in 0..200_u64 {
+        let mut scheduler =
+            Scheduler::new(Setup::new(config(&["a", "b"])).check_promises()).unwrap();
+        scheduler.add_node("n1", [("slots", 2)]).unwrap();
+        let app = scheduler.submit("a").unwrap();
+        scheduler.ask(app, AskId(1), Ask::one([("slots", 1)])).unwrap();
+        scheduler.schedule(Time::ZERO);
+        let submit = |call, queue| ToRoot::Submit { call, app: Box::new(App::tenant(queue)) };
+        let root = vec![
+            submit(CallId(0), "a"),
+            ToRoot::Kill { call: CallId(1), app },
+            ToRoot::Move { call: CallId(2), app, to: "b".into() },
+            ToRoot::Reload { call: CallId(3), config: config(&["c"]).into() },
+            submit(CallId(4), "c"),
+            ToRoot::Move { call: CallId(5), app: AppId(2), to: "c".into() },
+            ToRoot::Reload { call: CallId(6), config: config(&["d"]).into() },
+        ];
+        let mut out = Outbox { root, ..Outbox::default() };
+        race(&mut scheduler, &mut out, seed.wrapping_mul(0x9E37_79B9_7F4A_7C15));
+
+        let answered = out.host.iter().filter_map(|message| match message {
+            ToHost::Reply { call, .. } => Some(call.0),
+            _ => None,
+        });
+        let mut answered: Vec<_> = answered.collect();
+        answered.sort_unstable();
+        assert_eq!(answered, [0, 1, 2, 3, 4, 5, 6], "seed {seed}");
+        for app in scheduler.status().apps {
+            assert_eq!(scheduler.queue_of(app.id), Some(app.queue.as_str()), "seed {seed}");
+            scheduler.kill(app.id).unwrap();
+        }
+        scheduler.schedule(Time::ZERO);
+        let left: Vec<_> = scheduler.queues().into_iter().map(|queue| queue.path).collect();
+        assert_eq!(left, ["root", "root.d"], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_node_refuses_to_be_overcommitted_and_drops_what_is_stale() {
+    let mut scheduler = Scheduler::new(Config::default()).unwrap();
+    scheduler.add_node("n1", [("slots", 1)]).unwrap();
+    let id = |serial| crate::model::ContainerId { sub_cluster: 0, epoch: 0, serial };
+    let size = Vector::from_fn(|at| i64::from(at == 0));
+    let mut out = Outbox::default();
+    for (registration, serial) in [(0, 1), (1, 2), (1, 2), (1, 3)] {
+        let launch = ToNode::Launch { registration, container: id(serial), size, command: None };
+        scheduler.machines.deliver(Time::ZERO, Letter::Node(NodeId(0), launch), &mut out);
+    }
+    assert_eq!(scheduler.machines.nodes[0].containers(), [id(2)]);
+    let [ToAllocator::Ended { container, cause }] = out.allocator[..] else { panic!("{out:?}") };
+    assert_eq!((container, cause), (id(3), EndCause::LaunchRefused));
+}
