@@ -82,16 +82,30 @@ fn machines_have_no_clock_io_lock_or_async() {
     }
 }
 
+/// The module behind a name at the crate's root. The model's names need no entry: all may use them.
+fn exporter(name: &str) -> &str {
+    match name {
+        "Config" | "Queue" => "config",
+        "Heartbeat" => "node",
+        "Reconciled" | "Scheduler" | "Setup" => "scheduler",
+        "AppHandle" | "Engine" | "Events" | "Federation" | "Grant" | "Wait" | "Worker" => "engine",
+        module => module,
+    }
+}
+
 #[test]
 fn imports_point_one_way() {
     let layer = |module: &str| LAYERS.iter().position(|layer| layer.contains(&module));
     for Source { path, module, code } in sources() {
         let own = layer(&module).unwrap_or_else(|| panic!("give {module} a place in LAYERS"));
         for rest in code.split("crate::").skip(1) {
-            let used = words(rest).next().unwrap();
-            // What the crate's root exports may come from any layer.
-            let used_layer = layer(used).unwrap_or(LAYERS.len() - 2);
-            assert!(used_layer <= own, "{} names crate::{used}", path.display());
+            let names = match rest.strip_prefix('{') {
+                Some(group) => group.split(';').next().unwrap(),
+                None => words(rest).next().unwrap(),
+            };
+            for used in words(names).filter_map(|name| layer(exporter(name))) {
+                assert!(used <= own, "{} names crate::{names}", path.display());
+            }
         }
     }
 }

@@ -102,6 +102,10 @@ impl Shared {
 
     /// Waits for room for `count` items, and returns how much it took.
     pub(super) async fn enter(&self, room: &Room, count: usize) -> Result<u32, Error> {
+        // A halt is announced a moment before the intake closes.
+        if self.is_halted() {
+            return Err(self.error());
+        }
         let weight = count.clamp(1, room.size as usize) as u32;
         room.permits.acquire_many(weight).await.map_err(|_| self.error())?.forget();
         Ok(weight)
