@@ -75,7 +75,9 @@ impl Allocator {
             let fraction =
                 queue.accounts.iter().map(|account| account.bounds.fraction).fold(0.0, f64::max);
             let caps = app_caps(&self.config, &queue.settings, queue.leaf, fraction);
-            let own = queue.users.get(user).map_or(0, |&user| self.users[user].apps);
+            // As in Hadoop, apps that are held back count for the queue but not for their user.
+            let own = queue.users.get(user).map(|&user| &self.users[user]);
+            let own = own.map_or(0, |user| user.apps - user.held_apps);
             if let Some(cap) = caps.queue.filter(|&cap| queue.apps >= cap) {
                 return refuse(path, path, cap, queue.apps, Setting::MaxApps { queue: path });
             } else if let Some(cap) = caps.per_user.filter(|&cap| queue.leaf && own >= cap) {
@@ -160,7 +162,7 @@ impl Allocator {
         let holder = self.holders(state.queue).find(|&holder| self.is_full(holder, &user));
         if let Some(holder) = holder.filter(|_| state.started.is_none()) {
             self.held_by(holder, &user).insert(id);
-            self.apps[app].admission = Admission::Held(holder);
+            self.set_admission(app, Admission::Held(holder));
             self.reroute_app(app, out);
         } else {
             self.count_runnable(app, 1);
@@ -178,7 +180,7 @@ impl Allocator {
                 self.count_runnable(app, -1);
             }
         }
-        self.apps[app].admission = Admission::Detached;
+        self.set_admission(app, Admission::Detached);
         if self
             .runners
             .get(&user)

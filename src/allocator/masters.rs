@@ -49,8 +49,9 @@ impl Allocator {
             (Some(MasterBase::Capacity), Some((partition, size)))
                 if self.apps[app].started.is_none() =>
             {
-                let state = &mut self.apps[app];
-                state.admission = Admission::Inactive;
+                self.queues[leaf].master_users = self.queues[leaf].contending_users;
+                self.set_admission(app, Admission::Inactive);
+                let state = &self.apps[app];
                 let group =
                     self.queues[leaf].inactive.entry((state.user, partition, size)).or_default();
                 group.insert((Reverse(state.priority), state.id));
@@ -63,7 +64,7 @@ impl Allocator {
     }
 
     fn set_active(&mut self, app: AppSlot, out: &mut Outbox) {
-        self.apps[app].admission = Admission::Active;
+        self.set_admission(app, Admission::Active);
         match self.master_of(app) {
             None if self.apps[app].started.is_none() => self.start_app(app, out),
             None => {}
@@ -194,7 +195,7 @@ impl Allocator {
     fn user_master_part(&self, user: UserSlot) -> Option<f64> {
         let queue = &self.queues[self.users[user].leaf];
         let limit = queue.settings.user_limit.as_ref()?;
-        let even = (limit.min_percent / 100.0).max(1.0 / queue.users.len() as f64);
+        let even = (limit.min_percent / 100.0).max(1.0 / queue.master_users.max(1) as f64);
         Some(limit.factor.map_or(1.0, |factor| factor * (even * self.users[user].weight).min(1.0)))
     }
 

@@ -46,6 +46,10 @@ pub(super) struct QueueState {
     /// The summed weights of the users who wait for something, in millionths so that it is exact.
     pub(super) active_weight: u64,
     pub(super) active_users: u64,
+    /// Users who are active or wait for the master limit.
+    pub(super) contending_users: u64,
+    /// How many those were when an app last came or went, which is when Hadoop counts them.
+    pub(super) master_users: u64,
 }
 
 impl QueueState {
@@ -180,6 +184,8 @@ impl Allocator {
             users: HashMap::default(),
             active_weight: 0,
             active_users: 0,
+            contending_users: 0,
+            master_users: 0,
         };
         self.queues.put(id, queue);
         let Some(parent) = parent else { return };

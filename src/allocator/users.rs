@@ -1,6 +1,7 @@
 //! Each user's standing in a leaf, and the user limit.
 
 use super::Allocator;
+use super::admission::Admission;
 use super::apps::AppSlot;
 use super::index::slot_type;
 use super::parking::Waitlist;
@@ -15,7 +16,13 @@ pub(super) struct UserState {
     pub(super) leaf: QueueId,
     pub(super) weight: f64,
     pub(super) apps: u64,
-    /// The user is active while this is not zero.
+    /// Those of the apps that a limit on running apps holds back.
+    pub(super) held_apps: u64,
+    /// Those that wait for the master limit.
+    inactive_apps: u64,
+    active_apps: u64,
+    /// Held and inactive apps that have a master.
+    stalled_masters: u64,
     waiting_asks: u64,
     /// By partition; those past the end are empty.
     accounts: Vec<UserAccount>,
@@ -31,6 +38,17 @@ pub(super) struct UserAccount {
 }
 
 impl UserState {
+    /// Whether the user limit divides the leaf with them. As in Hadoop, a master that may not start
+    /// yet counts as waiting once another app of its user is active.
+    fn is_active(&self) -> bool {
+        self.waiting_asks > 0 || (self.active_apps > 0 && self.stalled_masters > 0)
+    }
+
+    /// Whether the master limit is divided with them.
+    fn contends(&self) -> bool {
+        self.is_active() || self.inactive_apps > 0
+    }
+
     pub(super) fn account(&self, partition: PartitionId) -> &UserAccount {
         static EMPTY: UserAccount =
             UserAccount { used: Vector::ZERO, masters: Vector::ZERO, waitlist: Waitlist::EMPTY };
@@ -66,6 +84,10 @@ impl Allocator {
                 leaf: app.queue,
                 weight,
                 apps: 0,
+                held_apps: 0,
+                inactive_apps: 0,
+                active_apps: 0,
+                stalled_masters: 0,
                 waiting_asks: 0,
                 accounts: Vec::new(),
             })
@@ -78,6 +100,9 @@ impl Allocator {
     pub(super) fn leave_user(&mut self, app: AppSlot) {
         let app = &self.apps[app];
         self.users[app.user].apps -= 1;
+        let queue = &mut self.queues[app.queue];
+        self.stale.masters |= queue.contending_users < queue.master_users;
+        queue.master_users = queue.contending_users;
         if self.users[app.user].apps == 0 {
             self.users.remove(app.user);
             let queue = &mut self.queues[app.queue];
@@ -93,20 +118,51 @@ impl Allocator {
     pub(super) fn charge_user(&mut self, user: UserSlot, partition: PartitionId, change: &Vector) {
         let user = &mut self.users[user];
         user.account_mut(partition).used += *change;
-        if user.waiting_asks > 0 {
+        if user.is_active() {
             self.queues[user.leaf].accounts[partition.index()].active_used += *change;
         }
     }
 
     /// Notes that one of a user's asks has begun or ceased to wait.
     pub(super) fn count_waiting(&mut self, slot: UserSlot, waits: bool) {
-        let sign = if waits { 1 } else { -1 };
+        self.change_user(slot, |user| {
+            user.waiting_asks = user.waiting_asks.strict_add_signed(if waits { 1 } else { -1 });
+        });
+    }
+
+    /// Moves an app to another stage, in its user's counts too.
+    pub(super) fn set_admission(&mut self, app: AppSlot, admission: Admission) {
+        let app = &mut self.apps[app];
+        let before = std::mem::replace(&mut app.admission, admission);
+        let (slot, has_master) = (app.user, app.spec.master.is_some());
+        self.change_user(slot, |user| {
+            for (stage, sign) in [(before, -1), (admission, 1)] {
+                let count = match stage {
+                    Admission::Detached => continue,
+                    Admission::Held(_) => &mut user.held_apps,
+                    Admission::Inactive => &mut user.inactive_apps,
+                    Admission::Active => &mut user.active_apps,
+                };
+                *count = count.strict_add_signed(sign);
+                if has_master && stage != Admission::Active {
+                    user.stalled_masters = user.stalled_masters.strict_add_signed(sign);
+                }
+            }
+        });
+    }
+
+    /// Changes a user's counts, and keeps their leaf's sums over users in line.
+    fn change_user(&mut self, slot: UserSlot, change: impl FnOnce(&mut UserState)) {
         let user = &mut self.users[slot];
-        user.waiting_asks = user.waiting_asks.strict_add_signed(sign);
+        let (was_active, contended) = (user.is_active(), user.contends());
+        change(user);
         let (leaf, queue) = (user.leaf, &mut self.queues[user.leaf]);
-        if user.waiting_asks != u64::from(waits) || queue.settings.user_limit.is_none() {
+        queue.contending_users =
+            queue.contending_users + u64::from(user.contends()) - u64::from(contended);
+        if user.is_active() == was_active || queue.settings.user_limit.is_none() {
             return;
         }
+        let sign = if was_active { -1 } else { 1 };
         queue.active_users = queue.active_users.strict_add_signed(sign);
         queue.active_weight =
             queue.active_weight.wrapping_add_signed(sign * (user.weight * MILLIONTHS) as i64);
@@ -156,7 +212,10 @@ impl Allocator {
         let even = self.rounded_up(&(account.active_used + self.minimum), 1.0 / weights);
         let shared = greater(even, self.rounded_up(&size, rule.min_percent / 100.0));
         let most = match rule.factor {
-            Some(factor) if account.guaranteed => self.rounded_up(&guarantee.scaled(factor), 1.0),
+            Some(factor) if account.guaranteed => {
+                // Hadoop's single precision shows: 1.4 times 80 is 111.
+                self.rounded_up(&guarantee.scaled(f64::from(factor as f32)), 1.0)
+            }
             _ => self.rounded_down(&self.ceiling(user.leaf, partition)),
         };
         let by_factor = scale.compare(&shared, &most).is_ge();

@@ -4,6 +4,7 @@
 mod capacity;
 mod files;
 mod hazards;
+mod limits;
 mod output;
 
 use std::fs;
