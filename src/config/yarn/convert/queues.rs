@@ -253,9 +253,10 @@ fn weights(parent: &Queue, memory: Option<f64>) -> Vec<f64> {
     let Some(memory) = memory.filter(|&memory| memory > 0.0) else {
         return claims.iter().map(|&(weight, _)| weight).collect();
     };
-    // The memory that a weight of 1 stands for. Minimums that take all still leave the rest a little.
+    // The memory that a weight of 1 stands for. Unlike a minimum, a weight also divides what idle
+    // queues leave, so minimums may squeeze the others only so far.
     let even = memory / sum;
-    let (mut low, mut high) = (even / 100.0, even);
+    let (mut low, mut high) = (even / 4.0, even);
     for _ in 0..64 {
         let unit = f64::midpoint(low, high);
         let taken: f64 = claims.iter().map(|(weight, least)| least.max(weight * unit)).sum();

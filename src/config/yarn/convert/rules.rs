@@ -36,8 +36,8 @@ impl Converter<'_> {
                 rules.extend([place(&rooted, false), place(target, create)]);
                 rules.extend(create.then(|| place(&rooted, true)));
                 self.changes(
-                    "an app may now name a queue by its short name, and one that names a parent \
-                     or a path more than two new levels deep goes on to the next placement rule",
+                    "an app may now name a leaf by its short name; one that names the parent \
+                     `root.P` is not rejected, but goes to a new `root.root.P` or the next rule",
                 );
             } else if target.ends_with("%secondary_group") {
                 // Fair tries the primary group first.
