@@ -11,7 +11,7 @@ impl Config {
         app: &App,
         path: &str,
         queues: impl IntoIterator<Item = &'a Queue>,
-    ) -> Result<(), Reason> {
+    ) -> Result<(), Box<Reason>> {
         let mut guarded = false;
         for queue in queues {
             let mut lists = queue.submit_acl.iter().chain(&queue.admin_acl);
@@ -28,7 +28,7 @@ impl Config {
     }
 
     /// The priority at which an app runs in the leaf at `path`, unless its user may not use it.
-    pub(crate) fn priority(&self, app: &App, path: &str, leaf: &Queue) -> Result<i32, Reason> {
+    pub(crate) fn priority(&self, app: &App, path: &str, leaf: &Queue) -> Result<i32, Box<Reason>> {
         let acls = if self.ignore_acls { &[][..] } else { &leaf.priority_acls };
         let widest = acls.iter().rfind(|acl| acl.who.admits(&app.user, &app.groups));
         let default = widest.map_or(leaf.default_app_priority, |acl| acl.default);
@@ -40,7 +40,8 @@ impl Config {
         Err(self.denied(text, path, Setting::PriorityAcl { queue: path }))
     }
 
-    fn denied(&self, text: String, path: &str, setting: Setting<'_>) -> Reason {
-        Reason::lasting(ReasonCode::AccessDenied, text).in_queue(path).with_key(self.key(setting))
+    fn denied(&self, text: String, path: &str, setting: Setting<'_>) -> Box<Reason> {
+        let reason = Reason::lasting(ReasonCode::AccessDenied, text).in_queue(path);
+        Box::new(reason.with_key(self.key(setting)))
     }
 }

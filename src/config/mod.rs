@@ -32,7 +32,7 @@ pub(crate) use keys::{Dialect, Setting};
 pub use load::Loaded;
 pub(crate) use load::{load, read_source};
 pub use placement::{Create, Otherwise, PlacementStyle, Rule};
-pub(crate) use placement::{LiveQueue, LiveTree, Placement, PlacementRules};
+pub(crate) use placement::{LiveQueue, LiveTree, PlacementRules};
 pub use queue::Queue;
 pub(crate) use queue::*;
 pub use settings::Preemption;

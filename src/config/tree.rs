@@ -53,22 +53,6 @@ impl Config {
         own
     }
 
-    /// The settled settings of a queue made on demand at `path`, or `None` if this config declares
-    /// that queue or could not make it.
-    pub(crate) fn dynamic_queue(&self, path: &str, leaf: bool) -> Option<Queue> {
-        let mut declared = Some(&self.root);
-        let mut settled = self.settle(&self.root, None);
-        let mut steps = steps(path).peekable();
-        while let Some(name) = steps.next() {
-            declared = declared.and_then(|queue| queue.children.get(name));
-            settled = match declared {
-                Some(queue) => self.settle(queue, Some(&settled)),
-                None => self.make(&settled, name, leaf && steps.peek().is_none())?,
-            };
-        }
-        declared.is_none().then_some(settled)
-    }
-
     /// The settled settings of a new child of the settled `parent`, if it has a template for one.
     pub(crate) fn make(&self, parent: &Queue, name: &str, leaf: bool) -> Option<Queue> {
         let template = match (leaf, &parent.other_parents) {

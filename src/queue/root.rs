@@ -109,7 +109,7 @@ impl Root {
     fn submit(&mut self, now: Time, call: CallId, app: App, out: &mut Outbox) -> Result<(), Error> {
         app.check()?;
         Error::within("live apps", self.apps.len() + 1, limits::APPS)?;
-        let placement = self.tree.config.place(&app, &self.tree)?;
+        let placement = self.tree.config.place(&app, &self.tree).map_err(Error::Refused)?;
         let id = AppId(self.last_app + 1);
         let (route, guards) = Default::default();
         let mut submission = Box::new(Submission { call, id, app, submitted: now, route, guards });

@@ -11,7 +11,7 @@ const UNNAMED: &str = "default";
 
 impl Config {
     /// Chooses an app's leaf. States, ACLs and caps on apps are left to the caller.
-    pub(crate) fn place(&self, app: &App, tree: &impl LiveTree) -> Result<Placement, Reason> {
+    pub(crate) fn place(&self, app: &App, tree: &impl LiveTree) -> Result<Placement, Box<Reason>> {
         let named = match &app.queue {
             QueueChoice::Path(path) if path == UNNAMED || path.is_empty() => None,
             QueueChoice::Path(path) => Some(path.to_string()),
@@ -34,20 +34,20 @@ struct Placer<'a, T> {
 /// Why a target did not take the app.
 enum Miss {
     /// The rule's `otherwise` applies.
-    Soft(Reason),
+    Soft(Box<Reason>),
     /// The app is rejected.
-    Hard(Reason),
+    Hard(Box<Reason>),
 }
 
 impl Miss {
-    fn reason(self) -> Reason {
+    fn reason(self) -> Box<Reason> {
         let (Self::Soft(reason) | Self::Hard(reason)) = self;
         reason
     }
 }
 
 impl<T: LiveTree> Placer<'_, T> {
-    fn run(mut self) -> Result<Placement, Reason> {
+    fn run(mut self) -> Result<Placement, Box<Reason>> {
         let placement = &self.config.placement;
         if placement.named_first && self.named.is_some() {
             return self.as_named();
@@ -89,7 +89,7 @@ impl<T: LiveTree> Placer<'_, T> {
     }
 
     /// Places an app in the queue that it asks for.
-    fn as_named(&self) -> Result<Placement, Reason> {
+    fn as_named(&self) -> Result<Placement, Box<Reason>> {
         let path = match (&self.named, self.style) {
             // Unlike a rule, an app cannot start a longer path with a short name.
             (Some(name), PlacementStyle::Capacity) if name.contains('.') => name.clone(),
@@ -190,7 +190,7 @@ impl<T: LiveTree> Placer<'_, T> {
     }
 
     /// The full path that a name stands for, whether or not a queue is there.
-    fn full_path(&self, name: &str) -> Result<String, Reason> {
+    fn full_path(&self, name: &str) -> Result<String, Box<Reason>> {
         let first = name.split('.').next().unwrap_or_default();
         if first == ROOT {
             return Ok(name.into());
@@ -247,7 +247,7 @@ impl<T: LiveTree> Placer<'_, T> {
             let text =
                 format!("{above} has as many queues as it may ({most}), so {path} is not made");
             let key = self.config.key(Setting::MaxChildren { queue: above });
-            return Err(Miss::Hard(Reason::wait(ReasonCode::NoQueue, text).with_key(key)));
+            return Err(Miss::Hard(Reason::wait(ReasonCode::NoQueue, text).with_key(key).into()));
         }
         Ok(Placement { path: path.into(), create })
     }
@@ -257,7 +257,7 @@ impl<T: LiveTree> Placer<'_, T> {
         path: &str,
         above: &str,
         settings: &Queue,
-    ) -> Result<Vec<(Name, Queue)>, Reason> {
+    ) -> Result<Vec<(Name, Queue)>, Box<Reason>> {
         let mut plan = Vec::new();
         let mut parent = Cow::Borrowed(settings);
         let mut end = above.len();
@@ -269,7 +269,7 @@ impl<T: LiveTree> Placer<'_, T> {
                      name a declared leaf, declare this one, or let queues be made"
                 );
                 let key = self.config.key(Setting::OtherQueues { queue: above });
-                return Err(Reason::lasting(ReasonCode::NoQueue, text).with_key(key));
+                return Err(Reason::lasting(ReasonCode::NoQueue, text).with_key(key).into());
             };
             plan.push((path[..end].into(), queue.clone()));
             parent = Cow::Owned(queue);
@@ -277,11 +277,11 @@ impl<T: LiveTree> Placer<'_, T> {
         Ok(plan)
     }
 
-    fn refusal(&self, text: String) -> Reason {
+    fn refusal(&self, text: String) -> Box<Reason> {
         let reason = Reason::lasting(ReasonCode::NoQueue, text);
         match self.config.placement.rules.is_empty() {
-            true => reason,
-            false => reason.with_key(self.config.key(Setting::Placement)),
+            true => reason.into(),
+            false => reason.with_key(self.config.key(Setting::Placement)).into(),
         }
     }
 }
