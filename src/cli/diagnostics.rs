@@ -2,23 +2,26 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
+use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::output::{self, harmless, steers};
 use crate::config::{Diagnostic, Diagnostics, Place, Severity};
 
-/// Problems shown at once, the worst first. Finding a line costs a pass over its file.
-pub(super) const MOST_SHOWN: usize = 1000;
+/// Problems shown at once, the worst first.
+const MOST_SHOWN: usize = 1000;
 /// Bytes shown on either side of the culprit's start: a REST reply is one long line.
 const CONTEXT: usize = 400;
+/// Bytes shown of a message, which may quote a value of any length.
+const LONGEST: usize = 4000;
 
 /// Writes the problems to stderr.
 pub(super) fn show(problems: &Diagnostics) {
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-    for problem in shown(problems) {
-        let _ = writeln!(io::stderr(), "{}\n", render(&renderer, problem));
+    for (problem, line) in shown(problems) {
+        let _ = writeln!(io::stderr(), "{}\n", render(&renderer, problem, line));
     }
     let hidden = problems.iter().count().saturating_sub(MOST_SHOWN);
     if hidden > 0 {
@@ -26,8 +29,8 @@ pub(super) fn show(problems: &Diagnostics) {
     }
 }
 
-/// The worst [`MOST_SHOWN`], with errors last, where they stay on the screen.
-pub(super) fn shown(problems: &Diagnostics) -> Vec<&Diagnostic> {
+/// The worst [`MOST_SHOWN`] and their lines, with errors last, where they stay on the screen.
+pub(super) fn shown(problems: &Diagnostics) -> Vec<(&Diagnostic, Option<usize>)> {
     let mut shown: Vec<_> = problems.iter().collect();
     shown.sort_by_key(|problem| std::cmp::Reverse(problem.severity));
     shown.truncate(MOST_SHOWN);
@@ -35,22 +38,40 @@ pub(super) fn shown(problems: &Diagnostics) -> Vec<&Diagnostic> {
         let place = problem.place.as_ref().map(|place| (&place.source.name, place.span.start));
         (problem.severity, place)
     });
-    shown
+    // Counting on from the last place takes one pass over a file, not one for each problem.
+    let mut last: Option<(&Place, usize)> = None;
+    let mut line = |place| {
+        let line = last.and_then(|last| line_after(last, place)).unwrap_or_else(|| place.line());
+        last = Some((place, line));
+        line
+    };
+    shown.into_iter().map(|problem| (problem, problem.place.as_ref().map(&mut line))).collect()
 }
 
-fn render(renderer: &Renderer, problem: &Diagnostic) -> String {
+/// The line of `place`, if it follows a place in the same file whose line is known.
+fn line_after((earlier, line): (&Place, usize), place: &Place) -> Option<usize> {
+    let between = place.source.text.get(earlier.span.start..place.span.start)?;
+    Arc::ptr_eq(&earlier.source, &place.source).then(|| line + between.matches('\n').count())
+}
+
+fn shortened(text: &str) -> String {
+    let (kept, cut) = text.split_at(text.floor_char_boundary(LONGEST));
+    format!("{}{}", harmless(kept), if cut.is_empty() { "" } else { "..." })
+}
+
+fn render(renderer: &Renderer, problem: &Diagnostic, number: Option<usize>) -> String {
     let level = if problem.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
-    let mut group = Group::with_title(level.primary_title(harmless(&problem.message)));
-    if let Some(place) = &problem.place {
+    let mut group = Group::with_title(level.primary_title(shortened(&problem.message)));
+    if let Some((place, number)) = problem.place.as_ref().zip(number) {
         let (line, culprit) = excerpt(place);
         let snippet = Snippet::source(line)
             .path(harmless(&place.source.name).into_owned())
-            .line_start(place.line())
+            .line_start(number)
             .annotation(AnnotationKind::Primary.span(culprit));
         group = group.element(snippet);
     }
     if let Some(fix) = &problem.fix {
-        group = group.element(Level::HELP.message(harmless(fix)));
+        group = group.element(Level::HELP.message(shortened(fix)));
     }
     renderer.render(&[group])
 }

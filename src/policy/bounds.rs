@@ -156,10 +156,10 @@ impl Partition<'_> {
         };
         let portions: Vec<_> = claims.iter().map(portion).collect();
         let (mut fixed, mut weights) = (0.0, 0.0);
-        for portion in portions.iter().flatten() {
+        for (claim, portion) in claims.iter().zip(&portions) {
             match *portion {
-                Portion::Absolute(figure) => fixed += figure as f64,
-                Portion::Weight(weight) => weights += single(weight),
+                Some(Portion::Absolute(figure)) if !claim.dynamic => fixed += figure as f64,
+                Some(Portion::Weight(weight)) => weights += single(weight),
                 _ => {}
             }
         }
@@ -183,7 +183,9 @@ impl Partition<'_> {
                 let starved = |memory: usize| {
                     child.guarantee[memory] == 0 && claim.guarantee.portion(MEMORY).is_some()
                 };
-                if memory.is_some_and(starved) {
+                // Those that come when the parent's guarantee is given away get none.
+                let late = nested && claim.dynamic && round < 2 && figure > left;
+                if late || memory.is_some_and(starved) {
                     figure = 0;
                 } else if nested {
                     figure = figure.min(child.max[at]).min(parent.ceiling[at]).min(left);

@@ -90,10 +90,10 @@ impl Report {
     }
 
     pub(super) fn with_problems(self, problems: &Diagnostics) -> Self {
-        let shown = diagnostics::shown(problems).into_iter().map(|problem| Problem {
+        let shown = diagnostics::shown(problems).into_iter().map(|(problem, line)| Problem {
             severity: if problem.severity == Severity::Error { "error" } else { "warning" },
             file: problem.place.as_ref().map(|place| place.source.name.clone()),
-            line: problem.place.as_ref().map(|place| place.line()),
+            line,
             message: problem.message.clone(),
             fix: problem.fix.clone(),
         });

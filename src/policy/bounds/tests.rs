@@ -86,9 +86,14 @@ fn legacy_mode_rounds_in_single_precision() {
 
 #[test]
 fn queues_made_after_the_guarantee_is_given_away_get_none() {
-    let queues = [(); 3].map(|()| guaranteed(PercentOfParent(50.0)));
-    let bounds = resolve(Mode::Legacy, ("", 1000), true, &queues);
-    assert_eq!(bounds.iter().map(|child| child.guarantee[0]).collect::<Vec<_>>(), [500, 500, 0]);
+    let queues = [(); 3].map(|()| guaranteed(PercentOfParent(37.5)));
+    for mode in [Mode::Legacy, Mode::Vectors] {
+        let bounds = resolve(mode, ("", 1000), true, &queues);
+        assert_eq!(
+            bounds.iter().map(|child| child.guarantee[0]).collect::<Vec<_>>(),
+            [375, 375, 0]
+        );
+    }
 }
 
 #[test]

@@ -16,12 +16,13 @@ const MOST_WEIGHT: f64 = 10_000.0;
 pub(super) type Capacities<'a> = BTreeMap<&'a str, Pair<'a>>;
 
 /// The amounts of one partition.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pair<'a> {
     pub(super) least: Option<Written<'a>>,
     pub(super) most: Option<Written<'a>>,
 }
 
+#[derive(Clone)]
 pub(super) struct Written<'a> {
     pub(super) property: &'a Property,
     /// In a vector, `all` is zero.
@@ -142,7 +143,7 @@ impl<'a> Reader<'a> {
     }
 
     fn written(&mut self, property: &'a Property) -> Option<Written<'a>> {
-        let text = property.value.trim();
+        let text = self.charge(property).value.trim();
         if let Some(pairs) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             self.exact(property);
             let amount = self.vector(property, pairs)?;

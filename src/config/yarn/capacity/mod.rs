@@ -132,16 +132,22 @@ impl<'a> Reader<'a> {
         self.properties.get(&format!("{PREFIX}{setting}"))
     }
 
+    /// Counts a long value as many settings, since it may be read again for every queue.
+    fn charge<'p>(&mut self, property: &'p Property) -> &'p Property {
+        self.copies += property.value.len() / 16;
+        property
+    }
+
     fn flag(&mut self, property: Option<&Property>) -> Option<bool> {
-        property?.boolean(self.problems)
+        self.charge(property?).boolean(self.problems)
     }
 
     fn number(&mut self, property: Option<&Property>) -> Option<f64> {
-        property?.float(self.problems)
+        self.charge(property?).float(self.problems)
     }
 
     fn integer(&mut self, property: Option<&Property>) -> Option<i32> {
-        property?.int(self.problems)
+        self.charge(property?).int(self.problems)
     }
 
     /// A negative count acts as zero.

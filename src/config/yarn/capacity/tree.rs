@@ -1,6 +1,6 @@
 //! Walks the queue tree, and spells out the templates of queues that are made on demand.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::amounts::{Capacities, Written};
@@ -69,6 +69,12 @@ impl<'a> Reader<'a> {
         leaf: bool,
     ) -> (Queue, Capacities<'a>, Inherited<'a>) {
         self.queues += 1;
+        if scope.origin != Origin::Declared {
+            for property in scope.under("").into_values() {
+                self.copies += 1;
+                self.charge(property);
+            }
+        }
         let capacities = self.capacities(scope);
         let mut queue = Queue::default();
         if !scope.is_root() {
@@ -115,19 +121,22 @@ impl<'a> Reader<'a> {
         (list, names): (&'a Property, &[&'a str]),
         queue: &mut Queue,
     ) -> Vec<(&'a str, Capacities<'a>)> {
-        let mut children = Vec::new();
+        let mut children: Vec<(_, Capacities<'a>)> = Vec::new();
+        let mut listed = BTreeMap::new();
         for &name in names {
             let scope = own.scope.child(name);
+            let first = *listed.entry(name).or_insert(children.len());
             if name.len() > limits::NAME_BYTES {
                 self.has_room(&scope, Some(list));
                 return children;
             } else if !self.has_room(own.scope, Some(list)) {
                 return children;
-            } else if queue.children.contains_key(&escape_name(name)) {
+            } else if let Some(again) = children.get(first).cloned() {
                 // Hadoop counts its capacity twice.
                 self.warn(list, &format!("lists `{name}` twice"), "remove one");
                 self.queues += 1;
-                children.push((name, self.capacities(&scope)));
+                self.copies += again.1.len();
+                children.push(again);
             } else {
                 let (child, capacities) = self.declared(&scope, own);
                 queue.children.insert(escape_name(name), child);

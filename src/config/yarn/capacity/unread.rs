@@ -95,6 +95,11 @@ impl Reader<'_> {
             };
             verdicts.extend(verdict.map(|verdict| (property, verdict)));
         }
+        if let Some((_, next)) = self.properties.unread(PREFIX).nth(EXPLAINED) {
+            let more = self.properties.unread(PREFIX).count() - EXPLAINED - 1;
+            let cause = format!("and {more} more keys have no effect");
+            verdicts.push((next, (cause, "correct the others first to see why".into())));
+        }
         for (setting, property) in self.properties.unread(PREEMPTION).take(EXPLAINED) {
             verdicts.push((property, unknown(setting, FOR_PREEMPTION.split(' '))));
         }
