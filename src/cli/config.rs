@@ -14,6 +14,9 @@ pub(super) struct ConfigOptions {
 }
 
 impl ConfigOptions {
+    /// As if none were given.
+    pub(super) const NONE: Self = Self { scheduler_file: None };
+
     /// Loads a config, and shows which files were used and their warnings.
     pub(super) fn load(&self, path: &Path) -> Result<Loaded, Failure> {
         let loaded = self.read(path).1?;

@@ -2,13 +2,17 @@
 //! problems and progress go to stderr.
 
 mod check;
+mod compare;
 mod config;
 mod convert;
 mod diagnostics;
+mod explain;
 mod import;
 mod output;
 mod progress;
+mod report;
 mod simulate;
+mod words;
 mod workload;
 
 use std::io::{self, BufWriter, Write};
@@ -31,6 +35,10 @@ enum Command {
     Check(check::Arguments),
     /// Replay a workload under a config: who gets what, and who waits and why
     Simulate(simulate::Arguments),
+    /// Replay a workload under several configs or cluster sizes: who gains and who loses
+    Compare(compare::Arguments),
+    /// Say why one app waits, who holds the limit, and what value would admit it
+    Explain(explain::Arguments),
     /// Write a trace, or saved replies of a ResourceManager, as a workload file
     Import(import::Arguments),
     /// Write a config as TOML, or a Fair config for the Capacity scheduler
@@ -43,6 +51,8 @@ enum Failure {
     Input(Diagnostics),
     /// Bad input that the command has shown.
     Reported,
+    /// A `--fail-if` condition holds, which the command has shown. The exit code is 3.
+    Threshold,
     /// Stdout could not be written. Make a diagnostic of any other I/O error, to name its file.
     Output(io::Error),
 }
@@ -54,6 +64,8 @@ pub fn run() -> ExitCode {
     let result = match command {
         Command::Check(arguments) => check::run(&arguments, &mut out),
         Command::Simulate(arguments) => simulate::run(&arguments, &mut out),
+        Command::Compare(arguments) => compare::run(&arguments, &mut out),
+        Command::Explain(arguments) => explain::run(&arguments, &mut out),
         Command::Import(arguments) => import::run(&arguments, &mut out),
         Command::Convert(arguments) => convert::run(&arguments, &mut out),
     };
@@ -67,6 +79,7 @@ pub fn run() -> ExitCode {
         Err(Failure::Output(error)) => output::note(format!("error: cannot write: {error}")),
         Err(Failure::Input(problems)) => diagnostics::show(&problems),
         Err(Failure::Reported) => {}
+        Err(Failure::Threshold) => return ExitCode::from(3),
     }
     ExitCode::FAILURE
 }

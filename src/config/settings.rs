@@ -23,6 +23,19 @@ impl ResourceRules {
     pub(crate) fn enforces(&self, resource: &str) -> bool {
         self.enforced.as_ref().is_none_or(|names| names.iter().any(|name| name == resource))
     }
+
+    /// Raises a size to the minimum, then to a multiple of the increment, but not past `largest`.
+    pub(crate) fn round(&self, size: &mut Resources, largest: impl Fn(&str) -> Option<u64>) {
+        for (resource, _) in self.minimum.iter().chain(self.increment.iter()) {
+            let asked = size.get(resource);
+            let step = self.increment.get(resource).max(1);
+            let rounded = asked.max(self.minimum.get(resource)).next_multiple_of(step);
+            let rounded = rounded.min(largest(resource).unwrap_or(u64::MAX));
+            if rounded > asked {
+                size.set(resource, rounded);
+            }
+        }
+    }
 }
 
 /// How long an ask holds out for the places that it prefers, counted from its last grant there.

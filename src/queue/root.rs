@@ -83,6 +83,11 @@ impl Root {
         self.apps.get(&app).map(|app| app.home)
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn config(&self) -> &Config {
+        &self.tree.config
+    }
+
     pub(crate) fn path_of(&self, app: AppId) -> Option<&Name> {
         self.apps.get(&app).map(|app| &self.tree.definition(app.queue).path)
     }

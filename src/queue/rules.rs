@@ -60,18 +60,8 @@ impl QueueRules {
         Ok(())
     }
 
-    /// Raises a size to the minimum, then to a multiple of the increment, but not past the maximum.
     pub(super) fn round(&self, size: &mut Resources) {
-        let rules = &self.config.resources;
-        for (resource, _) in rules.minimum.iter().chain(rules.increment.iter()) {
-            let asked = size.get(resource);
-            let step = rules.increment.get(resource).max(1);
-            let rounded = asked.max(rules.minimum.get(resource)).next_multiple_of(step);
-            let rounded = rounded.min(self.largest(resource).unwrap_or(u64::MAX));
-            if rounded > asked {
-                size.set(resource, rounded);
-            }
-        }
+        self.config.resources.round(size, |resource| self.largest(resource));
     }
 
     fn largest(&self, resource: &str) -> Option<u64> {

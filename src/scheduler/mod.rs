@@ -154,6 +154,12 @@ impl Scheduler {
         self.machines.allocator.work()
     }
 
+    /// The config in force.
+    #[cfg(feature = "cli")]
+    pub(crate) fn config(&self) -> &Config {
+        self.machines.root.config()
+    }
+
     fn change(&mut self, queue: &str, change: QueueChange) -> Result<(), Error> {
         let (queue, change) = (Name::new(queue), Box::new(change));
         self.call(|call| Letter::Root(ToRoot::Change { call, queue, change })).map(drop)

@@ -13,10 +13,14 @@
 //! # Ok::<(), fairweave::config::Diagnostics>(())
 //! ```
 
+#[cfg(feature = "cli")]
+pub(crate) mod explain;
 mod import;
 mod observer;
 mod outcome;
 mod replay;
+#[cfg(feature = "cli")]
+pub(crate) mod report;
 pub(crate) mod workload;
 
 pub(crate) use import::read_nodes;

@@ -1,8 +1,10 @@
 //! A view of a replay while it runs.
 
+use std::time::Duration;
+
 use super::AppState;
 use crate::Scheduler;
-use crate::model::{AppId, Container, ContainerId, EndCause, Reason, Resources, Time};
+use crate::model::{AppId, AskId, Container, ContainerId, EndCause, Reason, Resources, Time};
 
 /// Watches a [`Replay`](super::Replay). `()` watches nothing.
 pub trait Observer {
@@ -11,6 +13,10 @@ pub trait Observer {
 
     /// Nothing more happens at `now`. The scheduler is there to be read, and must not be changed.
     fn instant_done(&mut self, _now: Time, _scheduler: &mut Scheduler) {}
+
+    /// After [`instant_done`](Self::instant_done): the scheduler stays as it is until the next
+    /// instant, which is [`Time::NEVER`] if there is none. An observer that samples needs to know.
+    fn rests(&mut self, _now: Time, _until: Time, _scheduler: &mut Scheduler) {}
 }
 
 impl Observer for () {}
@@ -28,6 +34,13 @@ pub enum Happening<'a> {
     },
     /// Its master was granted or, with none, it was admitted.
     Started,
+    /// It made or changed an ask. The scheduler asks for a master by itself.
+    Asked {
+        /// The ask.
+        ask: AskId,
+        /// How many containers it now waits for.
+        outstanding: u64,
+    },
     /// It got a container. The master's has the ask [`AskId::MASTER`](crate::AskId::MASTER).
     Granted {
         /// The container.
@@ -45,6 +58,13 @@ pub enum Happening<'a> {
         since: Time,
         /// Why: [`EndCause::Released`] when its work is done.
         cause: EndCause,
+    },
+    /// The container that has just ended was preempted.
+    Preempted {
+        /// Its size.
+        size: &'a Resources,
+        /// The running time that is wasted. What a pool's container had finished is kept.
+        lost: Duration,
     },
     /// The app is over. For one that no queue took, this is all that is told.
     Over {

@@ -1,5 +1,6 @@
 //! The result of `simulate --json`.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
@@ -7,8 +8,9 @@ use serde::{Serialize, Serializer};
 use crate::cli::output;
 use crate::model::status::{NodeStatus, PartitionStatus, QueueStatus, Work};
 use crate::model::{AppId, HashMap, Reason, Resources, Time};
+use crate::sim::report::{Blame, Comparison, Figures, Row, Run};
 use crate::sim::workload::values::Span;
-use crate::sim::{AppState, Outcome, Summary, Workload};
+use crate::sim::{AppState, Summary, Workload};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -17,6 +19,8 @@ struct Report<'a> {
     queues: Vec<QueueRow<'a>>,
     apps: Apps<'a>,
     nodes: Vec<NodeRow<'a>>,
+    by_queue: BTreeMap<&'a str, &'a Figures>,
+    by_user: BTreeMap<&'a str, &'a Figures>,
     work: Work,
 }
 
@@ -33,7 +37,7 @@ struct QueueRow<'a> {
 }
 
 /// Makes each row as it is written, as there may be millions.
-struct Apps<'a>(&'a Workload, &'a Outcome);
+struct Apps<'a>(&'a Workload, &'a Run);
 
 #[derive(Serialize)]
 struct AppRow<'a> {
@@ -50,6 +54,7 @@ struct AppRow<'a> {
     wait: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     recorded_wait: Option<Span>,
+    waited: Vec<Blame>,
     reason: Option<&'a Reason>,
 }
 
@@ -66,19 +71,22 @@ fn seconds(time: Time) -> Span {
     Span(time.as_millis())
 }
 
-pub(super) fn write(
-    out: &mut impl Write,
-    workload: &Workload,
-    outcome: &Outcome,
-) -> io::Result<()> {
+fn by_name(rows: &[Row]) -> BTreeMap<&str, &Figures> {
+    rows.iter().map(|row| (row.name.as_str(), &row.runs[0])).collect()
+}
+
+pub(super) fn write(out: &mut impl Write, figures: &Comparison<'_>) -> io::Result<()> {
+    let outcome = &figures.runs[0].outcome;
     let status = &outcome.status;
     let names = status.apps.iter().map(|app| (app.id, app.name.as_str())).collect();
     let report = Report {
         time: seconds(outcome.time),
         summary: outcome.summary(),
         queues: status.queues.iter().map(queue_row).collect(),
-        apps: Apps(workload, outcome),
+        apps: Apps(figures.workload, &figures.runs[0]),
         nodes: status.nodes.iter().map(|node| node_row(node, &names)).collect(),
+        by_queue: by_name(&figures.queues),
+        by_user: by_name(&figures.users),
         work: outcome.work,
     };
     output::json(out, &report)
@@ -100,7 +108,7 @@ fn node_row<'a>(node: &'a NodeStatus, apps: &HashMap<AppId, &'a str>) -> NodeRow
 
 impl Serialize for Apps<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(workload, outcome) = self;
+        let Self(workload, run @ Run { outcome, .. }) = self;
         let submitted = outcome.apps.iter().enumerate().filter(|(_, app)| app.submitted.is_some());
         serializer.collect_seq(submitted.map(|(index, app)| AppRow {
             name: workload.app_name(index),
@@ -115,6 +123,7 @@ impl Serialize for Apps<'_> {
             finished: app.finished.map(seconds),
             wait: app.wait().map(|wait| seconds(Time::ZERO + wait)),
             recorded_wait: workload.entry(index).recorded.as_ref().and_then(|was| was.wait),
+            waited: run.blame(&[index], true),
             reason: app.reason.as_deref(),
         }))
     }

@@ -8,10 +8,12 @@ use std::path::PathBuf;
 
 use super::config::ConfigOptions;
 use super::progress::Progress;
+use super::report::ReportOptions;
 use super::workload::{WorkloadOptions, warn_of_unknown_groups};
 use super::{Failure, diagnostics};
 use crate::model::Time;
 use crate::sim::Replay;
+use crate::sim::report::{Comparison, Run};
 use crate::sim::workload::values::Span;
 
 #[derive(clap::Args)]
@@ -32,6 +34,8 @@ pub(super) struct Arguments {
     /// List every app and queue, however many
     #[arg(long, conflicts_with = "json")]
     all: bool,
+    #[command(flatten)]
+    files: ReportOptions,
     /// Check the scheduler's promises after each step, and stop if one is broken. It is slow
     #[arg(long)]
     check_promises: bool,
@@ -43,6 +47,7 @@ pub(super) fn instant(text: &str) -> Result<Time, String> {
 }
 
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
+    arguments.files.check()?;
     let config = arguments.config_options.load(&arguments.config)?.config;
     let imported = arguments.workload.load()?;
     warn_of_unknown_groups(&imported, &config);
@@ -53,11 +58,14 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     if arguments.check_promises {
         replay = replay.check_promises();
     }
-    let outcome = replay.run_with(&mut Progress::new(imported.workload.app_count()))?;
-    diagnostics::show(&outcome.warnings);
+    let label = arguments.config.display().to_string();
+    let runs = [Run::record(label, &replay, &mut &Progress::new(imported.workload.app_count()))?];
+    diagnostics::show(&runs[0].outcome.warnings);
+    let report = Comparison::new(&imported.workload, &runs);
+    arguments.files.write(&report)?;
     if arguments.json {
-        Ok(json::write(out, &imported.workload, &outcome)?)
+        Ok(json::write(out, &report)?)
     } else {
-        Ok(tables::write(out, &imported, &outcome, arguments.all)?)
+        Ok(tables::write(out, &imported, &report, arguments.all)?)
     }
 }

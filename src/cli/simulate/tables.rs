@@ -6,69 +6,25 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use crate::cli::output::{Table, harmless};
-use crate::model::{MEMORY, Resources, Time};
+use crate::cli::words::{ROWS, amount, count, more, time};
+use crate::model::Time;
+use crate::sim::report::Comparison;
 use crate::sim::{AppOutcome, AppState, Format, Imported, Outcome, Workload};
-
-/// Rows of one table without `--all`: about a screen.
-const ROWS: usize = 30;
 
 pub(super) fn write(
     out: &mut impl Write,
     imported: &Imported,
-    outcome: &Outcome,
+    report: &Comparison<'_>,
     all: bool,
 ) -> io::Result<()> {
     let rows = if all { usize::MAX } else { ROWS };
-    let workload = &imported.workload;
+    let (workload, outcome) = (&imported.workload, &report.runs[0].outcome);
     headline(out, outcome)?;
     queues(out, outcome, rows)?;
     apps(out, workload, outcome, rows)?;
     reasons(out, workload, outcome, rows)?;
+    crate::cli::report::causes(out, report, rows)?;
     summary(out, imported, outcome)
-}
-
-/// A time in its two largest units, such as `2h 5m`.
-fn time(time: Duration) -> String {
-    match time.as_secs() {
-        0..60 => format!("{}s", (time.as_secs_f64() * 10.0).round() / 10.0),
-        secs => {
-            let parts = [
-                (secs / 86_400, 'd'),
-                (secs / 3600 % 24, 'h'),
-                (secs / 60 % 60, 'm'),
-                (secs % 60, 's'),
-            ];
-            let shown = parts
-                .iter()
-                .skip_while(|(count, _)| *count == 0)
-                .take(2)
-                .filter(|(count, _)| *count > 0);
-            shown.map(|(count, unit)| format!("{count}{unit}")).collect::<Vec<_>>().join(" ")
-        }
-    }
-}
-
-/// Such as `1.5 GiB, 2 vcores`; empty for nothing.
-fn amount(resources: &Resources) -> String {
-    let one = |(name, amount): (&str, u64)| match (name, amount) {
-        (MEMORY, ..1024) => format!("{amount} MiB"),
-        (MEMORY, ..0x100_0000) => format!("{} GiB", (amount as f64 / 102.4).round() / 10.0),
-        (MEMORY, _) => format!("{} TiB", (amount as f64 / 104_857.6).round() / 10.0),
-        _ => format!("{amount} {name}"),
-    };
-    resources.iter().filter(|&(_, amount)| amount > 0).map(one).collect::<Vec<_>>().join(", ")
-}
-
-fn count(count: u64) -> String {
-    if count == 0 { String::new() } else { count.to_string() }
-}
-
-fn more(out: &mut impl Write, total: usize, rows: usize) -> io::Result<()> {
-    if total > rows {
-        writeln!(out, "... and {} more (--all lists them)", total - rows)
-    } else {
-        Ok(())
-    }
 }
 
 fn headline(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {

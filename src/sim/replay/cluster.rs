@@ -59,7 +59,7 @@ impl<'a> Operator<'a> {
         let setup = if replay.check_promises { setup.check_promises() } else { setup };
         let mut scheduler = Scheduler::new(setup.policies(replay.policies.clone()))
             .map_err(|error| Diagnostic::error(None, format!("the config is refused: {error}")))?;
-        for (name, node) in workload.nodes() {
+        for (name, node) in replay.nodes.clone().unwrap_or_else(|| workload.nodes().collect()) {
             let refused = |error| Diagnostic::error(None, format!("node {name:?}: {error}"));
             scheduler.add_node(&name, node).map_err(refused)?;
         }

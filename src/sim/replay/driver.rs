@@ -104,6 +104,7 @@ impl<'a> Driver<'a> {
                 .into_iter()
                 .flatten()
                 .min();
+            self.world.observer.rests(now, next.unwrap_or(Time::NEVER), &mut self.world.scheduler);
         }
         Ok(self.outcome(until.unwrap_or(last_change)))
     }

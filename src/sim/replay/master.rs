@@ -116,6 +116,10 @@ impl<'a> Master<'a> {
             world.tell().ask(self.id, AskId(at.into()), tasks.ask(tasks.count + group.wasted))
         {
             world.failed.push((self.id, error));
+        } else {
+            let outstanding = tasks.count - group.done - group.containers.len() as u64;
+            let asked = Happening::Asked { ask: AskId(at.into()), outstanding };
+            world.observer.happened(world.now, self.app, asked);
         }
     }
 
@@ -172,6 +176,10 @@ impl<'a> Master<'a> {
             self.app,
             Happening::Ended { container, size, since, cause },
         );
+        if cause == EndCause::Preempted {
+            let lost = world.now - since;
+            world.observer.happened(world.now, self.app, Happening::Preempted { size, lost });
+        }
     }
 
     pub(super) fn tasks_end(&mut self, at: u32, containers: &[ContainerId], world: &mut World<'_>) {
@@ -270,6 +278,7 @@ impl<'a> Master<'a> {
             {
                 world.failed.push((self.id, error));
             }
+            world.observer.happened(world.now, self.app, Happening::Asked { ask, outstanding: 0 });
             for (container, since) in containers {
                 world.tell().release(container);
                 self.ended(container, ask, since, EndCause::Released, world);

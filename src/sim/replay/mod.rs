@@ -12,16 +12,18 @@ use std::sync::Arc;
 use self::driver::Driver;
 use super::{Observer, Outcome, Workload};
 use crate::config::{Config, Diagnostics};
-use crate::model::Time;
+use crate::model::{Name, Node, Time};
 use crate::policy::Policies;
 
 /// One run of a workload under a config. The same inputs give the same [`Outcome`].
 #[derive(Clone, Debug)]
 pub struct Replay<'a> {
-    config: Arc<Config>,
+    pub(super) config: Arc<Config>,
     policies: Policies,
-    workload: &'a Workload,
-    until: Option<Time>,
+    pub(super) workload: &'a Workload,
+    /// Replaces the nodes that the workload starts with.
+    pub(crate) nodes: Option<Vec<(Name, Node)>>,
+    pub(super) until: Option<Time>,
     check_promises: bool,
 }
 
@@ -32,6 +34,7 @@ impl<'a> Replay<'a> {
             config: config.into(),
             policies: Policies::default(),
             workload,
+            nodes: None,
             until: None,
             check_promises: false,
         }

@@ -45,8 +45,8 @@ struct Worker {
     since: Time,
     /// When its last task ended.
     idle_since: Time,
-    /// The group of each task that it runs.
-    tasks: SmallVec<[u32; 4]>,
+    /// The group of each task that it runs, and its start; the oldest first.
+    tasks: SmallVec<[(u32, Time); 2]>,
 }
 
 impl<'a> Pool<'a> {
@@ -113,8 +113,8 @@ impl<'a> Pool<'a> {
         world: &mut World<'_>,
     ) -> bool {
         let Some(worker) = self.workers.get_mut(&container) else { return false };
-        let slot = worker.tasks.iter().position(|&own| own == group);
-        worker.tasks.swap_remove(slot.expect("a worker keeps a task until its end"));
+        let slot = worker.tasks.iter().position(|&(own, _)| own == group);
+        worker.tasks.remove(slot.expect("a worker keeps a task until its end"));
         if worker.tasks.is_empty() {
             worker.idle_since = world.now;
             self.emptied.push(container);
@@ -127,7 +127,13 @@ impl<'a> Pool<'a> {
     }
 
     pub(super) fn lost(&mut self, container: ContainerId, cause: EndCause, world: &mut World<'_>) {
-        for group in self.remove(container, cause, world).into_iter().flat_map(|lost| lost.tasks) {
+        let Some(Worker { tasks, .. }) = self.remove(container, cause, world) else { return };
+        if cause == EndCause::Preempted {
+            let (size, slots) = (&self.entry().resources.0, self.entry().slots.unwrap_or(1));
+            let lost = tasks.iter().map(|&(_, start)| (world.now - start) / slots).sum();
+            world.observer.happened(world.now, self.app, Happening::Preempted { size, lost });
+        }
+        for (group, _) in tasks {
             *self.ready.entry(group).or_default() += 1;
             self.running -= 1;
         }
@@ -175,7 +181,7 @@ impl<'a> Pool<'a> {
                 ready.remove();
             }
             let worker = self.workers.get_mut(&container).expect("a free worker is a worker");
-            worker.tasks.push(group);
+            worker.tasks.push((group, world.now));
             if worker.tasks.len() == slots as usize {
                 self.free.pop_first();
             }
@@ -200,6 +206,7 @@ impl<'a> Pool<'a> {
     fn want(&mut self, outstanding: u64, world: &mut World<'_>) {
         if mem::replace(&mut self.outstanding, outstanding) != outstanding {
             let ask = AskId(self.owner.tasks.len() as u64 + u64::from(self.index));
+            world.observer.happened(world.now, self.app, Happening::Asked { ask, outstanding });
             if let Err(error) =
                 world.tell().set_outstanding(self.id, ask, self.entry().ask(outstanding))
             {

@@ -1,0 +1,14 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  js.configs.recommended,
+  { languageOptions: { globals: globals.browser } },
+  // The page's scripts share their top-level names, which the type checker follows.
+  {
+    files: ["src/**"],
+    languageOptions: { sourceType: "script" },
+    rules: { "no-undef": "off", "no-unused-vars": ["error", { vars: "local" }] },
+  },
+  { files: [".ci/**"], languageOptions: { globals: globals.node } },
+];

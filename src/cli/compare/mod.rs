@@ -1,0 +1,132 @@
+//! `fairweave compare`.
+
+mod size;
+mod tables;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use clap::error::ErrorKind;
+use parking_lot::Mutex;
+
+use self::size::ClusterSize;
+use super::config::ConfigOptions;
+use super::progress::Progress;
+use super::report::ReportOptions;
+use super::simulate::instant;
+use super::workload::{WorkloadOptions, warn_of_unknown_groups};
+use super::{Failure, diagnostics, output};
+use crate::config::Diagnostics;
+use crate::model::Time;
+use crate::sim::Replay;
+use crate::sim::report::{Comparison, Document, Run, Threshold};
+
+/// More runs than this are no longer read side by side.
+const RUNS: usize = 26;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// TOML files, schedulers' XML files or Hadoop conf folders. The first is the baseline
+    #[arg(value_name = "CONFIG", required = true)]
+    configs: Vec<PathBuf>,
+    /// Also run each config on a cluster of this size: a number of nodes, or a part such as 80%
+    #[arg(long, value_name = "NODES", value_delimiter = ',')]
+    size: Vec<ClusterSize>,
+    /// Exit with 3 if this holds in a run after the first: 'lost>0', 'queue:*:wait-p95>+20%'
+    #[arg(long, value_name = "CONDITION")]
+    fail_if: Vec<Threshold>,
+    #[command(flatten)]
+    files: ReportOptions,
+    /// Print every figure as JSON
+    #[arg(long)]
+    json: bool,
+    /// List every queue, user and app, however many
+    #[arg(long, conflicts_with = "json")]
+    all: bool,
+    /// Stop after this instant: seconds, or a time such as 90m
+    #[arg(long, value_name = "SECONDS", value_parser = instant)]
+    until: Option<Time>,
+    #[command(flatten)]
+    workload: WorkloadOptions,
+    #[command(flatten)]
+    config_options: ConfigOptions,
+}
+
+pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
+    let count = arguments.configs.len() * (arguments.size.len() + 1);
+    if !(2..=RUNS).contains(&count) {
+        let message = format!(
+            "compare takes 2 to {RUNS} runs, not {count}: one for each config and --size\n"
+        );
+        clap::Error::raw(ErrorKind::WrongNumberOfValues, message).exit();
+    }
+    arguments.files.check()?;
+    // `--scheduler-file` stands in for a file that the cluster's own folder lacks.
+    let options = |at| if at == 0 { &arguments.config_options } else { &ConfigOptions::NONE };
+    let configs = arguments.configs.iter().enumerate().map(|(at, path)| options(at).load(path));
+    let configs: Vec<_> = configs.collect::<Result<_, _>>()?;
+    let imported = arguments.workload.load()?;
+    let workload = &imported.workload;
+    let mut plans = Vec::new();
+    for (path, loaded) in arguments.configs.iter().zip(configs) {
+        warn_of_unknown_groups(&imported, &loaded.config);
+        let replay = Replay::new(Arc::new(loaded.config), workload);
+        let replay = arguments.until.into_iter().fold(replay, Replay::until);
+        plans.push((path.display().to_string(), replay.clone()));
+        for size in &arguments.size {
+            let (nodes, mut replay) = (size.nodes(workload)?, replay.clone());
+            let label =
+                format!("{} on {}", path.display(), super::words::plural(nodes.len(), "node"));
+            replay.nodes = Some(nodes);
+            plans.push((label, replay));
+        }
+    }
+    let runs = run_all(&plans, &Progress::new(workload.app_count() * plans.len()))?;
+    runs.iter().for_each(|run| diagnostics::show(&run.outcome.warnings));
+    let comparison = Comparison::new(workload, &runs);
+    arguments.files.write(&comparison)?;
+    let printed = if arguments.json {
+        output::json(out, &Document::new(&comparison))
+    } else {
+        tables::write(out, &comparison, arguments.all)
+    };
+    // A closed stdout must not hide the verdict.
+    let printed = printed.and_then(|()| out.flush());
+    judge(&arguments.fail_if, &comparison)?;
+    Ok(printed?)
+}
+
+/// One replay to a core at a time, which also bounds the memory.
+fn run_all(plans: &[(String, Replay<'_>)], progress: &Progress) -> Result<Vec<Run>, Diagnostics> {
+    let results: Vec<_> = plans.iter().map(|_| OnceLock::new()).collect();
+    let work = Mutex::new(plans.iter().zip(&results));
+    let next = || work.lock().next();
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        for _ in 0..cores.min(plans.len()) {
+            scope.spawn(|| {
+                while let Some(((label, replay), result)) = next() {
+                    result.get_or_init(|| Run::record(label.clone(), replay, &mut { progress }));
+                }
+            });
+        }
+    });
+    let results = results.into_iter().filter_map(OnceLock::into_inner);
+    let noted = |((label, _), result): (&(String, _), Result<_, _>)| {
+        result.inspect_err(|_| output::note(format!("The replay under {label} failed:")))
+    };
+    plans.iter().zip(results).map(noted).collect()
+}
+
+fn judge(thresholds: &[Threshold], comparison: &Comparison<'_>) -> Result<(), Failure> {
+    let mut verdict = Ok(());
+    for threshold in thresholds {
+        for line in threshold.breaches(comparison)? {
+            output::note(format!("failed: {line}"));
+            verdict = Err(Failure::Threshold);
+        }
+    }
+    verdict
+}

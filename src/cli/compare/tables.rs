@@ -1,0 +1,169 @@
+//! A comparison for people. What a run loses comes first, since losing an app flatters the rest.
+
+use std::io::{self, Write};
+
+use crate::cli::output::Table;
+use crate::cli::report::{causes, letter};
+use crate::cli::words::{ROWS, count, more, plural, seconds};
+use crate::sim::report::{Change, Comparison, Figures, Row, Shift, Spread};
+
+/// Rows, without `--all`, of the lists that stand before the tables.
+const FEW: usize = 5;
+
+pub(super) fn write(out: &mut impl Write, all: &Comparison<'_>, every: bool) -> io::Result<()> {
+    let (few, rows) = if every { (usize::MAX, usize::MAX) } else { (FEW, ROWS / all.runs.len()) };
+    runs(out, all)?;
+    for (run, change) in (1..).zip(&all.changes) {
+        fates(out, all, run, change, few)?;
+    }
+    for (run, change) in (1..).zip(&all.changes) {
+        shifts(out, all, run, change, few)?;
+    }
+    groups(out, "QUEUE", &all.queues, rows.max(FEW))?;
+    groups(out, "USER", &all.users, rows.max(FEW))?;
+    causes(out, all, rows.max(FEW))?;
+    if let Some(both) = all.fidelity() {
+        let (replayed, recorded) = (seconds(both.replayed), seconds(both.recorded));
+        let apps = plural(both.apps, "app");
+        writeln!(
+            out,
+            "\nMean wait of the {apps} with a recorded one: {replayed} in A, {recorded} recorded"
+        )?;
+    }
+    Ok(())
+}
+
+fn runs(out: &mut impl Write, all: &Comparison<'_>) -> io::Result<()> {
+    let header =
+        ["RUN", "CONFIG", "NODES", "APPS", "REJECTED", "UNFINISHED", "MOVED", "ENDS AFTER"];
+    let mut table = Table::new(header);
+    for (at, run) in all.runs.iter().enumerate() {
+        let (own, nodes) = (all.total(at), run.outcome.status.nodes.len());
+        let counts = [nodes, own.apps, own.rejected, own.unfinished, own.moved];
+        let cells =
+            [letter(at), run.label.clone()].into_iter().chain(counts.map(|n| n.to_string()));
+        table.row(cells.chain([seconds(run.outcome.time.as_secs_f64())]));
+    }
+    table.write(out)
+}
+
+fn fates(
+    out: &mut impl Write,
+    all: &Comparison<'_>,
+    run: usize,
+    change: &Change,
+    rows: usize,
+) -> io::Result<()> {
+    let name = letter(run);
+    if change.lost.is_empty() && change.gained.is_empty() && change.moved.is_empty() {
+        return writeln!(out, "\nIn {name} every app gets as far as in A, and in the same queue.");
+    }
+    let lists = [
+        (&change.lost, "loses", ""),
+        (&change.gained, "gets", " further than A does"),
+        (&change.moved, "places", " differently"),
+    ];
+    for (apps, verb, rest) in lists.into_iter().filter(|(apps, ..)| !apps.is_empty()) {
+        writeln!(out, "\n{name} {verb} {}{rest}:", plural(apps.len(), "app"))?;
+        let mut table = Table::new(["APP", "USER", "IN A", &format!("IN {name}"), "WHY"]);
+        for &app in apps.iter().take(rows) {
+            let [before, after] = [0, run].map(|run| &all.runs[run].outcome.apps[app]);
+            let [was, is] = [before, after].map(|app| match app.queue() {
+                Some(queue) => format!("{} in {queue}", app.state),
+                None => app.state.to_string(),
+            });
+            let why = after.reason.as_ref().or(before.reason.as_ref()).map(ToString::to_string);
+            let user = all.workload.entry(app).user().into();
+            table.row([all.workload.app_name(app), user, was, is, why.unwrap_or_default()]);
+        }
+        table.write(out)?;
+        more(out, apps.len(), rows)?;
+    }
+    Ok(())
+}
+
+fn shifts(
+    out: &mut impl Write,
+    all: &Comparison<'_>,
+    run: usize,
+    change: &Change,
+    rows: usize,
+) -> io::Result<()> {
+    let pair = |[before, after]: [f64; 2]| format!("{} -> {}", seconds(before), seconds(after));
+    let [before, after] = [0, run].map(|run| all.total(run));
+    let Some((was, is)) = before.wait.zip(after.wait) else {
+        return writeln!(out, "\nNo app starts in every run, so there are no times to compare.");
+    };
+    let (name, apps) = (letter(run), plural(is.apps, "app"));
+    write!(
+        out,
+        "\nA -> {name}, over the {apps} common to all runs: mean wait {}",
+        pair([was.mean, is.mean])
+    )?;
+    if let Some((was, is)) = before.turnaround.zip(after.turnaround) {
+        write!(out, ", mean turnaround {}", pair([was.mean, is.mean]))?;
+    }
+    writeln!(out)?;
+    for (title, shifts) in [("LOSERS", &change.losers), ("WINNERS", &change.winners)] {
+        let mut table = Table::new([title, "", "CHANGE", "WAIT", "TURNAROUND"]);
+        let kinds = shifts.chunk_by(|a, b| a.kind == b.kind);
+        for Shift { kind, name, wait, turnaround, change, .. } in
+            kinds.flat_map(|kind| kind.iter().take(if rows == FEW { 3 } else { rows }))
+        {
+            let change = format!("{}{}", if *change > 0.0 { '+' } else { '-' }, seconds(*change));
+            let times = [Some(*wait), *turnaround].map(|times| times.map(pair).unwrap_or_default());
+            table.row([kind.to_string(), name.clone(), change].into_iter().chain(times));
+        }
+        table.write(out)?;
+    }
+    Ok(())
+}
+
+/// If they do not all fit, those whose turnaround differs most.
+fn groups(out: &mut impl Write, kind: &str, groups: &[Row], rows: usize) -> io::Result<()> {
+    let difference = |row: &Row| {
+        let mean = |own: &Figures| own.turnaround.or(own.wait).map_or(0.0, |times| times.mean);
+        let from_first = row.runs.iter().map(|own| (mean(own) - mean(&row.runs[0])).abs());
+        if row.name == crate::config::ROOT { f64::MAX } else { from_first.fold(0.0, f64::max) }
+    };
+    let mut shown: Vec<_> = groups.iter().collect();
+    if shown.len() > rows {
+        shown.sort_by(|a, b| difference(b).total_cmp(&difference(a)));
+    }
+    let mut table = Table::new([
+        kind,
+        "RUN",
+        "APPS",
+        "LOST",
+        "MEAN WAIT",
+        "P50",
+        "P95",
+        "TURNAROUND",
+        "BELOW GUARANTEE",
+        "LOST WORK",
+        "UTILISATION",
+    ]);
+    let time = |of: Option<Spread>, read: fn(Spread) -> f64| of.map(read).map(seconds);
+    let unless_zero = |time: f64| (time > 0.0).then(|| seconds(time));
+    for row in shown.iter().take(rows) {
+        for (run, own) in row.runs.iter().enumerate() {
+            let cells = [
+                (run == 0).then(|| row.name.clone()),
+                Some(letter(run)),
+                Some(own.apps.to_string()),
+                Some(count(own.lost as u64)),
+                time(own.wait, |waits| waits.mean),
+                time(own.wait, |waits| waits.p50),
+                time(own.wait, |waits| waits.p95),
+                time(own.turnaround, |times| times.mean),
+                unless_zero(own.below_guarantee),
+                unless_zero(own.lost_work),
+                Some(format!("{:.1}%", own.utilisation * 100.0)),
+            ];
+            table.row(cells.map(Option::unwrap_or_default));
+        }
+    }
+    writeln!(out)?;
+    table.write(out)?;
+    more(out, groups.len(), rows)
+}

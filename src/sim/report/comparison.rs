@@ -1,0 +1,192 @@
+//! Runs of one workload side by side. The first is the baseline; one run alone is a report.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Run;
+use super::figures::{Figures, Row, Spread, tidy};
+use crate::config::ROOT;
+use crate::sim::{AppOutcome, AppState, Workload};
+
+/// Winners, and losers, that are kept of each kind.
+const LEADERS: usize = 10;
+
+pub(crate) struct Comparison<'a> {
+    pub(crate) workload: &'a Workload,
+    pub(crate) runs: &'a [Run],
+    /// Root, which stands for all apps, is first. A queue's apps are those that the baseline put in
+    /// or below it, so that every run is measured on the same ones.
+    pub(crate) queues: Vec<Row>,
+    pub(crate) users: Vec<Row>,
+    /// One for each run after the first.
+    pub(crate) changes: Vec<Change>,
+}
+
+/// By app: whether it got this far in every run.
+pub(super) struct Common {
+    pub(super) started: Vec<bool>,
+    pub(super) finished: Vec<bool>,
+}
+
+/// How one run differs from the baseline.
+pub(crate) struct Change {
+    /// Apps that got less far: they were rejected, or did not start or finish.
+    pub(crate) lost: Vec<usize>,
+    pub(crate) gained: Vec<usize>,
+    pub(crate) moved: Vec<usize>,
+    /// Of queues, then of users, then of apps; within each, the biggest first.
+    pub(crate) losers: Vec<Shift>,
+    pub(crate) winners: Vec<Shift>,
+}
+
+/// Mean times in the baseline and in another run, in seconds.
+#[derive(Clone, Serialize)]
+pub(crate) struct Shift {
+    pub(crate) kind: &'static str,
+    pub(crate) name: String,
+    pub(crate) wait: [f64; 2],
+    pub(crate) turnaround: Option<[f64; 2]>,
+    /// In turnaround or, with nothing finished, in wait.
+    pub(crate) change: f64,
+    #[serde(skip)]
+    pub(super) app: Option<usize>,
+}
+
+fn progress(app: &AppOutcome) -> u8 {
+    match app.state {
+        AppState::Rejected => 0,
+        AppState::Unsubmitted => 1,
+        AppState::Finished => 4,
+        AppState::Waiting | AppState::Running | AppState::Killed => {
+            2 + u8::from(app.first_grant.is_some())
+        }
+    }
+}
+
+pub(super) fn is_lost(before: &AppOutcome, after: &AppOutcome) -> bool {
+    progress(after) < progress(before)
+}
+
+pub(super) fn is_moved(before: &AppOutcome, after: &AppOutcome) -> bool {
+    before.queue().zip(after.queue()).is_some_and(|(before, after)| before != after)
+}
+
+pub(super) fn is_unfinished(app: &AppOutcome) -> bool {
+    matches!(app.state, AppState::Waiting | AppState::Running | AppState::Killed)
+}
+
+/// The apps in or below each queue. Root also has those that no queue took.
+fn members(run: &Run) -> BTreeMap<&str, Vec<usize>> {
+    let mut queues = BTreeMap::from([(ROOT, (0..run.outcome.apps.len()).collect::<Vec<_>>())]);
+    for (index, app) in run.outcome.apps.iter().enumerate() {
+        let mut path = app.queue().unwrap_or(ROOT);
+        while let Some((above, _)) = path.rsplit_once('.') {
+            queues.entry(path).or_default().push(index);
+            path = above;
+        }
+    }
+    queues
+}
+
+impl<'a> Comparison<'a> {
+    pub(crate) fn new(workload: &'a Workload, runs: &'a [Run]) -> Self {
+        let in_all = |test: fn(&AppOutcome) -> bool| {
+            let all = |app: usize| runs.iter().all(|run| test(&run.outcome.apps[app]));
+            (0..workload.app_count()).map(all).collect()
+        };
+        let common = Common {
+            started: in_all(|app| app.wait().is_some()),
+            finished: in_all(|app| app.turnaround().is_some()),
+        };
+        let (queues, users) = (queue_rows(runs, &common), user_rows(workload, runs, &common));
+        let mut this = Self { workload, runs, queues, users, changes: Vec::new() };
+        this.changes = (1..runs.len()).map(|run| this.change(run, &common)).collect();
+        this
+    }
+
+    /// The figures of all apps in a run.
+    pub(crate) fn total(&self, run: usize) -> &Figures {
+        &self.queues[0].runs[run]
+    }
+
+    fn change(&self, run: usize, common: &Common) -> Change {
+        let (before, after) = (&self.runs[0].outcome.apps, &self.runs[run].outcome.apps);
+        let those = |test: fn(&AppOutcome, &AppOutcome) -> bool| {
+            (0..before.len()).filter(|&app| test(&before[app], &after[app])).collect()
+        };
+        let of_row = |kind, row: &Row| {
+            let means = |of: fn(&Figures) -> Option<Spread>| {
+                Some([of(&row.runs[0])?.mean, of(&row.runs[run])?.mean])
+            };
+            let shift = Shift::new(kind, means(|own| own.wait)?, means(|own| own.turnaround));
+            (!row.parent).then(|| Shift { name: row.name.clone(), ..shift })
+        };
+        let of_app = |app: usize| {
+            let times = |of: fn(&AppOutcome) -> Option<Duration>| {
+                Some([of(&before[app])?.as_secs_f64(), of(&after[app])?.as_secs_f64()])
+            };
+            let turnaround = times(AppOutcome::turnaround).filter(|_| common.finished[app]);
+            let shift = Shift::new("app", times(AppOutcome::wait)?, turnaround);
+            (common.started[app] && shift.change != 0.0).then(|| Shift { app: Some(app), ..shift })
+        };
+        let kinds: [Vec<_>; 3] = [
+            self.queues.iter().filter_map(|row| of_row("queue", row)).collect(),
+            self.users.iter().filter_map(|row| of_row("user", row)).collect(),
+            (0..before.len()).filter_map(of_app).collect(),
+        ];
+        let named = |shift: &Shift| Shift {
+            name: shift.app.map_or_else(|| shift.name.clone(), |app| self.workload.app_name(app)),
+            ..shift.clone()
+        };
+        let (mut winners, mut losers) = (Vec::new(), Vec::new());
+        for mut shifts in kinds {
+            shifts.sort_by(|a, b| a.change.total_cmp(&b.change));
+            winners.extend(shifts.iter().take(LEADERS).filter(|s| s.change < 0.0).map(named));
+            losers.extend(shifts.iter().rev().take(LEADERS).filter(|s| s.change > 0.0).map(named));
+        }
+        let gained = those(|before, after| is_lost(after, before));
+        Change { lost: those(is_lost), gained, moved: those(is_moved), winners, losers }
+    }
+}
+
+impl Shift {
+    fn new(kind: &'static str, wait: [f64; 2], turnaround: Option<[f64; 2]>) -> Self {
+        let [before, after] = turnaround.unwrap_or(wait);
+        let change = tidy(after - before);
+        Self { kind, name: String::new(), wait, turnaround, change, app: None }
+    }
+}
+
+fn queue_rows(runs: &[Run], common: &Common) -> Vec<Row> {
+    let members: Vec<_> = runs.iter().map(members).collect();
+    let paths: BTreeSet<_> = members.iter().flat_map(BTreeMap::keys).copied().collect();
+    let parents: BTreeSet<_> =
+        paths.iter().filter_map(|path| Some(path.rsplit_once('.')?.0)).collect();
+    let row = |path: &str| {
+        let figures = |(run, own): (&Run, &BTreeMap<&str, Vec<usize>>)| {
+            let apps = members[0].get(path).or(own.get(path)).map_or(&[][..], Vec::as_slice);
+            Figures::new((&runs[0], run), apps, common, run.usage.queue(path))
+        };
+        let parent = path == ROOT || parents.contains(path);
+        Row { name: path.into(), parent, runs: runs.iter().zip(&members).map(figures).collect() }
+    };
+    let mut rows: Vec<_> = paths.iter().copied().map(row).collect();
+    rows.sort_by(|a, b| a.name.split('.').cmp(b.name.split('.')));
+    rows
+}
+
+fn user_rows(workload: &Workload, runs: &[Run], common: &Common) -> Vec<Row> {
+    let mut users = BTreeMap::<&str, Vec<usize>>::new();
+    for app in 0..workload.app_count() {
+        if runs.iter().any(|run| run.outcome.apps[app].submitted.is_some()) {
+            users.entry(workload.entry(app).user()).or_default().push(app);
+        }
+    }
+    let row = |(name, apps): (&str, Vec<usize>)| {
+        let figures = |run| Figures::new((&runs[0], run), &apps, common, run.usage.user(name));
+        Row { name: name.into(), parent: false, runs: runs.iter().map(figures).collect() }
+    };
+    users.into_iter().map(row).collect()
+}

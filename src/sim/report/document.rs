@@ -1,0 +1,164 @@
+//! A comparison as JSON, for programs and for the page.
+
+use serde::{Serialize, Serializer};
+
+use super::figures::{BINS, Blame, tidy};
+use super::{Comparison, Row, Shift};
+use crate::model::Reason;
+use crate::sim::AppState;
+
+#[derive(Serialize)]
+pub(crate) struct Document<'a> {
+    runs: Vec<RunHead<'a>>,
+    changes: Vec<ChangeHead<'a>>,
+    /// The replay against the trace, over the apps that have both waits.
+    recorded: Option<Fidelity>,
+    wait_bins: [u64; BINS.len()],
+    queues: &'a [Row],
+    users: &'a [Row],
+    apps: Apps<'a>,
+}
+
+#[derive(Serialize)]
+struct RunHead<'a> {
+    label: &'a str,
+    nodes: usize,
+    end: f64,
+}
+
+#[derive(Serialize)]
+struct ChangeHead<'a> {
+    label: &'a str,
+    lost: Listed,
+    gained: Listed,
+    moved: Listed,
+    losers: &'a [Shift],
+    winners: &'a [Shift],
+}
+
+#[derive(Serialize)]
+struct Listed {
+    count: usize,
+    apps: Vec<String>,
+}
+
+/// Mean waits in seconds: in the first run, and as the trace recorded them.
+#[derive(Serialize)]
+pub(crate) struct Fidelity {
+    pub(crate) apps: usize,
+    pub(crate) replayed: f64,
+    pub(crate) recorded: f64,
+}
+
+/// Makes each row as it is written, as there may be millions.
+struct Apps<'a>(&'a Comparison<'a>, Vec<usize>);
+
+#[derive(Serialize)]
+pub(super) struct AppRow<'a> {
+    pub(super) name: String,
+    pub(super) user: &'a str,
+    pub(super) recorded_wait: Option<f64>,
+    pub(super) runs: Vec<AppInRun<'a>>,
+}
+
+#[derive(Serialize)]
+pub(super) struct AppInRun<'a> {
+    pub(super) queue: Option<&'a str>,
+    pub(super) state: AppState,
+    pub(super) submitted: Option<f64>,
+    pub(super) wait: Option<f64>,
+    pub(super) turnaround: Option<f64>,
+    pub(super) preempted: u64,
+    pub(super) waited: Vec<Blame>,
+    pub(super) reason: Option<&'a Reason>,
+}
+
+impl<'a> Document<'a> {
+    /// With every app.
+    pub(crate) fn new(comparison: &'a Comparison<'a>) -> Self {
+        Self::of_apps(comparison, comparison.submitted().collect(), usize::MAX)
+    }
+
+    /// With these apps, and no more than `most` names in a list.
+    pub(super) fn of_apps(comparison: &'a Comparison<'a>, apps: Vec<usize>, most: usize) -> Self {
+        let Comparison { workload, runs, queues, users, changes } = comparison;
+        let listed = |apps: &[usize]| Listed {
+            count: apps.len(),
+            apps: apps.iter().take(most).map(|&app| workload.app_name(app)).collect(),
+        };
+        let heads = runs.iter().map(|run| RunHead {
+            label: &run.label,
+            nodes: run.outcome.status.nodes.len(),
+            end: run.outcome.time.as_secs_f64(),
+        });
+        let changes = runs[1..].iter().zip(changes).map(|(run, change)| ChangeHead {
+            label: &run.label,
+            lost: listed(&change.lost),
+            gained: listed(&change.gained),
+            moved: listed(&change.moved),
+            losers: &change.losers,
+            winners: &change.winners,
+        });
+        Self {
+            runs: heads.collect(),
+            changes: changes.collect(),
+            recorded: comparison.fidelity(),
+            wait_bins: BINS,
+            queues,
+            users,
+            apps: Apps(comparison, apps),
+        }
+    }
+}
+
+impl Comparison<'_> {
+    /// The apps that were submitted in any run.
+    pub(super) fn submitted(&self) -> impl Iterator<Item = usize> {
+        (0..self.workload.app_count())
+            .filter(|&app| self.runs.iter().any(|run| run.outcome.apps[app].submitted.is_some()))
+    }
+
+    fn recorded_wait(&self, app: usize) -> Option<f64> {
+        Some(self.workload.entry(app).recorded.as_ref()?.wait?.duration().as_secs_f64())
+    }
+
+    pub(crate) fn fidelity(&self) -> Option<Fidelity> {
+        let (mut apps, mut replayed, mut recorded) = (0, 0.0, 0.0);
+        for (index, app) in self.runs[0].outcome.apps.iter().enumerate() {
+            if let Some((ours, theirs)) = app.wait().zip(self.recorded_wait(index)) {
+                (apps, replayed, recorded) =
+                    (apps + 1, replayed + ours.as_secs_f64(), recorded + theirs);
+            }
+        }
+        let mean = |sum: f64| tidy(sum / apps as f64);
+        (apps > 0).then(|| Fidelity { apps, replayed: mean(replayed), recorded: mean(recorded) })
+    }
+
+    pub(super) fn app_row(&self, index: usize) -> AppRow<'_> {
+        let runs = self.runs.iter().map(|run| {
+            let app = &run.outcome.apps[index];
+            AppInRun {
+                queue: app.queue(),
+                state: app.state,
+                submitted: app.submitted.map(|at| at.as_secs_f64()),
+                wait: app.wait().map(|time| tidy(time.as_secs_f64())),
+                turnaround: app.turnaround().map(|time| tidy(time.as_secs_f64())),
+                preempted: app.preempted,
+                waited: run.blame(&[index], true),
+                reason: app.reason.as_deref(),
+            }
+        });
+        AppRow {
+            name: self.workload.app_name(index),
+            user: self.workload.entry(index).user(),
+            recorded_wait: self.recorded_wait(index).map(tidy),
+            runs: runs.collect(),
+        }
+    }
+}
+
+impl Serialize for Apps<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.1.iter().map(|&app| self.0.app_row(app)))
+    }
+}

@@ -1,0 +1,170 @@
+//! The figures of a queue's or a user's apps in one run. Times are in seconds.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Run;
+use super::comparison::{Common, is_lost, is_moved, is_unfinished};
+use super::usage::Track;
+use crate::model::{Name, ReasonCode};
+use crate::sim::{AppOutcome, AppState};
+
+/// The upper ends, in seconds, of all but the last of [`Figures::wait_bins`].
+pub(super) const BINS: [u64; 7] = [0, 10, 60, 600, 3600, 6 * 3600, 86_400];
+
+/// A queue or a user, with its figures in each run.
+#[derive(Serialize)]
+pub(crate) struct Row {
+    pub(crate) name: String,
+    /// Whether it is a queue with others below it.
+    pub(crate) parent: bool,
+    pub(crate) runs: Vec<Figures>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Figures {
+    pub(crate) apps: usize,
+    pub(crate) rejected: usize,
+    pub(crate) unfinished: usize,
+    /// Apps that got less far than in the first run.
+    pub(crate) lost: usize,
+    /// Apps in another queue than in the first run.
+    pub(crate) moved: usize,
+    /// Over the apps that had a container in every run.
+    pub(crate) wait: Option<Spread>,
+    pub(super) wait_bins: [u32; BINS.len() + 1],
+    /// Over the apps that finished in every run.
+    pub(crate) turnaround: Option<Spread>,
+    pub(crate) below_guarantee: f64,
+    pub(crate) preempted: u64,
+    /// The running time that preempted containers lost.
+    pub(crate) lost_work: f64,
+    /// The same, times their size.
+    pub(super) lost_resource_seconds: BTreeMap<Name, f64>,
+    /// From 0 to 1.
+    pub(crate) utilisation: f64,
+    /// The waiting of all its apps by reason, the longest first.
+    pub(crate) reasons: Vec<Blame>,
+    /// The setting behind the most waiting.
+    pub(crate) costliest: Option<Blame>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Spread {
+    pub(crate) apps: usize,
+    pub(crate) mean: f64,
+    pub(crate) p50: f64,
+    pub(crate) p95: f64,
+    pub(crate) max: f64,
+}
+
+/// Waiting, and what caused it.
+#[derive(Clone, Serialize)]
+pub(crate) struct Blame {
+    pub(crate) code: ReasonCode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) setting: Option<String>,
+    /// Before an app's first container.
+    pub(crate) to_start: f64,
+    /// After it, while the app wanted more.
+    pub(crate) for_more: f64,
+}
+
+impl Blame {
+    pub(crate) fn seconds(&self) -> f64 {
+        self.to_start + self.for_more
+    }
+}
+
+impl Spread {
+    fn of(mut times: Vec<Duration>) -> Option<Self> {
+        times.sort_unstable();
+        let max = tidy(times.last()?.as_secs_f64());
+        let rank =
+            |percent: usize| tidy(times[(times.len() * percent).div_ceil(100) - 1].as_secs_f64());
+        let mean = times.iter().sum::<Duration>().as_secs_f64() / times.len() as f64;
+        Some(Self { apps: times.len(), mean: tidy(mean), p50: rank(50), p95: rank(95), max })
+    }
+}
+
+/// Rounds to thousandths: a replay's clock has no finer steps.
+pub(super) fn tidy(figure: f64) -> f64 {
+    (figure * 1000.0).round() / 1000.0 + 0.0
+}
+
+impl Run {
+    /// The waiting of some apps by reason and, if wanted, by setting. The longest is first.
+    pub(crate) fn blame(&self, apps: &[usize], by_setting: bool) -> Vec<Blame> {
+        let mut sums = BTreeMap::<_, (u64, u64)>::new();
+        for (cause, part) in apps.iter().flat_map(|&app| self.waits.of(app)) {
+            let setting = cause.key.as_deref().filter(|_| by_setting);
+            let sum = sums.entry((cause.code, setting)).or_default();
+            *sum = (sum.0.saturating_add(part.to_start), sum.1.saturating_add(part.for_more));
+        }
+        let blame = |((code, setting), sum): ((_, Option<&str>), (u64, u64))| Blame {
+            code,
+            setting: setting.map(String::from),
+            to_start: sum.0 as f64 / 1000.0,
+            for_more: sum.1 as f64 / 1000.0,
+        };
+        let mut list: Vec<_> = sums.into_iter().map(blame).collect();
+        list.sort_by(|a, b| b.seconds().total_cmp(&a.seconds()));
+        list
+    }
+
+    /// One setting can be behind two reasons, as the master share is for a queue and for a user.
+    fn costliest(&self, apps: &[usize]) -> Option<Blame> {
+        let mut sums = BTreeMap::<String, Blame>::new();
+        for blame in self.blame(apps, true) {
+            let Some(setting) = blame.setting.clone() else { continue };
+            let zero = Blame { to_start: 0.0, for_more: 0.0, ..blame };
+            let sum = sums.entry(setting).or_insert(zero);
+            sum.to_start = tidy(sum.to_start + blame.to_start);
+            sum.for_more = tidy(sum.for_more + blame.for_more);
+        }
+        sums.into_values().max_by(|a, b| a.seconds().total_cmp(&b.seconds()))
+    }
+}
+
+impl Figures {
+    pub(super) fn new(
+        (first, run): (&Run, &Run),
+        apps: &[usize],
+        common: &Common,
+        track: Option<&Track>,
+    ) -> Self {
+        let own = |app: usize| &run.outcome.apps[app];
+        let count = |test: fn(&AppOutcome, &AppOutcome) -> bool| {
+            apps.iter().filter(|&&app| test(&first.outcome.apps[app], own(app))).count()
+        };
+        let started = apps.iter().filter(|&&app| common.started[app]);
+        let waits: Vec<_> = started.filter_map(|&app| own(app).wait()).collect();
+        let finished = apps.iter().filter(|&&app| common.finished[app]);
+        let mut wait_bins = [0; BINS.len() + 1];
+        for wait in &waits {
+            wait_bins[BINS.partition_point(|&end| Duration::from_secs(end) < *wait)] += 1;
+        }
+        let none = Track::default();
+        let Track { below, preempted, lost, .. } = track.unwrap_or(&none);
+        let lost_amounts = run.usage.resources.iter().cloned().zip(lost.1.map(tidy));
+        Self {
+            apps: count(|_, app| app.state != AppState::Unsubmitted),
+            rejected: count(|_, app| app.state == AppState::Rejected),
+            unfinished: count(|_, app| is_unfinished(app)),
+            lost: count(is_lost),
+            moved: count(is_moved),
+            wait: Spread::of(waits),
+            wait_bins,
+            turnaround: Spread::of(finished.filter_map(|&app| own(app).turnaround()).collect()),
+            below_guarantee: tidy(*below),
+            preempted: *preempted,
+            lost_work: tidy(lost.0),
+            lost_resource_seconds: lost_amounts.filter(|&(_, amount)| amount > 0.0).collect(),
+            utilisation: track.map_or(0.0, |own| (run.usage.utilisation(own) * 1e6).round() / 1e6),
+            reasons: run.blame(apps, false),
+            costliest: run.costliest(apps),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A condition on a run's figures, such as `queue:root.etl:wait-p95>+20%`.
+
+use std::str::FromStr;
+
+use super::{Comparison, Figures, Row};
+use crate::config::{Diagnostic, ROOT, units};
+
+/// Whose figure, which one, and the value that it must not pass.
+#[derive(Clone)]
+pub(crate) struct Threshold {
+    text: String,
+    scope: Scope,
+    metric: &'static Metric,
+    above: bool,
+    /// Whether a figure at the limit counts as past it.
+    inclusive: bool,
+    limit: Limit,
+}
+
+/// A name, or `*` for each.
+#[derive(Clone)]
+enum Scope {
+    Queue(String),
+    User(String),
+}
+
+#[derive(Clone, Copy)]
+enum Limit {
+    Value(f64),
+    /// Added to the baseline's figure.
+    Plus(f64),
+    /// The baseline's figure times this.
+    Times(f64),
+}
+
+struct Metric(&'static str, Unit, fn(&Figures) -> Option<f64>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Count,
+    Seconds,
+    Percent,
+}
+
+static METRICS: [Metric; 16] = [
+    Metric("lost", Unit::Count, |own| Some(own.lost as f64)),
+    Metric("moved", Unit::Count, |own| Some(own.moved as f64)),
+    Metric("rejected", Unit::Count, |own| Some(own.rejected as f64)),
+    Metric("unfinished", Unit::Count, |own| Some(own.unfinished as f64)),
+    Metric("wait-mean", Unit::Seconds, |own| Some(own.wait?.mean)),
+    Metric("wait-p50", Unit::Seconds, |own| Some(own.wait?.p50)),
+    Metric("wait-p95", Unit::Seconds, |own| Some(own.wait?.p95)),
+    Metric("wait-max", Unit::Seconds, |own| Some(own.wait?.max)),
+    Metric("turnaround-mean", Unit::Seconds, |own| Some(own.turnaround?.mean)),
+    Metric("turnaround-p50", Unit::Seconds, |own| Some(own.turnaround?.p50)),
+    Metric("turnaround-p95", Unit::Seconds, |own| Some(own.turnaround?.p95)),
+    Metric("turnaround-max", Unit::Seconds, |own| Some(own.turnaround?.max)),
+    Metric("below-guarantee", Unit::Seconds, |own| Some(own.below_guarantee)),
+    Metric("preempted", Unit::Count, |own| Some(own.preempted as f64)),
+    Metric("lost-work", Unit::Seconds, |own| Some(own.lost_work)),
+    Metric("utilisation", Unit::Percent, |own| Some(own.utilisation * 100.0)),
+];
+
+impl FromStr for Threshold {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let at = text.rfind(['<', '>']).ok_or(
+            "expected a condition such as 'lost>0' or 'queue:*:wait-p95>+20%', quoted for the shell",
+        )?;
+        let (scope, name) = text[..at].rsplit_once(':').unwrap_or(("queue:root", &text[..at]));
+        let name = name.trim().to_lowercase().replace('_', "-").replace("utiliz", "utilis");
+        let metric = METRICS.iter().find(|metric| metric.0 == name).ok_or_else(|| {
+            let known: Vec<_> = METRICS.iter().map(|metric| metric.0).collect();
+            format!("{name:?} is not a figure; use one of {}", known.join(", "))
+        })?;
+        let scope = match scope.trim().split_once(':') {
+            Some(("queue", path)) => Scope::Queue(path.into()),
+            Some(("user", name)) => Scope::User(name.into()),
+            _ => return Err(format!("{scope:?} is neither queue:PATH nor user:NAME")),
+        };
+        let (above, rest) = (text[at..].starts_with('>'), &text[at + 1..]);
+        let limit = Limit::parse(rest.strip_prefix('=').unwrap_or(rest).trim(), metric.1)?;
+        let inclusive = rest.starts_with('=');
+        Ok(Self { text: text.into(), scope, metric, above, inclusive, limit })
+    }
+}
+
+impl Limit {
+    fn parse(text: &str, unit: Unit) -> Result<Self, String> {
+        let sign = [('+', 1.0), ('-', -1.0)].into_iter().find(|&(sign, _)| text.starts_with(sign));
+        let (sign, amount) = sign.map_or((None, text), |(_, sign)| (Some(sign), text[1..].trim()));
+        let number = |text: &str| {
+            let number = text.trim().parse().ok().filter(|n: &f64| n.is_finite() && *n >= 0.0);
+            number.ok_or_else(|| format!("{text:?} is not a number"))
+        };
+        let value = match (amount.strip_suffix('%'), unit, sign) {
+            (Some(points), Unit::Percent, _) => number(points)?,
+            (None, Unit::Percent, _) => return Err("write utilisation as in 60% or -5%".into()),
+            (Some(percent), _, Some(sign)) => {
+                return Ok(Self::Times(1.0 + sign * number(percent)? / 100.0));
+            }
+            (Some(_), _, None) => return Err(format!("a change needs a sign, as in +{amount}")),
+            (None, Unit::Seconds, _) => units::parse_duration(amount)?.as_secs_f64(),
+            (None, Unit::Count, _) => number(amount)?,
+        };
+        Ok(sign.map_or(Self::Value(value), |sign| Self::Plus(sign * value)))
+    }
+}
+
+impl Threshold {
+    /// A line for each run after the first, and each queue or user, that meets the condition.
+    pub(crate) fn breaches(&self, comparison: &Comparison<'_>) -> Result<Vec<String>, Diagnostic> {
+        let mut lines = Vec::new();
+        for row in self.rows(comparison)? {
+            for (run, own) in comparison.runs.iter().zip(&row.runs).skip(1) {
+                if let Some(found) = self.breach(&row.runs[0], own) {
+                    let whose = if row.name == ROOT { "all apps" } else { &row.name };
+                    lines.push(format!(
+                        "{} holds for {whose} under {}: {found}",
+                        self.text, run.label
+                    ));
+                }
+            }
+        }
+        Ok(lines)
+    }
+
+    fn rows<'a>(&self, comparison: &'a Comparison<'_>) -> Result<Vec<&'a Row>, Diagnostic> {
+        let (kind, name, rows) = match &self.scope {
+            Scope::Queue(path) => ("queue", path, &comparison.queues),
+            Scope::User(name) => ("user", name, &comparison.users),
+        };
+        let named = |row: &&Row| match name.as_str() {
+            "*" => !row.parent,
+            _ => row.name == *name || kind == "queue" && row.name == format!("{ROOT}.{name}"),
+        };
+        let found: Vec<_> = rows.iter().filter(named).collect();
+        if found.is_empty() && name != "*" {
+            let message = format!("{}: the {kind} {name:?} has no apps in any run", self.text);
+            let known = rows.iter().map(|row| row.name.as_str());
+            return Err(Diagnostic::error(None, message).suggesting(name, known));
+        }
+        Ok(found)
+    }
+
+    fn breach(&self, first: &Figures, own: &Figures) -> Option<String> {
+        let Metric(_, unit, read) = self.metric;
+        // Losing every app must not pass for keeping its waits short.
+        let Some(found) = read(own) else {
+            return (own.lost > 0).then(|| "apps were lost, and none is left to measure".into());
+        };
+        let before = read(first);
+        let limit = match self.limit {
+            Limit::Value(value) => value,
+            Limit::Plus(more) => before? + more,
+            Limit::Times(factor) => before? * factor,
+        };
+        let (found, limit) = (super::figures::tidy(found), super::figures::tidy(limit));
+        let past = if self.above { found > limit } else { found < limit };
+        let unit = match unit {
+            Unit::Count => "",
+            Unit::Seconds => " s",
+            Unit::Percent => "%",
+        };
+        (past || self.inclusive && found == limit)
+            .then(|| format!("{found}{unit} against a limit of {limit}{unit}"))
+    }
+}

@@ -1,0 +1,110 @@
+//! Runs side by side, and thresholds on them.
+
+use serde_json::json;
+
+use crate::{Desk, named, workload};
+
+/// `strict.toml` rejects the hog, which makes the others' waits look fine.
+fn desk() -> Desk {
+    Desk::new(&[
+        ("w.toml", &workload(2, &["hog b 0 2 100", "x a 10 1 20", "y a 10 1 20"])),
+        ("open.toml", "[queues.a]\n[queues.b]"),
+        ("strict.toml", "[queues.a]\n[queues.b]\nstopped = true"),
+        ("capped.toml", "[queues.a]\n[queues.b]\nmax = ONE"),
+        ("moved.toml", "[queues.b]\n[queues.top.queues.a]"),
+        ("closed.toml", "[queues.a]\nstopped = true\n[queues.b]"),
+    ])
+}
+
+#[test]
+fn lost_apps_come_first_and_times_are_over_the_common_ones() {
+    let line = "compare --workload w.toml open.toml strict.toml";
+    let tables = desk().text(line);
+    assert!(tables.find("B loses 1 app").unwrap() < tables.find("WINNERS").unwrap(), "{tables}");
+    assert!(tables.contains("root.b is stopped"), "{tables}");
+    let result = desk().json(line);
+    assert_eq!(result["changes"][0]["lost"], json!({"count": 1, "apps": ["hog"]}));
+    let all = &named(&result["queues"], "root")["runs"];
+    assert_eq!((&all[0]["wait"]["mean"], &all[1]["wait"]["mean"]), (&json!(90.0), &json!(0.0)));
+    assert_eq!((&all[0]["wait"]["apps"], &all[1]["rejected"]), (&json!(2), &json!(1)));
+    assert_eq!(named(&result["queues"], "root.b")["runs"][1]["lost"], 1);
+}
+
+#[test]
+fn winners_and_losers_are_ranked_by_turnaround() {
+    let result = desk().json("compare --workload w.toml open.toml capped.toml");
+    let (losers, winners) = (&result["changes"][0]["losers"], &result["changes"][0]["winners"]);
+    assert_eq!(named(losers, "root.b")["turnaround"], json!([100.0, 200.0]));
+    assert_eq!(named(winners, "root.a")["change"], -80.0);
+    let apps = winners.as_array().unwrap().iter().filter(|shift| shift["kind"] == "app");
+    assert_eq!(apps.map(|shift| &shift["name"]).collect::<Vec<_>>(), ["x", "y"]);
+}
+
+#[test]
+fn an_app_in_another_queue_is_listed_and_measured_with_its_old_one() {
+    let result = desk().json("compare --workload w.toml open.toml moved.toml");
+    assert_eq!(result["changes"][0]["moved"]["apps"], json!(["x", "y"]));
+    assert_eq!(named(&result["queues"], "root.a")["runs"][1]["wait"]["apps"], 2);
+    assert_eq!(named(&result["queues"], "root.top.a")["runs"][1]["apps"], 2);
+}
+
+#[test]
+fn sizes_scale_the_cluster() {
+    let result = desk().json("compare --workload w.toml open.toml --size 200%,3");
+    let nodes: Vec<_> = (0..3).map(|run| &result["runs"][run]["nodes"]).collect();
+    assert_eq!(nodes, [1, 2, 3]);
+    assert_eq!(named(&result["apps"], "x")["runs"][1]["wait"], 0.0);
+    let (code, _, notes) = desk().run("compare --workload w.toml open.toml --size 10%");
+    assert!(code == 1 && notes.contains("gives 0 nodes"), "{notes}");
+}
+
+#[test]
+fn a_smaller_cluster_keeps_its_mix_and_the_nodes_that_events_name() {
+    let desk = desk();
+    desk.write(
+        "mix.toml",
+        "nodes = [{ name = 'n', count = 8, resources = ONE },\n\
+                  { name = 'g', count = 4, label = 'gpu', resources = ONE }]\n\
+         events = [{ at = 1000, remove_node = 'n8' }]\n\
+         apps = [{ name = 'x', queue = 'a', tasks = [\
+             { count = 4, label = 'gpu', resources = ONE, duration = 10 }] }]",
+    );
+    let result = desk.json("compare --workload mix.toml open.toml --size 50%");
+    assert_eq!(result["apps"][0]["runs"][1]["turnaround"], 20.0);
+}
+
+#[test]
+fn a_condition_becomes_the_exit_status() {
+    for (config, condition, expected) in [
+        ("strict", "lost>0", 3),
+        ("strict", "lost>1", 0),
+        ("strict", "lost>=1", 3),
+        ("strict", "rejected>+0", 3),
+        ("capped", "lost>0", 0),
+        ("moved", "moved>0", 3),
+        ("capped", "turnaround-mean>+0%", 0),
+        ("capped", "queue:*:turnaround-mean>+99%", 3),
+        ("capped", "queue:*:turnaround-mean>+100%", 0),
+        ("capped", "queue:a:turnaround-p95>+0s", 0),
+        ("capped", "user:hog:turnaround-max>3m", 3),
+        ("capped", "utilisation<-39%", 3),
+        ("capped", "utilisation<60%", 0),
+        // With all its apps lost, a queue has no waits, which must not pass.
+        ("closed", "queue:root.a:wait-p95>+10%", 3),
+        ("capped", "queue:root.c:lost>0", 1),
+        ("capped", "wait-p99>1", 2),
+        ("capped", "wait-p95>10%", 2),
+        ("capped", "wait-p95", 2),
+    ] {
+        let line =
+            format!("compare --workload w.toml open.toml {config}.toml --fail-if {condition}");
+        let (code, _, notes) = desk().run(&line);
+        assert_eq!(code, expected, "{line}: {notes}");
+        assert_eq!(notes.contains("failed: "), expected == 3, "{line}: {notes}");
+    }
+}
+
+#[test]
+fn one_run_is_no_comparison() {
+    assert_eq!(desk().run("compare --workload w.toml open.toml").0, 2);
+}

@@ -1,0 +1,146 @@
+//! One app's story, and its diagnosis from a saved state.
+
+use serde_json::{Value, json};
+
+use crate::{Desk, workload};
+
+const SAVED: &str = "--config conf.xml --apps apps.json --nodes nodes.json";
+
+/// One node of 100 GiB. Each app is `user queue GiB containers`; one that holds nothing waits.
+fn saved(apps: &[&str]) -> Desk {
+    let row = |(at, line): (u64, &&str)| {
+        let words: Vec<_> = line.split(' ').collect();
+        let [gib, count] = [2, 3].map(|word| words[word].parse::<u64>().unwrap());
+        json!({
+            "id": format!("application_1_{at}"), "user": words[0], "queue": words[1],
+            "state": if count > 0 { "RUNNING" } else { "ACCEPTED" },
+            "startedTime": 1_700_000_000_000 + at, "finishedTime": 0, "elapsedTime": 60_000,
+            "allocatedMB": gib * 1024, "allocatedVCores": count, "runningContainers": count,
+            "memorySeconds": gib * 1024 * 60,
+        })
+    };
+    let apps: Vec<_> = (1..).zip(apps).map(row).collect();
+    let node = json!({"id": "n", "totalResource": {"memory": 102_400, "vCores": 100}});
+    Desk::new(&[
+        ("apps.json", &json!({"apps": {"app": apps}}).to_string()),
+        ("nodes.json", &json!({"nodes": {"node": [node]}}).to_string()),
+    ])
+}
+
+fn fair(a: &str) -> String {
+    format!("<allocations><queue name='a'>{a}</queue><queue name='b'/></allocations>")
+}
+
+/// `settings` are of root.a, as `key=value`.
+fn capacity(settings: &str) -> String {
+    let own = settings.split(' ').map(|setting| format!("a.{setting}"));
+    let all = ["queues=a,b", "a.capacity=20", "b.capacity=80"].map(String::from).into_iter();
+    let property = |setting: String| {
+        let (key, value) = setting.split_once('=').unwrap();
+        format!(
+            "<property><name>yarn.scheduler.capacity.root.{key}</name><value>{value}</value></property>"
+        )
+    };
+    format!("<configuration>{}</configuration>", all.chain(own).map(property).collect::<String>())
+}
+
+fn holders(answer: &Value) -> Vec<&str> {
+    answer["holders"].as_array().unwrap().iter().map(|app| app["user"].as_str().unwrap()).collect()
+}
+
+/// Explains the last app with `VALUE` in the config set to `now`. The value that it is told must
+/// admit the app when it is written there, and `less` must not.
+fn raise(apps: &[&str], config: &str, [now, less, enough]: [&str; 3], code: &str) -> Value {
+    let desk = saved(apps);
+    let explain = |value: &str| {
+        desk.write("conf.xml", &config.replace("VALUE", value));
+        desk.json(&format!("explain application_1_{} {SAVED}", apps.len()))
+    };
+    let answer = explain(now);
+    assert_eq!(answer["reason"]["code"], code, "{answer:#}");
+    assert_eq!(answer["remedies"], json!([{"setting": answer["reason"]["key"], "value": enough}]));
+    assert_eq!(explain(less)["reason"]["code"], code);
+    assert_eq!(explain(enough)["reason"], Value::Null);
+    answer
+}
+
+#[test]
+fn a_limit_on_running_apps_must_also_let_in_those_ahead() {
+    let apps = ["ann a 4 2", "bo a 8 4", "cy b 6 3", "di a 0 0", "eve a 0 0"];
+    let config = fair("<maxRunningApps>VALUE</maxRunningApps>");
+    let answer = raise(&apps, &config, ["2", "3", "4"], "queue-running-apps");
+    assert_eq!(holders(&answer), ["bo", "ann"]);
+    assert_eq!(answer["holders"][0]["used"], json!({"memory": 8192, "vcores": 4}));
+}
+
+#[test]
+fn a_maximum_is_raised_in_the_files_own_form() {
+    let apps = ["ann a 30 15", "bo a 0 0"];
+    let values = [30720, 32767, 32768].map(|memory| format!("memory-mb={memory},vcores=50"));
+    let config = fair("<maxResources>VALUE</maxResources>");
+    raise(&apps, &config, values.each_ref().map(String::as_str), "queue-max");
+    let config = capacity("maximum-capacity=VALUE maximum-am-resource-percent=1");
+    // In Capacity's single precision, 32% falls just short of 32 GiB.
+    raise(&apps, &config, ["30", "32", "33"], "queue-max");
+}
+
+#[test]
+fn a_master_limit_is_raised() {
+    let apps = ["ann a 4 2", "bo a 4 2", "cy a 0 0"];
+    let config = fair("<maxAMShare>VALUE</maxAMShare>");
+    let answer = raise(&apps, &config, ["0.04", "0.05", "0.06"], "master-limit");
+    assert_eq!(holders(&answer), ["ann", "bo"]);
+}
+
+#[test]
+fn a_running_app_is_told_what_keeps_it_from_one_more_container() {
+    let config = capacity("user-limit-factor=VALUE");
+    let answer = raise(&["bo a 2 1", "ann a 30 15"], &config, ["1", "1.4", "1.5"], "user-limit");
+    assert_eq!(holders(&answer), ["ann"]);
+    assert_eq!(answer["assumed_request"]["memory"], 2048);
+}
+
+#[test]
+fn a_limit_with_a_full_cluster_behind_it_needs_two_changes() {
+    let desk = saved(&["ann a 4 2", "bo b 96 48", "cy a 0 0"]);
+    desk.write("conf.xml", &fair("<maxRunningApps>1</maxRunningApps>"));
+    let text = desk.text(&format!("explain application_1_3 {SAVED}"));
+    assert!(text.contains("<queueMaxAppsDefault> to 2\n  add 1 node of memory=102400"), "{text}");
+}
+
+#[test]
+fn an_unknown_app_or_queue_is_an_error() {
+    let desk = saved(&["ann gone 0 0"]);
+    desk.write("conf.xml", &capacity("state=RUNNING"));
+    for (app, cause) in [("application_1_7", "application_1_1"), ("application_1_1", "root.gone")] {
+        let (code, _, notes) = desk.run(&format!("explain {app} {SAVED}"));
+        assert!(code == 1 && notes.contains(cause), "{notes}");
+    }
+}
+
+fn story(config: &str, apps: &[&str], app: &str) -> Value {
+    let desk = Desk::new(&[("c.toml", config), ("w.toml", &workload(4, apps))]);
+    desk.json(&format!("explain {app} --config c.toml --workload w.toml"))
+}
+
+#[test]
+fn a_story_has_every_wait_and_diagnoses_the_longest() {
+    let config = "[other_queues]\nmax_running_apps = 1\nmax = { slots = 2 }";
+    let answer = story(config, &["first a 0 1 100", "late a 10 3 5"], "late");
+    let wait = |at: usize| {
+        let wait = &answer["replay"]["waits"][at];
+        json!([wait["from"], wait["to"], wait["reason"]["code"], wait["running"]])
+    };
+    assert_eq!(wait(0), json!([10.0, 100.0, "queue-running-apps", false]));
+    assert_eq!(wait(1), json!([100.0, 105.0, "queue-max", true]));
+    assert_eq!(holders(&answer), ["first"]);
+    let remedy = json!({"setting": "other_queues.max_running_apps", "value": "2"});
+    assert_eq!(answer["remedies"], json!([remedy]));
+}
+
+#[test]
+fn a_rejected_app_is_told_the_cap_that_would_take_it() {
+    let answer = story("[queues.a]\nmax_apps = 1", &["first a 0 1 100", "late a 10 1 5"], "late");
+    assert_eq!((&answer["state"], holders(&answer)), (&json!("rejected"), vec!["first"]));
+    assert_eq!(answer["remedies"], json!([{"setting": "queues.a.max_apps", "value": "2"}]));
+}
