@@ -82,7 +82,7 @@ impl Findings {
         let dated = || submissions().filter(|&at| at > UNIX_TIME);
         if let (Some(first), Some(last)) = (dated().min(), dated().max()) {
             let (count, from, to) = (dated().count(), date(first), date(last));
-            self.notes.push(format!("{count} apps submitted from {from} (time 0) to {to}"));
+            self.notes.push(format!("Apps submitted from {from} (time 0) to {to}: {count}"));
             for app in self.file.apps.iter_mut().filter(|app| app.submit > UNIX_TIME) {
                 app.submit.0 -= first.0;
             }

@@ -200,12 +200,12 @@ pub(super) fn model(sizes: &Sizes, findings: &mut Findings) -> Result<(), Diagno
         let sizes = format!("a master of {master} and containers of {container}");
         findings
             .notes
-            .push(format!("Assumed for {count} {kind} apps: {sizes} (--master, --container)"));
+            .push(format!("Assumed for {kind} apps ({count}): {sizes} (--master, --container)"));
     }
     if unknown_waits > 0 {
         findings
             .notes
-            .push(format!("{unknown_waits} apps have no launch time: their waits are unknown"));
+            .push(format!("Apps with no launch time, whose wait is unknown: {unknown_waits}"));
     }
     Ok(())
 }

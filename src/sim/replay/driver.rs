@@ -79,7 +79,7 @@ impl<'a> Driver<'a> {
             scheduler,
             told: false,
             now: Time::ZERO,
-            agenda: Agenda::default(),
+            agenda: Agenda::new(),
             observer,
             changed_pools: Vec::new(),
             maybe_stalled: Vec::new(),
