@@ -96,6 +96,7 @@ impl Allocator {
     pub(super) fn node_reported(&mut self, report: NodeReport, out: &mut Outbox) {
         let (id, registration, call) = (report.id, report.registration, report.call);
         let outcome = Box::new(self.update_node(report, out));
+        self.review_claims_on(id, out);
         out.nodes.push((id, ToNode::Settled { registration, call, outcome }));
     }
 

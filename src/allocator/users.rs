@@ -193,6 +193,16 @@ impl Allocator {
         user: UserSlot,
         partition: PartitionId,
     ) -> Option<UserCeiling> {
+        self.user_ceiling_after(user, partition, &Vector::ZERO)
+    }
+
+    /// The same, once the leaf's active users have gained `gain` between them.
+    pub(super) fn user_ceiling_after(
+        &self,
+        user: UserSlot,
+        partition: PartitionId,
+        gain: &Vector,
+    ) -> Option<UserCeiling> {
         let user = &self.users[user];
         let queue = &self.queues[user.leaf];
         let rule = queue.settings.user_limit.as_ref()?;
@@ -202,14 +212,14 @@ impl Allocator {
         let greater = |a: Vector, b: Vector| if scale.compare(&a, &b).is_ge() { a } else { b };
 
         let guarantee = greater(account.bounds.guarantee, self.minimum);
-        let consumed = self.rounded_up(total, scale.dominant(&account.used));
+        let consumed = self.rounded_up(total, scale.dominant(&(account.used + *gain)));
         let size = if scale.compare(&consumed, &guarantee).is_lt() {
             guarantee
         } else {
             consumed + self.minimum
         };
         let weights = (queue.active_weight as f64).max(1.0) / MILLIONTHS;
-        let even = self.rounded_up(&(account.active_used + self.minimum), 1.0 / weights);
+        let even = self.rounded_up(&(account.active_used + *gain + self.minimum), 1.0 / weights);
         let shared = greater(even, self.rounded_up(&size, rule.min_percent / 100.0));
         let most = match rule.factor {
             Some(factor) if account.guaranteed => {

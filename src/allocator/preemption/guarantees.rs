@@ -144,7 +144,11 @@ impl Allocator {
         users.into_iter().fold(self.account(leaf, partition).used, |sum, (user, pending)| {
             let used = self.users[user].account(partition).used;
             let headroom = self
-                .user_ceiling(user, partition)
+                .user_ceiling_after(
+                    user,
+                    partition,
+                    &pending.least(&self.partitions[partition.index()].total),
+                )
                 .map_or(pending, |ceiling| (ceiling.limit - used).greatest(&Vector::ZERO));
             (sum + pending.least(&headroom)).least(&Vector::UNLIMITED)
         })

@@ -181,7 +181,10 @@ impl Allocator {
     /// Whether the user limit will let an app's user have one more grant.
     pub(super) fn user_may_gain(&self, plan: &Plan, app: AppSlot) -> bool {
         let (user, scale) = (self.apps[app].user, &self.partitions[plan.partition.index()].scale);
-        let ceiling = self.user_ceiling(user, plan.partition);
+        let leaf = self.apps[app].queue;
+        let gain =
+            plan.will_hold(self, Holder::Queue(leaf)) - self.account(leaf, plan.partition).used;
+        let ceiling = self.user_ceiling_after(user, plan.partition, &gain);
         ceiling.is_none_or(|ceiling| {
             scale.compare(&plan.will_hold(self, Holder::User(user)), &ceiling.limit).is_le()
         })

@@ -1,0 +1,82 @@
+//! Rule 1: labels, attributes and locality.
+
+use fairweave::{Ask, Config, EventKind, Node, Queue, ReasonCode};
+
+use crate::cluster::{Cluster, seconds, slots};
+
+#[test]
+fn a_maximum_on_a_label_is_tested_in_each_resource() {
+    let capped = Queue::new().max_in("x", [("memory", 80), ("vcores", 10)]);
+    let mut cluster = Cluster::new(Config::builder().queue("a", capped))
+        .nodes("n", 1, [("memory", 240), ("vcores", 180)])
+        .nodes("x", 1, Node::new([("memory", 160), ("vcores", 20)]).label("x"));
+    cluster.run("a", Ask::many(20, [("memory", 4), ("vcores", 1)]).label("x"));
+    assert_eq!(cluster.held(["a"]), [10]);
+    assert_eq!(cluster.why("a"), ReasonCode::QueueMax);
+}
+
+#[test]
+fn attributes_narrow_a_label() {
+    let node = |os| Node::new(slots(1)).label("x").attribute("os", os);
+    let mut cluster =
+        Cluster::new(Config::builder()).nodes("l", 1, node("linux")).nodes("w", 1, node("windows"));
+    cluster.run("a", Ask::many(2, slots(1)).label("x && os=windows"));
+    cluster.run("b", Ask::many(2, slots(1)).label("os != windows && x"));
+    cluster.run("c", Ask::one(slots(1)).label("os=linux"));
+    assert_eq!([cluster.places("a"), cluster.places("b")], [["w1"], ["l1"]]);
+    assert_eq!(cluster.why("c"), ReasonCode::NoMatchingNode);
+}
+
+#[test]
+fn locality_relaxes_from_node_to_rack_to_anywhere() {
+    let mut cluster = Cluster::new(Config::builder().locality(seconds(10), seconds(20)))
+        .nodes("far", 1, Node::new(slots(9)).rack("r2"))
+        .nodes("near", 2, Node::new(slots(1)).rack("r1"));
+    cluster.run("a", Ask::many(3, slots(1)).nodes(["near2"]));
+    cluster.wait(9);
+    assert_eq!(cluster.places("a"), ["near2"]);
+    assert_eq!(cluster.why("a"), ReasonCode::Locality);
+    cluster.wait(20);
+    assert_eq!(cluster.places("a"), ["near1", "near2"]);
+    cluster.wait(1);
+    assert_eq!(cluster.places("a"), ["far1", "near1", "near2"]);
+}
+
+#[test]
+fn a_strict_ask_waits_for_its_node_to_join_and_to_have_room() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(9));
+    cluster.run("a", Ask::many(2, slots(1)).nodes(["late"]).strict());
+    assert_eq!(cluster.count(|kind| matches!(kind, EventKind::Stuck { .. })), 1);
+    cluster.scheduler.add_node("late", slots(1)).unwrap();
+    cluster.schedule();
+    assert_eq!(cluster.why("a"), ReasonCode::NoRoom);
+    cluster.release("a", 1);
+    assert_eq!(cluster.places("a"), ["late"]);
+}
+
+#[test]
+fn a_shared_label_is_lent_only_when_its_own_asks_are_met() {
+    let config = Config::builder()
+        .shared_labels(["x"])
+        .queue("owner", Queue::new())
+        .queue("guest", Queue::new().labels([""; 0]));
+    let mut cluster =
+        Cluster::new(config).nodes("n", 1, slots(1)).nodes("x", 1, Node::new(slots(4)).label("x"));
+    cluster.ask("guest", Ask::many(9, slots(1)));
+    cluster.run("owner", Ask::many(3, slots(1)).label("x"));
+    assert_eq!(cluster.places("guest"), ["n1", "x1"]);
+    cluster.run("guest", Ask::one(slots(1)).label("x").priority(1));
+    assert_eq!(cluster.why("guest"), ReasonCode::LabelAccess);
+}
+
+#[test]
+fn a_relabel_moves_the_charge_and_drops_the_reservation() {
+    let config = Config::builder().queue("a", Queue::new()).queue("b", Queue::new());
+    let mut cluster = Cluster::new(config).nodes("x", 1, Node::new(slots(8)).label("x"));
+    cluster.run("a", Ask::one(slots(5)).label("x"));
+    cluster.run("b", Ask::one(slots(4)).label("x"));
+    assert_eq!(cluster.reserved(), ["x1"]);
+    cluster.scheduler.relabel_node("x1", "").unwrap();
+    assert!(cluster.reserved().is_empty());
+    assert_eq!(["", "x"].map(|label| cluster.account("root.a", label).used.get("slots")), [5, 0]);
+}

@@ -1,0 +1,90 @@
+//! Large asks among small ones.
+
+use fairweave::{App, Ask, Config, Queue, ReasonCode};
+
+use crate::cluster::{Cluster, seconds, slots};
+
+#[test]
+fn a_large_ask_is_not_starved_by_a_stream_of_small_ones() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(4));
+    cluster.run("small", Ask::many(1000, slots(1)));
+    cluster.run("large", Ask::one(slots(4)));
+    cluster.churn(3);
+    assert_eq!(cluster.why("small"), ReasonCode::Reserved);
+    cluster.churn(1);
+    assert_eq!(cluster.held(["small", "large"]), [0, 1]);
+}
+
+#[test]
+fn one_app_reserves_only_some_nodes() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 10, slots(8));
+    cluster.run("old", Ask::many(10, slots(4)));
+    cluster.run("a", Ask::many(10, slots(6)));
+    cluster.run("b", Ask::one(slots(1)));
+    assert_eq!(cluster.reserved(), ["n1"]);
+    assert_eq!(cluster.held(["a", "b"]), [0, 1]);
+}
+
+#[test]
+fn an_ask_that_comes_to_avoid_its_node_gives_it_up() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(8));
+    cluster.run("old", Ask::one(slots(4)));
+    let first = cluster.run("a", Ask::one(slots(6)));
+    assert_eq!(cluster.reserved(), ["n1"]);
+    cluster.scheduler.cancel(cluster.id("a"), first).unwrap();
+    cluster.ask("a", Ask::one(slots(6)).avoid(["n1"]));
+    cluster.release("old", 1);
+    cluster.run("b", Ask::one(slots(8)));
+    assert_eq!(cluster.held(["a", "b"]), [0, 1]);
+    assert_eq!(cluster.why("a"), ReasonCode::NoMatchingNode);
+}
+
+#[test]
+fn a_reservation_is_dropped_when_its_ask_is_placed_elsewhere() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 2, slots(8));
+    cluster.run("stays", Ask::one(slots(4)));
+    cluster.run("goes", Ask::one(slots(7)));
+    cluster.run("a", Ask::one(slots(6)));
+    assert_eq!(cluster.reserved(), ["n1"]);
+    cluster.release("goes", 1);
+    assert_eq!(cluster.places("a"), ["n2"]);
+    assert!(cluster.reserved().is_empty());
+    assert_eq!(cluster.scheduler.node("n1").unwrap().used.get("slots"), 4);
+}
+
+#[test]
+fn no_node_is_reserved_whose_masters_would_have_to_end_first() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(4));
+    cluster.submit("job", App::new("job").master(slots(1)));
+    cluster.schedule();
+    cluster.run("large", Ask::one(slots(4)));
+    cluster.run("job", Ask::one(slots(1)));
+    assert_eq!(cluster.held(["job", "large"]), [2, 0]);
+}
+
+#[test]
+fn a_queue_at_its_maximum_reserves_nothing() {
+    let config = Config::builder().queue("a", Queue::new().max(slots(7))).queue("b", Queue::new());
+    let mut cluster = Cluster::new(config).nodes("n", 1, slots(8));
+    cluster.run("a", Ask::one(slots(4)));
+    cluster.run("a", Ask::one(slots(6)));
+    cluster.run("b", Ask::one(slots(4)));
+    assert_eq!(cluster.why("a"), ReasonCode::QueueMax);
+    assert_eq!(cluster.held(["b"]), [1]);
+}
+
+#[test]
+fn a_reserved_node_is_backfilled_only_by_what_will_not_delay_it() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(10));
+    cluster.run("old", Ask::one(slots(6)).estimate(seconds(100)));
+    cluster.run("large", Ask::one(slots(9)));
+    cluster.run("unknown", Ask::one(slots(1)));
+    cluster.run("long", Ask::one(slots(2)).estimate(seconds(101)));
+    cluster.run("short", Ask::one(slots(2)).estimate(seconds(100)));
+    cluster.run("spare", Ask::many(2, slots(1)).estimate(seconds(999)));
+    assert_eq!(cluster.held(["unknown", "long", "short", "spare"]), [0, 0, 1, 1]);
+    cluster.wait(100);
+    cluster.release("old", 1);
+    cluster.release("short", 1);
+    assert_eq!(cluster.held(["large"]), [1]);
+}
