@@ -31,11 +31,16 @@ pub(super) struct Account {
     /// Routes of no class that are parked at its maximum or master limit.
     pub(super) waitlist: Waitlist,
 
+    /// The ask that its headroom is kept for.
+    pub(super) kept_for: Option<AskSlot>,
+
     pub(super) bounds: Bounds,
     pub(super) share: Vector,
     pub(super) steady_share: Vector,
     /// What counts against its master limit.
     pub(super) masters: Vector,
+    /// What running masters hold in or below it.
+    pub(super) held_by_masters: Vector,
     /// What is held by the users who wait for something.
     pub(super) active_used: Vector,
     pub(super) pending: Pending,
@@ -116,6 +121,9 @@ impl Allocator {
             account.used += *change;
             next = queue.parent;
             if frees && account.blocks {
+                self.stale
+                    .keepers
+                    .extend(account.kept_for.map(|ask| (ask, self.asks[ask].order, partition)));
                 self.unblock_queue(id, partition);
             }
         }

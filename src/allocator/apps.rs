@@ -63,6 +63,8 @@ pub(super) struct Seat {
     pub(super) positions: [Position; 2],
     /// Its routes that are ready, for each lane.
     pub(super) routes: [Tournament<u128, u64>; 2],
+    /// What its master holds.
+    pub(super) master: Vector,
     pub(super) pending: Pending,
     pub(super) history: History,
 }
@@ -167,7 +169,8 @@ impl Allocator {
     /// Adds an app and what it holds to its queues, or with `-1` takes them out.
     fn count_app(&mut self, app: AppSlot, sign: i64) {
         for at in 0..self.apps[app].seats.len() {
-            let Seat { partition, used, .. } = self.apps[app].seats[at];
+            let Seat { partition, used, master, .. } = self.apps[app].seats[at];
+            self.count_master_room(app, partition, &Vector::from_fn(|at| sign * master[at]));
             self.charge_queues(app, partition, &Vector::from_fn(|at| sign * used[at]), sign < 0);
         }
         let mut next = Some(self.apps[app].queue);

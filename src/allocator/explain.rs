@@ -63,6 +63,17 @@ impl Allocator {
                 ),
             ),
             Obstacle::Reserved(partition, node) => self.explain_reserved(partition, node),
+            Obstacle::Headroom(queue, other) => {
+                let (queue, other) = (self.queues[queue].path.as_str(), &self.asks[other]);
+                let text = format!(
+                    "what is left under {queue}'s maximum is kept for {}, which is ahead and needs {}",
+                    self.apps[other.app].spec.name, other.spec.size
+                );
+                let label = &self.partitions[other.partition.index()].label;
+                Reason::wait(code, text)
+                    .in_queue(queue)
+                    .with_key(self.config.key(Setting::Max { queue, label }))
+            }
             Obstacle::Locality => {
                 let left = self.relaxes_at(slot).unwrap_or(self.now) - self.now;
                 let text = format!(

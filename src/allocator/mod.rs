@@ -17,6 +17,7 @@ mod booking;
 mod containers;
 mod explain;
 mod hdrf;
+mod headroom;
 mod history;
 mod index;
 mod limits;

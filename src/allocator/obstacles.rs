@@ -30,6 +30,8 @@ pub(super) enum Obstacle {
     Gang(u64),
     /// The room is on a claimed node, or with `None` booked.
     Reserved(PartitionId, Option<NodeId>),
+    /// The queue's headroom is kept for this other ask.
+    Headroom(QueueId, AskSlot),
     Locality,
     Preempting,
     InLine,
@@ -51,7 +53,7 @@ impl Obstacle {
             Self::UserLimit(_) => ReasonCode::UserLimit,
             Self::NoRoom(_) => ReasonCode::NoRoom,
             Self::Gang(_) => ReasonCode::Gang,
-            Self::Reserved(..) => ReasonCode::Reserved,
+            Self::Reserved(..) | Self::Headroom(..) => ReasonCode::Reserved,
             Self::Locality => ReasonCode::Locality,
             Self::Preempting => ReasonCode::Preempting,
             Self::InLine => ReasonCode::InLine,
@@ -61,9 +63,10 @@ impl Obstacle {
     /// The queue whose limit it is, if that need not be the app's own.
     pub(super) fn queue(self) -> Option<QueueId> {
         match self {
-            Self::AboveMax(queue, _) | Self::Max(queue, _) | Self::Held(Holder::Queue(queue)) => {
-                Some(queue)
-            }
+            Self::AboveMax(queue, _)
+            | Self::Headroom(queue, _)
+            | Self::Max(queue, _)
+            | Self::Held(Holder::Queue(queue)) => Some(queue),
             _ => None,
         }
     }
@@ -198,7 +201,14 @@ impl Allocator {
                 Some(Limit::Max(queue)) => Obstacle::Max(queue, way.lane.partition),
                 Some(Limit::User) => Obstacle::UserLimit(way.lane.partition),
                 Some(Limit::Masters) => Obstacle::MasterLimit { of_user: false },
-                None => self.obstacle_to_room(slot, way),
+                None => {
+                    match (self.obstacle_to_room(slot, way), self.headroom_keeper(slot, way.lane)) {
+                        (Obstacle::InLine, Some((queue, other))) => {
+                            Obstacle::Headroom(queue, other)
+                        }
+                        (obstacle, _) => obstacle,
+                    }
+                }
             });
         match obstacles
             .min_by_key(|&obstacle| obstacle != Obstacle::InLine)

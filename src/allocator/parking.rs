@@ -147,7 +147,7 @@ impl Allocator {
         self.hide(queue, way.lane, class & !CLASSLESS);
     }
 
-    fn hide(&mut self, queue: QueueId, lane: Lane, classes: u64) {
+    pub(super) fn hide(&mut self, queue: QueueId, lane: Lane, classes: u64) {
         let account = self.account_mut(queue, lane.partition);
         account.blocks = true;
         account.lines[lane.side()].hidden |= classes;
@@ -158,6 +158,7 @@ impl Allocator {
     pub(super) fn unblock_queue(&mut self, queue: QueueId, partition: PartitionId) {
         let account = self.account_mut(queue, partition);
         if std::mem::take(&mut account.blocks) {
+            account.kept_for = None;
             account.lines.iter_mut().for_each(|line| line.hidden = 0);
             let waitlist = std::mem::take(&mut account.waitlist);
             self.wake_all(waitlist);

@@ -40,6 +40,8 @@ pub(super) struct Stale {
     pub(super) masters: bool,
     /// Changed nodes with claims on them.
     pub(super) claims: Vec<NodeId>,
+    /// Asks, with their age, in whose queue the headroom that is kept for them has grown.
+    pub(super) keepers: Vec<(AskSlot, u64, PartitionId)>,
     /// Asks that must be met or refused.
     pub(super) immediate: Vec<AskSlot>,
     /// Asks that hold out for places and have no timer yet.
@@ -162,6 +164,7 @@ impl Allocator {
         if std::mem::take(&mut self.stale.masters) {
             self.retry_masters(out);
         }
+        self.serve_keepers(out);
     }
 
     /// Offers new room first to those who have a claim on it, then wakes whoever it may suit.
@@ -247,7 +250,7 @@ impl Allocator {
 
     /// Grants a route its next containers, or else sets it aside.
     #[inline]
-    fn attempt(&mut self, route: RouteSlot, out: &mut Outbox) {
+    pub(super) fn attempt(&mut self, route: RouteSlot, out: &mut Outbox) {
         let Route { ask, way, .. } = self.routes[route];
         let state = &self.asks[ask];
         let (app, count) = (state.app, state.step());
@@ -258,6 +261,11 @@ impl Allocator {
             self.drop_reservations(ask, out);
             let (leaf, user) = (self.apps[app].queue, self.apps[app].user);
             match limit {
+                // Headroom is no use to a user who is past their limit.
+                Limit::Max(_) if self.user_excess(user, way.lane.partition).is_some() => {
+                    self.block_at_user(route, user)
+                }
+                Limit::Max(queue) if self.keep_headroom(ask, way.lane, queue) => {}
                 Limit::Max(queue) => self.block_at_queue(route, queue),
                 Limit::User => self.block_at_user(route, user),
                 Limit::Masters => {

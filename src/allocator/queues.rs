@@ -69,6 +69,8 @@ pub(super) struct Features {
     pub(super) hdrf: bool,
     /// Whether any route was ever parked at a rack.
     pub(super) rack_waits: bool,
+    /// Whether any queue's headroom was ever kept for an ask.
+    pub(super) kept_headroom: bool,
     /// The shortest half-life of past use.
     pub(super) history: Option<Duration>,
 }

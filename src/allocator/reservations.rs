@@ -49,13 +49,18 @@ impl Allocator {
         }
         // A node with nothing to spare loses nothing to smaller asks, and will be offered again
         // when it has something.
-        let crumb = Vector::from_fn(|at| ask.size[at].min(self.minimum[at].max(1)));
+        let crumb = self.crumb_of(&ask.size);
         let worthwhile =
             |node| crumb.fits(&self.nodes[node].free) && self.could_hold(node, &ask.size);
         let mut visits = 0;
         let node = self.search(slot, way, &crumb, worthwhile, &mut visits);
         self.work.nodes_visited += visits;
         node.inspect(|&node| self.add_claim(node, Claim { ask: slot, preempts: false })).is_some()
+    }
+
+    /// The least that a smaller ask could take of the resources that `size` needs.
+    pub(super) fn crumb_of(&self, size: &Vector) -> Vector {
+        Vector::from_fn(|at| size[at].min(self.minimum[at].max(1)))
     }
 
     /// Whether `size` would fit once the tasks on a node have ended.

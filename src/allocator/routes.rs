@@ -134,6 +134,7 @@ impl Allocator {
             });
             self.asks[slot].routes.push(route);
             self.set_ready(route, true);
+            self.reopen_headroom(self.apps[self.asks[slot].app].queue, way.lane.partition);
         }
         self.recount(slot);
         if self.relaxes_at(slot).is_some() {
@@ -148,6 +149,7 @@ impl Allocator {
             self.set_ready(route, false);
             let route = self.routes.remove(route);
             self.leave_class(route.class, route.way.lane);
+            self.reopen_headroom(self.apps[self.asks[slot].app].queue, route.way.lane.partition);
         }
         self.recount(slot);
         self.watching_nodes.remove(&slot);

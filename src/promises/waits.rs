@@ -117,6 +117,14 @@ fn is_true(
     match reason.code {
         ReasonCode::NoMatchingNode | ReasonCode::LabelAccess => usable().next().is_none(),
         ReasonCode::TooLarge => !has_room(&|_| Some(Resources::default())),
+        ReasonCode::Reserved if reason.queue.is_some() => {
+            let below = step.status.apps.iter().filter(|other| is_within(&other.queue, queue));
+            let at_max = |other: &WaitingAsk| {
+                other.reason.code == ReasonCode::QueueMax
+                    || other.reason.code == ReasonCode::Preempting
+            };
+            is_within(&app.queue, queue) && below.flat_map(|other| &other.waiting).any(at_max)
+        }
         ReasonCode::NoRoom | ReasonCode::Gang | ReasonCode::Reserved => {
             let kept =
                 gang_waits() || step.status.nodes.iter().any(|node| !node.reserved_for.is_empty());

@@ -16,6 +16,20 @@ fn a_large_ask_is_not_starved_by_a_stream_of_small_ones() {
 }
 
 #[test]
+fn a_large_ask_is_not_starved_under_a_queue_maximum() {
+    let config = Config::builder().queue("q", Queue::new().max(slots(4)));
+    let mut cluster = Cluster::new(config).nodes("n", 9, slots(4));
+    for (app, ask) in [("small", Ask::many(1000, slots(1))), ("large", Ask::one(slots(4)))] {
+        cluster.submit(app, App::new(app).queue("q"));
+        cluster.run(app, ask);
+    }
+    cluster.churn(3);
+    assert_eq!(cluster.reason("small").queue.as_deref(), Some("root.q"));
+    cluster.churn(1);
+    assert_eq!(cluster.held(["small", "large"]), [0, 1]);
+}
+
+#[test]
 fn one_app_reserves_only_some_nodes() {
     let mut cluster = Cluster::new(Config::builder()).nodes("n", 10, slots(8));
     cluster.run("old", Ask::many(10, slots(4)));
@@ -63,7 +77,7 @@ fn no_node_is_reserved_whose_masters_would_have_to_end_first() {
 }
 
 #[test]
-fn a_queue_at_its_maximum_reserves_nothing() {
+fn a_queue_at_its_maximum_reserves_no_node() {
     let config = Config::builder().queue("a", Queue::new().max(slots(7))).queue("b", Queue::new());
     let mut cluster = Cluster::new(config).nodes("n", 1, slots(8));
     cluster.run("a", Ask::one(slots(4)));

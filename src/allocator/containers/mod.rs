@@ -129,7 +129,13 @@ impl Allocator {
             };
         }
         let change = if adds { ask.size } else { Vector::ZERO - ask.size };
-        self.charge(ask.app, partition, &change, !adds);
+        let app = ask.app;
+        if ask.is_master() {
+            self.count_master_room(app, partition, &change);
+            self.apps[app].seat_mut(partition).master += change;
+            self.reopen_headroom(self.apps[app].queue, partition);
+        }
+        self.charge(app, partition, &change, !adds);
     }
 
     /// Charges the containers of a relabelled node to its new partition.
