@@ -5,19 +5,17 @@
 
 mod common;
 
-use common::{Meter, Outcome, Running, Size, endless_ask};
+use common::{BATCH, Meter, Outcome, Running, Size, endless_ask};
 use fairweave::{AskId, ContainerId, Engine, Event, EventKind, Scheduler, Time};
-
-const BATCH: usize = 1000;
 
 fn main() -> Outcome {
     let size = Size::from_arguments()?;
-    let rate = if size.sync {
+    let rate = if size.has("--sync") {
         synchronous(&size)?
     } else {
         tokio::runtime::Builder::new_current_thread().build()?.block_on(through_actors(&size))?
     };
-    let driver = if size.sync { "the synchronous scheduler" } else { "the actors" };
+    let driver = if size.has("--sync") { "the synchronous scheduler" } else { "the actors" };
     let Size { nodes, queues, apps, .. } = size;
     println!("{nodes} nodes, {queues} queues, {apps} apps, through {driver}; grants per second:");
     println!("{rate:.0}");

@@ -9,21 +9,23 @@ pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 pub const CONTAINERS_PER_NODE: u64 = 32;
 const CONTAINER_MEMORY: u64 = 2048;
+/// How many containers end in one round.
+pub const BATCH: usize = 1000;
 const PARENTS: usize = 10;
 
-/// `NODES QUEUES APPS SECONDS [--sync]`
+/// `NODES QUEUES APPS SECONDS`, and flags.
+#[derive(Clone)]
 pub struct Size {
     pub nodes: usize,
     pub queues: usize,
     pub apps: usize,
     pub time: Duration,
-    /// Whether to drive the synchronous scheduler in place of the actors.
-    pub sync: bool,
+    pub flags: Vec<String>,
 }
 
 impl Size {
     pub fn from_arguments() -> Outcome<Self> {
-        let usage = "usage: NODES QUEUES APPS SECONDS [--sync], each above 0";
+        let usage = "usage: NODES QUEUES APPS SECONDS, each above 0";
         let (flags, figures): (Vec<_>, Vec<_>) =
             std::env::args().skip(1).partition(|argument| argument.starts_with("--"));
         let flag = |name| flags.iter().any(|flag| flag == name);
@@ -38,7 +40,12 @@ impl Size {
             _ => return Err(usage.into()),
         };
         let time = Duration::from_secs(seconds as u64);
-        Ok(Self { nodes, queues, apps, time, sync: flag("--sync") })
+        let flags = flags.into_iter().filter(|flag| flag != "--bench").collect();
+        Ok(Self { nodes, queues, apps, time, flags })
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.flags.iter().any(|own| own == flag)
     }
 
     /// How many containers fill the cluster.
@@ -82,9 +89,14 @@ impl Size {
     }
 }
 
+/// The size of one container.
+pub fn container() -> [(&'static str, u64); 2] {
+    [("memory", CONTAINER_MEMORY), ("vcores", 1)]
+}
+
 /// An ask that is never met.
 pub fn endless_ask() -> Ask {
-    Ask::many(1 << 40, [("memory", CONTAINER_MEMORY), ("vcores", 1)])
+    Ask::many(1 << 40, container())
 }
 
 /// The containers that run, from which a benchmark picks at random.

@@ -134,6 +134,7 @@ impl Allocator {
                 limits::GANG as usize,
             )?;
         }
+        Error::within("open asks", self.asks.len() + 1, limits::ASKS)?;
         Error::within("asks of one app", self.apps[app].asks.len() + 1, limits::ASKS_PER_APP)
     }
 
@@ -190,7 +191,9 @@ impl Allocator {
         let slot = match self.apps[app].asks.get(&id) {
             Some(&slot) => slot,
             // The cancel has overtaken its ask, which must find the id closed.
-            None if !forget && self.apps[app].asks.len() < limits::ASKS_PER_APP => {
+            None if !forget
+                && self.check_ask_count(app, &Ask::default(), AskMode::Total).is_ok() =>
+            {
                 self.open_ask(app, id, Box::default(), AskMode::Total, out)
             }
             None => return,

@@ -19,6 +19,8 @@ pub const QUEUE_DEPTH: usize = 32;
 pub const APPS: usize = 2_000_000;
 /// Asks that one app has open or cancelled.
 pub const ASKS_PER_APP: usize = 1_000_000;
+/// Asks in one scheduler that wait, are cancelled or have running containers.
+pub const ASKS: usize = 4_000_000;
 /// Running containers in one scheduler.
 pub const CONTAINERS: usize = 1 << 26;
 /// Containers in one gang.

@@ -56,6 +56,11 @@ impl<K: Slot, T> Slab<K, T> {
         self.values[at] = Some(value);
     }
 
+    /// How many values were inserted and not removed.
+    pub(crate) fn len(&self) -> usize {
+        self.values.len() - self.free.len()
+    }
+
     /// Empties a slot that was filled by [`Self::put`].
     pub(crate) fn take(&mut self, slot: K) -> Option<T> {
         self.values.get_mut(slot.number() as usize)?.take()
