@@ -92,7 +92,7 @@ pub(crate) enum ToAllocator {
     /// keeps the node as it was. Either way it answers with [`ToNode::Settled`].
     Node(Box<NodeReport>),
     /// From a node: it is gone, with its containers.
-    RemoveNode { node: NodeId, registration: u32 },
+    RemoveNode(NodeId),
     /// From a node: the one end of a container.
     Ended { container: ContainerId, cause: EndCause },
 

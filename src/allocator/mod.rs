@@ -159,7 +159,7 @@ impl Allocator {
                 self.adopt(call, (app, id), ask, &node, out)
             }
             ToAllocator::Node(report) => self.node_reported(*report, out),
-            ToAllocator::RemoveNode { node, .. } => self.remove_node(node, out),
+            ToAllocator::RemoveNode(node) => self.remove_node(node, out),
             ToAllocator::Ended { container, cause } => self.container_ended(container, cause, out),
             ToAllocator::Release(containers) => {
                 containers.into_iter().for_each(|container| self.stop_released(container, out));

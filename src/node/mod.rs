@@ -295,8 +295,8 @@ impl NodeMachine {
         self.live = false;
         self.containers.clear();
         (self.commands, self.issued) = (VecDeque::new(), 0);
-        let (node, registration) = (self.id, self.registration);
-        out.allocator.push(ToAllocator::RemoveNode { node, registration });
+        let node = self.id;
+        out.allocator.push(ToAllocator::RemoveNode(node));
         out.host.push(ToHost::Vacant { node, register: self.last_register });
         out.reply(call, Ok(Answer::Done));
     }
