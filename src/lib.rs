@@ -1,4 +1,8 @@
-//! A cluster scheduler with Hadoop YARN's model.
+//! A cluster scheduler with Hadoop YARN's model: nodes and asks go in, grants come out.
+//!
+//! Describe the queues with [`Config::builder`], then start an [`Engine`], which runs on its own
+//! threads and has async and blocking handles, or drive a [`Scheduler`] from your own loop. Whatever
+//! waits has a [`Reason`].
 
 mod allocator;
 #[cfg(feature = "cli")]
@@ -27,3 +31,7 @@ pub use scheduler::{Reconciled, Scheduler, Setup};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
 struct EmbeddingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
