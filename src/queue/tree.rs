@@ -18,6 +18,8 @@ pub(super) struct Tree {
     by_name: HashMap<Name, BTreeSet<Name>>,
     /// When each idle queue that the config does not declare is retired.
     expiries: BTreeSet<(Time, QueueId)>,
+    /// How many queues were ever made on demand.
+    made: u64,
 }
 
 /// One id. It is free when it has no queue and is nobody's home.
@@ -30,6 +32,8 @@ struct Place {
     /// Apps whose home it is, wherever they run now.
     residents: u64,
     idle_since: Time,
+    /// Higher for a queue that was made on demand later.
+    made: u64,
 }
 
 /// Why a queue exists.
@@ -47,14 +51,15 @@ impl Tree {
 
     fn empty(config: Arc<Config>, places: Vec<Place>, free: Vec<QueueId>) -> Self {
         let (by_path, by_name, expiries) = Default::default();
-        Self { config, places, free, by_path, by_name, expiries }
+        Self { config, places, free, by_path, by_name, expiries, made: 0 }
     }
 
     /// The tree that `config` gives with the same apps. Queues that stay keep their ids.
     pub(super) fn rebuild(&self, config: Arc<Config>) -> Result<Self, Error> {
         let bare = |place: &Place| Place { rules: None, children: 0, ..*place };
         let places = self.places.iter().map(bare).collect();
-        let mut new = Self::empty(config.clone(), places, self.free.clone());
+        let mut new =
+            Self { made: self.made, ..Self::empty(config.clone(), places, self.free.clone()) };
         new.declare(self, None, ROOT.into(), &config.root)?;
         let old = self.in_order();
         for queue in old.iter().map(|rules| &rules.queue) {
@@ -140,7 +145,9 @@ impl Tree {
         let id = self.new_id();
         self.disarm(parent);
         self.put(id, Some(parent), path, settings, origin)?;
-        self.places[id.index()].idle_since = now;
+        self.made += 1;
+        let place = &mut self.places[id.index()];
+        (place.idle_since, place.made) = (now, self.made);
         self.expiries.extend(self.expiry(id));
         Ok(id)
     }
@@ -285,10 +292,15 @@ impl Tree {
         up.filter(|&id| id != QueueId::ROOT).collect()
     }
 
-    /// Every queue by its path, which puts parents first.
+    /// Every queue, parents first: the declared ones by path, then the others by age. Bounds and
+    /// orderings depend on it, so a reload or restart must not change it.
     pub(super) fn in_order(&self) -> Vec<&Arc<QueueRules>> {
         let mut all: Vec<_> = self.places.iter().filter_map(|place| place.rules.as_ref()).collect();
-        all.sort_unstable_by(|a, b| a.queue.path.cmp(&b.queue.path));
+        all.sort_by_cached_key(|rules| {
+            let QueueDefinition { id, path, dynamic, draining, .. } = &rules.queue;
+            let undeclared = || (path.matches('.').count(), self.places[id.index()].made);
+            ((*dynamic || *draining).then(undeclared), path.clone())
+        });
         all
     }
 }
