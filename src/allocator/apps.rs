@@ -168,6 +168,8 @@ impl Allocator {
 
     /// Adds an app and what it holds to its queues, or with `-1` takes them out.
     fn count_app(&mut self, app: AppSlot, sign: i64) {
+        // What a leaf could grow to, and so its master limit, depends on who holds what.
+        self.stale.masters |= !self.apps[app].seats.is_empty();
         for at in 0..self.apps[app].seats.len() {
             let Seat { partition, used, master, .. } = self.apps[app].seats[at];
             self.count_master_room(app, partition, &Vector::from_fn(|at| sign * master[at]));

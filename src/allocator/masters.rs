@@ -106,6 +106,22 @@ impl Allocator {
         }
     }
 
+    /// Counts every master afresh, as a new label or resource can change its partition or size.
+    pub(super) fn restate_masters(&mut self) {
+        self.queues.values_mut().for_each(|queue| queue.inactive.clear());
+        for app in self.apps.slots() {
+            let Some((partition, size)) = self.master_of(app) else { continue };
+            let state = &self.apps[app];
+            if state.admission == Admission::Inactive {
+                let group = self.queues[state.queue].inactive.entry((state.user, partition, size));
+                group.or_default().insert((Reverse(state.priority), state.id));
+            } else if state.master_charge.is_some() {
+                self.charge_master(app, Some((partition, size)));
+            }
+        }
+        self.stale.masters = true;
+    }
+
     /// Notes that an app's master was granted or has ended.
     pub(super) fn master_changed(&mut self, app: AppSlot, runs: bool) {
         if self.master_base(self.apps[app].queue) != Some(MasterBase::Capacity) {

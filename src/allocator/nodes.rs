@@ -173,7 +173,7 @@ impl Allocator {
         }
         let partition = self.partition_for(&spec.label)?;
         if names.len() > self.names.len() {
-            self.names = names;
+            self.adopt_names(names);
             self.minimum = self.names.vector(&self.config.resources.minimum);
             self.stale.routes = true;
         }

@@ -82,24 +82,10 @@ impl Allocator {
 
     /// What would keep an ask from running even on an empty cluster. Bounds must be fresh.
     pub(super) fn lasting_obstacle(&self, slot: AskSlot) -> Option<Obstacle> {
-        let ask = &self.asks[slot];
-        let leaf = self.apps[ask.app].queue;
-        let ways = self.ways(slot, self.full_reach(slot));
+        let reach = self.full_reach(slot);
         let mut worst = None;
-        for &way in &ways {
-            let (partition, whole) = (way.lane.partition, ask.size.times(ask.step()));
-            let too_small = |queue: &QueueId| {
-                !way.lane.borrows && !whole.fits(&self.account(*queue, partition).max)
-            };
-            let obstacle = match self.places_when_empty(slot, way) {
-                None => Obstacle::NoMatchingNode,
-                Some(places)
-                    if places < ask.step() || self.unknown_resource(&ask.spec.size).is_some() =>
-                {
-                    Obstacle::TooLarge
-                }
-                Some(_) => Obstacle::AboveMax(self.lineage(leaf).find(too_small)?, partition),
-            };
+        for way in self.ways(slot, reach) {
+            let obstacle = self.dead_end(slot, way, reach)?;
             worst = worst.filter(|&worst| worst != Obstacle::NoMatchingNode).or(Some(obstacle));
         }
         worst.or_else(|| {
@@ -108,6 +94,27 @@ impl Allocator {
             } else {
                 Obstacle::NoMatchingNode
             })
+        })
+    }
+
+    /// What would keep an ask from running by one way even on an empty cluster.
+    fn dead_end(&self, slot: AskSlot, way: Way, reach: Reach) -> Option<Obstacle> {
+        let ask = &self.asks[slot];
+        let (partition, whole) = (way.lane.partition, ask.size.times(ask.step()));
+        let too_small = |queue: &QueueId| {
+            !way.lane.borrows && !whole.fits(&self.account(*queue, partition).max)
+        };
+        Some(match self.places_when_empty(slot, way, reach) {
+            None => Obstacle::NoMatchingNode,
+            Some(places)
+                if places < ask.step() || self.unknown_resource(&ask.spec.size).is_some() =>
+            {
+                Obstacle::TooLarge
+            }
+            Some(_) => Obstacle::AboveMax(
+                self.lineage(self.apps[ask.app].queue).find(too_small)?,
+                partition,
+            ),
         })
     }
 
@@ -136,8 +143,8 @@ impl Allocator {
 
     /// How many containers of an ask the nodes of a way would hold if they were empty, counted no
     /// further than its next grant. `None` if there is no such node.
-    fn places_when_empty(&self, slot: AskSlot, way: Way) -> Option<u64> {
-        let (ask, reach) = (&self.asks[slot], self.full_reach(slot));
+    fn places_when_empty(&self, slot: AskSlot, way: Way, reach: Reach) -> Option<u64> {
+        let ask = &self.asks[slot];
         let partition = &self.partitions[way.lane.partition.index()];
         let add_up = |rooms: &mut dyn Iterator<Item = (&Vector, u64)>| {
             let mut sum = None;
@@ -195,6 +202,11 @@ impl Allocator {
     fn obstacle_to_grant(&self, slot: AskSlot) -> Obstacle {
         let ask = &self.asks[slot];
         let mut ways = self.ways(slot, self.reach(slot));
+        // What stands in a way that leads nowhere is not what the ask waits for.
+        ways.retain(|way| self.dead_end(slot, *way, self.reach(slot)).is_none());
+        if ways.is_empty() {
+            return Obstacle::Locality;
+        }
         ways.sort_by_key(|way| (way.lane.borrows, !way.any));
         let obstacles =
             ways.iter().map(|&way| match self.broken_limit(slot, way.lane, ask.step()) {

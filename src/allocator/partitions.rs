@@ -93,6 +93,7 @@ impl Allocator {
         self.queues.values_mut().for_each(|queue| queue.accounts.push(Account::default()));
         self.stale.bounds = true;
         self.stale.routes |= shared;
+        self.restate_masters();
         Ok(PartitionId(self.partitions.len() as u16 - 1))
     }
 

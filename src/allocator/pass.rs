@@ -218,8 +218,11 @@ impl Allocator {
         for borrows in [false, true] {
             for partition in self.partition_ids().cycle().skip(first % count).take(count) {
                 let lane = Lane { partition, borrows };
-                let idle = |this: &Self| {
-                    borrows && (!this.partitions[partition.index()].shared || this.has_news())
+                let idle = |this: &mut Self| {
+                    borrows
+                        && (!this.partitions[partition.index()].shared
+                            || this.has_news()
+                            || this.has_own_route())
                 };
                 self.publish();
                 while !idle(self)
@@ -235,9 +238,13 @@ impl Allocator {
                 }
             }
         }
-        // An ask that relaxed may have gained a route in a lane that was already served.
+        !self.has_own_route()
+    }
+
+    /// A lane that was already served gains a route when an ask relaxes or a user limit rises.
+    fn has_own_route(&mut self) -> bool {
         self.partition_ids()
-            .all(|partition| self.next_route(Lane { partition, borrows: false }).is_none())
+            .any(|partition| self.next_route(Lane { partition, borrows: false }).is_some())
     }
 
     #[inline]

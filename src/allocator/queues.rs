@@ -135,6 +135,7 @@ impl Allocator {
             Ordering::of(&queue.settings, &queue.path, &self.options.policies)?;
         }
 
+        self.adopt_names(names);
         let mut apps = self.apps.slots();
         apps.sort_unstable_by_key(|&app| (self.apps[app].started.is_none(), self.apps[app].id));
         apps.iter().for_each(|&app| self.detach(app));
@@ -144,7 +145,7 @@ impl Allocator {
         self.stale.forget_queues();
 
         self.features = Features { demand: config.preemption.is_some(), ..Features::default() };
-        (self.config, self.names) = (config, names);
+        self.config = config;
         self.apply_resource_rules(out);
         for definition in tree {
             let id = definition.id;

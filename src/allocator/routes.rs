@@ -160,12 +160,10 @@ impl Allocator {
         }
     }
 
-    /// Looks up what an ask names: resources, nodes, racks and its label expression.
+    /// Looks up what an ask names: nodes, racks and its label expression.
     fn resolve(&mut self, slot: AskSlot) {
         let ask = &mut self.asks[slot];
-        if ask.running == 0 {
-            ask.size = self.names.vector(&ask.spec.size);
-        }
+
         let (spec, queue) = (&ask.spec, &self.queues[self.apps[ask.app].queue]);
         let text = spec
             .label

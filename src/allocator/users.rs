@@ -40,7 +40,7 @@ pub(super) struct UserAccount {
 impl UserState {
     /// Whether the user limit divides the leaf with them. As in Hadoop, a master that may not start
     /// yet counts as waiting once another app of its user is active.
-    fn is_active(&self) -> bool {
+    pub(super) fn is_active(&self) -> bool {
         self.waiting_asks > 0 || (self.active_apps > 0 && self.stalled_masters > 0)
     }
 
@@ -193,15 +193,16 @@ impl Allocator {
         user: UserSlot,
         partition: PartitionId,
     ) -> Option<UserCeiling> {
-        self.user_ceiling_after(user, partition, &Vector::ZERO)
+        self.user_ceiling_after(user, partition, &Vector::ZERO, &Vector::ZERO)
     }
 
-    /// The same, once the leaf's active users have gained `gain` between them.
+    /// The same, once the leaf has gained `gain`, and its active users `active_gain`.
     pub(super) fn user_ceiling_after(
         &self,
         user: UserSlot,
         partition: PartitionId,
         gain: &Vector,
+        active_gain: &Vector,
     ) -> Option<UserCeiling> {
         let user = &self.users[user];
         let queue = &self.queues[user.leaf];
@@ -219,7 +220,8 @@ impl Allocator {
             consumed + self.minimum
         };
         let weights = (queue.active_weight as f64).max(1.0) / MILLIONTHS;
-        let even = self.rounded_up(&(account.active_used + *gain + self.minimum), 1.0 / weights);
+        let even =
+            self.rounded_up(&(account.active_used + *active_gain + self.minimum), 1.0 / weights);
         let shared = greater(even, self.rounded_up(&size, rule.min_percent / 100.0));
         let most = match rule.factor {
             Some(factor) if account.guaranteed => {

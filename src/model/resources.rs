@@ -24,6 +24,13 @@ pub(crate) const VCORES: &str = "vcores";
 pub struct Resources(SmallVec<[(Name, u64); 2]>);
 
 impl Resources {
+    /// From pairs whose names differ.
+    pub(crate) fn of_distinct(pairs: impl Iterator<Item = (Name, u64)>) -> Self {
+        let mut pairs: SmallVec<[_; 2]> = pairs.collect();
+        pairs.sort_unstable();
+        Self(pairs)
+    }
+
     /// The amount of one resource.
     pub fn get(&self, name: &str) -> u64 {
         self.stated(name).unwrap_or(0)

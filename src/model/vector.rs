@@ -149,7 +149,7 @@ impl ResourceNames {
 
     /// The figures under their names, without those that stand for no limit.
     pub(crate) fn resources(&self, vector: &Vector) -> Resources {
-        let set = self.iter().zip(vector.0).filter(|&(_, figure)| figure < Vector::NO_LIMIT);
-        set.map(|(name, figure)| (name, figure.max(0) as u64)).collect()
+        let set = self.0.iter().zip(vector.0).filter(|&(_, figure)| figure < Vector::NO_LIMIT);
+        Resources::of_distinct(set.map(|(name, figure)| (name.clone(), figure.max(0) as u64)))
     }
 }

@@ -15,11 +15,14 @@ pub(super) struct Books {
     holdings: BTreeMap<AppId, BTreeMap<Name, Resources>>,
     /// The last container to end, if it had been told to stop.
     stopped: Option<ContainerId>,
+    /// Names the resources that the allocator reports. It must report all that any node has.
+    pub(super) known: Resources,
 }
 
 pub(super) fn sum<'a>(amounts: impl IntoIterator<Item = &'a Resources>) -> Resources {
-    let mut sum = Resources::default();
-    for (name, amount) in amounts.into_iter().flat_map(Resources::iter) {
+    let mut amounts = amounts.into_iter();
+    let mut sum = amounts.next().cloned().unwrap_or_default();
+    for (name, amount) in amounts.flat_map(Resources::iter) {
         sum.set(name, sum.get(name).saturating_add(amount));
     }
     sum
@@ -76,11 +79,23 @@ impl Books {
     }
 
     pub(super) fn node(&self, name: &str) -> Resources {
-        self.nodes.get(name).cloned().unwrap_or_default()
+        self.sum_known(self.nodes.get(name))
+    }
+
+    /// A container may hold what no node has, if that was not enforced at its grant.
+    pub(super) fn sum_known<'a>(
+        &self,
+        amounts: impl IntoIterator<Item = &'a Resources>,
+    ) -> Resources {
+        let sum = sum(amounts);
+        if sum.iter().all(|(name, _)| self.known.stated(name).is_some()) {
+            return sum;
+        }
+        sum.iter().filter(|(name, _)| self.known.stated(name).is_some()).collect()
     }
 
     pub(super) fn app(&self, app: AppId) -> Resources {
-        sum(self.holdings.get(&app).into_iter().flat_map(BTreeMap::values))
+        self.sum_known(self.holdings.get(&app).into_iter().flat_map(BTreeMap::values))
     }
 
     /// What the apps in or below a queue hold in a partition; with `user`, only that user's.
@@ -90,9 +105,10 @@ impl Books {
                 && user.is_none_or(|user| self.saved.apps[app].app.user == user)
         };
         let held = self.holdings.iter().filter(|(app, _)| counts(app)).flat_map(|(_, nodes)| nodes);
-        sum(held
-            .filter(|(node, _)| self.saved.nodes[*node].node.label == label)
-            .map(|(_, amount)| amount))
+        self.sum_known(
+            held.filter(|(node, _)| self.saved.nodes[*node].node.label == label)
+                .map(|(_, amount)| amount),
+        )
     }
 
     pub(super) fn compare(&self, step: &Step<'_>) {
@@ -116,6 +132,8 @@ impl Books {
         );
         for node in &status.nodes {
             let own = self.node(&node.name);
+            let reported = node.size.iter().all(|(name, _)| self.known.stated(name).is_some());
+            promise!(2, reported, "a resource of {} is not reported", node.name);
             promise!(
                 2,
                 equal(&node.used, &own),

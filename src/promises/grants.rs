@@ -160,7 +160,10 @@ fn check_masters(books: &Books, step: &Step<'_>, app: &SavedApp, size: &Resource
         });
     let then =
         sum(masters.map(|one| &books.saved.asks[&(one.app, one.ask)].ask.size).chain([size]));
+    let (_, root) = accounts(step, "root", "").next().expect("root has every partition");
     let most = |(name, max): (&str, u64)| {
+        // With no share, the base is the cluster's idle room, whatever the maximums above.
+        let max = if account.fair_share.get(name) == 0 { root.fair_share.get(name) } else { max };
         (
             name.to_owned(),
             (max.max(account.guarantee.get(name)).max(account.fair_share.get(name)) as f64

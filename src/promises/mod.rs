@@ -16,7 +16,7 @@ use books::Books;
 use crate::config::{Config, Queue};
 use crate::model::record::{Fact, Record, Saved};
 use crate::model::status::Status;
-use crate::model::{ContainerId, EndCause, Event, EventKind, Name, Time};
+use crate::model::{AskId, ContainerId, EndCause, Event, EventKind, Name, Time};
 
 /// Panics with the number of the promise and what broke it.
 macro_rules! promise {
@@ -65,6 +65,7 @@ impl Checker {
     }
 
     pub(crate) fn check(&mut self, step: &Step<'_>) {
+        self.books.known.clone_from(&step.status.queues[0].used);
         for record in step.records {
             match &record.0 {
                 Fact::Container(id, container) => {
@@ -113,6 +114,11 @@ impl Checker {
                     notice == Some(deadline),
                     "{container} has notice until {deadline:?}, not {notice:?}"
                 );
+                let queue = &self.books.saved.apps[&event.app].queue;
+                let exempt = step.queues[queue].preemption.preemptable == Some(false)
+                    || self.books.saved.containers[&container].ask == AskId::MASTER
+                        && step.config.preemption.as_ref().is_some_and(|rules| !rules.masters);
+                promise!(5, !exempt, "{container} has notice, but is exempt from preemption");
                 self.notices.insert(container, deadline);
             }
             EventKind::Spared { container } => {
@@ -180,7 +186,7 @@ impl Checker {
                 let asks = stays
                     .map(|(_, one)| (one.app, one.ask))
                     .chain(node.reserved_for.iter().copied());
-                let then = books::sum(asks.map(|ask| &saved.asks[&ask].ask.size));
+                let then = self.books.sum_known(asks.map(|ask| &saved.asks[&ask].ask.size));
                 promise!(
                     5,
                     books::fits(&then, &node.size, step.config),

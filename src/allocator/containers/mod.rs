@@ -11,7 +11,7 @@ use super::routes::Reach;
 use crate::model::record::{Fact, SavedContainer};
 use crate::model::{
     AppId, Ask, AskId, CallId, Command, Container, ContainerId, EndCause, Error, EventKind, Name,
-    NodeId, NodeState, Time, Vector, limits,
+    NodeId, NodeState, ResourceNames, Time, Vector, limits,
 };
 use crate::promises::StepKind;
 use crate::protocol::{Answer, AskMode, Outbox, ToHost, ToNode};
@@ -138,6 +138,47 @@ impl Allocator {
         self.charge(app, partition, &change, !adds);
     }
 
+    /// Takes a list of resources that may have grown. Containers that were granted while a resource
+    /// was unknown, and so not enforced, are charged for it from now on.
+    pub(super) fn adopt_names(&mut self, names: ResourceNames) {
+        let grown = names.len() > self.names.len();
+        self.names = names;
+        for app in if grown { self.apps.slots() } else { Vec::new() } {
+            let resized = |ask: &AskSlot| {
+                self.asks[*ask].size != self.names.vector(&self.asks[*ask].spec.size)
+            };
+            let asks: Vec<_> = self.asks_of(app).into_iter().filter(resized).collect();
+            if asks.is_empty() {
+                continue;
+            }
+            let containers = self.containers.listed(&self.apps[app].roster);
+            containers.iter().for_each(|&slot| self.count_on_node(slot, false));
+            for ask in asks {
+                self.withdraw(ask);
+                self.asks[ask].size = self.names.vector(&self.asks[ask].spec.size);
+            }
+            containers.iter().for_each(|&slot| self.count_on_node(slot, true));
+            self.stale.routes = true;
+        }
+        if grown {
+            self.restate_masters();
+        }
+    }
+
+    /// Charges a container to its node and that node's partition, or takes it out.
+    fn count_on_node(&mut self, slot: ContainerSlot, adds: bool) {
+        let container = self.containers[slot];
+        let (ask, node) = (&self.asks[container.ask], &mut self.nodes[container.node]);
+        let change = if adds { ask.size } else { Vector::ZERO - ask.size };
+        node.free -= change;
+        if ask.is_master() {
+            node.masters += change;
+        }
+        let partition = node.partition;
+        self.note_freed(container.node);
+        self.count_in(slot, partition, adds);
+    }
+
     /// Charges the containers of a relabelled node to its new partition.
     pub(super) fn repartition(&mut self, node: NodeId, to: PartitionId) {
         let from = std::mem::replace(&mut self.nodes[node].partition, to);
@@ -222,11 +263,12 @@ impl Allocator {
             self.open_ask(app, id, Box::new(Ask { count: 0, ..*spec }), AskMode::Once, out)
         });
         let state = &mut self.asks[ask];
-        (state.size, state.total) =
-            (if state.running == 0 { size } else { state.size }, state.total.saturating_add(1));
-        let size = state.size;
+        state.total = state.total.saturating_add(1);
         self.record_ask(ask, out);
         self.take_room(ask, node);
+        // It may have taken what a booking counted on.
+        let partition = &mut self.partitions[self.nodes[node].partition.index()];
+        partition.reopened |= partition.booking.is_some();
         let slot = self.enrol(ask, node, self.now, None);
         self.asks[ask].granted += 1;
         self.record_container(slot, out);

@@ -43,6 +43,8 @@ pub(super) enum Holder {
     App(AppSlot),
     User(UserSlot),
     Queue(QueueId),
+    /// The users of a leaf who count towards its user limit.
+    ActiveUsers(QueueId),
 }
 
 /// One partition as it will be when every hold is met and every victim is gone.
@@ -101,6 +103,7 @@ impl Plan {
             }
             Holder::User(user) => allocator.users[user].account(self.partition).used,
             Holder::Queue(queue) => allocator.account(queue, self.partition).used,
+            Holder::ActiveUsers(leaf) => allocator.account(leaf, self.partition).active_used,
         };
         now + self.gained.get(&holder).copied().unwrap_or_default() - self.will_lose(holder)
     }
@@ -135,6 +138,10 @@ fn count(sums: &mut HashMap<Holder, Vector>, allocator: &Allocator, slot: AppSlo
         .lineage(app.queue)
         .map(Holder::Queue)
         .chain([Holder::App(slot), Holder::User(app.user)])
+        .chain(
+            (app.user_limited && allocator.users[app.user].is_active())
+                .then_some(Holder::ActiveUsers(app.queue)),
+        )
     {
         *sums.entry(holder).or_default() += change;
     }
@@ -182,9 +189,12 @@ impl Allocator {
     pub(super) fn user_may_gain(&self, plan: &Plan, app: AppSlot) -> bool {
         let (user, scale) = (self.apps[app].user, &self.partitions[plan.partition.index()].scale);
         let leaf = self.apps[app].queue;
-        let gain =
-            plan.will_hold(self, Holder::Queue(leaf)) - self.account(leaf, plan.partition).used;
-        let ceiling = self.user_ceiling_after(user, plan.partition, &gain);
+        // Evictions in its own leaf lower the limit. If it then forbade the grant, the victim would
+        // get the room back and be evicted again.
+        let account = self.account(leaf, plan.partition);
+        let gain = plan.will_hold(self, Holder::Queue(leaf)) - account.used;
+        let active_gain = plan.will_hold(self, Holder::ActiveUsers(leaf)) - account.active_used;
+        let ceiling = self.user_ceiling_after(user, plan.partition, &gain, &active_gain);
         ceiling.is_none_or(|ceiling| {
             scale.compare(&plan.will_hold(self, Holder::User(user)), &ceiling.limit).is_le()
         })
@@ -292,6 +302,9 @@ impl Allocator {
             };
             ask.size.fits(&going.fold(base, |room, one| room + size(one)))
                 && self.lineage(self.apps[ask.app].queue).all(under)
+                && (!self.apps[ask.app].user_limited
+                    || ask.step() > 1 && !draft.holds.is_empty()
+                    || self.user_may_gain(plan, ask.app))
         };
 
         let first = draft.victims.len();
