@@ -21,6 +21,8 @@ mod scheduler;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod sync;
+#[cfg(test)]
+mod verify;
 
 pub use config::{Config, Queue};
 pub use engine::{AppHandle, Engine, Events, Federation, Grant, Wait, Worker};

@@ -11,7 +11,7 @@ const LAYERS: [&[&str]; 7] = [
     &["allocator", "node", "queue", "federation", "promises"],
     &["scheduler"],
     &["engine", "sim", "store"],
-    &["server", "cli"],
+    &["server", "cli", "verify"],
 ];
 
 const PURE: [&str; 7] = ["model", "policy", "protocol", "allocator", "node", "queue", "scheduler"];

@@ -151,5 +151,43 @@ proptest! {
         }
         let divided: i64 = figures(Mode::Vectors, total, &queues).iter().map(|pair| pair.0).sum();
         prop_assert!(divided <= total);
+}
+
+#[test]
+fn oversubscribed_guarantees_are_scaled_to_the_cluster(
+    amounts in proptest::collection::vec(prop_oneof![Just(0), 0..1000_u64, 0..=1_u64 << 50], 1..12),
+    total in prop_oneof![Just(0), 0..1000_i64, 0..=1_i64 << 60],
+) {
+    let queues: Vec<_> = amounts.iter().map(|&amount| guaranteed(Absolute(amount))).collect();
+    let written: f64 = amounts.iter().map(|&amount| amount as f64).sum();
+    let scale = if written > total as f64 { total as f64 / written } else { 1.0 };
+    for mode in [Mode::Legacy, Mode::Vectors] {
+        for (&amount, (guarantee, _)) in amounts.iter().zip(figures(mode, total, &queues)) {
+            let due = amount as f64 * scale;
+            // Hadoop's single precision, and rounding down.
+            let error = 1.0 + written.min(total as f64) * 1e-6;
+            prop_assert!((guarantee as f64 - due).abs() <= error, "{mode:?}: {guarantee} for {due}");
+        }
     }
+    let fair = figures(Mode::Fair, total, &queues);
+    prop_assert!(amounts.iter().zip(fair).all(|(&amount, (guarantee, _))| guarantee == amount as i64));
+}
+
+#[test]
+fn weights_divide_the_whole_cluster_in_proportion(
+    weights in proptest::collection::vec(prop_oneof![Just(0.0), 0.001..1000.0, Just(1e15)], 1..12),
+    total in prop_oneof![Just(0), 0..1000_i64, 0..=1_i64 << 60],
+) {
+    let queues: Vec<_> = weights.iter().map(|&weight| guaranteed(Weight(weight))).collect();
+    let sum: f64 = weights.iter().sum();
+    for mode in [Mode::Legacy, Mode::Vectors] {
+        for (&weight, (guarantee, _)) in weights.iter().zip(figures(mode, total, &queues)) {
+            let due = if weight > 0.0 { total as f64 * weight / sum } else { 0.0 };
+            // The last may get less by what the others were rounded up.
+            let error = 1.0 + weights.len() as f64 / 2.0 + total as f64 * 1e-5;
+            prop_assert!((guarantee as f64 - due).abs() <= error, "{mode:?}: {guarantee} for {due}");
+            prop_assert!(weight > 0.0 || guarantee == 0);
+        }
+    }
+}
 }

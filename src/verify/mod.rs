@@ -1,0 +1,17 @@
+//! Tests of the production machines as a whole; docs/verification.md says what they prove.
+//!
+//! A [`world`] holds the machines, their mail and a [`host`]. [`faults`] drives it by a seed, and
+//! [`explore`] through every order of delivery. Both check [`agreement`] and end in [`calm`].
+//! [`reference`] is a plain allocator for the indexed one to agree with.
+
+mod agreement;
+mod calm;
+mod dice;
+mod explore;
+mod faults;
+mod generate;
+mod host;
+mod reference;
+mod regressions;
+mod seeds;
+mod world;

@@ -1,0 +1,94 @@
+//! Runs a test over many seeds, and says how to replay one that fails.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::faults::{MOST_TURNS, play};
+use super::generate::ERASERS;
+use super::world::Watch;
+use crate::model::{EndCause, EventKind};
+
+/// How many failures are listed before a run gives up.
+const MOST_FAILURES: usize = 200;
+
+fn variable(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} is {text:?}, not a whole number")))
+}
+
+/// The seeds that the environment names, or else the first `usual`.
+pub(super) fn chosen(usual: u64) -> Range<u64> {
+    let (first, count) = (variable("FAIRWEAVE_SEED"), variable("FAIRWEAVE_SEEDS"));
+    let count = count.unwrap_or(if first.is_some() { 1 } else { usual });
+    first.unwrap_or(0)..first.unwrap_or(0) + count
+}
+
+/// The message of the panic, if there is one.
+pub(super) fn failure(test: impl FnOnce()) -> Option<String> {
+    let panic = catch_unwind(AssertUnwindSafe(test)).err()?;
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    Some(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into())
+}
+
+/// Fails with a line for each seed that `test` fails on.
+pub(super) fn try_all(name: &str, seeds: Range<u64>, mut test: impl FnMut(u64)) {
+    let line = |seed| {
+        let why: String = failure(|| test(seed))?.replace('\n', " ").chars().take(200).collect();
+        Some(format!("FAIRWEAVE_SEED={seed} cargo test --lib {name}  # {why}"))
+    };
+    let failures: Vec<_> = seeds.filter_map(line).take(MOST_FAILURES).collect();
+    assert!(failures.is_empty(), "to replay:\n{}", failures.join("\n"));
+}
+
+/// Leaves out every turn and setting that the failure does not need, and prints what remains.
+fn shrink(seed: u64) {
+    let checked = Watch { promises: true, ..Watch::default() };
+    let kind = |skipped: &BTreeSet<u64>| {
+        let why = failure(|| drop(play(seed, skipped, checked)))?;
+        Some(why.chars().filter(|letter| !letter.is_numeric()).take(24).collect::<String>())
+    };
+    let mut skipped = BTreeSet::new();
+    let Some(wanted) = kind(&skipped) else { return };
+    let choices = MOST_TURNS + ERASERS.len() as u64;
+    for turn in (0..choices).rev().cycle().take(3 * choices as usize) {
+        if skipped.insert(turn) && kind(&skipped).as_ref() != Some(&wanted) {
+            skipped.remove(&turn);
+        }
+    }
+    println!("The shortest run that fails in the same way:");
+    play(seed, &skipped, Watch { trace: true, ..checked });
+}
+
+#[test]
+fn the_promises_hold_under_faults() {
+    let (seeds, whole) = (chosen(300), BTreeSet::new());
+    if seeds.end - seeds.start == 1 {
+        shrink(seeds.start);
+    }
+    let mut causes = std::collections::HashMap::<_, u64>::new();
+    try_all("under_faults", seeds.clone(), |seed| {
+        let first = play(seed, &whole, Watch { promises: true, ..Watch::default() });
+        if seed % 4 == 0 {
+            // Its hash maps have other keys, and no checker reads it.
+            let second = play(seed, &whole, Watch::default());
+            let same = first.log == second.log
+                && first.host.events == second.host.events
+                && first.host.replies == second.host.replies;
+            assert!(same, "promise 7 is broken: the same inputs give other outputs");
+        }
+        for event in &first.host.events {
+            if let EventKind::Ended { cause, .. } = event.kind {
+                *causes.entry(cause).or_default() += 1;
+            }
+        }
+    });
+    println!("containers that ended: {causes:?}");
+    if seeds.end - seeds.start >= 300 {
+        for cause in
+            [EndCause::Exited, EndCause::Preempted, EndCause::NodeLost, EndCause::GangBroken]
+        {
+            assert!(causes.contains_key(&cause), "no container of any seed ends as {cause:?}");
+        }
+    }
+}
