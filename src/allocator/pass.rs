@@ -265,7 +265,7 @@ impl Allocator {
             self.refresh_shares();
         }
         if let Some(limit) = self.broken_limit(ask, way.lane, count) {
-            self.drop_reservations(ask, out);
+            self.drop_reservations(ask, way.lane.partition, out);
             let (leaf, user) = (self.apps[app].queue, self.apps[app].user);
             match limit {
                 // Headroom is no use to a user who is past their limit.

@@ -120,11 +120,15 @@ impl Allocator {
         }
     }
 
-    /// Drops the reservations and the booking of an ask that has run into a limit. Its holds stay,
-    /// as the evictions may bring it back under the limit.
-    pub(super) fn drop_reservations(&mut self, ask: AskSlot, out: &mut Outbox) {
-        self.end_booking_of(ask);
-        for node in self.asks[ask].claims.clone() {
+    /// Drops the reservations and the booking of an ask that has run into a limit in one
+    /// partition. Those elsewhere stay, or it would make and drop them for ever. So do its holds, as
+    /// the evictions may bring it back under the limit.
+    pub(super) fn drop_reservations(&mut self, ask: AskSlot, id: PartitionId, out: &mut Outbox) {
+        let partition = &mut self.partitions[id.index()];
+        partition.reopened |= partition.booking.take_if(|booking| booking.ask == ask).is_some();
+        let mut nodes = self.asks[ask].claims.clone();
+        nodes.retain(|&node| self.nodes[node].partition == id);
+        for node in nodes {
             if let Some(claim) = self.claim_of(ask, node).filter(|claim| !claim.preempts) {
                 self.drop_claim(node, claim, out);
             }
@@ -184,7 +188,7 @@ impl Allocator {
                 self.refresh_shares();
             }
             if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
-                self.drop_reservations(ask, out);
+                self.drop_reservations(ask, way.lane.partition, out);
             } else if self.asks[ask].size.fits(&self.nodes[node].free) {
                 self.place(ask, way, Some(node), out);
             }

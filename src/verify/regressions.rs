@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{Amount, Config, ConfigBuilder, Preemption, Queue};
-use crate::model::{App, AppId, Ask, AskId, Node, ReasonCode, Time};
+use crate::model::{App, AppId, Ask, AskId, EventKind, Node, ReasonCode, Time};
 use crate::scheduler::{Scheduler, Setup};
 
 fn start(config: ConfigBuilder, nodes: &[Node]) -> Scheduler {
@@ -121,4 +121,36 @@ fn masters_count_in_their_label_once_its_first_node_comes() {
     scheduler.add_node("x0", slots(8).label("x")).unwrap();
     scheduler.schedule(Time::ZERO);
     assert_eq!(apps.map(|app| scheduler.app(app).unwrap().started.is_some()), [true, true, false]);
+}
+
+#[test]
+fn a_limit_in_one_partition_leaves_a_reservation_in_another() {
+    let config = Config::builder().queue("a", Queue::new().max([("slots", 1)]).master_share(0.1));
+    let mut scheduler = start(config, &[slots(2), slots(2).label("x")]);
+    // A master at its limit has the leaf try everything again whenever a node is freed.
+    let first = scheduler.submit(App::new("bob").queue("a").master([("slots", 1)])).unwrap();
+    scheduler.submit(App::new("bob").queue("a").master([("slots", 1)])).unwrap();
+    scheduler.schedule(Time::ZERO);
+    assert!(scheduler.app(first).unwrap().started.is_some());
+    run(&mut scheduler, "a", Ask::one([("slots", 1)]).label("x"));
+    let app = run(&mut scheduler, "a", Ask::one([("slots", 2)]).nodes(["n0", "n1"]).strict());
+    assert_eq!(scheduler.node("n1").unwrap().reserved_for, [(app, AskId(0))]);
+}
+
+#[test]
+fn a_release_on_a_draining_node_raises_a_master_limit() {
+    let config = Config::builder().queue("a", Queue::new().weight(0.0).master_share(0.5));
+    let mut scheduler = start(config.queue("b", Queue::new()), &[slots(4), slots(4)]);
+    let tenant = run(&mut scheduler, "b", Ask::many(4, [("slots", 1)]).nodes(["n1"]).strict());
+    scheduler.drain_node("n1", true).unwrap();
+    let app = scheduler.submit(App::new("bob").queue("a").master([("slots", 2)])).unwrap();
+    scheduler.schedule(Time::ZERO);
+    assert_eq!(scheduler.explain(app).unwrap().code, ReasonCode::MasterLimit);
+    for event in scheduler.events().filter(|event| event.app == tenant).collect::<Vec<_>>() {
+        if let EventKind::Granted(container) = event.kind {
+            scheduler.release(container.id());
+        }
+    }
+    scheduler.schedule(Time::ZERO);
+    assert!(scheduler.app(app).unwrap().started.is_some());
 }

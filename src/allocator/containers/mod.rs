@@ -351,6 +351,8 @@ impl Allocator {
         ask.running -= 1;
         node.roster.live -= 1;
         node.free += ask.size;
+        // No room is offered on such a node, but master limits count what the partition has idle.
+        self.stale.masters |= !node.is_running();
         if master {
             node.masters -= ask.size;
         }

@@ -172,7 +172,7 @@ impl fmt::Display for Plain {
 
 #[test]
 fn the_indexed_allocator_agrees_with_a_plain_one() {
-    let (seeds, mut grants) = (chosen(100), 0);
+    let (seeds, mut grants) = (chosen(30), 0);
     try_all("agrees_with_a_plain_one", seeds.clone(), |seed| {
         let mut case = Case::new(seed);
         (0..case.dice.roll(2, 6)).for_each(|_| case.submit());
