@@ -154,3 +154,37 @@ fn a_release_on_a_draining_node_raises_a_master_limit() {
     scheduler.schedule(Time::ZERO);
     assert!(scheduler.app(app).unwrap().started.is_some());
 }
+
+/// Has each app ask for plenty, the first before the others. Counts the evictions of an hour.
+fn evictions(scheduler: &mut Scheduler, apps: &[AppId]) -> u64 {
+    for &app in apps {
+        scheduler.ask(app, AskId(1), Ask::many(1000, [("slots", 1)])).unwrap();
+        scheduler.schedule(Time::ZERO);
+    }
+    (0..60).for_each(|minute| scheduler.schedule(Time::from_secs(60 * minute)));
+    scheduler.work().preemptions
+}
+
+#[test]
+fn queues_that_are_both_short_of_their_guarantees_do_not_take_turns() {
+    let leaf = || Queue::new().guarantee([("slots", 4)]).guarantee_timeout(Duration::ZERO);
+    let config = Config::builder().queue("a", leaf()).queue("b", leaf()).queue("c", Queue::new());
+    let config = config.default_policy("drf").preemption(Preemption::for_shares(0.0));
+    let mut scheduler = start(
+        config,
+        &[Node::new([("slots", 4), ("gpus", 2)]), Node::new([("slots", 8)]).attribute("os", "bsd")],
+    );
+    // Another queue fills the second node with containers too large to be spared.
+    run(&mut scheduler, "c", Ask::one([("slots", 8)]));
+    let apps = ["a", "b"].map(|queue| run(&mut scheduler, queue, Ask::one([("gpus", 1)])));
+    assert!(evictions(&mut scheduler, &apps) <= 4);
+}
+
+#[test]
+fn users_on_either_side_of_the_user_limit_do_not_take_turns() {
+    let leaf = Queue::new().guarantee([("slots", 2)]).user_limit(100.0, Some(1.0));
+    let goal = Preemption::for_guarantees(0.0, 1.0, 1.0).within_queue(0.0, 1.0, false);
+    let mut scheduler = start(Config::builder().queue("a", leaf).preemption(goal), &[slots(5)]);
+    let apps = ["ann", "bob"].map(|user| scheduler.submit(App::new(user).queue("a")).unwrap());
+    assert_eq!(evictions(&mut scheduler, &apps), 0);
+}

@@ -143,12 +143,9 @@ impl Allocator {
         }
         users.into_iter().fold(self.account(leaf, partition).used, |sum, (user, pending)| {
             let used = self.users[user].account(partition).used;
+            let gain = pending.least(&self.partitions[partition.index()].total);
             let headroom = self
-                .user_ceiling_after(
-                    user,
-                    partition,
-                    &pending.least(&self.partitions[partition.index()].total),
-                )
+                .user_ceiling_after(user, partition, &gain, &gain)
                 .map_or(pending, |ceiling| (ceiling.limit - used).greatest(&Vector::ZERO));
             (sum + pending.least(&headroom)).least(&Vector::UNLIMITED)
         })

@@ -67,7 +67,10 @@ impl Terms for Owed<'_> {
         let allowed = if leaf == own {
             matches!(self.holder, Holder::App(_)) && rules.within_queue != Some(false)
         } else {
-            keeps(Holder::Queue(leaf), &allocator.account(leaf, plan.partition).bounds.guarantee)
+            let guarantee = &allocator.account(leaf, plan.partition).bounds.guarantee;
+            let left = plan.will_hold(allocator, Holder::Queue(leaf)) - *size;
+            // Its dominant resource may be one that it has no guarantee of. It would then claim the room back.
+            keeps(Holder::Queue(leaf), guarantee) && !short_of(&left, guarantee, size)
         };
         allowed
             && rules.preemptable != Some(false)

@@ -49,9 +49,12 @@ impl Terms for WithinQueue {
         let over = |limit| {
             weigh(plan.will_hold(allocator, Holder::User(loser.user)) - *size) >= weigh(limit)
         };
-        allocator
-            .user_ceiling(loser.user, plan.partition)
-            .is_some_and(|ceiling| over(ceiling.limit))
+        // A gainer who is exactly at the limit would be the next loser.
+        let under =
+            |limit| weigh(plan.will_hold(allocator, Holder::User(gainer.user))) < weigh(limit);
+        let ceiling =
+            |user| allocator.user_ceiling(user, plan.partition).map(|ceiling| ceiling.limit);
+        ceiling(loser.user).is_some_and(over) && ceiling(gainer.user).is_some_and(under)
     }
 }
 
