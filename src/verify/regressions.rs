@@ -170,14 +170,11 @@ fn queues_that_are_both_short_of_their_guarantees_do_not_take_turns() {
     let leaf = || Queue::new().guarantee([("slots", 4)]).guarantee_timeout(Duration::ZERO);
     let config = Config::builder().queue("a", leaf()).queue("b", leaf()).queue("c", Queue::new());
     let config = config.default_policy("drf").preemption(Preemption::for_shares(0.0));
-    let mut scheduler = start(
-        config,
-        &[Node::new([("slots", 4), ("gpus", 2)]), Node::new([("slots", 8)]).attribute("os", "bsd")],
-    );
-    // Another queue fills the second node with containers too large to be spared.
+    let mut scheduler = start(config, &[Node::new([("slots", 4), ("gpus", 6)]), slots(8)]);
+    // Another queue fills the second node with a container too large to be spared.
     run(&mut scheduler, "c", Ask::one([("slots", 8)]));
-    let apps = ["a", "b"].map(|queue| run(&mut scheduler, queue, Ask::one([("gpus", 1)])));
-    assert!(evictions(&mut scheduler, &apps) <= 4);
+    let apps = ["a", "b"].map(|queue| run(&mut scheduler, queue, Ask::one([("gpus", 3)])));
+    assert_eq!(evictions(&mut scheduler, &apps), 0);
 }
 
 #[test]
