@@ -49,12 +49,14 @@ impl Terms for WithinQueue {
         let over = |limit| {
             weigh(plan.will_hold(allocator, Holder::User(loser.user)) - *size) >= weigh(limit)
         };
-        // A gainer who is exactly at the limit would be the next loser.
-        let under =
-            |limit| weigh(plan.will_hold(allocator, Holder::User(gainer.user))) < weigh(limit);
-        let ceiling =
-            |user| allocator.user_ceiling(user, plan.partition).map(|ceiling| ceiling.limit);
-        ceiling(loser.user).is_some_and(over) && ceiling(gainer.user).is_some_and(under)
+        // The limit moves with what users hold, so it alone would let them take turns too.
+        let held = |user| plan.will_hold(allocator, Holder::User(user));
+        let weight = |user| allocator.users[user].weight;
+        weigh(held(loser.user) - *size) * weight(gainer.user)
+            > weigh(held(gainer.user)) * weight(loser.user)
+            && allocator
+                .user_ceiling(loser.user, plan.partition)
+                .is_some_and(|ceiling| over(ceiling.limit))
     }
 }
 
