@@ -2,8 +2,8 @@
 //!
 //!     cargo bench --bench replay -- [DAYS [FOLDER]]
 //!
-//! A day has 100,000 apps and 10 million containers, from 2,000 users in 500 queues. Its load rises
-//! past the cluster's size at noon. With a folder, the inputs and the report are kept there.
+//! A day has 100,000 apps and 10 million containers, from 2,000 users in 500 queues. Its load fills
+//! the cluster at noon. With a folder, the inputs and the report are kept there.
 
 use std::error::Error;
 use std::f64::consts::TAU;
@@ -118,6 +118,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err(format!("not every app finished: {headline}").into());
     }
     let memory = peak.map_or("unknown".into(), |peak| format!("{peak} MB"));
-    println!("{headline}\n{days} days replayed in {seconds:.1} s; peak memory {memory}");
+    println!("{headline}\nReplayed in {seconds:.1} s; peak memory {memory}");
     Ok(())
 }

@@ -46,7 +46,7 @@ function plot(holder, run, lines, { height, top, show }) {
     },
     axes: [
       { ...axis, size: 28, space: 70, incrs: TICKS, values: (_, marks) => marks.map(time) },
-      { ...axis, size: 72, values: (_, marks) => marks.map(show) },
+      { ...axis, size: 72, space: 20, values: (_, marks) => marks.map(show) },
     ],
     series: [
       { label: "at", value: (_, at) => time(at) },
@@ -113,7 +113,7 @@ function waitsOf(queue, run) {
     own.reasons.map((blame) => [blame.code, [blame.to_start, blame.for_more], time(waited(blame))]),
     Math.max(0, ...queue.runs.flatMap((one) => one.reasons.map(waited))),
   );
-  const key = own.reasons.length ? "Dark: to start. Pale: for more containers." : "No app waited.";
+  const key = own.reasons.length ? "Solid: to start. Faint: for more." : "No app waited.";
   const costliest = own.costliest
     ? [
         make("code", "", own.costliest.setting ?? ""),
