@@ -129,7 +129,8 @@ impl<'a> Comparison<'a> {
             };
             let turnaround = times(AppOutcome::turnaround).filter(|_| common.finished[app]);
             let shift = Shift::new("app", times(AppOutcome::wait)?, turnaround);
-            (common.started[app] && shift.change != 0.0).then(|| Shift { app: Some(app), ..shift })
+            (common.started[app] && shift.change != 0.0)
+                .then_some(Shift { app: Some(app), ..shift })
         };
         let kinds: [Vec<_>; 3] = [
             self.queues.iter().filter_map(|row| of_row("queue", row)).collect(),
