@@ -18,8 +18,12 @@ mod promises;
 mod protocol;
 mod queue;
 mod scheduler;
+#[cfg(feature = "server")]
+pub mod server;
 #[cfg(feature = "sim")]
 pub mod sim;
+#[cfg(feature = "store")]
+pub mod store;
 mod sync;
 #[cfg(test)]
 mod verify;

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::config::ConfigOptions;
 use super::output::{self, Table, harmless};
 use super::progress::Progress;
+use super::remote::RemoteOptions;
 use super::simulate::instant;
 use super::words::{amount, more, plural, seconds};
 use super::workload::{WorkloadOptions, warn_of_unknown_groups};
@@ -21,12 +22,16 @@ use crate::sim::{AppState, Replay, Workload};
 const ROWS: usize = 10;
 
 #[derive(clap::Args)]
+#[command(mut_arg("workload", |own| own.required(false).required_unless_present("server")))]
+#[command(mut_arg("server", |own| own
+    .conflicts_with_all(["config", "workload", "replay", "until"])
+    .help("Ask the running service at this URL, not files")))]
 pub(super) struct Arguments {
-    /// The app's id in a saved reply, or its name in a workload
+    /// The app's id in a saved reply or a running service, or its name in a workload
     app: String,
     /// A TOML file, a scheduler's XML file or a Hadoop conf folder
-    #[arg(long)]
-    config: PathBuf,
+    #[arg(long, required_unless_present = "server")]
+    config: Option<PathBuf>,
     /// Tell its story in a replay, even if the saved reply shows it waiting or running
     #[arg(long)]
     replay: bool,
@@ -43,6 +48,8 @@ pub(super) struct Arguments {
     workload: WorkloadOptions,
     #[command(flatten)]
     config_options: ConfigOptions,
+    #[command(flatten)]
+    remote: RemoteOptions,
 }
 
 /// Times are in seconds from the start of the replay.
@@ -76,7 +83,15 @@ struct Life {
 }
 
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
-    let config = arguments.config_options.load(&arguments.config)?.config;
+    let Some(config) = &arguments.config else {
+        return super::status::explain(
+            &arguments.remote,
+            arguments.app.trim(),
+            arguments.json,
+            out,
+        );
+    };
+    let config = arguments.config_options.load(config)?.config;
     let imported = arguments.workload.load()?;
     let workload = &imported.workload;
     let app = find(workload, arguments.app.trim())?;

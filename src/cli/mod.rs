@@ -10,8 +10,12 @@ mod explain;
 mod import;
 mod output;
 mod progress;
+mod remote;
 mod report;
+mod serve;
 mod simulate;
+mod status;
+mod token;
 mod words;
 mod workload;
 
@@ -43,6 +47,12 @@ enum Command {
     Import(import::Arguments),
     /// Write a config as TOML, or a Fair config for the Capacity scheduler
     Convert(convert::Arguments),
+    /// Run the scheduler as a durable HTTP service
+    Serve(serve::Arguments),
+    /// Show the queues, apps and nodes of a running service
+    Status(status::Arguments),
+    /// Make, list and revoke the tokens of a running service
+    Token(token::Arguments),
 }
 
 /// Why a command failed. It ends with exit code 1; bad usage, with 2, is clap's to report.
@@ -68,6 +78,9 @@ pub fn run() -> ExitCode {
         Command::Explain(arguments) => explain::run(&arguments, &mut out),
         Command::Import(arguments) => import::run(&arguments, &mut out),
         Command::Convert(arguments) => convert::run(&arguments, &mut out),
+        Command::Serve(arguments) => serve::run(&arguments, &mut out),
+        Command::Status(arguments) => status::run(&arguments, &mut out),
+        Command::Token(arguments) => token::run(&arguments, &mut out),
     };
     let flushed = out.flush().map_err(Failure::Output);
     match result.and(flushed) {

@@ -212,7 +212,7 @@ impl AppHandle {
     }
 }
 
-fn check_id(id: AskId) -> Result<(), Error> {
+pub(crate) fn check_id(id: AskId) -> Result<(), Error> {
     if id >= CLAIMS {
         return Err(Error::Invalid(format!("ask id {} is not below 2^63", id.0)));
     }

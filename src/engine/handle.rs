@@ -55,9 +55,12 @@ impl Engine {
     pub fn start_durable(
         setup: impl Into<Setup>,
         saved: &Saved,
-        store: impl FnMut(Vec<Record>) -> io::Result<()> + Send + 'static,
+        mut store: impl FnMut(Vec<Record>) -> io::Result<()> + Send + 'static,
     ) -> Result<Self, Error> {
-        Ok(Self { link: Arc::new(start::start(setup.into(), Some((saved, Box::new(store))))?) })
+        let sink =
+            move |records: Vec<_>, _| if records.is_empty() { Ok(()) } else { store(records) };
+        let durable = start::Durable { saved, sink: Box::new(sink), streams: true };
+        Ok(Self { link: Arc::new(start::start(setup.into(), Some(durable))?) })
     }
 
     /// The engine's clock, against which deadlines are given.

@@ -10,6 +10,8 @@ mod claims;
 mod events;
 mod grant;
 mod handle;
+#[cfg(feature = "store")]
+mod hosted;
 mod passes;
 mod post;
 mod resolver;
@@ -21,9 +23,13 @@ mod wait;
 mod worker;
 
 pub use app::AppHandle;
+#[cfg(feature = "server")]
+pub(crate) use app::check_id;
 pub use events::Events;
 pub use grant::Grant;
 pub use handle::Engine;
+#[cfg(feature = "store")]
+pub(crate) use hosted::Brake;
 pub use resolver::Federation;
 pub use wait::Wait;
 pub use worker::Worker;

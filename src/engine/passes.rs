@@ -9,9 +9,10 @@ use super::post::Input;
 use super::shared::{Shared, catch};
 use super::shell::Driven;
 use crate::allocator::Allocator;
+use crate::config::Config;
 use crate::model::record::Record;
 use crate::model::{ContainerId, Error, Time};
-use crate::protocol::{Outbox, ToAllocator};
+use crate::protocol::{Outbox, ToAllocator, ToRoot};
 
 /// Passes that may wait for the store before the allocator has to.
 pub(super) const UNSTORED_PASSES: usize = 16;
@@ -20,8 +21,8 @@ pub(super) const UNSTORED_PASSES: usize = 16;
 pub(super) type Sequel = Box<dyn FnOnce(&Shared) + Send>;
 /// Reads the allocator after its next pass.
 pub(super) type Query = Box<dyn FnOnce(&mut Allocator) -> Sequel + Send>;
-/// Makes records durable.
-pub(super) type Sink = Box<dyn FnMut(Vec<Record>) -> io::Result<()> + Send>;
+/// Makes records durable, with the config if it was reloaded among them.
+pub(super) type Sink = Box<dyn FnMut(Vec<Record>, Option<Arc<Config>>) -> io::Result<()> + Send>;
 
 pub(super) enum AllocatorMail {
     /// One round of the other actors.
@@ -48,6 +49,8 @@ pub(super) struct Receipts {
 pub(super) struct Pass {
     pub(super) out: Outbox,
     pub(super) receipts: Receipts,
+    /// Set if a reload was committed.
+    config: Option<Arc<Config>>,
 }
 
 pub(super) struct Passes {
@@ -69,7 +72,7 @@ impl Passes {
         shared: Arc<Shared>,
         store: Option<Sender<Pass>>,
     ) -> Self {
-        let next = Pass { out, receipts: Receipts::default() };
+        let next = Pass { out, ..Pass::default() };
         let (queries, dropped, called) = Default::default();
         Self { allocator, shared, store, next, queries, dropped, called }
     }
@@ -77,7 +80,7 @@ impl Passes {
     /// True if work is left.
     fn pass(&mut self, now: Time) -> bool {
         let _span = tracing::debug_span!("pass").entered();
-        let Pass { out, receipts } = &mut self.next;
+        let Pass { out, receipts, .. } = &mut self.next;
         mem::swap(&mut self.dropped, &mut self.shared.dropped.lock());
         self.dropped.drain(..).for_each(|container| self.allocator.release(now, container, out));
         let more = self.allocator.pass(now, out);
@@ -87,7 +90,7 @@ impl Passes {
             return more;
         }
         let out = self.shared.spare.pop().unwrap_or_default();
-        let pass = mem::replace(&mut self.next, Pass { out, receipts: Receipts::default() });
+        let pass = mem::replace(&mut self.next, Pass { out, ..Pass::default() });
         match &self.store {
             // It fails only if the store has, and then the engine is halted.
             Some(store) => drop(store.send(pass)),
@@ -101,10 +104,21 @@ impl Driven for Passes {
     type Mail = AllocatorMail;
 
     fn receive(&mut self, mail: AllocatorMail) {
-        let (now, Pass { out, receipts }) = (self.shared.now(), &mut self.next);
+        let (now, Pass { out, receipts, config }) = (self.shared.now(), &mut self.next);
         match mail {
             AllocatorMail::Batch(messages, queries, more) => {
-                messages.into_iter().for_each(|message| self.allocator.handle(now, message, out));
+                for message in messages {
+                    let offered = match &message {
+                        ToAllocator::Reload { config, .. } => Some(config.clone()),
+                        _ => None,
+                    };
+                    self.allocator.handle(now, message, out);
+                    if offered.is_some()
+                        && matches!(out.root.last(), Some(ToRoot::Committed(Ok(()))))
+                    {
+                        *config = offered;
+                    }
+                }
                 self.queries.extend(queries);
                 receipts.add(more);
             }
@@ -164,10 +178,13 @@ pub(super) fn store(passes: &Receiver<Pass>, mut sink: Sink, shared: &Shared) {
         group.extend(passes.try_iter().take(UNSTORED_PASSES));
         let mut records = Vec::new();
         group.iter_mut().for_each(|pass| records.append(&mut pass.out.records));
-        if !records.is_empty() {
+        let config = group.iter_mut().rev().find_map(|pass| pass.config.take());
+        if !records.is_empty() || config.is_some() {
             let _span = tracing::debug_span!("store", records = records.len()).entered();
             let failed = |error| Error::Failed(format!("records could not be stored: {error}"));
-            if let Err(error) = catch(|| sink(records)).and_then(|done| done.map_err(failed)) {
+            if let Err(error) =
+                catch(|| sink(records, config)).and_then(|done| done.map_err(failed))
+            {
                 return shared.halt(error);
             }
         }

@@ -145,7 +145,7 @@ impl Post {
     fn accept(&mut self, input: Input) {
         match input {
             Input::Pass(pass) => {
-                let Pass { mut out, receipts } = *pass;
+                let Pass { mut out, receipts, .. } = *pass;
                 self.sort(&mut out);
                 self.tell_host(&mut out);
                 self.returned.add(receipts);
@@ -217,6 +217,10 @@ impl Post {
         then: impl FnOnce(&mut Self, Result<Answer, Error>) + 'static,
     ) {
         self.calls.insert(call, Box::new(then));
+        self.send(letter);
+    }
+
+    pub(super) fn send(&mut self, letter: Letter) {
         match letter {
             Letter::Node(node, message) => self.nodes.sort(node.index(), message),
             Letter::Queue(queue, message) => self.queues.sort(queue.index(), message),

@@ -19,15 +19,20 @@ pub(super) struct AppState {
 }
 
 /// Every live app.
-#[derive(Default)]
 pub(super) struct Routes {
     /// The stream stands beside its app so that a grant reaches it with one look-up.
     apps: HashMap<AppId, (Arc<Stream>, Arc<AppState>)>,
     /// Events in a row for one stream, which take its lock once.
     run: Vec<Event>,
+    /// False if nobody reads the streams.
+    streams: bool,
 }
 
 impl Routes {
+    pub(super) fn new(streams: bool) -> Self {
+        Self { apps: HashMap::default(), run: Vec::new(), streams }
+    }
+
     /// Adds an app. With no stream given, it gets its own.
     pub(super) fn open(
         &mut self,
@@ -51,6 +56,9 @@ impl Routes {
     pub(super) fn deliver(&mut self, events: &mut Vec<Event>, shared: &Shared) {
         let mut current: Option<&Arc<Stream>> = None;
         let mut finished = Vec::new();
+        if !self.streams {
+            events.retain(|event| matches!(event.kind, EventKind::Finished(_)));
+        }
         for event in events.drain(..) {
             let Some((stream, app)) = self.apps.get(&event.app) else { continue };
             let event = match &event.kind {

@@ -21,8 +21,17 @@ use crate::model::{AskId, Error, NodeId};
 use crate::protocol::{Outbox, ToAllocator};
 use crate::scheduler::{Machines, Setup};
 
-pub(super) fn start(mut setup: Setup, durable: Option<(&Saved, Sink)>) -> Result<Link, Error> {
-    let (saved, sink) = durable.unzip();
+/// Where an engine's state comes from and goes to.
+pub(super) struct Durable<'a> {
+    pub(super) saved: &'a Saved,
+    pub(super) sink: Sink,
+    /// False if the host takes events from the records.
+    pub(super) streams: bool,
+}
+
+pub(super) fn start(mut setup: Setup, durable: Option<Durable<'_>>) -> Result<Link, Error> {
+    let streams = durable.as_ref().is_none_or(|durable| durable.streams);
+    let (saved, sink) = durable.map(|durable| (durable.saved, durable.sink)).unzip();
     setup.options.records = sink.is_some();
     let span = tracing::info_span!("fairweave", sub_cluster = setup.options.sub_cluster);
     let old_claims = || {
@@ -42,7 +51,7 @@ pub(super) fn start(mut setup: Setup, durable: Option<(&Saved, Sink)>) -> Result
         allocator.handle(now, ToAllocator::Cancel { app, id, forget: true }, &mut out);
     }
     *shared.view.write() = (now, Arc::new(allocator.status()));
-    let (mut routes, mut lines) = (Routes::default(), Lines::default());
+    let (mut routes, mut lines) = (Routes::new(streams), Lines::default());
     for (&id, app) in saved.iter().flat_map(|saved| &saved.apps) {
         routes.open(id, root.home(id).ok_or(Error::UnknownApp(id))?, app.queue.clone(), None);
     }

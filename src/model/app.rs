@@ -24,6 +24,19 @@ pub struct App {
     pub(crate) priority: Option<i32>,
     pub(crate) master: Option<Resources>,
     pub(crate) lifetime: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) client: Option<Box<Client>>,
+}
+
+/// What the service knows of an app's remote client. It is stored in the same record as the app.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Client {
+    /// Tells a repeated submission from a new one.
+    pub(crate) key: Name,
+    /// What sort of app it is, for reports.
+    pub(crate) kind: Name,
+    /// The longest silence before the app is ended.
+    pub(crate) lease: Duration,
 }
 
 /// The queue that a client asks for. Placement rules may choose another.
@@ -47,6 +60,7 @@ impl App {
             priority: None,
             master: None,
             lifetime: None,
+            client: None,
         }
     }
 

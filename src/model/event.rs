@@ -130,6 +130,6 @@ pub enum AppEnd {
     Done,
     /// It was killed.
     Killed,
-    /// Its lifetime ran out.
+    /// Its lifetime ran out or, in the service, its lease.
     Expired,
 }

@@ -15,6 +15,8 @@ mod time;
 mod vector;
 
 pub use app::App;
+#[cfg(feature = "store")]
+pub(crate) use app::Client;
 pub(crate) use app::QueueChoice;
 pub use ask::Ask;
 pub(crate) use ask::LabelExpression;

@@ -1,6 +1,7 @@
 //! Reads Hadoop's key and value files into [`Properties`], and keeps every include inside the
 //! config's folder.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -26,12 +27,25 @@ pub(crate) struct Files {
     open: Vec<PathBuf>,
     includes: usize,
     included_bytes: u64,
+    /// Set if the config came as texts by name. Then no file is ever opened.
+    sent: Option<BTreeMap<String, String>>,
 }
 
 impl Files {
     pub(crate) fn new(folder: &Path) -> Self {
         let folder = folder.to_owned();
-        Self { folder, used: Vec::new(), open: Vec::new(), includes: 0, included_bytes: 0 }
+        let (used, open) = Default::default();
+        Self { folder, used, open, includes: 0, included_bytes: 0, sent: None }
+    }
+
+    /// A folder that holds these texts and nothing else.
+    #[cfg(feature = "server")]
+    pub(crate) fn sent(texts: BTreeMap<String, String>) -> Self {
+        Self { sent: Some(texts), ..Self::new(Path::new("")) }
+    }
+
+    pub(crate) fn exists(&self, path: &Path) -> bool {
+        if self.sent.is_some() { self.inside(path).is_some() } else { path.exists() }
     }
 
     /// Confines the includes that follow to another folder.
@@ -41,7 +55,14 @@ impl Files {
 
     /// Reads a file that the user named, or one of the folder's standard files.
     pub(crate) fn read(&mut self, path: &Path) -> Result<Arc<Source>, Diagnostic> {
-        let source = read_source(path)?;
+        let source = match &self.sent {
+            None => read_source(path)?,
+            Some(texts) => {
+                let name = path.display().to_string();
+                let missing = || Diagnostic::error(None, format!("{name} was not sent"));
+                Source::decode(&name, texts.get(&name).ok_or_else(missing)?.as_bytes())
+            }
+        };
         if !self.used.iter().any(|used| used == path) {
             self.used.push(path.to_owned());
         }
@@ -58,6 +79,9 @@ impl Files {
 
     /// The real path of a plain file that is inside the folder once links are followed.
     fn inside(&self, path: &Path) -> Option<PathBuf> {
+        if let Some(texts) = &self.sent {
+            return texts.contains_key(path.to_str()?).then(|| path.to_owned());
+        }
         let (folder, real) =
             (self.folder.join(".").canonicalize().ok()?, path.canonicalize().ok()?);
         (real.starts_with(folder) && real.is_file()).then_some(real)

@@ -45,7 +45,7 @@ impl Site {
         problems: &mut Diagnostics,
     ) -> Result<(Config, Arc<Source>), Diagnostic> {
         for path in [SITE, "resource-types.xml"].map(|name| self.folder.join(name)) {
-            if path.exists() {
+            if self.files.exists(&path) {
                 let source = self.files.read(&path)?;
                 self.files.properties(&source, &mut self.properties, problems)?;
             }
@@ -115,7 +115,7 @@ impl Site {
     }
 
     fn scheduler_file(&self, named: Option<Dialect>) -> Result<Option<PathBuf>, Diagnostic> {
-        let present = |name| Some(self.folder.join(name)).filter(|path| path.exists());
+        let present = |name| Some(self.folder.join(name)).filter(|path| self.files.exists(path));
         let capacity = present(CAPACITY);
         if named.map_or(capacity.is_some(), |named| named == Dialect::Capacity) {
             return Ok(capacity);

@@ -1,0 +1,78 @@
+//! Reaches a running service, for the commands that ask one.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use axum::http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Failure;
+use crate::config::Diagnostic;
+use crate::server::client::Client;
+
+/// The default data folder.
+pub(super) const DATA: &str = "fairweave-data";
+/// Where in a data folder the first token is written.
+pub(super) const TOKEN_FILE: &str = "operator-token";
+const SERVER: &str = "http://127.0.0.1:8088";
+/// Far more than any token.
+const TOKEN_BYTES: u64 = 4096;
+
+#[derive(clap::Args)]
+pub(super) struct RemoteOptions {
+    /// The running service [default: http://127.0.0.1:8088]
+    #[arg(long, value_name = "URL", global = true)]
+    server: Option<String>,
+    /// Read the token here [default: $FAIRWEAVE_TOKEN, then fairweave-data/operator-token]
+    #[arg(long, value_name = "FILE", global = true)]
+    token_file: Option<PathBuf>,
+    /// The PEM certificates to trust for https
+    #[arg(long, value_name = "FILE", global = true)]
+    #[arg(default_value = "/etc/ssl/certs/ca-certificates.crt")]
+    ca: PathBuf,
+}
+
+impl RemoteOptions {
+    pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+        self.call(Method::GET, path, None::<&()>)
+    }
+
+    pub(super) fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&(impl Serialize + Sync)>,
+    ) -> Result<T, Failure> {
+        let client = Client::new(self.server.as_deref().unwrap_or(SERVER), &self.ca);
+        let client = client.map_err(refusal)?;
+        let secret = self.secret(&client)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let call = client.call(secret.trim(), (method, path), body);
+        runtime.map_err(refusal)?.block_on(call).map_err(|problem| refusal(problem.message))
+    }
+
+    fn secret(&self, client: &Client) -> Result<String, Failure> {
+        let fix = "give --token-file, or set FAIRWEAVE_TOKEN";
+        let path = match (&self.token_file, std::env::var("FAIRWEAVE_TOKEN")) {
+            (Some(path), _) => path.clone(),
+            (None, Ok(secret)) => return Ok(secret),
+            // This machine's token must not go to another.
+            _ if client.is_local() => Path::new(DATA).join(TOKEN_FILE),
+            _ => return Err(Diagnostic::error(None, "a token is needed").with_fix(fix).into()),
+        };
+        let mut bytes = Vec::new();
+        let read =
+            File::open(&path).and_then(|file| file.take(TOKEN_BYTES).read_to_end(&mut bytes));
+        read.map_err(|error| {
+            Diagnostic::error(None, format!("cannot read {}: {error}", path.display()))
+                .with_fix(fix)
+        })?;
+        Ok(crate::config::Source::decode("", &bytes).text.clone())
+    }
+}
+
+pub(super) fn refusal(cause: impl ToString) -> Failure {
+    Diagnostic::error(None, cause.to_string()).into()
+}

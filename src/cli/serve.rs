@@ -1,0 +1,138 @@
+//! `fairweave serve`.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use tracing::Level;
+
+use super::config::ConfigOptions;
+use super::remote::{DATA, TOKEN_FILE, refusal};
+use super::{Failure, output};
+use crate::server::local::new_secret;
+use crate::server::{Listener, Service};
+use crate::store::{Embedded, private_file};
+use crate::{Config, Error};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A TOML file, a scheduler's XML file or a Hadoop conf folder [default: the stored config or,
+    /// at first, a queue for each user]
+    #[arg(long)]
+    config: Option<PathBuf>,
+    /// The address and port; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8088")]
+    listen: SocketAddr,
+    /// The folder that holds the state
+    #[arg(long, value_name = "DIR", default_value = DATA)]
+    data: PathBuf,
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Serve plain HTTP beyond loopback, since a proxy in front provides TLS
+    #[arg(long, conflicts_with = "tls_cert")]
+    behind_proxy: bool,
+    /// Replace the token named `operator`, and write the new one to the data folder
+    #[arg(long)]
+    reset_token: bool,
+    /// The least that is logged: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+    /// Log one JSON object a line
+    #[arg(long)]
+    log_json: bool,
+    #[command(flatten)]
+    config_options: ConfigOptions,
+}
+
+pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
+    let logs = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+    let logs = logs.with_max_level(arguments.log_level).with_target(false);
+    if arguments.log_json {
+        logs.json().init()
+    } else {
+        logs.init()
+    }
+    let loaded = arguments.config.as_ref().map(|path| arguments.config_options.load(path));
+    let config = loaded.transpose()?.map(|loaded| loaded.config);
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    runtime.map_err(refusal)?.block_on(serve(arguments, config, out))
+}
+
+async fn serve(
+    arguments: &Arguments,
+    config: Option<Config>,
+    out: &mut impl Write,
+) -> Result<(), Failure> {
+    let listener = listen(arguments).await?;
+    let store = Box::new(Embedded::open(&arguments.data).map_err(refusal)?);
+    let given = config.is_some();
+    let service = Service::open(config.unwrap_or_default().into(), given, store).await;
+    let service = service.map_err(plainly)?;
+    if arguments.reset_token || !service.has_operator() {
+        first_token(&service, &arguments.data.join(TOKEN_FILE)).await?;
+    }
+    let (signal, url) = (stop_signal().map_err(refusal)?, listener.url().map_err(refusal)?);
+    // A closed stdout is no reason to stop serving.
+    let _ = writeln!(out, "Listening on {url}").and_then(|()| out.flush());
+    tracing::info!(url, data = ?arguments.data, "serving");
+    let stop = async {
+        tokio::select! {
+            () = signal => tracing::info!("stopping"),
+            _ = service.engine().stopped() => {}
+        }
+        service.stop_waiting();
+    };
+    listener.serve(service.router(), stop).await;
+    service.engine().shutdown().await.map_err(plainly)
+}
+
+fn plainly(error: Error) -> Failure {
+    if let Error::Failed(cause) = error { refusal(cause) } else { error.into() }
+}
+
+async fn listen(arguments: &Arguments) -> Result<Listener, Failure> {
+    let address = arguments.listen;
+    let listener = match arguments.tls_cert.as_ref().zip(arguments.tls_key.as_ref()) {
+        Some((chain, key)) => Listener::with_tls(address, chain, key).await,
+        None if arguments.behind_proxy => Listener::behind_proxy(address).await,
+        None => Listener::bind(address).await,
+    };
+    listener.map_err(|error| {
+        let fix = match error.kind() {
+            io::ErrorKind::InvalidInput => "; give --tls-cert and --tls-key, or --behind-proxy",
+            _ => "",
+        };
+        refusal(format!("cannot listen on {address}: {error}{fix}"))
+    })
+}
+
+/// The file is written first, so no crash leaves a token that nobody has.
+async fn first_token(service: &Service, path: &Path) -> Result<(), Failure> {
+    let secret = new_secret()?;
+    private_file()
+        .truncate(true)
+        .open(path)
+        .and_then(|mut file| writeln!(file, "{secret}").and_then(|()| file.sync_all()))
+        .map_err(|error| refusal(format!("cannot write {}: {error}", path.display())))?;
+    service.admit_operator("operator", &secret).await.map_err(plainly)?;
+    tracing::info!("the operator's token is in {}", output::harmless(&path.to_string_lossy()));
+    Ok(())
+}
+
+/// Completes at SIGTERM or Ctrl-C.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            Ok(()) = tokio::signal::ctrl_c() => {}
+        }
+    })
+}

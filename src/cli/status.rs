@@ -1,0 +1,133 @@
+//! `fairweave status`, and `fairweave explain` on a running service.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::Failure;
+use super::output::{self, Table, harmless};
+use super::remote::{RemoteOptions, refusal};
+use crate::server::limits::LARGEST_PAGE;
+use crate::server::wire::{Amounts, AppView, Apps, Cluster, Nodes, Reason, word};
+
+/// Apps and nodes shown without `--all`.
+const ROWS: u64 = 20;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// List up to 100,000 apps and nodes, not 20
+    #[arg(long)]
+    all: bool,
+    /// Print the answer as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    remote: RemoteOptions,
+}
+
+pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
+    let remote = &arguments.remote;
+    let limit = if arguments.all || arguments.json { LARGEST_PAGE } else { ROWS };
+    let cluster: Cluster = remote.get("/v1/cluster")?;
+    let nodes: Nodes = remote.get(&format!("/v1/nodes?limit={limit}"))?;
+    let apps: Apps = remote.get(&format!("/v1/apps?live=true&limit={limit}"))?;
+    if arguments.json {
+        let all = json!({"cluster": cluster, "nodes": nodes.nodes, "apps": apps.apps});
+        return Ok(output::json(out, &all)?);
+    }
+    let Cluster { containers, pending, used, total, .. } = &cluster;
+    let line = format!("{containers} containers run and {pending} wait");
+    writeln!(out, "{}", harmless(&format!("{line}; using {} of {}", used.0, total.0)))?;
+    let tables = [
+        (queue_table(&cluster), false, cluster.queues.len()),
+        (app_table(&apps), apps.next.is_some(), apps.apps.len()),
+        (node_table(&nodes), nodes.next.is_some(), nodes.nodes.len()),
+    ];
+    for (table, cut, _) in tables.into_iter().filter(|(_, _, rows)| *rows > 0) {
+        writeln!(out)?;
+        table.write(out)?;
+        if cut {
+            writeln!(out, "... and more{}", if arguments.all { "" } else { "; see --all" })?;
+        }
+    }
+    Ok(())
+}
+
+fn shown(amounts: &Amounts) -> String {
+    if amounts.0.is_zero() { String::new() } else { amounts.0.to_string() }
+}
+
+fn queue_table(cluster: &Cluster) -> Table {
+    let header = ["QUEUE", "LABEL", "APPS", "PENDING", "USED", "SHARE", "GUARANTEE", "MAX"];
+    let mut table = Table::new(header);
+    for queue in &cluster.queues {
+        for own in &queue.partitions {
+            let count =
+                |count: u64| if own.label.is_empty() { count.to_string() } else { "".into() };
+            let place =
+                [queue.path.clone(), own.label.clone(), count(queue.apps), count(queue.pending)];
+            let amounts = [&own.used, &own.fair_share, &own.guarantee, &own.max].map(shown);
+            table.row(place.into_iter().chain(amounts));
+        }
+    }
+    table
+}
+
+fn app_table(apps: &Apps) -> Table {
+    let header = ["APP", "NAME", "USER", "QUEUE", "STATE", "CONTAINERS", "PENDING", "WAITS FOR"];
+    let mut table = Table::new(header);
+    for app in &apps.apps {
+        let [id, containers, pending] =
+            [app.app, app.containers, app.pending].map(|n| n.to_string());
+        let (state, reason) = (word(app.state), app.reason.as_ref().map_or("", |own| &own.code));
+        table.row([&id, &app.name, &app.user, &app.queue, &state, &containers, &pending, reason]);
+    }
+    table
+}
+
+fn node_table(nodes: &Nodes) -> Table {
+    let mut table = Table::new(["NODE", "RACK", "LABEL", "STATE", "CONTAINERS", "USED", "SIZE"]);
+    for node in &nodes.nodes {
+        let place = [&node.name, &node.rack, &node.label].map(String::clone);
+        let figures = [node.containers.to_string(), shown(&node.used), shown(&node.resources)];
+        table.row(place.into_iter().chain([word(node.state)]).chain(figures));
+    }
+    table
+}
+
+/// Says why an app of a running service waits. `app` is `7`, `app-7` or its id in YARN's form.
+pub(super) fn explain(
+    remote: &RemoteOptions,
+    app: &str,
+    json: bool,
+    out: &mut impl Write,
+) -> Result<(), Failure> {
+    let id = app.rsplit(['-', '_']).next().and_then(|number| number.parse::<u64>().ok());
+    let id =
+        id.ok_or_else(|| refusal(format!("{app:?} is not an app's id; see `fairweave status`")))?;
+    let app: AppView = remote.get(&format!("/v1/apps/{id}"))?;
+    Ok(if json { output::json(out, &app) } else { tell(&app, out) }?)
+}
+
+fn tell(app: &AppView, out: &mut impl Write) -> io::Result<()> {
+    let AppView { app: id, name, user, queue, containers, pending, .. } = app;
+    let state =
+        word(app.state) + &app.end.map(|end| format!(" ({})", word(end))).unwrap_or_default();
+    let mut lines = vec![
+        format!("app-{id} ({name}) of {user} in {queue} is {state}."),
+        format!("It holds {containers} containers and waits for {pending}."),
+    ];
+    let because = |reason: &Reason| {
+        let key = reason.key.iter().map(|key| format!("  The setting is {key}."));
+        let lasting = (!reason.waiting_helps).then(|| "  Waiting will not help.".to_owned());
+        let cause = format!("  {}: {}", reason.code, reason.text);
+        [cause].into_iter().chain(key).chain(lasting).collect::<Vec<_>>()
+    };
+    for own in &app.waiting {
+        let ask = own.ask.map_or("Its master".into(), |id| format!("Ask {id}"));
+        lines.push(format!("{ask} waits for {} of {}:", own.pending, own.resources.0));
+        lines.extend(because(&own.reason));
+    }
+    lines.extend(app.reason.iter().filter(|_| app.waiting.is_empty()).flat_map(because));
+    lines.iter().try_for_each(|line| writeln!(out, "{}", harmless(line)))
+}

@@ -1,0 +1,163 @@
+//! What every call passes before a handler sees it: its token, its rate and the size of its body.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::body::to_bytes;
+use axum::extract::{FromRequest, FromRequestParts, MatchedPath, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{self, HeaderValue};
+use axum::http::request::Parts;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use hyper::body::Body as _;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::Shared;
+use crate::model::HashMap;
+use crate::server::backend::Backend;
+use crate::server::limits;
+use crate::server::wire::{Fault, Identity, Problem};
+
+/// The page loads only its own files, and no other site can frame it.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+/// The backend, and who calls it.
+pub(super) struct Call(pub(super) Arc<dyn Backend>, pub(super) Identity);
+
+/// A JSON body, whatever its declared type: a token in a header already rules out forged calls.
+pub(super) struct Body<T>(pub(super) T);
+
+/// An extractor whose refusal is a [`Problem`].
+pub(super) struct Checked<E>(pub(super) E);
+
+/// For each token, the instant at which its calls so far are paid for.
+#[derive(Default)]
+pub(super) struct Rates(Mutex<HashMap<String, Instant>>);
+
+impl Rates {
+    fn admit(&self, token: &str, now: Instant) -> Result<(), Problem> {
+        let (second, mut paid) = (Duration::from_secs(1), self.0.lock());
+        if paid.len() == paid.capacity() && !paid.contains_key(token) {
+            paid.retain(|_, until| *until > now);
+            let live = paid.len();
+            paid.reserve(live + 1);
+        }
+        let until = paid.entry(token.into()).or_insert(now);
+        if *until >= now + second {
+            let most = limits::CALLS_PER_SECOND;
+            return Err(Fault::TooOften.because(format!("a token may make {most} calls a second")));
+        }
+        *until = now.max(*until) + second / limits::CALLS_PER_SECOND;
+        Ok(())
+    }
+}
+
+pub(super) async fn authenticate(
+    State(shared): State<Arc<Shared>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let header = request.headers().get(header::AUTHORIZATION).and_then(|own| own.to_str().ok());
+    let bearer = header.and_then(|own| own.split_once(' '));
+    let (_, secret) =
+        bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(|| {
+            Fault::Unauthorized.because("send the header `Authorization: Bearer TOKEN`")
+        })?;
+    let who = shared.backend.identify(secret.trim()).await?;
+    shared.rates.admit(&who.name, Instant::now())?;
+    request.extensions_mut().insert(who);
+    Ok(next.run(request).await)
+}
+
+/// Counts and logs every reply, and tells browsers what it may do.
+pub(super) async fn observe(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (start, path) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
+    let (method, route) = (request.method().clone(), path.as_ref().map_or("", |own| own.as_str()));
+    let mut response = next.run(request).await;
+    let (status, took) = (response.status().as_u16(), start.elapsed());
+    tracing::debug!(%method, route, status, ?took, "answered");
+    shared.traffic.count(route, status, took);
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+impl FromRequestParts<Arc<Shared>> for Call {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Problem> {
+        let who =
+            parts.extensions.remove().ok_or_else(|| Fault::Unauthorized.because("no token"))?;
+        Ok(Self(shared.backend.clone(), who))
+    }
+}
+
+impl<S: Sync, E: FromRequestParts<S, Rejection: Display>> FromRequestParts<S> for Checked<E> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let found = E::from_request_parts(parts, state).await;
+        found.map(Self).map_err(|error| Fault::Malformed.because(error))
+    }
+}
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let (body, most) = (request.into_body(), limits::BODY_BYTES);
+        let too_large = || Fault::TooLarge.because(format!("a body may have {} MiB", most >> 20));
+        let declared = body.size_hint().exact();
+        if declared.is_some_and(|length| length > most as u64) {
+            return Err(too_large());
+        }
+        let bytes = tokio::time::timeout(limits::PATIENCE, to_bytes(body, most))
+            .await
+            .map_err(|_| Fault::TooSlow.because(format!("a body may take {:?}", limits::PATIENCE)))?
+            .map_err(|cut| declared.map_or_else(too_large, |_| Fault::Malformed.because(cut)))?;
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let read = serde_json::from_slice(text);
+        read.map(Self).map_err(|error| Fault::Malformed.because(format!("in the body: {error}")))
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.error.status()).expect("each fault has a status");
+        let hint = match self.error {
+            Fault::Unauthorized => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            Fault::TooOften | Fault::Unavailable => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (status, hint, Json(self)).into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_gets_its_rate_and_takes_none_of_anothers() {
+        let (rates, start) = (Rates::default(), Instant::now());
+        let admitted = |token, now| (0..30_000).filter(|_| rates.admit(token, now).is_ok()).count();
+        assert_eq!(admitted("ann", start), 10_000);
+        assert_eq!(admitted("bob", start), 10_000);
+        assert_eq!(admitted("ann", start + Duration::from_millis(100)), 1000);
+        assert_eq!(admitted("ann", start + Duration::from_secs(60)), 10_000);
+    }
+}

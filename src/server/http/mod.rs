@@ -1,0 +1,100 @@
+//! The routes, over any [`Backend`]. Nothing here knows of an engine or a store.
+
+mod api;
+mod guard;
+mod metrics;
+mod yarn;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
+use axum::response::Redirect;
+use axum::routing::get;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+
+use super::backend::Backend;
+use super::wire::{Fault, Problem};
+
+/// The page, which needs no token to load, and shows nothing without one.
+const FILES: [(&str, &str, &str); 6] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    // Under a prefix, only from here do the links to the other files hold.
+    ("/index.html", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/page.js", "text/javascript; charset=utf-8", include_str!("page/page.js")),
+    ("/page.css", "text/css", include_str!("page/page.css")),
+    ("/uplot.js", "text/javascript", include_str!("../../assets/uplot/uPlot.iife.min.js")),
+    ("/uplot.css", "text/css", include_str!("../../assets/uplot/uPlot.min.css")),
+];
+
+struct Shared {
+    backend: Arc<dyn Backend>,
+    rates: guard::Rates,
+    traffic: metrics::Traffic,
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "fairweave",
+        description = "Every call is safe to repeat, and is answered only once its effect is \
+                       stored. Times are milliseconds since 1970."
+    ),
+    components(schemas(Problem))
+)]
+struct Document;
+
+pub(crate) fn router(backend: Arc<dyn Backend>) -> Router {
+    let (rates, traffic) = Default::default();
+    let shared = Arc::new(Shared { backend, rates, traffic });
+    let documented = OpenApiRouter::with_openapi(Document::openapi()).merge(api::routes());
+    let (routes, document) = documented.split_for_parts();
+    let document = complete(document).to_json().expect("the document is plain data");
+    let guarded = routes
+        .merge(yarn::routes())
+        // YARN's clients find the active ResourceManager by its page.
+        .route("/cluster", get(Redirect::to("index.html")))
+        .route("/metrics", get(metrics::serve))
+        .route("/openapi.json", get(([(CONTENT_TYPE, "application/json")], document)))
+        .fallback(async || Fault::NotFound.because("no such route; see /openapi.json"))
+        .layer(from_fn_with_state(shared.clone(), guard::authenticate));
+    let open = FILES.into_iter().fold(guarded, |routes, (path, kind, text)| {
+        routes.route(path, get(([(CONTENT_TYPE, kind)], text)))
+    });
+    open.route("/health", get(health))
+        .layer(from_fn_with_state(shared.clone(), guard::observe))
+        .with_state(shared)
+}
+
+/// The cause of a failure can name files, so it goes only to callers with a token.
+async fn health(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
+    shared
+        .backend
+        .health()
+        .map_err(|_| Fault::Unavailable.because("the service is not serving"))?;
+    Ok("ok\n")
+}
+
+/// Adds what all calls share: the token, and the refusals.
+fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
+    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", scheme);
+    document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
+    for item in document.paths.paths.values_mut() {
+        let methods = [&mut item.get, &mut item.put, &mut item.post, &mut item.patch];
+        for operation in methods.into_iter().chain([&mut item.delete]).flatten() {
+            for (_, status, meaning) in Fault::ALL {
+                let body = Content::new(Some(Ref::from_schema_name("Problem")));
+                let reply = ResponseBuilder::new().description(meaning);
+                let reply = reply.content("application/json", body).build();
+                operation.responses.responses.insert(status.to_string(), reply.into());
+            }
+        }
+    }
+    document
+}

@@ -1,0 +1,179 @@
+//! The read side of the ResourceManager's REST API. A figure that has no meaning here is zero.
+
+mod apps;
+mod scheduler;
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Shared;
+use super::guard::{Call, Checked};
+use crate::model::{MEMORY, Resources, VCORES};
+use crate::server::limits::LARGEST_PAGE;
+use crate::server::wire::{Amounts, Fault, NodeFilter, NodeState, NodeView, Problem};
+
+type Reply = Result<Json<Value>, Problem>;
+
+pub(super) fn routes() -> Router<Arc<Shared>> {
+    let cluster = Router::new()
+        .route("/", get(info))
+        .route("/info", get(info))
+        .route("/metrics", get(metrics))
+        .route("/scheduler", get(scheduler::serve))
+        .route("/apps", get(apps::list))
+        .route("/apps/{app}", get(apps::one))
+        .route("/apps/{app}/{part}", get(apps::part))
+        .route("/nodes", get(nodes))
+        .route("/nodes/{node}", get(node));
+    Router::new().nest("/ws/v1/cluster", cluster)
+}
+
+async fn info(Call(backend, who): Call) -> Reply {
+    let cluster = backend.cluster(who).await?;
+    let build = format!("fairweave {}", cluster.version);
+    Ok(Json(json!({"clusterInfo": {
+        "id": cluster.founded,
+        "startedOn": cluster.started,
+        "state": "STARTED",
+        "haState": "ACTIVE",
+        "rmStateStoreName": "fairweave",
+        "resourceManagerVersion": cluster.version,
+        "resourceManagerBuildVersion": build,
+        "resourceManagerVersionBuiltOn": "",
+        // The release whose shapes these are.
+        "hadoopVersion": "3.5.0",
+        "hadoopBuildVersion": build,
+        "hadoopVersionBuiltOn": "",
+    }})))
+}
+
+async fn metrics(Call(backend, who): Call) -> Reply {
+    let own = backend.cluster(who).await?;
+    let apps = |states: &[&str]| states.iter().filter_map(|&at| own.apps.get(at)).sum::<u64>();
+    let nodes = |state: &str| own.nodes.get(state).copied().unwrap_or(0);
+    let free = free(&own.total, &own.used);
+    Ok(Json(json!({"clusterMetrics": {
+        "appsSubmitted": own.apps.values().sum::<u64>(),
+        "appsCompleted": apps(&["done"]),
+        "appsPending": apps(&["waiting"]),
+        "appsRunning": apps(&["running", "ending"]),
+        "appsFailed": 0,
+        "appsKilled": apps(&["killed", "expired"]),
+        "reservedMB": 0,
+        "availableMB": free.0.get(MEMORY),
+        "allocatedMB": own.used.0.get(MEMORY),
+        "pendingMB": own.asked.0.get(MEMORY),
+        "totalMB": own.total.0.get(MEMORY),
+        "reservedVirtualCores": 0,
+        "availableVirtualCores": free.0.get(VCORES),
+        "allocatedVirtualCores": own.used.0.get(VCORES),
+        "pendingVirtualCores": own.asked.0.get(VCORES),
+        "totalVirtualCores": own.total.0.get(VCORES),
+        "containersAllocated": own.containers,
+        "containersReserved": 0,
+        "containersPending": own.pending,
+        "totalNodes": own.nodes.values().sum::<u64>(),
+        "activeNodes": nodes("running"),
+        "lostNodes": nodes("lost"),
+        "unhealthyNodes": nodes("unhealthy"),
+        "decommissioningNodes": nodes("draining"),
+        "decommissionedNodes": 0,
+        "rebootedNodes": 0,
+        "shutdownNodes": 0,
+        "totalUsedResourcesAcrossPartition": resource(&own.used),
+        "totalClusterResourcesAcrossPartition": resource(&own.total),
+    }})))
+}
+
+#[derive(Deserialize)]
+struct States {
+    states: Option<String>,
+}
+
+async fn nodes(Call(backend, who): Call, Checked(filter): Checked<Query<States>>) -> Reply {
+    let (mut rows, mut from) = (Vec::new(), Some(String::new()));
+    while from.is_some() {
+        let page =
+            backend.nodes(who.clone(), NodeFilter { from, limit: Some(LARGEST_PAGE) }).await?;
+        let wanted = page.nodes.iter().filter(|node| listed(&filter.states, node_state(node)));
+        rows.extend(wanted.map(node_row));
+        from = page.next;
+    }
+    Ok(Json(wrapped("nodes", "node", rows)))
+}
+
+async fn node(Call(backend, who): Call, Checked(Path(name)): Checked<Path<String>>) -> Reply {
+    let page = backend.nodes(who, NodeFilter { from: Some(name.clone()), limit: Some(1) }).await?;
+    let node = page.nodes.iter().find(|node| node.name == name);
+    let node = node.ok_or_else(|| Fault::NotFound.because(format!("no node is named {name:?}")))?;
+    Ok(Json(json!({"node": node_row(node)})))
+}
+
+fn node_state(node: &NodeView) -> &'static str {
+    match node.state {
+        NodeState::Running => "RUNNING",
+        NodeState::Unhealthy => "UNHEALTHY",
+        NodeState::Draining => "DECOMMISSIONING",
+        NodeState::Lost => "LOST",
+    }
+}
+
+fn node_row(node: &NodeView) -> Value {
+    let free = free(&node.resources, &node.used);
+    let attribute = |(name, value)| json!({"name": name, "type": "STRING", "value": value});
+    let attributes: Vec<_> = node.attributes.iter().map(attribute).collect();
+    json!({
+        "rack": format!("/{}", node.rack.trim_start_matches('/')),
+        "state": node_state(node),
+        "id": node.name,
+        "nodeHostName": node.name,
+        "nodeHTTPAddress": "",
+        "healthStatus": if node.state == NodeState::Unhealthy { "Unhealthy" } else { "Healthy" },
+        "lastHealthUpdate": 0,
+        "healthReport": "",
+        "version": "",
+        "numContainers": node.containers,
+        "usedMemoryMB": node.used.0.get(MEMORY),
+        "availMemoryMB": free.0.get(MEMORY),
+        "usedVirtualCores": node.used.0.get(VCORES),
+        "availableVirtualCores": free.0.get(VCORES),
+        "nodeLabels": Vec::from_iter(Some(&node.label).filter(|label| !label.is_empty())),
+        "nodeAttributesInfo": {"nodeAttributeInfo": attributes},
+        "usedResource": resource(&node.used),
+        "availableResource": resource(&free),
+        "totalResource": resource(&node.resources),
+    })
+}
+
+/// `{outer: {inner: rows}}`, without copying the rows.
+fn wrapped(outer: &str, inner: &str, rows: Vec<Value>) -> Value {
+    Value::from_iter([(outer, Value::from_iter([(inner, rows)]))])
+}
+
+/// Whether a filter, a list with commas, lets a word through. An empty one lets all.
+fn listed(filter: &Option<String>, word: &str) -> bool {
+    let list = filter.as_deref().filter(|list| !list.is_empty());
+    list.is_none_or(|list| list.split(',').any(|own| own.trim().eq_ignore_ascii_case(word)))
+}
+
+fn free(total: &Amounts, used: &Amounts) -> Amounts {
+    let left = |(name, amount): (_, u64)| (name, amount.saturating_sub(used.0.get(name)));
+    Amounts(total.0.iter().map(left).collect::<Resources>())
+}
+
+fn resource(amounts: &Amounts) -> Value {
+    let (memory, vcores) = (amounts.0.get(MEMORY), amounts.0.get(VCORES));
+    let others = amounts.0.iter().filter(|(name, _)| ![MEMORY, VCORES].contains(name));
+    let row = |(name, value)| {
+        let units = if name == "memory-mb" { "Mi" } else { "" };
+        json!({"name": name, "resourceType": "COUNTABLE", "units": units, "value": value})
+    };
+    let rows = [("memory-mb", memory), (VCORES, vcores)].into_iter().chain(others).map(row);
+    let rows: Vec<_> = rows.collect();
+    json!({"memory": memory, "vCores": vcores, "resourceInformations": {"resourceInformation": rows}})
+}

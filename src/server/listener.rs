@@ -1,0 +1,184 @@
+//! Sockets: TLS, and the limits on how many clients there are and how slow each may be.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Sleep, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, crypto};
+
+use super::limits::{CONNECTIONS, GRACE, HEAD_BYTES, PATIENCE};
+
+/// The pause after a failed accept. The usual cause is that no file descriptor is left.
+const BACK_OFF: Duration = Duration::from_millis(100);
+
+/// A socket that serves HTTP/1.1, and drops clients that stall.
+#[derive(Debug)]
+pub struct Listener {
+    socket: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+}
+
+impl Listener {
+    /// Plain HTTP. Tokens would travel in the clear, so only a loopback address is taken.
+    pub async fn bind(address: SocketAddr) -> io::Result<Self> {
+        if !address.ip().to_canonical().is_loopback() {
+            let why = "an address other than loopback needs TLS, or a proxy that provides it";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
+        Self::behind_proxy(address).await
+    }
+
+    /// Plain HTTP on any address, for when a proxy in front provides TLS.
+    pub async fn behind_proxy(address: SocketAddr) -> io::Result<Self> {
+        Ok(Self { socket: TcpListener::bind(address).await?, tls: None })
+    }
+
+    /// HTTPS, with a certificate chain and its private key from PEM files.
+    pub async fn with_tls(address: SocketAddr, chain: &Path, key: &Path) -> io::Result<Self> {
+        let unusable = |path: &Path, why: &dyn std::fmt::Display| {
+            io::Error::other(format!("{} is not usable: {why}", path.display()))
+        };
+        let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
+        let certificates = certificates.map_err(|why| unusable(chain, &why))?;
+        let secret = PrivateKeyDer::from_pem_file(key).map_err(|why| unusable(key, &why))?;
+        let config = ServerConfig::builder_with_provider(cryptography())
+            .with_safe_default_protocol_versions()
+            .and_then(|own| own.with_no_client_auth().with_single_cert(certificates, secret))
+            .map_err(|why| unusable(chain, &why))?;
+        Ok(Self { socket: TcpListener::bind(address).await?, tls: Some(Arc::new(config)) })
+    }
+
+    /// Where it listens, such as `http://127.0.0.1:8088`.
+    pub fn url(&self) -> io::Result<String> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        Ok(format!("{scheme}://{}", self.socket.local_addr()?))
+    }
+
+    /// Serves until `stop` completes, then gives calls in progress ten seconds.
+    pub async fn serve(self, routes: Router, stop: impl Future<Output = ()>) {
+        let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
+        let (stopping, watcher) = watch::channel(());
+        loop {
+            let accepted = tokio::select! {
+                () = &mut stop => break,
+                Some(_) = connections.join_next() => continue,
+                accepted = self.socket.accept() => accepted,
+            };
+            match accepted {
+                Ok((stream, _)) if connections.len() < CONNECTIONS => {
+                    let (tls, routes) = (self.tls.clone(), routes.clone());
+                    connections.spawn(attend(stream, tls, routes, watcher.clone()));
+                }
+                Ok((_, peer)) => tracing::debug!(%peer, "refused a connection: too many are open"),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(BACK_OFF).await;
+                }
+            }
+        }
+        drop((self, stopping));
+        let _ = timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await;
+    }
+}
+
+#[allow(
+    deprecated,
+    reason = "it has no post-quantum key exchange, but builds with only a C compiler"
+)]
+pub(super) fn cryptography() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
+async fn attend(
+    stream: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+    routes: Router,
+    stopping: watch::Receiver<()>,
+) {
+    let _ = stream.set_nodelay(true);
+    let stream = Impatient { stream, stalled: None };
+    let Some(tls) = tls else { return converse(stream, routes, stopping).await };
+    match timeout(PATIENCE, TlsAcceptor::from(tls).accept(stream)).await {
+        Ok(Ok(stream)) => converse(stream, routes, stopping).await,
+        Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
+        Err(_) => tracing::debug!("a TLS handshake took too long"),
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    routes: Router,
+    mut stopping: watch::Receiver<()>,
+) {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEAD_BYTES);
+    let service = TowerToHyperService::new(routes);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let outcome = tokio::select! {
+        outcome = &mut connection => outcome,
+        _ = stopping.changed() => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "a connection ended");
+    }
+}
+
+/// A stream whose writes fail once the other side has taken nothing for too long.
+struct Impatient {
+    stream: TcpStream,
+    stalled: Option<Pin<Box<Sleep>>>,
+}
+
+impl AsyncRead for Impatient {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Impatient {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write(context, bytes) {
+            self.stalled = None;
+            return Poll::Ready(written);
+        }
+        ready!(
+            self.stalled.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(context)
+        );
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

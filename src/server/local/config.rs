@@ -1,0 +1,129 @@
+//! The config in force: which one a start takes, and those that come over HTTP.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Local, blocking};
+use crate::config::yarn::{Files, Site};
+use crate::config::{Config, Diagnostic, Diagnostics, Severity, Source, toml};
+use crate::model::Error;
+use crate::server::limits;
+use crate::server::wire::{ConfigFiles, Fault, Finding, Identity, Problem, Verdict};
+use crate::store::entry::{Entry, StoredConfig};
+use crate::store::journal::Journal;
+use crate::{Scheduler, Setup};
+
+/// The config to start with. A new one is stored with the engine's first records.
+pub(super) fn choose(
+    journal: &Journal,
+    offered: Arc<Config>,
+    given: bool,
+) -> Result<Arc<Config>, Error> {
+    let (ledger, own) = (journal.ledger(), Box::new(StoredConfig::new(&offered)));
+    let same = |old: &StoredConfig| *old == *own || old.read().is_ok_and(|old| old == *offered);
+    match &ledger.config {
+        Some(stored) if *stored == *own && ledger.given.as_ref() == Some(stored) => Ok(offered),
+        Some(stored) if !given || ledger.given.as_ref().is_some_and(same) => {
+            tracing::info!("using the stored config");
+            let unusable = |problems| Error::Invalid(format!("the stored config: {problems}"));
+            Ok(Arc::new(stored.read().map_err(unusable)?))
+        }
+        _ => {
+            journal.defer(Entry::Given(own.clone()));
+            journal.defer(Entry::Config(own));
+            Ok(offered)
+        }
+    }
+}
+
+impl Local {
+    pub(super) fn config_files(&self, who: &Identity) -> Result<ConfigFiles, Problem> {
+        who.check_operator()?;
+        Ok(ConfigFiles { files: [("fairweave.toml".into(), self.config().to_toml())].into() })
+    }
+
+    /// The config if it is valid, and what is wrong with it.
+    pub(super) async fn read_config(
+        &self,
+        who: &Identity,
+        sent: ConfigFiles,
+    ) -> Result<(Option<Arc<Config>>, Verdict), Problem> {
+        who.check_operator()?;
+        let setup = self.setup.lock().clone();
+        let judge = move || {
+            let mut problems = Diagnostics::default();
+            let config = parse(sent.files, &mut problems).and_then(|config| {
+                let valid = problems.worst() < Some(Severity::Error);
+                valid.then(|| try_out(config, setup, &mut problems)).transpose()
+            });
+            let config = config.map_err(|error| problems.push(error)).ok().flatten();
+            let mut worst: Vec<_> = problems.iter().collect();
+            worst.sort_by_key(|problem| problem.severity != Severity::Error);
+            let findings = worst.into_iter().take(limits::DETAILS).map(Finding::from).collect();
+            let verdict = Verdict { valid: config.is_some(), findings };
+            (config, verdict)
+        };
+        Ok(blocking(judge).await?)
+    }
+
+    pub(super) async fn reload(
+        self: Arc<Self>,
+        who: Identity,
+        sent: ConfigFiles,
+    ) -> Result<Verdict, Problem> {
+        let (config, verdict) = self.read_config(&who, sent).await?;
+        let Some(config) = config else {
+            let findings = verdict.findings;
+            return Err(Problem { findings, ..Fault::Refused.because("the config has errors") });
+        };
+        let _turn = self.operating.lock().await;
+        tracing::info!(token = ?who.name, "reloading the config");
+        self.engine.reload(config.clone()).await?;
+        self.setup.lock().config = config;
+        Ok(verdict)
+    }
+}
+
+/// Reads the texts, and no file.
+fn parse(
+    files: BTreeMap<String, String>,
+    problems: &mut Diagnostics,
+) -> Result<Config, Diagnostic> {
+    let only = files.first_key_value().filter(|_| files.len() == 1);
+    let only = only.map(|(name, text)| Source::decode(name, text.as_bytes()));
+    let mut site = Site::new(Path::new(""));
+    site.files = Files::sent(files);
+    match only.filter(|source| source.name != "yarn-site.xml") {
+        None => site.read_folder(None, problems).map(|(config, _)| config),
+        Some(source)
+            if source.name.ends_with(".xml") || source.text.trim().starts_with(['<', '{']) =>
+        {
+            site.read_scheduler(&source, problems)
+        }
+        Some(source) => Ok(toml::read(&source, problems)),
+    }
+}
+
+/// Refuses a config that this service could not start with.
+fn try_out(
+    mut config: Config,
+    setup: Setup,
+    problems: &mut Diagnostics,
+) -> Result<Arc<Config>, Diagnostic> {
+    let own = &setup.config.federation;
+    if config.federation != *own && config.federation != Default::default() {
+        let message =
+            "the federation settings name files of the server, so they are left as they are";
+        problems.push(Diagnostic::warning(None, message));
+    }
+    config.federation = own.clone();
+    let refusal = |why: String| Diagnostic::error(None, why);
+    StoredConfig::new(&config)
+        .read()
+        .map_err(|why| refusal(format!("it cannot be stored: {why}")))?;
+    let config = Arc::new(config);
+    Scheduler::new(Setup { config: config.clone(), ..setup })
+        .map_err(|why| refusal(why.to_string()))?;
+    Ok(config)
+}

@@ -1,0 +1,248 @@
+//! The backend that has an engine. Changes go to the engine, which answers once they are stored;
+//! events and orders are read from the ledger, so a client is told only what a restart keeps.
+
+mod access;
+mod apps;
+mod config;
+mod nodes;
+mod tokens;
+mod views;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
+use tokio::time::Instant;
+
+use super::backend::{Answer, Backend};
+use super::wire::*;
+use super::{http, limits};
+use crate::config::Config;
+use crate::model::{self, AppId, Error, Time};
+use crate::store::Store;
+use crate::store::entry::Entry;
+use crate::store::journal::Journal;
+use crate::{Engine, Setup};
+
+#[cfg(feature = "cli")]
+pub(crate) use tokens::new_secret;
+
+/// Submissions with the same key take turns, at one of this many locks.
+const KEY_LOCKS: usize = 1024;
+
+/// An engine, its store and its tokens. Clones are cheap.
+#[derive(Clone)]
+pub struct Service(Arc<Local>);
+
+struct Local {
+    engine: Engine,
+    journal: Arc<Journal>,
+    /// With the config in force.
+    setup: Mutex<Setup>,
+    started: Time,
+    /// Held over a change of the config or the tokens.
+    operating: tokio::sync::Mutex<()>,
+    key_locks: Vec<tokio::sync::Mutex<()>>,
+    latest: tokio::sync::Mutex<Option<views::Latest>>,
+    closing: SetOnce<()>,
+}
+
+impl Service {
+    /// Starts with all that `store` holds. If `setup` has the same config as at the last start, a
+    /// config that was reloaded since stays in force.
+    pub async fn start(setup: impl Into<Setup>, store: impl Store) -> Result<Self, Error> {
+        Self::open(setup.into(), true, Box::new(store)).await
+    }
+
+    /// Unless its config is `given`, that of `setup` only serves a store that has none.
+    pub(crate) async fn open(
+        mut setup: Setup,
+        given: bool,
+        store: Box<dyn Store>,
+    ) -> Result<Self, Error> {
+        let restore = move || {
+            let journal = Journal::open(store, true)?;
+            setup.config = config::choose(&journal, setup.config, given)?;
+            Ok::<_, Error>((journal.start(setup.clone())?, journal, setup))
+        };
+        let (engine, journal, setup) = blocking(restore).await??;
+        engine.exchange(Vec::new(), Vec::new()).await?;
+        let local = Arc::new(Local {
+            started: engine.now(),
+            engine,
+            journal,
+            setup: setup.into(),
+            operating: Default::default(),
+            key_locks: (0..KEY_LOCKS).map(|_| Default::default()).collect(),
+            latest: Default::default(),
+            closing: SetOnce::new(),
+        });
+        tokio::spawn(apps::watch_leases(Arc::downgrade(&local)));
+        Ok(Self(local))
+    }
+
+    /// Every route of the service, to serve or to nest under a prefix. It checks tokens, rates and
+    /// bodies; a [`Listener`](super::Listener) adds TLS and the limits on connections.
+    pub fn router(&self) -> axum::Router {
+        http::router(Arc::new(self.clone()))
+    }
+
+    /// The engine, for nodes, status and shutdown. Apps and reloads go through the routes: events
+    /// are kept for HTTP clients, so an [`AppHandle`](crate::AppHandle) gets none.
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    /// Makes calls that wait for news answer now, as the first step of a graceful stop.
+    pub fn stop_waiting(&self) {
+        let _ = self.0.closing.set(());
+    }
+}
+
+impl Local {
+    fn config(&self) -> Arc<Config> {
+        self.setup.lock().config.clone()
+    }
+
+    /// Stores entries of the service's own. If that fails, so does the engine.
+    async fn store(&self, entries: Vec<Entry>) -> Result<(), Error> {
+        let journal = self.journal.clone();
+        let outcome = blocking(move || journal.commit(entries)).await?.map_err(Error::from);
+        outcome.inspect_err(|error| self.engine.fail(error.clone()))
+    }
+
+    /// Waits until all that the engine was told has had its effect, and that is stored.
+    async fn settle(&self) -> Result<(), Error> {
+        self.engine.exchange(Vec::new(), Vec::new()).await
+    }
+
+    /// Waits for news. False if the call should answer with none.
+    async fn wait(&self, news: &Notify, until: Instant) -> bool {
+        tokio::select! {
+            () = news.notified() => true,
+            () = tokio::time::sleep_until(until) => false,
+            _ = self.closing.wait() => false,
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Failed(error.to_string()))
+}
+
+/// Runs a call of several steps to its end, even if its client hangs up.
+fn to_the_end<'a, T: Send + 'static>(
+    work: impl Future<Output = Result<T, Problem>> + Send + 'static,
+) -> Answer<'a, T> {
+    Box::pin(async { tokio::spawn(work).await.map_err(|error| Fault::Unavailable.because(error))? })
+}
+
+/// A lease or timeout.
+fn silence(millis: Option<u64>, default: Duration) -> Duration {
+    millis.map_or(default, Duration::from_millis).clamp(limits::SILENCES.0, limits::SILENCES.1)
+}
+
+fn check_batch(items: usize) -> Result<(), Problem> {
+    Error::within("items in a call", items, limits::BATCH)
+        .map_err(|error| Fault::TooLarge.because(error))
+}
+
+impl Backend for Service {
+    fn health(&self) -> Result<(), Problem> {
+        Ok(self.0.engine.check_running()?)
+    }
+
+    fn identify<'a>(&'a self, secret: &'a str) -> Answer<'a, Identity> {
+        Box::pin(async { self.0.identify(secret) })
+    }
+
+    fn submit(&self, who: Identity, app: Submission) -> Answer<'_, Submitted> {
+        to_the_end(self.0.clone().submit(who, app))
+    }
+
+    fn allocate(&self, who: Identity, call: Allocate) -> Answer<'_, Allocated> {
+        Box::pin(self.0.allocate(who, call))
+    }
+
+    fn finish(&self, who: Identity, app: u64) -> Answer<'_, ()> {
+        Box::pin(self.0.end(who, AppId(app), model::AppEnd::Done))
+    }
+
+    fn kill(&self, who: Identity, app: u64) -> Answer<'_, ()> {
+        Box::pin(self.0.end(who, AppId(app), model::AppEnd::Killed))
+    }
+
+    fn move_app(&self, who: Identity, app: u64, to: Move) -> Answer<'_, ()> {
+        Box::pin(self.0.move_app(who, AppId(app), to.queue))
+    }
+
+    fn register(&self, who: Identity, node: String, as_: Registration) -> Answer<'_, ()> {
+        to_the_end(self.0.clone().register(who, node, as_))
+    }
+
+    fn heartbeat(&self, who: Identity, node: String, beat: Heartbeat) -> Answer<'_, Orders> {
+        Box::pin(self.0.heartbeat(who, node, beat))
+    }
+
+    fn change_node(&self, who: Identity, node: String, change: NodeChange) -> Answer<'_, ()> {
+        Box::pin(self.0.change_node(who, node, change))
+    }
+
+    fn remove_node(&self, who: Identity, node: String) -> Answer<'_, ()> {
+        Box::pin(self.0.remove_node(who, node))
+    }
+
+    fn cluster(&self, who: Identity) -> Answer<'_, Cluster> {
+        Box::pin(self.0.cluster(who))
+    }
+
+    fn nodes(&self, who: Identity, filter: NodeFilter) -> Answer<'_, Nodes> {
+        Box::pin(self.0.nodes(who, filter))
+    }
+
+    fn apps(&self, who: Identity, filter: AppFilter) -> Answer<'_, Apps> {
+        Box::pin(self.0.apps(who, filter))
+    }
+
+    fn app(&self, who: Identity, app: u64) -> Answer<'_, AppView> {
+        Box::pin(self.0.app(who, AppId(app)))
+    }
+
+    fn containers(&self, who: Identity, app: u64) -> Answer<'_, Containers> {
+        Box::pin(async move { self.0.containers(&who, AppId(app)) })
+    }
+
+    fn config(&self, who: Identity) -> Answer<'_, ConfigFiles> {
+        Box::pin(async move { self.0.config_files(&who) })
+    }
+
+    fn check_config(&self, who: Identity, files: ConfigFiles) -> Answer<'_, Verdict> {
+        Box::pin(async move { Ok(self.0.read_config(&who, files).await?.1) })
+    }
+
+    fn reload(&self, who: Identity, files: ConfigFiles) -> Answer<'_, Verdict> {
+        to_the_end(self.0.clone().reload(who, files))
+    }
+
+    fn tokens(&self, who: Identity) -> Answer<'_, Tokens> {
+        Box::pin(async move { self.0.tokens(&who) })
+    }
+
+    fn issue(&self, who: Identity, name: String, holder: Holder) -> Answer<'_, Secret> {
+        to_the_end(self.0.clone().issue(who, name, holder))
+    }
+
+    fn revoke(&self, who: Identity, name: String) -> Answer<'_, ()> {
+        to_the_end(self.0.clone().revoke(who, name))
+    }
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Service").field(&self.0.engine).finish()
+    }
+}

@@ -1,0 +1,33 @@
+//! The engine as an HTTP service, for `fairweave serve` or for a host's own server.
+//!
+//! ```no_run
+//! use fairweave::Config;
+//! use fairweave::server::{Listener, Service};
+//! use fairweave::store::Embedded;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let service = Service::start(Config::default(), Embedded::open("data")?).await?;
+//! if !service.has_operator() {
+//!     println!("{}", service.operator_token("first").await?);
+//! }
+//! let routes = axum::Router::new().nest("/scheduler", service.router());
+//! let listener = Listener::bind("127.0.0.1:8088".parse()?).await?;
+//! listener.serve(routes, async { drop(service.engine().stopped().await) }).await;
+//! # Ok(()) }
+//! ```
+//!
+//! `wire` is what travels. `http` checks a call's token and size and hands it to a `Backend`,
+//! and knows no engine. `local` is the backend that has one. `listener` owns the sockets.
+
+pub(crate) mod backend;
+#[cfg(feature = "cli")]
+pub(crate) mod client;
+pub(crate) mod http;
+pub(crate) mod limits;
+mod listener;
+pub(crate) mod local;
+pub(crate) mod wire;
+
+pub use listener::Listener;
+pub use local::Service;

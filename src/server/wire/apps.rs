@@ -1,0 +1,236 @@
+//! What an app's client says and is told.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Amounts, AppEnd, ContainerName, EndCause, Problem, Reason, ask_number, is_default};
+use crate::model::{self, AskId, Name};
+
+objects!(Submission, Allocate, AppCall, Ask, Move);
+
+/// An app to run.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct Submission {
+    /// Any text that is new for this user, such as a UUID. A repeat gives the first app again.
+    pub(crate) key: String,
+    /// What reports show. The default is the user's name.
+    pub(crate) name: Option<String>,
+    /// What sort of app it is, such as `SPARK`.
+    pub(crate) kind: Option<String>,
+    /// Without it, the config's placement rules choose or, with no queues declared, the user's name.
+    pub(crate) queue: Option<String>,
+    /// Whose app it is. Only an operator can name someone else.
+    pub(crate) user: Option<String>,
+    /// That user's groups, the primary one first. Only an operator can name them.
+    pub(crate) groups: Option<Vec<String>>,
+    pub(crate) priority: Option<i32>,
+    pub(crate) master: Option<Amounts>,
+    /// It is ended this long after its submission.
+    pub(crate) lifetime_ms: Option<u64>,
+    /// It is ended if no `allocate` names it for this long. The default is 10 minutes.
+    pub(crate) lease_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Submitted {
+    pub(crate) app: u64,
+    /// The full path of its queue.
+    pub(crate) queue: String,
+    pub(crate) lease_ms: u64,
+}
+
+/// Asks, releases and a read of events, for any number of apps.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct Allocate {
+    pub(crate) apps: Vec<AppCall>,
+    /// How long to wait if none of the apps has an event: at most 30 s, and half of any lease.
+    #[serde(default)]
+    pub(crate) wait_ms: u64,
+}
+
+/// One app's part of a call. It renews the app's lease.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct AppCall {
+    pub(crate) app: u64,
+    /// The number of the last event that the client has dealt with. Those up to it are dropped.
+    #[serde(default)]
+    pub(crate) after: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) asks: Vec<Ask>,
+    /// Asks to withdraw. Their ids stay closed, and their containers run on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) cancel: Vec<u64>,
+    /// Containers to give back. Those that the app does not hold are ignored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) release: Vec<ContainerName>,
+}
+
+/// A request for equal containers.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct Ask {
+    /// The client's own number for it, below 2^63. A known id keeps all but its total.
+    pub(crate) id: u64,
+    /// Containers ever wanted under this id. A repeat changes nothing; a rise asks for the rest.
+    pub(crate) total: u64,
+    pub(crate) resources: Amounts,
+    /// Among an app's asks, higher goes first.
+    #[serde(default)]
+    pub(crate) priority: i32,
+    /// Preferred nodes.
+    #[serde(default)]
+    pub(crate) nodes: Vec<String>,
+    /// Preferred racks.
+    #[serde(default)]
+    pub(crate) racks: Vec<String>,
+    /// Takes only the named nodes and racks.
+    #[serde(default)]
+    pub(crate) strict: bool,
+    /// Nodes never to take.
+    #[serde(default)]
+    pub(crate) avoid: Vec<String>,
+    /// A label, `key=value` or `key!=value`, or several joined by `&&`.
+    pub(crate) label: Option<String>,
+    /// Granted this many at a time, or none.
+    pub(crate) gang: Option<u64>,
+    /// How long each container will run at most.
+    pub(crate) estimate_ms: Option<u64>,
+    /// Comes back with each grant, and goes to the worker with each launch.
+    #[serde(default)]
+    pub(crate) tag: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Allocated {
+    /// Those of the apps that have events or a problem.
+    pub(crate) apps: Vec<AppNews>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct AppNews {
+    pub(crate) app: u64,
+    /// In order. They come again until `after` passes them.
+    pub(crate) events: Vec<Event>,
+    /// If set, none of this app's asks, cancels and releases was carried out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) problem: Option<Box<Problem>>,
+}
+
+/// Something that happened to an app. Its kind decides which fields it has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Event {
+    /// An app's events count up from 1 with no gaps.
+    pub(crate) number: u64,
+    pub(crate) kind: EventKind,
+    /// With `granted`, `notice`, `spared` and `ended`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) container: Option<ContainerName>,
+    /// With `granted`, `ended`, `stuck` and `refused`, unless it is about the app's master.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ask: Option<u64>,
+    /// With `granted`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub(crate) node: Option<Name>,
+    /// With `granted`, unless it is 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) tag: u64,
+    /// With `notice`: when the container will be killed unless it is released.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deadline: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cause: Option<EndCause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<Box<Reason>>,
+    /// With `moved`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) queue: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) end: Option<AppEnd>,
+}
+
+/// `notice` announces a preemption and `spared` calls it off. A `stuck` ask waits until nodes or
+/// limits change; a `refused` one does not wait. `finished` is an app's last event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum EventKind {
+    #[default]
+    Started,
+    Granted,
+    Notice,
+    Spared,
+    Ended,
+    Stuck,
+    Refused,
+    Moved,
+    Finished,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct Move {
+    /// The full path of a leaf.
+    pub(crate) queue: String,
+}
+
+impl From<Ask> for (AskId, model::Ask) {
+    fn from(ask: Ask) -> Self {
+        let names = |names: Vec<String>| names.into_iter().map(Name::from).collect();
+        let own = model::Ask {
+            count: ask.total,
+            size: ask.resources.0,
+            priority: ask.priority,
+            nodes: names(ask.nodes),
+            racks: names(ask.racks),
+            strict: ask.strict,
+            avoid: names(ask.avoid),
+            label: ask.label.map(Name::from),
+            gang: ask.gang.map(|size| size.try_into().unwrap_or(u32::MAX)),
+            estimate: ask.estimate_ms.map(Duration::from_millis),
+            tag: ask.tag,
+            patient: true,
+        };
+        (AskId(ask.id), own)
+    }
+}
+
+impl From<&model::Event> for Event {
+    fn from(event: &model::Event) -> Self {
+        use model::EventKind as Own;
+        let plain = |kind| Self { number: event.number, kind, ..Self::default() };
+        let about = |kind, id| Self { container: Some(ContainerName(id)), ..plain(kind) };
+        let held = |kind, ask, reason: &model::Reason| Self {
+            ask: ask_number(ask),
+            reason: Some(Box::new(reason.into())),
+            ..plain(kind)
+        };
+        match &event.kind {
+            Own::Started => plain(EventKind::Started),
+            Own::Granted(own) => Self {
+                ask: ask_number(own.ask),
+                node: Some(own.node.clone()),
+                tag: own.tag,
+                ..about(EventKind::Granted, own.id)
+            },
+            Own::Notice { container, deadline } => Self {
+                deadline: Some(deadline.as_millis()),
+                ..about(EventKind::Notice, *container)
+            },
+            Own::Spared { container } => about(EventKind::Spared, *container),
+            &Own::Ended { container, ask, cause } => Self {
+                ask: ask_number(ask),
+                cause: Some(cause.into()),
+                ..about(EventKind::Ended, container)
+            },
+            Own::Stuck { ask, reason } => held(EventKind::Stuck, *ask, reason),
+            Own::Refused { ask, reason } => held(EventKind::Refused, *ask, reason),
+            Own::Moved { queue } => Self { queue: Some(queue.clone()), ..plain(EventKind::Moved) },
+            &Own::Finished(end) => Self { end: Some(end.into()), ..plain(EventKind::Finished) },
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What a node's worker says and is told.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Amounts, ContainerName, yes};
+
+objects!(Registration, Heartbeat, NodeChange);
+
+/// A machine. Registering a known one restates it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct Registration {
+    pub(crate) resources: Amounts,
+    pub(crate) rack: Option<String>,
+    /// Without it, a known node keeps its label.
+    pub(crate) label: Option<String>,
+    #[serde(default)]
+    pub(crate) attributes: BTreeMap<String, String>,
+    /// False for a node that sends no heartbeats: its apps start their own work there.
+    #[serde(default = "yes")]
+    pub(crate) worker: bool,
+    /// The node is lost if its worker is silent for this long. The default is a minute.
+    pub(crate) timeout_ms: Option<u64>,
+    /// Any text that is new each time that the worker starts with nothing running. When it
+    /// changes, the node's containers have ended, and are not launched again.
+    pub(crate) instance: Option<String>,
+}
+
+/// All that a worker has. Each container is in one of the lists.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct Heartbeat {
+    pub(crate) running: Vec<ContainerName>,
+    /// Told to stop, and not yet ended.
+    #[serde(default)]
+    pub(crate) stopping: Vec<ContainerName>,
+    /// Ended, by themselves or on order. List each until a call that lists it succeeds.
+    #[serde(default)]
+    pub(crate) exited: Vec<ContainerName>,
+    /// An unhealthy node gets no new containers.
+    #[serde(default = "yes")]
+    pub(crate) healthy: bool,
+    /// How long to wait if there are no orders: at most 30 s, and half of the node's timeout.
+    #[serde(default)]
+    pub(crate) wait_ms: u64,
+}
+
+/// The difference between what a worker has and what it should have.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Orders {
+    /// Stop these first. Report each as exited, even one that never ran.
+    pub(crate) stop: Vec<ContainerName>,
+    pub(crate) launch: Vec<Launch>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Launch {
+    pub(crate) container: ContainerName,
+    pub(crate) app: u64,
+    pub(crate) user: String,
+    /// Null for the app's master.
+    pub(crate) ask: Option<u64>,
+    pub(crate) resources: Amounts,
+    pub(crate) tag: u64,
+}
+
+/// An operator's change to a node. Its containers run on.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct NodeChange {
+    /// Empty for the unlabelled partition.
+    pub(crate) label: Option<String>,
+    /// A draining node gets no new containers.
+    pub(crate) draining: Option<bool>,
+}

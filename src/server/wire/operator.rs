@@ -1,0 +1,116 @@
+//! Configs and tokens.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Fault, Problem};
+use crate::config::{Diagnostic, Severity};
+
+objects!(ConfigFiles, Holder);
+
+/// A config: one TOML file, one scheduler's XML file, or the files of a Hadoop conf folder.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct ConfigFiles {
+    /// Each file's text by its name. An include can name only these.
+    #[schema(example = json!({"fairweave.toml": "[other_queues]\n"}))]
+    pub(crate) files: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Verdict {
+    pub(crate) valid: bool,
+    /// The first 100, errors first.
+    pub(crate) findings: Vec<Finding>,
+}
+
+/// One problem in a config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Finding {
+    /// False for a warning.
+    pub(crate) error: bool,
+    pub(crate) file: Option<String>,
+    pub(crate) line: Option<u64>,
+    pub(crate) message: String,
+    pub(crate) fix: Option<String>,
+}
+
+impl From<&Diagnostic> for Finding {
+    fn from(own: &Diagnostic) -> Self {
+        Self {
+            error: own.severity == Severity::Error,
+            file: own.place.as_ref().map(|place| place.source.name.clone()),
+            line: own.place.as_ref().map(|place| place.line() as u64),
+            message: own.message.clone(),
+            fix: own.fix.clone(),
+        }
+    }
+}
+
+/// Whom a token stands for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub(crate) struct Holder {
+    pub(crate) role: Role,
+    /// The node's or user's name. The default is the token's.
+    pub(crate) subject: Option<String>,
+    /// A user's groups, the primary one first. The default is the user's name.
+    #[serde(default)]
+    pub(crate) groups: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Role {
+    Operator,
+    Node,
+    User,
+}
+
+/// A token, without its secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    /// The node or user. For an operator, the token's name.
+    pub(crate) subject: String,
+    pub(crate) groups: Vec<String>,
+    pub(crate) made: u64,
+}
+
+impl Identity {
+    pub(crate) fn is_operator(&self) -> bool {
+        self.role == Role::Operator
+    }
+
+    pub(crate) fn check_operator(&self) -> Result<(), Problem> {
+        self.check(self.is_operator(), "only an operator may do this")
+    }
+
+    pub(crate) fn check_person(&self) -> Result<(), Problem> {
+        self.check(self.role != Role::Node, "a node may only register and send heartbeats")
+    }
+
+    pub(crate) fn check_node(&self, node: &str) -> Result<(), Problem> {
+        let own = self.role == Role::Node && self.subject == node;
+        self.check(own || self.is_operator(), "only the node itself or an operator may do this")
+    }
+
+    pub(crate) fn check(&self, allowed: bool, rule: &str) -> Result<(), Problem> {
+        let refusal = || Fault::Forbidden.because(format!("token {:?}: {rule}", self.name));
+        if allowed { Ok(()) } else { Err(refusal()) }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Tokens {
+    pub(crate) tokens: Vec<Identity>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Secret {
+    /// For the header `Authorization: Bearer SECRET`. It cannot be read again.
+    pub(crate) secret: String,
+}

@@ -1,0 +1,258 @@
+//! What can be read about the cluster.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Amounts, AppEnd, ContainerName, NodeState, Reason};
+use crate::model::status::{NodeStatus, PartitionStatus, QueueStatus};
+
+/// Totals, and the queue tree.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Cluster {
+    pub(crate) version: String,
+    /// When its store was made.
+    pub(crate) founded: u64,
+    /// When this process started.
+    pub(crate) started: u64,
+    pub(crate) now: u64,
+    /// What its config was read from: `toml`, `fair` or `capacity`.
+    pub(crate) dialect: String,
+    /// The size of the running nodes.
+    pub(crate) total: Amounts,
+    pub(crate) used: Amounts,
+    /// What waiting asks add up to.
+    pub(crate) asked: Amounts,
+    pub(crate) containers: u64,
+    /// Containers that are waited for.
+    pub(crate) pending: u64,
+    /// How many nodes are in each state.
+    pub(crate) nodes: BTreeMap<String, u64>,
+    /// How many apps are `waiting`, `running` or `ending`, and how many of the remembered ones were
+    /// `done`, `killed` or `expired`.
+    pub(crate) apps: BTreeMap<String, u64>,
+    /// How many apps wait, by the code of their reason.
+    pub(crate) waits: BTreeMap<String, u64>,
+    pub(crate) counters: Counters,
+    /// Parents before their children.
+    pub(crate) queues: Vec<QueueView>,
+}
+
+/// Work done since the process started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Counters {
+    pub(crate) grants: u64,
+    pub(crate) preemptions: u64,
+    pub(crate) passes: u64,
+    pub(crate) store_commits: u64,
+    pub(crate) store_bytes: u64,
+    pub(crate) store_micros: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct QueueView {
+    pub(crate) path: String,
+    pub(crate) policy: String,
+    pub(crate) leaf: bool,
+    /// Whether the config stops it.
+    pub(crate) stopped: bool,
+    /// Live apps in or below it.
+    pub(crate) apps: u64,
+    /// Those that no limit on running apps holds back.
+    pub(crate) runnable_apps: u64,
+    pub(crate) containers: u64,
+    pub(crate) pending: u64,
+    /// Over all partitions.
+    pub(crate) used: Amounts,
+    /// The unlabelled one first.
+    pub(crate) partitions: Vec<PartitionView>,
+}
+
+/// One queue's account on the nodes of one label.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct PartitionView {
+    pub(crate) label: String,
+    pub(crate) used: Amounts,
+    pub(crate) fair_share: Amounts,
+    /// Its share if every queue were active.
+    pub(crate) steady_share: Amounts,
+    pub(crate) guarantee: Amounts,
+    pub(crate) max: Amounts,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct NodeFilter {
+    /// Only names from this one on.
+    pub(crate) from: Option<String>,
+    /// The default is 1,000, and the most 100,000.
+    pub(crate) limit: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Nodes {
+    /// By name.
+    pub(crate) nodes: Vec<NodeView>,
+    /// The `from` of the next page, if there is one.
+    pub(crate) next: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct NodeView {
+    pub(crate) name: String,
+    pub(crate) rack: String,
+    pub(crate) label: String,
+    pub(crate) attributes: BTreeMap<String, String>,
+    pub(crate) state: NodeState,
+    pub(crate) resources: Amounts,
+    pub(crate) used: Amounts,
+    pub(crate) containers: u64,
+    /// The apps that its room is kept for.
+    pub(crate) reserved_for: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct AppFilter {
+    /// Only ids from this one on.
+    pub(crate) from: Option<u64>,
+    /// The default is 1,000, and the most 100,000.
+    pub(crate) limit: Option<u64>,
+    /// Only live apps, or only finished ones.
+    pub(crate) live: Option<bool>,
+    pub(crate) user: Option<String>,
+    /// Only apps in or below the queue with this full path.
+    pub(crate) queue: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Apps {
+    /// Those that the token may see, by id.
+    pub(crate) apps: Vec<AppView>,
+    /// The `from` of the next page, if there is one.
+    pub(crate) next: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct AppView {
+    pub(crate) app: u64,
+    pub(crate) name: String,
+    pub(crate) kind: String,
+    pub(crate) user: String,
+    pub(crate) queue: String,
+    pub(crate) priority: i32,
+    pub(crate) state: AppState,
+    pub(crate) end: Option<AppEnd>,
+    pub(crate) submitted: u64,
+    pub(crate) started: Option<u64>,
+    pub(crate) finished: Option<u64>,
+    pub(crate) master: Option<Amounts>,
+    pub(crate) used: Amounts,
+    /// Containers that it holds, its master included.
+    pub(crate) containers: u64,
+    /// Containers that it waits for, its master included.
+    pub(crate) pending: u64,
+    /// Containers that it was ever granted.
+    pub(crate) granted: u64,
+    pub(crate) preempted: u64,
+    pub(crate) memory_seconds: u64,
+    pub(crate) vcore_seconds: u64,
+    /// The number of its latest event.
+    pub(crate) last_event: u64,
+    pub(crate) reason: Option<Reason>,
+    /// The first 100 asks that wait, in the order in which they are served.
+    pub(crate) waiting: Vec<WaitingAsk>,
+}
+
+/// An app is `waiting` until it starts, and `ending` while its last containers stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum AppState {
+    Waiting,
+    Running,
+    Ending,
+    Finished,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct WaitingAsk {
+    /// Null for the app's master.
+    pub(crate) ask: Option<u64>,
+    pub(crate) resources: Amounts,
+    pub(crate) pending: u64,
+    pub(crate) reason: Reason,
+}
+
+/// All that a client needs to take over an app.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Containers {
+    /// The lists hold the effect of every event up to this number.
+    pub(crate) last_event: u64,
+    pub(crate) containers: Vec<ContainerView>,
+    pub(crate) asks: Vec<AskView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct ContainerView {
+    pub(crate) container: ContainerName,
+    /// Null for the app's master.
+    pub(crate) ask: Option<u64>,
+    pub(crate) node: String,
+    pub(crate) started: u64,
+    /// Whether it was released or killed, and its worker has yet to report its end.
+    pub(crate) stopping: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct AskView {
+    pub(crate) id: u64,
+    pub(crate) total: u64,
+    pub(crate) granted: u64,
+    pub(crate) cancelled: bool,
+}
+
+impl From<&QueueStatus> for QueueView {
+    /// Leaves out what only the config and the apps can tell.
+    fn from(queue: &QueueStatus) -> Self {
+        let partition = |own: &PartitionStatus| PartitionView {
+            label: own.label.clone(),
+            used: Amounts(own.used.clone()),
+            fair_share: Amounts(own.fair_share.clone()),
+            steady_share: Amounts(own.steady_share.clone()),
+            guarantee: Amounts(own.guarantee.clone()),
+            max: Amounts(own.max.clone()),
+        };
+        Self {
+            path: queue.path.clone(),
+            policy: queue.policy.clone(),
+            leaf: queue.leaf,
+            stopped: false,
+            apps: queue.apps,
+            runnable_apps: queue.runnable_apps,
+            containers: 0,
+            pending: 0,
+            used: Amounts(queue.used.clone()),
+            partitions: queue.partitions.iter().map(partition).collect(),
+        }
+    }
+}
+
+impl From<&NodeStatus> for NodeView {
+    /// Leaves out the attributes.
+    fn from(node: &NodeStatus) -> Self {
+        Self {
+            name: node.name.clone(),
+            rack: node.rack.clone(),
+            label: node.label.clone(),
+            attributes: BTreeMap::new(),
+            state: node.state.into(),
+            resources: Amounts(node.size.clone()),
+            used: Amounts(node.used.clone()),
+            containers: node.containers,
+            reserved_for: node.reserved_for.iter().map(|(app, _)| app.0).collect(),
+        }
+    }
+}

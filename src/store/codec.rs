@@ -1,0 +1,274 @@
+//! The bytes of each stored type. A change here is a change of format: see docs/store-format.md.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::value::{Error as TextError, StrDeserializer};
+
+use crate::config::Dialect;
+use crate::model::record::{Fact, SavedApp, SavedAsk, SavedContainer, SavedNode};
+use crate::model::{
+    App, AppEnd, AppId, Ask, AskId, Client, Container, ContainerId, EndCause, Event, EventKind,
+    Figures, Name, Node, NodeState, QueueChoice, Reason, ReasonCode, Resources, Time,
+};
+
+/// A type with a stored form.
+pub(super) trait Codec: Sized {
+    fn put(&self, out: &mut Vec<u8>);
+
+    /// Reads one from the front of `input`; `None` if it is not there.
+    fn take(input: &mut &[u8]) -> Option<Self>;
+}
+
+/// A struct is its fields, in the order given. All must be named.
+macro_rules! fields {
+    ($($type:ident { $($field:ident),* })*) => {$(
+        impl Codec for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                $(self.$field.put(out);)*
+            }
+
+            fn take(input: &mut &[u8]) -> Option<Self> {
+                Some(Self { $($field: Codec::take(input)?),* })
+            }
+        }
+    )*};
+}
+pub(super) use fields;
+
+/// An enum is one byte for its variant, then that variant's fields.
+macro_rules! variants {
+    ($($type:ident {
+        $($tag:literal => $variant:ident $(($($item:ident),*))? $({ $($field:ident),* })?,)*
+    })*) => {$(
+        impl Codec for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                match self {$(
+                    Self::$variant $(($($item),*))? $({ $($field),* })? => {
+                        out.push($tag);
+                        $($($item.put(out);)*)?
+                        $($($field.put(out);)*)?
+                    }
+                )*}
+            }
+
+            fn take(input: &mut &[u8]) -> Option<Self> {
+                match *input.split_off_first()? {
+                    $($tag => {
+                        $($(let $item = Codec::take(input)?;)*)?
+                        $($(let $field = Codec::take(input)?;)*)?
+                        Some(Self::$variant $(($($item),*))? $({ $($field),* })?)
+                    })*
+                    _ => None,
+                }
+            }
+        }
+    )*};
+}
+pub(super) use variants;
+
+/// A type that is stored as another: how to make that, and how to come back.
+macro_rules! stored_as {
+    ($($type:ty => $plain:ty, |$own:ident| $to:expr, |$read:ident| $from:expr;)*) => {$(
+        impl Codec for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                let $own = self;
+                <$plain>::put(&$to, out);
+            }
+
+            fn take(input: &mut &[u8]) -> Option<Self> {
+                let $read = <$plain>::take(input)?;
+                $from
+            }
+        }
+    )*};
+}
+
+/// Seven bits a byte, the lowest first; the top bit says that more follow.
+impl Codec for u64 {
+    fn put(&self, out: &mut Vec<u8>) {
+        let mut rest = *self;
+        while rest >= 0x80 {
+            out.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        out.push(rest as u8);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = *input.split_off_first()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+}
+
+fn put_text(text: &str, out: &mut Vec<u8>) {
+    text.len().put(out);
+    out.extend_from_slice(text.as_bytes());
+}
+
+fn take_text<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
+    let length = usize::take(input)?;
+    str::from_utf8(input.split_off(..length)?).ok()
+}
+
+fn take_list<T: Codec, List: FromIterator<T>>(input: &mut &[u8]) -> Option<List> {
+    (0..usize::take(input)?).map(|_| T::take(input)).collect()
+}
+
+impl Codec for Name {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_text(self, out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        take_text(input).map(Self::new)
+    }
+}
+
+impl Codec for String {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_text(self, out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        take_text(input).map(Self::from)
+    }
+}
+
+impl<T: Codec> Codec for Option<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.is_some().put(out);
+        self.iter().for_each(|value| value.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        if bool::take(input)? { T::take(input).map(Some) } else { Some(None) }
+    }
+}
+
+impl<T: Codec> Codec for Box<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        T::put(self, out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        T::take(input).map(Self::new)
+    }
+}
+
+impl<A: Codec, B: Codec> Codec for (A, B) {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+        self.1.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Some((A::take(input)?, B::take(input)?))
+    }
+}
+
+impl<T: Codec> Codec for Vec<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.len().put(out);
+        self.iter().for_each(|item| item.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        take_list(input)
+    }
+}
+
+impl<T: Codec> Codec for VecDeque<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.len().put(out);
+        self.iter().for_each(|item| item.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        take_list(input)
+    }
+}
+
+stored_as! {
+    u32 => u64, |own| u64::from(*own), |read| read.try_into().ok();
+    usize => u64, |own| *own as u64, |read| read.try_into().ok();
+    i32 => u32, |own| own.cast_unsigned(), |read| Some(read.cast_signed());
+    bool => u64, |own| u64::from(*own), |read| (read < 2).then_some(read == 1);
+    u128 => (u64, u64), |own| ((*own >> 64) as u64, *own as u64),
+        |read| Some(u128::from(read.0) << 64 | u128::from(read.1));
+    Time => u64, |own| own.as_millis(), |read| Some(Time::from_millis(read));
+    Duration => (u64, u32), |own| (own.as_secs(), own.subsec_nanos()),
+        |read| (read.1 < 1_000_000_000).then(|| Duration::new(read.0, read.1));
+    AppId => u64, |own| own.0, |read| Some(AppId(read));
+    AskId => u64, |own| own.0, |read| Some(AskId(read));
+    Resources => Vec<(Name, u64)>,
+        |own| own.iter().map(|(name, amount)| (name.into(), amount)).collect(),
+        |read| Some(read.into_iter().collect());
+    BTreeMap<Name, Name> => Vec<(Name, Name)>, |own| own.clone().into_iter().collect(),
+        |read| Some(read.into_iter().collect());
+    ReasonCode => Name, |own| own.as_str().into(),
+        |read| ReasonCode::deserialize(StrDeserializer::<TextError>::new(&read)).ok();
+}
+
+fields! {
+    ContainerId { sub_cluster, epoch, serial }
+    Node { size, rack, label, attributes, worker }
+    App { name, user, groups, queue, priority, master, lifetime, client }
+    Client { key, kind, lease }
+    Ask { count, size, priority, nodes, racks, strict, avoid, label, gang, estimate, tag, patient }
+    Container { id, ask, node, tag }
+    Event { app, number, kind }
+    Reason { code, text, waiting_helps, queue, key, figures }
+    Figures { limit, used, asked }
+    SavedNode { node, state }
+    SavedApp { app, queue, submitted, started, ending }
+    SavedAsk { ask, granted, order, cancelled, transient }
+    SavedContainer { app, ask, node, started, gang, stopping }
+}
+
+variants! {
+    Dialect { 0 => Native, 1 => Fair, 2 => Capacity, }
+    QueueChoice { 0 => Path(path), 1 => Tenant(name), }
+    NodeState { 0 => Running, 1 => Unhealthy, 2 => Draining, 3 => Lost, }
+    AppEnd { 0 => Done, 1 => Killed, 2 => Expired, }
+    EndCause {
+        0 => Released,
+        1 => AppEnded,
+        2 => Exited,
+        3 => Preempted,
+        4 => NodeLost,
+        5 => LaunchRefused,
+        6 => GangBroken,
+    }
+    EventKind {
+        0 => Started,
+        1 => Granted(container),
+        2 => Notice { container, deadline },
+        3 => Spared { container },
+        4 => Ended { container, ask, cause },
+        5 => Stuck { ask, reason },
+        6 => Refused { ask, reason },
+        7 => Moved { queue },
+        8 => Finished(end),
+    }
+    Fact {
+        0 => Epoch(epoch),
+        1 => Node(name, node),
+        2 => NodeRemoved(name),
+        3 => App(id, app),
+        4 => Ask(app, id, ask),
+        5 => AskForgotten(app, id),
+        6 => Container(id, container),
+        7 => Stopping(id, cause),
+        8 => ContainerEnded(id),
+        9 => Event(event),
+    }
+}

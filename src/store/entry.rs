@@ -1,0 +1,130 @@
+//! What the journal holds: the engine's records, and what the service adds to them.
+
+use std::collections::VecDeque;
+
+use super::codec::{Codec, fields, variants};
+use crate::config::{Config, Diagnostics, Dialect};
+use crate::model::record::{Fact, SavedApp};
+use crate::model::{AppId, Event, Name, Time};
+
+/// One change to the [`Ledger`](super::ledger::Ledger).
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Entry {
+    Fact(Fact),
+    /// The time of the entries that follow.
+    Clock(Time),
+    /// When the store was made.
+    Founded(Time),
+    /// The config in force.
+    Config(Box<StoredConfig>),
+    /// The config that a start was last given.
+    Given(Box<StoredConfig>),
+    /// Makes or replaces the token of this name.
+    Token(Name, Box<Token>),
+    Revoked(Name),
+    /// The app's client has its events up to this number.
+    Read(AppId, u64),
+    /// Which run of its worker a node last heard from.
+    Instance(Name, Name),
+    /// In a snapshot: the highest app id ever accepted.
+    LastApp(u64),
+    /// In a snapshot: all that is kept of an app beside the engine's records.
+    Account(AppId, Box<Account>),
+}
+
+/// A config as TOML, which can say all that Hadoop's files can.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct StoredConfig {
+    pub(crate) toml: String,
+    /// Whose keys its reasons name.
+    pub(crate) dialect: Dialect,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Token {
+    /// The SHA-256 of its secret, in hex.
+    pub(crate) digest: String,
+    pub(crate) holder: Holder,
+    pub(crate) made: Time,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Holder {
+    Operator,
+    Node(Name),
+    /// With their groups.
+    User(Name, Vec<Name>),
+}
+
+/// What is kept of an app beside the engine's records.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Account {
+    pub(crate) last_event: u64,
+    /// Its latest events, which its client has not confirmed.
+    pub(crate) unread: VecDeque<Event>,
+    /// Memory, then vcores.
+    pub(crate) meters: (Meter, Meter),
+    pub(crate) granted: u64,
+    pub(crate) preempted: u64,
+    /// When it finished, and its last record.
+    pub(crate) finished: Option<(Time, Box<SavedApp>)>,
+}
+
+/// The use of one resource over time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Meter {
+    held: u64,
+    since: Time,
+    /// In unit-milliseconds, up to `since`.
+    before: u128,
+}
+
+impl Meter {
+    pub(super) fn change(&mut self, now: Time, more: u64, less: u64) {
+        let held = self.held.saturating_add(more).saturating_sub(less);
+        *self = Self { held, since: now.max(self.since), before: self.total(now) };
+    }
+
+    /// In unit-seconds.
+    pub(crate) fn read(&self, now: Time) -> u64 {
+        (self.total(now) / 1000).try_into().unwrap_or(u64::MAX)
+    }
+
+    fn total(&self, now: Time) -> u128 {
+        self.before.saturating_add(u128::from(self.held) * (now - self.since).as_millis())
+    }
+}
+
+impl StoredConfig {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self { toml: config.to_toml(), dialect: config.dialect }
+    }
+
+    pub(crate) fn read(&self) -> Result<Config, Diagnostics> {
+        Ok(Config { dialect: self.dialect, ..Config::from_toml(&self.toml)? })
+    }
+}
+
+fields! {
+    StoredConfig { toml, dialect }
+    Token { digest, holder, made }
+    Account { last_event, unread, meters, granted, preempted, finished }
+    Meter { held, since, before }
+}
+
+variants! {
+    Holder { 0 => Operator, 1 => Node(node), 2 => User(user, groups), }
+    Entry {
+        0 => Fact(fact),
+        1 => Clock(time),
+        2 => Founded(time),
+        3 => Config(config),
+        4 => Given(config),
+        5 => Token(name, token),
+        6 => Revoked(name),
+        7 => Read(app, number),
+        8 => Instance(node, instance),
+        9 => LastApp(id),
+        10 => Account(app, account),
+    }
+}

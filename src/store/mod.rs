@@ -1,0 +1,113 @@
+//! State that outlives the process.
+//!
+//! A [`Store`] keeps rows of bytes and changes them in atomic batches; it knows nothing of
+//! scheduling. [`Embedded`] is one in a folder. What the rows mean is the journal's business, and
+//! is the same on every store.
+//!
+//! ```
+//! use fairweave::store::Embedded;
+//! use fairweave::{Config, Engine};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let engine = Engine::start_stored(Config::default(), Embedded::open(&folder)?)?;
+//! engine.add_node("worker-1", [("slots", 8)]).await?;
+//! engine.shutdown().await?;
+//!
+//! let engine = Engine::start_stored(Config::default(), Embedded::open(&folder)?)?;
+//! assert_eq!(engine.status().await?.nodes[0].name, "worker-1");
+//! # Ok(()) }
+//! ```
+
+mod codec;
+mod embedded;
+pub(crate) mod entry;
+pub(crate) mod journal;
+pub(crate) mod ledger;
+mod memory;
+
+use std::io;
+
+pub use embedded::Embedded;
+#[cfg(feature = "cli")]
+pub(crate) use embedded::private_file;
+pub use memory::Memory;
+
+use crate::{Engine, Error, Setup};
+use journal::Journal;
+
+/// Rows of bytes, by key. Calls may block, and come from one thread at a time.
+pub trait Store: Send + 'static {
+    /// Shows every row to `visit`, in the order of the keys, and stops at its first error.
+    fn read(&mut self, visit: &mut Visit<'_>) -> Result<(), StoreError>;
+
+    /// Makes all of the changes or none, and returns once they would survive a loss of power.
+    /// After an error it is not called again.
+    fn write(&mut self, changes: &[Change]) -> Result<(), StoreError>;
+}
+
+/// Takes one row: its key, then its value.
+pub type Visit<'a> = dyn FnMut(&[u8], &[u8]) -> Result<(), StoreError> + 'a;
+
+/// One change to a [`Store`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Adds or replaces a row.
+    Put {
+        /// Its key.
+        key: Vec<u8>,
+        /// Its value.
+        value: Vec<u8>,
+    },
+    /// Removes a range of rows.
+    Remove {
+        /// The first key.
+        from: Vec<u8>,
+        /// The key after the last.
+        until: Vec<u8>,
+    },
+}
+
+/// Why a store could not be opened, read or written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// Another process has it.
+    #[error("{0} is in use by another process")]
+    InUse(String),
+    /// What it holds is not what was written.
+    #[error("the store is damaged: {0}; restore it from a backup, or move it away to start empty")]
+    Damaged(String),
+    /// A later release wrote it.
+    #[error("the store has format {found}, and this release reads up to {known}; upgrade")]
+    TooNew {
+        /// Its format.
+        found: u64,
+        /// The latest that this release knows.
+        known: u64,
+    },
+    /// The disk or database refused.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<StoreError> for io::Error {
+    fn from(error: StoreError) -> Self {
+        Self::other(error)
+    }
+}
+
+impl Engine {
+    /// Starts with the nodes, apps, asks and containers that `store` holds, and keeps them there.
+    /// It is [`start_durable`](Self::start_durable) with the records looked after.
+    pub fn start_stored(setup: impl Into<Setup>, store: impl Store) -> Result<Self, Error> {
+        Journal::open(Box::new(store), false)?.start(setup.into())
+    }
+}

@@ -1,0 +1,58 @@
+//! Configs that come over HTTP.
+
+use serde_json::json;
+
+use crate::{column, start};
+
+fn capacity(rest: &str) -> String {
+    let pairs = [("root.queues", "a"), ("root.a.capacity", "100")].map(|(key, value)| {
+        format!(
+            "<property><name>yarn.scheduler.capacity.{key}</name><value>{value}</value></property>"
+        )
+    });
+    let start = r#"<configuration xmlns:xi="http://www.w3.org/2001/XInclude">"#;
+    format!("{start}{}{rest}</configuration>", pairs.concat())
+}
+
+#[tokio::test]
+async fn a_bad_config_is_described_and_changes_nothing() {
+    let operator = start("[queues.a]").await;
+    let bad = json!({"files": {"c.toml": "[queues.b]\nwieght = 2"}});
+    let verdict = operator.ok("POST /v1/config/check", bad.clone()).await;
+    assert_eq!(verdict["valid"], false);
+    assert_eq!(
+        (&verdict["findings"][0]["file"], &verdict["findings"][0]["line"]),
+        (&json!("c.toml"), &json!(2))
+    );
+    let (status, problem) = operator.call("PUT /v1/config", bad).await;
+    assert_eq!((status, &problem["findings"]), (409, &verdict["findings"]));
+    let good = json!({"files": {"c.toml": "[queues.b]"}});
+    assert_eq!(operator.ok("POST /v1/config/check", good).await["valid"], true);
+    operator.submit(json!({"key": "k", "queue": "a"})).await;
+    let busy = json!({"files": {"c.toml": "[queues.a.queues.below]"}});
+    assert_eq!(operator.call("PUT /v1/config", busy).await.1["reason"]["code"], "queue-busy");
+    assert_eq!(column(&operator.get("/v1/cluster").await["queues"], "path"), ["root", "root.a"]);
+}
+
+#[tokio::test]
+async fn a_config_can_include_only_what_was_sent() {
+    let operator = start("").await;
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let file = folder.path().join("more.xml");
+    std::fs::write(&file, "<configuration/>").unwrap();
+    let relative = file.strip_prefix(std::env::current_dir().unwrap()).unwrap_or(&file);
+    for path in [&file, relative] {
+        let text = capacity(&format!(r#"<xi:include href="{}"/>"#, path.display()));
+        let verdict = operator.ok("POST /v1/config/check", json!({"files": {"c.xml": text}})).await;
+        let message = verdict["findings"][0]["message"].as_str().unwrap();
+        assert!(verdict["valid"] == false && message.contains("is not a file inside"), "{verdict}");
+    }
+    let text = capacity(r#"<xi:include href="more.xml"/>"#);
+    let files = json!({"capacity-scheduler.xml": text, "more.xml": "<configuration/>"});
+    operator.ok("PUT /v1/config", json!({"files": files})).await;
+    let info = operator.get("/ws/v1/cluster/scheduler").await["scheduler"]["schedulerInfo"].take();
+    assert_eq!(
+        [&info["type"], &info["queues"]["queue"][0]["queueName"]],
+        ["capacityScheduler", "a"]
+    );
+}

@@ -1,0 +1,108 @@
+//! `fairweave serve`, and the commands that call it.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+
+struct Server {
+    child: Child,
+    url: String,
+}
+
+fn fairweave(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fairweave"));
+    command.current_dir(folder).args(arguments.split(' ')).env_remove("FAIRWEAVE_TOKEN");
+    command
+}
+
+/// Whether it succeeded, and its stdout or else its stderr.
+fn run(folder: &Path, arguments: &str) -> (bool, String) {
+    let output = fairweave(folder, arguments).output().unwrap();
+    let text = if output.status.success() { output.stdout } else { output.stderr };
+    (output.status.success(), String::from_utf8(text).unwrap())
+}
+
+impl Server {
+    fn start(folder: &Path) -> Self {
+        let mut command = fairweave(folder, "serve --listen 127.0.0.1:0 --log-json");
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { child, url: line.strip_prefix("Listening on ").unwrap().into() }
+    }
+
+    fn send(&self, secret: &str, line: &str, body: &Value) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.url["http://".len()..]).unwrap();
+        let (secret, body) = (secret.trim(), body.to_string());
+        let head = format!("Authorization: Bearer {secret}\r\nContent-Length: {}", body.len());
+        write!(stream, "{line} HTTP/1.1\r\nConnection: close\r\n{head}\r\n\r\n{body}").unwrap();
+        stream
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+fn text(mut from: impl Read) -> String {
+    let mut text = String::new();
+    from.read_to_string(&mut text).unwrap();
+    text
+}
+
+#[test]
+fn it_needs_no_setup_and_outlives_a_kill() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, server) = (folder.path(), Server::start(folder.path()));
+    let (_, ann) = run(folder, &format!("token user ann --server {}", server.url));
+    text(server.send(&ann, "POST /v1/apps", &json!({"key": "k", "name": "red\u{1b}[31m"})));
+    let ask = json!({"id": 4, "total": 2, "resources": {"slots": 1}});
+    text(server.send(&ann, "POST /v1/allocate", &json!({"apps": [{"app": 1, "asks": [ask]}]})));
+    let (started, refusal) = run(folder, "serve --listen 127.0.0.1:0");
+    assert!(!started && refusal.contains("fairweave-data is in use"), "{refusal}");
+    drop(server);
+
+    let server = Server::start(folder);
+    let (_, status) = run(folder, &format!("status --server {}", server.url));
+    assert!(status.starts_with("0 containers run and 2 wait"), "{status}");
+    assert!(status.contains(r"red\u{1b}[31m") && !status.contains('\u{1b}'), "{status}");
+    let (_, why) = run(folder, &format!("explain app-1 --server {}", server.url));
+    assert!(why.contains("Ask 4 waits for 2 of slots=1") && why.contains("will not help"), "{why}");
+    assert!(run(folder, &format!("token revoke user:ann --server {}", server.url)).0);
+    assert!(!run(folder, &format!("token revoke user:ann --server {}", server.url)).0);
+    assert!(text(server.send(&ann, "GET /v1/apps", &Value::Null)).starts_with("HTTP/1.1 401"));
+}
+
+#[test]
+#[cfg(unix)]
+fn sigterm_answers_the_calls_that_wait_and_exits_cleanly() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = Server::start(folder.path());
+    let secret =
+        std::fs::read_to_string(folder.path().join("fairweave-data/operator-token")).unwrap();
+    text(server.send(&secret, "POST /v1/apps", &json!({"key": "k"})));
+    let call = json!({"apps": [{"app": 1, "after": 1, "cancel": [7]}], "wait_ms": 30_000});
+    let waiting = server.send(&secret, "POST /v1/allocate", &call);
+    let asks = || text(server.send(&secret, "GET /v1/apps/1/containers", &Value::Null));
+    while !asks().contains("cancelled") {}
+    let signal = format!("kill -TERM {}", server.child.id());
+    assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    assert!(text(waiting).starts_with("HTTP/1.1 200"));
+    assert!(server.child.wait().unwrap().success());
+    let logs = text(server.child.stderr.take().unwrap());
+    assert!(logs.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{logs}");
+    assert!(logs.contains("stopping") && !logs.contains(secret.trim()), "{logs}");
+}
+
+#[test]
+fn plain_http_stays_on_loopback() {
+    let folder = tempfile::tempdir().unwrap();
+    // No machine has this address, so nothing could listen even if the rule were gone.
+    let (started, refusal) = run(folder.path(), "serve --listen 192.0.2.1:0");
+    assert!(!started && refusal.contains("--behind-proxy"), "{refusal}");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}

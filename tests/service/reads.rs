@@ -1,0 +1,72 @@
+//! Lists, metrics and YARN's endpoints.
+
+use serde_json::{Value, json};
+
+use crate::{Client, column, start};
+
+/// Two nodes of 4 GiB, an app that fills them and wants more, and one that was killed.
+async fn busy() -> Client {
+    let operator = start("[queues.eng.queues.etl]\n[queues.'a\"\\b']").await;
+    for name in ["n1", "n2"] {
+        let node = json!({"resources": {"memory": 4096, "vcores": 4}, "worker": false});
+        operator.ok(&format!("PUT /v1/nodes/{name}"), node).await;
+    }
+    for key in ["a", "b"] {
+        operator
+            .submit(json!({"key": key, "user": "ann", "queue": "eng.etl", "kind": "SPARK"}))
+            .await;
+    }
+    let ask = json!({"id": 1, "total": 5, "resources": {"memory": 2048, "vcores": 1}});
+    operator.allocate(json!({"app": 1, "asks": [ask]})).await;
+    operator.ok("POST /v1/apps/2/kill", Value::Null).await;
+    operator
+}
+
+#[tokio::test]
+async fn lists_come_in_pages() {
+    let operator = busy().await;
+    assert_eq!(operator.get("/v1/apps?limit=1").await["next"], 2);
+    assert_eq!(column(&operator.get("/v1/apps?from=2").await["apps"], "end"), ["killed"]);
+    assert_eq!(
+        column(&operator.get("/v1/apps?live=true&queue=root.eng").await["apps"], "app"),
+        [1]
+    );
+    assert_eq!(operator.get("/v1/apps?queue=root.en").await["apps"], json!([]));
+    assert_eq!(operator.get("/v1/nodes?limit=1").await["next"], "n2");
+    assert_eq!(column(&operator.get("/v1/nodes?from=n2").await["nodes"], "containers"), [2]);
+}
+
+#[tokio::test]
+async fn metrics_give_each_queues_figures_under_its_escaped_name() {
+    let (_, text) = busy().await.send("GET /metrics", "").await;
+    for line in [
+        r#"fairweave_queue_used{queue="root.eng",partition="",resource="memory"} 8192.0"#,
+        r#"fairweave_queue_apps{queue="root.a\"\\b"} 0.0"#,
+        r#"fairweave_waiting_apps{reason="no-room"} 1.0"#,
+        r#"fairweave_http_replies_total{route="/v1/apps",status="200"} 2"#,
+        "fairweave_grants_total 4.0",
+    ] {
+        assert!(text.lines().any(|own| own == line), "{line} is not in\n{text}");
+    }
+}
+
+#[tokio::test]
+async fn yarns_endpoints_tell_the_same_story() {
+    let operator = busy().await;
+    let get = async |path: &str| operator.get(&format!("/ws/v1/cluster/{path}")).await;
+    let metrics = get("metrics").await["clusterMetrics"].take();
+    let keys = ["allocatedMB", "availableVirtualCores", "pendingMB", "appsRunning", "appsKilled"];
+    assert_eq!(keys.map(|key| metrics[key].clone()), [8192, 4, 2048, 1, 1]);
+    let apps = get("apps?states=running,accepted&queue=etl").await["apps"]["app"].take();
+    let id = format!("application_{}_0001", get("info").await["clusterInfo"]["id"]);
+    assert_eq!(column(&apps, "id"), [id.as_str()]);
+    assert_eq!(apps[0]["resourceRequests"][0]["numContainers"], 1);
+    assert_eq!(get(&format!("apps/{id}/state")).await, json!({"state": "RUNNING"}));
+    assert_eq!(get("nodes/n2").await["node"]["usedMemoryMB"], 4096);
+    let root = get("scheduler").await["scheduler"]["schedulerInfo"]["rootQueue"].take();
+    let etl = &root["childQueues"]["queue"][1]["childQueues"]["queue"][0];
+    assert_eq!(
+        (&etl["queueName"], &etl["fairResources"]["memory"]),
+        (&json!("root.eng.etl"), &json!(8192))
+    );
+}
