@@ -93,7 +93,7 @@ impl Client {
 
     /// One app's part of a call, and of its reply.
     async fn allocate(&self, call: Value) -> Value {
-        self.ok("POST /v1/allocate", json!({"apps": [call]})).await["apps"][0].take()
+        self.ok("POST /v1/allocate", json!({"apps": [call]})).await["apps"][0].clone()
     }
 
     /// Raises ask 1 to `total` slots, and returns the containers among the unread events.
@@ -105,7 +105,7 @@ impl Client {
     /// Waits for events past `after`.
     async fn next(&self, app: u64, after: u64) -> Value {
         let call = json!({"apps": [{"app": app, "after": after}], "wait_ms": 30_000});
-        self.ok("POST /v1/allocate", call).await["apps"][0].take()
+        self.ok("POST /v1/allocate", call).await["apps"][0].clone()
     }
 
     async fn stop(self) {
