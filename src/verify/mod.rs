@@ -14,4 +14,6 @@ mod host;
 mod reference;
 mod regressions;
 mod seeds;
+#[cfg(feature = "store")]
+mod storage;
 mod world;

@@ -102,6 +102,27 @@ async fn an_app_that_reads_nothing_is_paused_until_it_does() {
 }
 
 #[tokio::test]
+async fn the_history_is_bounded_and_takes_its_keys_with_it() {
+    let operator = start("").await;
+    let mut clients = tokio::task::JoinSet::new();
+    let first = operator.submit(json!({"key": "first"})).await;
+    operator.ok(&format!("POST /v1/apps/{first}/finish"), Value::Null).await;
+    for user in 0..50 {
+        let user = operator.user(&format!("u{user}")).await;
+        clients.spawn(async move {
+            for key in 0..200 {
+                let app = user.submit(json!({"key": key.to_string()})).await;
+                user.ok(&format!("POST /v1/apps/{app}/finish"), Value::Null).await;
+            }
+        });
+    }
+    clients.join_all().await;
+    assert_eq!(operator.get("/v1/cluster").await["apps"]["done"], 10_000);
+    assert_eq!(operator.status("GET /v1/apps/1", Value::Null).await, 404);
+    assert_eq!(operator.submit(json!({"key": "first"})).await, 10_002);
+}
+
+#[tokio::test]
 async fn malformed_and_oversized_calls_are_refused_by_name() {
     let operator = start("").await;
     for (body, cause) in [
@@ -115,6 +136,10 @@ async fn malformed_and_oversized_calls_are_refused_by_name() {
     }
     assert_eq!(operator.send("POST /v1/allocate", "\u{feff}{\"apps\": []}").await.0, 200);
     assert_eq!(operator.send("POST /v1/allocate", " ".repeat(17 << 20)).await.0, 413);
+    for (wait, status) in [("2.0", 200), ("1e3", 200), ("2.5", 400), ("-1.0", 400), ("1e30", 400)] {
+        let body = format!(r#"{{"apps": [], "wait_ms": {wait}}}"#);
+        assert_eq!(operator.send("POST /v1/allocate", body).await.0, status, "{wait}");
+    }
     let flood = json!({"apps": [{"app": 1, "cancel": vec![1; 100_000]}]});
     assert_eq!(operator.status("POST /v1/allocate", flood).await, 413);
     assert_eq!(operator.status("GET /v1/apps/one", Value::Null).await, 400);

@@ -3,6 +3,7 @@
 mod access;
 mod apps;
 mod config;
+mod formats;
 mod nodes;
 mod program;
 mod reads;

@@ -15,6 +15,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::body::Body as _;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use serde_json::{Number, Value};
 
 use super::Shared;
 use crate::model::HashMap;
@@ -130,8 +131,33 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
             .map_err(|_| Fault::TooSlow.because(format!("a body may take {:?}", limits::PATIENCE)))?
             .map_err(|cut| declared.map_or_else(too_large, |_| Fault::Malformed.because(cut)))?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let read = serde_json::from_slice(text);
+        let read = parse(text);
         read.map(Self).map_err(|error| Fault::Malformed.because(format!("in the body: {error}")))
+    }
+}
+
+/// In JSON `2.0` is a whole number, and languages with one number type write it so.
+fn parse<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
+    fn make_whole(value: &mut Value) {
+        let whole = value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0);
+        match (value, whole) {
+            (Value::Array(items), _) => items.iter_mut().for_each(make_whole),
+            (Value::Object(fields), _) => fields.values_mut().for_each(make_whole),
+            (value, Some(number)) => {
+                if let Some(number) = Number::from_i128(number as i128) {
+                    *value = Value::Number(number);
+                }
+            }
+            _ => {}
+        }
+    }
+    match serde_json::from_slice(text) {
+        Err(error) if error.to_string().starts_with("invalid type: floating point") => {
+            let mut value = serde_json::from_slice(text)?;
+            make_whole(&mut value);
+            serde_json::from_value(value)
+        }
+        read => read,
     }
 }
 

@@ -13,6 +13,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::response::Redirect;
 use axum::routing::get;
+use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
@@ -54,7 +55,9 @@ pub(crate) fn router(backend: Arc<dyn Backend>) -> Router {
     let shared = Arc::new(Shared { backend, rates, traffic });
     let documented = OpenApiRouter::with_openapi(Document::openapi()).merge(api::routes());
     let (routes, document) = documented.split_for_parts();
-    let document = complete(document).to_json().expect("the document is plain data");
+    let mut document = json!(complete(document));
+    mark_unsigned(&mut document);
+    let document = format!("{document:#}");
     let guarded = routes
         .merge(yarn::routes())
         // YARN's clients find the active ResourceManager by its page.
@@ -78,6 +81,19 @@ async fn health(State(shared): State<Arc<Shared>>) -> Result<&'static str, Probl
         .health()
         .map_err(|_| Fault::Unavailable.because("the service is not serving"))?;
     Ok("ok\n")
+}
+
+/// The generator gives a `u64` the range of an `i64`.
+fn mark_unsigned(schema: &mut Value) {
+    if schema["format"] == "int64" && schema["minimum"] == 0 {
+        schema["format"] = "uint64".into();
+        schema["maximum"] = u64::MAX.into();
+    }
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(mark_unsigned),
+        Value::Object(fields) => fields.values_mut().for_each(mark_unsigned),
+        _ => {}
+    }
 }
 
 /// Adds what all calls share: the token, and the refusals.

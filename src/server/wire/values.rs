@@ -14,7 +14,7 @@ pub(crate) struct Amounts(pub(crate) Resources);
 
 /// A container's id. None is ever used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
-#[schema(value_type = String, pattern = "^container-[0-9]{1,9}-[0-9]{1,9}-[0-9]{1,20}$")]
+#[schema(value_type = String, pattern = "^container-[0-9]{1,9}-[0-9]{1,9}-[0-9]{1,19}$")]
 pub(crate) struct ContainerName(pub(crate) ContainerId);
 
 impl Serialize for ContainerName {
