@@ -226,6 +226,9 @@ impl Run {
 
     fn rebuild(&mut self) {
         self.echoes.retain(|letter| matches!(letter, Letter::Allocator(ToAllocator::Release(_))));
+        if self.world.log.len().is_multiple_of(2) {
+            self.world.lose_batch();
+        }
         let other = self.dice.maybe(4, |dice| Arc::new(self.mix.config(dice)));
         // Another config is refused if it makes a parent of a leaf that has apps.
         if other.is_none_or(|config| self.world.rebuild(config).is_err()) {

@@ -57,6 +57,7 @@ pub(super) struct World {
     /// What the store holds, and the records that it was made of.
     pub(super) saved: Saved,
     pub(super) log: Vec<Record>,
+    stored_config: Arc<Config>,
     /// None is empty.
     pub(super) wires: BTreeMap<Party, VecDeque<Post>>,
     /// Whether the allocator's steps share one outbox until [`Self::store`].
@@ -76,6 +77,7 @@ impl World {
             machines: machines.expect("the config is valid"),
             host: Host::default(),
             now: Time::ZERO,
+            stored_config: config.clone(),
             config,
             saved: Saved::default(),
             log: Vec::new(),
@@ -170,12 +172,19 @@ impl World {
     /// only way for either to leave, so a store that fails is one that drops the batch here.
     pub(super) fn store(&mut self) {
         let mut batch = mem::take(&mut self.batch);
+        self.stored_config = self.config.clone();
         for record in batch.records.drain(..) {
             self.trace(|| format!("    {}", brief(&record)));
             self.saved.apply(record.clone());
             self.log.push(record);
         }
         self.post(Party::Allocator, batch);
+    }
+
+    /// The store fails to take the batch, or a reload in it. Only a rebuild can follow.
+    pub(super) fn lose_batch(&mut self) {
+        self.trace(|| format!("the store loses {} records", self.batch.records.len()));
+        (self.batch, self.config) = (Outbox::default(), self.stored_config.clone());
     }
 
     fn post(&mut self, from: Party, out: Outbox) {
