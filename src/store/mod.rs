@@ -19,6 +19,7 @@
 //! assert_eq!(engine.status().await?.nodes[0].name, "worker-1");
 //! # Ok(()) }
 //! ```
+#![cfg_attr(not(feature = "server"), allow(dead_code, reason = "only the service reads all of it"))]
 
 mod codec;
 mod embedded;

@@ -136,7 +136,9 @@ async fn malformed_and_oversized_calls_are_refused_by_name() {
     }
     assert_eq!(operator.send("POST /v1/allocate", "\u{feff}{\"apps\": []}").await.0, 200);
     assert_eq!(operator.send("POST /v1/allocate", " ".repeat(17 << 20)).await.0, 413);
-    for (wait, status) in [("2.0", 200), ("1e3", 200), ("2.5", 400), ("-1.0", 400), ("1e30", 400)] {
+    for (wait, status) in
+        [("2.0", 200), ("1972582339883217.0", 200), ("2.5", 400), ("-1.0", 400), ("1e30", 400)]
+    {
         let body = format!(r#"{{"apps": [], "wait_ms": {wait}}}"#);
         assert_eq!(operator.send("POST /v1/allocate", body).await.0, status, "{wait}");
     }
