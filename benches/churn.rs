@@ -80,7 +80,7 @@ fn synchronous(size: &Size) -> Outcome<f64> {
     refill(&mut scheduler, &mut running);
     let mut meter = Meter::start(size.time);
     let rate = loop {
-        running.take_random(BATCH).for_each(|container| scheduler.release(container));
+        scheduler.release_all(&running.take_random(BATCH).collect::<Vec<_>>());
         refill(&mut scheduler, &mut running);
         if let Some(rate) = meter.add(BATCH.min(size.containers())) {
             break rate;

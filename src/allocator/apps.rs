@@ -22,7 +22,7 @@ slot_type!(AppSlot);
 
 /// The fields that every grant touches come first.
 #[derive(Clone)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct AppState {
     pub(super) id: AppId,
     pub(super) last_event: u64,
@@ -70,6 +70,18 @@ pub(super) struct Seat {
 }
 
 impl AppState {
+    /// Reads the memory that a grant or an end will touch.
+    #[inline]
+    pub(super) fn warm(&self) -> u64 {
+        let seat = self.seats.first().map_or(0, |seat| {
+            seat.used[0] as u64
+                ^ seat.used[7] as u64
+                ^ seat.routes[0].top().summary
+                ^ seat.routes[1].top().summary
+        });
+        self.last_event ^ self.roster.warm() ^ seat
+    }
+
     #[inline]
     pub(super) fn seat(&self, partition: PartitionId) -> Option<&Seat> {
         self.seats.iter().find(|seat| seat.partition == partition)

@@ -19,7 +19,7 @@ slot_type!(AskSlot);
 /// An ask, for as long as it is open or any of its containers runs. The fields that every grant
 /// touches come first.
 #[derive(Clone)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct AskState {
     pub(super) size: Vector,
     pub(super) id: AskId,

@@ -161,9 +161,7 @@ impl Allocator {
             ToAllocator::Node(report) => self.node_reported(*report, out),
             ToAllocator::RemoveNode(node) => self.remove_node(node, out),
             ToAllocator::Ended { container, cause } => self.container_ended(container, cause, out),
-            ToAllocator::Release(containers) => {
-                containers.into_iter().for_each(|container| self.stop_released(container, out));
-            }
+            ToAllocator::Release(containers) => self.stop_released(&containers, out),
             ToAllocator::Pause { app, paused } => self.pause(app, paused, out),
         }
         self.audit(StepKind::Message, first, out);

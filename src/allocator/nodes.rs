@@ -16,7 +16,7 @@ use crate::protocol::{NodeReport, Outbox, ToNode};
 
 /// The fields that every grant touches come first.
 #[derive(Clone)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct NodeEntry {
     /// `room` less what its containers hold.
     pub(super) free: Vector,
@@ -25,8 +25,6 @@ pub(super) struct NodeEntry {
     pub(super) roster: Roster,
     pub(super) name: Name,
     pub(super) claims: Vec<Claim>,
-    /// Routes that name it and are parked until it has room.
-    pub(super) waitlist: Waitlist,
     position: Position,
     pub(super) registration: u32,
     pub(super) partition: PartitionId,
@@ -35,6 +33,8 @@ pub(super) struct NodeEntry {
     /// Whether it is in its partition's `freed`.
     pub(super) freed: bool,
 
+    /// Routes that name it and are parked until it has room.
+    pub(super) waitlist: Waitlist,
     /// Its size, with no limit in the resources that are not enforced.
     pub(super) room: Vector,
     /// What masters hold of it. They stay until their tasks have run, so no ask may wait for them.
@@ -54,11 +54,12 @@ impl NodeEntry {
     /// How full it is in its fullest resource, from 0 to 1.
     #[inline]
     pub(super) fn fullness(&self) -> f32 {
-        let mut least = 1.0_f32;
-        for (&free, &unit) in self.free.0.iter().zip(&self.unit) {
-            let part = if unit > 0.0 { free as f32 * unit } else { 1.0 };
-            least = if part < least { part } else { least };
-        }
+        // Adding one for a resource that does not count keeps the loop free of branches.
+        let part =
+            |at: usize| self.free[at] as f32 * self.unit[at] + f32::from(self.unit[at] == 0.0);
+        let parts: [f32; RESOURCE_KINDS] = std::array::from_fn(part);
+        let least =
+            parts.into_iter().fold(1.0, |least, part| if part < least { part } else { least });
         (1.0 - least).min(1.0)
     }
 

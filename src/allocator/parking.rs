@@ -222,6 +222,7 @@ impl Allocator {
         if let Some(preferences) = ask.preferences.as_ref().filter(|_| !way.any) {
             for &node in &preferences.nodes {
                 self.nodes[node].waitlist.add(slot, &self.routes);
+                self.features.node_waits = true;
             }
             for rack in preferences.racks.iter().filter(|_| preferences.reach >= Reach::Racks) {
                 if let Some(rack) = self.racks.get_mut(rack) {
@@ -235,7 +236,7 @@ impl Allocator {
     /// Wakes the routes that name a node that has gained room, or its rack.
     #[inline]
     pub(super) fn wake_near(&mut self, id: NodeId) {
-        if !self.nodes[id].waitlist.is_empty() {
+        if self.features.node_waits && !self.nodes[id].waitlist.is_empty() {
             let waitlist = std::mem::take(&mut self.nodes[id].waitlist);
             self.wake_all(waitlist);
         }

@@ -67,7 +67,8 @@ impl QueueState {
 pub(super) struct Features {
     pub(super) demand: bool,
     pub(super) hdrf: bool,
-    /// Whether any route was ever parked at a rack.
+    /// Whether any route was ever parked at a node, or at a rack.
+    pub(super) node_waits: bool,
     pub(super) rack_waits: bool,
     /// Whether any queue's headroom was ever kept for an ask.
     pub(super) kept_headroom: bool,

@@ -82,7 +82,10 @@ impl Passes {
         let _span = tracing::debug_span!("pass").entered();
         let Pass { out, receipts, .. } = &mut self.next;
         mem::swap(&mut self.dropped, &mut self.shared.dropped.lock());
-        self.dropped.drain(..).for_each(|container| self.allocator.release(now, container, out));
+        if !self.dropped.is_empty() {
+            self.allocator.release(now, &self.dropped, out);
+            self.dropped.clear();
+        }
         let more = self.allocator.pass(now, out);
         receipts.sequels.extend(self.queries.drain(..).map(|query| query(&mut self.allocator)));
         tracing::trace!(to_queues = out.queues.len(), to_nodes = out.nodes.len(), more);

@@ -62,7 +62,7 @@ impl Containers {
 
     /// Adds a container that is not there yet.
     pub(super) fn insert(&mut self, id: ContainerId, size: Vector, launch: u64) {
-        let shared = |(known, users): &(Vector, u32)| *users > 0 && *known == size;
+        let shared = |(known, users): &(Vector, u32)| *users > 0 && (*known - size).is_zero();
         let at = self.sizes.iter().take(SHARED_SIZES).position(shared).unwrap_or_else(|| {
             let at = self.unused_sizes.pop().map_or(self.sizes.len(), |at| at as usize);
             match self.sizes.get_mut(at) {

@@ -24,7 +24,7 @@ pub(crate) const RESTORED: CallId = CallId(0);
 
 /// One node, or a vacant place for one. What every launch reads comes first, in few cache lines.
 #[derive(Clone, Debug)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(crate) struct NodeMachine {
     id: NodeId,
     registration: u32,

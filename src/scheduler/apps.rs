@@ -54,8 +54,13 @@ impl Scheduler {
     /// room is free once the worker reports the end.
     #[inline]
     pub fn release(&mut self, container: ContainerId) {
-        // The node hears of it at the next call that could tell the difference.
-        self.machines.allocator.release(self.now, container, &mut self.out);
+        self.release_all(&[container]);
+    }
+
+    /// As [`release`](Self::release), and much faster than a call for each.
+    pub fn release_all(&mut self, containers: &[ContainerId]) {
+        // The nodes hear of it at the next call that could tell the difference.
+        self.machines.allocator.release(self.now, containers, &mut self.out);
     }
 
     /// Counts a container that already runs on `node`, even past a limit. `ask` is for one, and

@@ -16,6 +16,9 @@ use crate::model::{
 use crate::promises::StepKind;
 use crate::protocol::{Answer, AskMode, Outbox, ToHost, ToNode};
 
+/// How many releases are read ahead.
+const WARM: usize = 64;
+
 /// Whether the app lost the container through no act or fault of its own.
 fn is_loss(cause: EndCause) -> bool {
     matches!(cause, EndCause::Preempted | EndCause::NodeLost | EndCause::LaunchRefused)
@@ -277,20 +280,43 @@ impl Allocator {
         Ok(container)
     }
 
-    /// As [`ToAllocator::Release`](crate::protocol::ToAllocator::Release), for one container.
-    #[inline]
-    pub(crate) fn release(&mut self, now: Time, container: ContainerId, out: &mut Outbox) {
+    /// As [`ToAllocator::Release`](crate::protocol::ToAllocator::Release), without giving up the list.
+    pub(crate) fn release(&mut self, now: Time, containers: &[ContainerId], out: &mut Outbox) {
         self.advance(now);
         let first = out.records.len();
-        self.stop_released(container, out);
+        self.stop_released(containers, out);
         self.audit(StepKind::Message, first, out);
     }
 
-    #[inline]
-    pub(super) fn stop_released(&mut self, container: ContainerId, out: &mut Outbox) {
-        if let Some(slot) = self.containers.find(container) {
-            self.stop(slot, EndCause::Released, out);
+    pub(super) fn stop_released(&mut self, containers: &[ContainerId], out: &mut Outbox) {
+        for chunk in containers.chunks(WARM) {
+            if chunk.len() > 1 {
+                self.warm(chunk);
+            }
+            for &container in chunk {
+                if let Some(slot) = self.containers.find(container) {
+                    self.stop(slot, EndCause::Released, out);
+                }
+            }
         }
+    }
+
+    /// Reads what the ends of these containers will touch. Containers end in no order, so waiting
+    /// for memory is most of the cost, and in loops this short the processor waits for many at once.
+    fn warm(&self, chunk: &[ContainerId]) {
+        let containers = || chunk.iter().filter_map(|&id| self.containers.peek(id));
+        let nodes = || containers().filter_map(|container| self.nodes.get(container.node));
+        let asks = || containers().filter_map(|container| self.asks.get(container.ask));
+        let mut sum = containers().fold(0, |sum, container| sum ^ u64::from(container.node.0));
+        sum = nodes().fold(sum, |sum, node| {
+            sum ^ node.free[0] as u64 ^ u64::from(node.roster.live ^ node.registration)
+        });
+        sum = asks()
+            .fold(sum, |sum, ask| sum ^ ask.size[0] as u64 ^ ask.total ^ ask.claims.len() as u64);
+        sum = nodes().fold(sum, |sum, node| sum ^ node.roster.warm());
+        sum =
+            asks().filter_map(|ask| self.apps.get(ask.app)).fold(sum, |sum, app| sum ^ app.warm());
+        std::hint::black_box(sum);
     }
 
     /// Ends a container: at once if its node has no worker, or else when the node reports it.
@@ -306,7 +332,11 @@ impl Allocator {
             out.nodes.push((node, ToNode::Stop { container, cause }));
         } else {
             out.nodes.push((node, ToNode::Forget { container }));
-            self.end_together(&[slot], cause, out);
+            if is_loss(cause) {
+                self.end_together(&[slot], cause, out)
+            } else {
+                self.end(slot, cause, out)
+            }
         }
     }
 

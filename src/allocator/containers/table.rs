@@ -16,6 +16,12 @@ impl ContainerSlot {
     fn place(self) -> usize {
         (self.0 % PLACES) as usize
     }
+
+    /// A byte that tells it from most other users of its place, and is never zero.
+    #[inline]
+    fn mark(self) -> u8 {
+        (self.0 / PLACES) as u8 | 0x80
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +38,7 @@ impl Slot for GangSlot {
 }
 
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 pub(crate) struct ContainerState {
     slot: ContainerSlot,
     pub(crate) started: Time,
@@ -59,10 +66,30 @@ impl Roster {
     #[inline]
     pub(crate) fn add(&mut self, slot: ContainerSlot, containers: &Containers) {
         if self.slots.len() >= 2 * self.live as usize + 8 {
-            self.slots.retain(|&slot| containers.get(slot).is_some());
+            self.sweep(containers);
         }
         self.slots.push(slot);
         self.live += 1;
+    }
+
+    fn sweep(&mut self, containers: &Containers) {
+        let mut kept = 0;
+        for at in 0..self.slots.len() {
+            let slot = self.slots[at];
+            self.slots[kept] = slot;
+            kept += usize::from(containers.marks[slot.place()] == slot.mark());
+        }
+        self.slots.truncate(kept);
+        // A mark comes round again, so an ended container can pass for a live one.
+        if kept > self.live as usize * 3 / 2 + 4 {
+            self.slots.retain(|&slot| containers.get(slot).is_some());
+        }
+    }
+
+    /// Reads the memory that the next container will be written to.
+    #[inline]
+    pub(crate) fn warm(&self) -> u64 {
+        self.slots.last().map_or(0, |slot| slot.0)
     }
 }
 
@@ -71,6 +98,8 @@ pub(crate) struct Containers {
     pub(crate) sub_cluster: u32,
     pub(crate) epoch: u32,
     table: Vec<ContainerState>,
+    /// The mark of the container in each place, or zero. Unlike the table, it stays in cache.
+    marks: Vec<u8>,
     /// The next slot of each free place.
     free: Vec<ContainerSlot>,
     gangs: Slab<GangSlot, Roster>,
@@ -105,8 +134,11 @@ impl Containers {
             live: true,
         };
         match self.table.get_mut(slot.place()) {
-            Some(place) => *place = container,
-            None => self.table.push(container),
+            Some(place) => (*place, self.marks[slot.place()]) = (container, slot.mark()),
+            None => {
+                self.table.push(container);
+                self.marks.push(slot.mark());
+            }
         }
         if let Some(gang) = gang {
             self.gangs[gang].slots.push(slot);
@@ -126,6 +158,7 @@ impl Containers {
     pub(crate) fn remove(&mut self, slot: ContainerSlot) {
         let container = &mut self.table[slot.place()];
         container.live = false;
+        self.marks[slot.place()] = 0;
         // A place whose count is used up is retired, so that no id comes twice.
         self.free.extend(slot.0.checked_add(PLACES).map(ContainerSlot));
         if container.restored {
@@ -153,6 +186,12 @@ impl Containers {
         self.get(ContainerSlot(id.serial))
             .filter(|container| !container.restored)
             .map(|container| container.slot)
+    }
+
+    /// Whatever is in the place that an id points to, which need not be its container.
+    #[inline]
+    pub(crate) fn peek(&self, id: ContainerId) -> Option<&ContainerState> {
+        self.table.get(ContainerSlot(id.serial).place())
     }
 
     #[inline]

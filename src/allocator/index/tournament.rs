@@ -6,6 +6,9 @@
 
 use std::hint::select_unpredictable;
 
+/// A tree with more entries than this no longer stays in the nearest cache.
+const TALL: usize = 256;
+
 /// What an entry knows of all the items below it.
 pub(crate) trait Summary: Copy + PartialEq {
     const EMPTY: Self;
@@ -112,6 +115,14 @@ impl<K: Key, S: Summary> Tournament<K, S> {
         let entries = self.entries.as_mut_slice();
         let mut at = entries.len() / 2 + position as usize;
         entries[at] = entry;
+        // Most changes stop mattering a few levels up. In a tall tree that is worth a branch.
+        while at > TALL {
+            entry = entry.merge(entries[at ^ 1]);
+            at /= 2;
+            if std::mem::replace(&mut entries[at], entry) == entry {
+                return;
+            }
+        }
         while at > 1 {
             entry = entry.merge(entries[at ^ 1]);
             at /= 2;
@@ -194,15 +205,16 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(ProptestConfig::with_cases(16))]
         #[test]
         fn it_finds_what_a_scan_finds(
-            changes in prop::collection::vec((0..40_u32, prop::option::of((0..50_u64, 0..6_u32))), 0..200),
+            changes in prop::collection::vec((0..400_u32, prop::option::of((0..50_u64, 0..6_u32))), 0..600),
             wanted in 0..64_u64,
         ) {
             let mut tournament = Tournament::<u64, u64>::default();
-            let mut items = [(Position::default(), None); 40];
+            let mut items = [(Position::default(), None); 400];
             for (item, change) in changes {
-                let entry = change.map(|(key, bit)| Entry { key: key * 64 + u64::from(item), summary: 1 << bit, item });
+                let entry = change.map(|(key, bit)| Entry { key: key * 512 + u64::from(item), summary: 1 << bit, item });
                 let (position, kept) = &mut items[item as usize];
                 tournament.set(position, entry);
                 *kept = entry;
