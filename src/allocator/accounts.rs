@@ -22,6 +22,8 @@ pub(super) struct Account {
     /// Whether its parent has yet to learn of a change.
     pub(super) stale: bool,
     pub(super) guaranteed: bool,
+    /// Whether `reserved` is more than nothing.
+    pub(super) reserves: bool,
     /// Whether anything is hidden or parked at its maximum or master limit.
     pub(super) blocks: bool,
     /// For its own asks, and for those that borrow.
@@ -34,6 +36,8 @@ pub(super) struct Account {
     /// The ask that its headroom is kept for.
     pub(super) kept_for: Option<AskSlot>,
 
+    /// What nodes are reserved for in or below it.
+    pub(super) reserved: Vector,
     pub(super) bounds: Bounds,
     pub(super) share: Vector,
     pub(super) steady_share: Vector,

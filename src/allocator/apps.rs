@@ -59,10 +59,14 @@ pub(super) struct AppState {
 pub(super) struct Seat {
     pub(super) used: Vector,
     pub(super) partition: PartitionId,
+    /// Whether `reserved` is more than nothing.
+    pub(super) reserves: bool,
     /// Its place in its leaf's line, for each lane.
     pub(super) positions: [Position; 2],
     /// Its routes that are ready, for each lane.
     pub(super) routes: [Tournament<u128, u64>; 2],
+    /// What it has reserved nodes for.
+    pub(super) reserved: Vector,
     /// What its master holds.
     pub(super) master: Vector,
     pub(super) pending: Pending,
@@ -183,7 +187,12 @@ impl Allocator {
         // What a leaf could grow to, and so its master limit, depends on who holds what.
         self.stale.masters |= !self.apps[app].seats.is_empty();
         for at in 0..self.apps[app].seats.len() {
-            let Seat { partition, used, master, .. } = self.apps[app].seats[at];
+            let Seat { partition, used, master, reserved, .. } = self.apps[app].seats[at];
+            self.count_reserved_in_queues(
+                app,
+                partition,
+                &Vector::from_fn(|at| sign * reserved[at]),
+            );
             self.count_master_room(app, partition, &Vector::from_fn(|at| sign * master[at]));
             self.charge_queues(app, partition, &Vector::from_fn(|at| sign * used[at]), sign < 0);
         }

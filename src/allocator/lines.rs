@@ -122,10 +122,11 @@ impl Allocator {
                     continue;
                 }
                 let entry = (top.summary != 0).then(|| {
+                    let reserved = seat.reserves.then(|| seat.used + seat.reserved);
                     let by_size = scale.memory().filter(|_| leaf.settings.size_based_weight);
                     let child = Child {
                         name: &app.spec.name,
-                        used: &seat.used,
+                        used: reserved.as_ref().unwrap_or(&seat.used),
                         guarantee: None,
                         demand: None,
                         past: leaf.settings.half_life.map_or(0.0, |half_life| {
@@ -188,11 +189,12 @@ impl Allocator {
         let (queue, parent) = (&self.queues[id], &self.queues[parent]);
         let account = &queue.accounts[partition.index()];
         let scale = &self.partitions[partition.index()].scale;
+        let reserved = account.reserves.then(|| account.used + account.reserved);
         let demand = (account.guaranteed && self.features.demand)
             .then(|| account.pending.demand(&account.used));
         let child = Child {
             name: &queue.path,
-            used: &account.used,
+            used: reserved.as_ref().unwrap_or(&account.used),
             guarantee: account.guaranteed.then_some(&account.bounds.guarantee),
             demand: demand.as_ref(),
             past: parent.settings.half_life.map_or(0.0, |half_life| {

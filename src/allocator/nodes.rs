@@ -1,6 +1,6 @@
 //! The allocator's view of each node: its room, and its place in a partition and a rack.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Allocator;
 use super::containers::Roster;
@@ -76,7 +76,8 @@ impl NodeEntry {
 /// The running nodes of one rack.
 #[derive(Clone, Default)]
 pub(super) struct Rack {
-    pub(super) nodes: BTreeSet<NodeId>,
+    /// Sorted.
+    pub(super) nodes: Vec<NodeId>,
     /// How many of them are in each partition.
     pub(super) partitions: BTreeMap<PartitionId, usize>,
     /// Routes that name it and are parked until it has room.
@@ -215,7 +216,7 @@ impl Allocator {
         partition.total -= self.names.vector(&node.spec.size);
         count_out(&mut partition.kinds, &(node.room, node.spec.attributes.clone()));
         let rack = self.racks.get_mut(&node.spec.rack).expect("a running node is in its rack");
-        rack.nodes.remove(&id);
+        rack.nodes.remove(rack.nodes.partition_point(|&other| other < id));
         count_out(&mut rack.partitions, &node.partition);
         if rack.nodes.is_empty() {
             self.racks.remove(&node.spec.rack);
@@ -247,13 +248,14 @@ impl Allocator {
             partition.claimed.insert(id);
         }
         let rack = self.racks.entry(node.spec.rack.clone()).or_default();
-        rack.nodes.insert(id);
+        rack.nodes.insert(rack.nodes.partition_point(|&other| other < id), id);
         *rack.partitions.entry(node.partition).or_default() += 1;
         self.note_freed(id);
     }
 
     /// Applies a new config's choice of enforced resources, shared labels and packing.
-    pub(super) fn apply_resource_rules(&mut self, out: &mut Outbox) {
+    pub(super) fn apply_resource_rules(&mut self, packing_before: Packing, out: &mut Outbox) {
+        let before = (self.unenforced, packing_before);
         let rules = &self.config.resources;
         // A config that lists its enforced resources has had them named already.
         let enforced = |at| {
@@ -265,6 +267,9 @@ impl Allocator {
         for partition in &mut self.partitions {
             partition.shared =
                 !partition.label.is_empty() && self.config.shared_labels.contains(&partition.label);
+        }
+        if before == (self.unenforced, self.config.packing) {
+            return;
         }
         for id in self.nodes.slots() {
             let before = self.nodes[id].room;
@@ -295,10 +300,12 @@ impl Allocator {
     pub(super) fn index_node(&mut self, id: NodeId) -> Sketch {
         let node = &mut self.nodes[id];
         let sketch = Sketch::of(&node.free);
-        let entry = (node.is_running() && node.claims.is_empty()).then(|| {
-            let key = u64::from(node.rank(self.config.packing)) << 32 | u64::from(id.0);
-            Entry { key, summary: Largest(sketch), item: id.0 }
-        });
+        // Leaving out full nodes keeps the busy part of the index small enough to stay in cache.
+        let entry = (node.is_running() && node.claims.is_empty() && !node.free.fits(&Vector::ZERO))
+            .then(|| {
+                let key = u64::from(node.rank(self.config.packing)) << 32 | u64::from(id.0);
+                Entry { key, summary: Largest(sketch), item: id.0 }
+            });
         self.partitions[node.partition.index()].open.set(&mut node.position, entry);
         sketch
     }

@@ -25,6 +25,15 @@ pub(super) struct Classes {
     pub(super) hidden: u64,
 }
 
+impl Classes {
+    /// Whether a smaller ask has found no room, and so is ahead of one of this size.
+    pub(super) fn hides_smaller_than(&self, size: &Vector) -> bool {
+        bits(self.hidden)
+            .map(|at| &self.list[at])
+            .any(|class| class.routes > 0 && class.size.fits(size) && class.size != *size)
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Class {
     pub(super) size: Vector,

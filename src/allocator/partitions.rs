@@ -55,7 +55,7 @@ pub(super) struct Partition {
     pub(super) nodes: BTreeSet<NodeId>,
     /// How many of them there are of each kind.
     pub(super) kinds: BTreeMap<NodeKind, u64>,
-    /// Those that nobody has a claim on, in the order in which they take containers.
+    /// Those with room that nobody has a claim on, in the order in which they take containers.
     pub(super) open: Tournament<u64, Largest>,
     /// Those that somebody has a claim on.
     pub(super) claimed: BTreeSet<NodeId>,

@@ -96,7 +96,7 @@ impl Allocator {
             .iter()
             .copied()
             .find(|&node| fits(node) && self.is_candidate(slot, way, node));
-        let open = |node| fits(node) && self.booking_allows(slot, node);
+        let open = |node| self.booking_allows(slot, node);
         let found = claimed
             .or_else(|| self.search(slot, way, &ask.size, open, &mut visits))
             .or_else(|| self.backfill_node(slot, way));
@@ -110,7 +110,7 @@ impl Allocator {
             && self.offered.as_ref().is_none_or(|offered| offered.binary_search(&node).is_ok())
     }
 
-    /// The best unclaimed candidate that `accept` takes. It must take none with less than `free`.
+    /// The best unclaimed candidate that `accept` takes. It has at least `free`.
     pub(super) fn search(
         &self,
         slot: AskSlot,
@@ -120,7 +120,11 @@ impl Allocator {
         visits: &mut u64,
     ) -> Option<NodeId> {
         let accept = |node| {
-            self.is_candidate(slot, way, node) && self.nodes[node].claims.is_empty() && accept(node)
+            self.nodes
+                .get(node)
+                .is_some_and(|entry| free.fits(&entry.free) && entry.claims.is_empty())
+                && self.is_candidate(slot, way, node)
+                && accept(node)
         };
         let emptiest = |nodes: &mut dyn Iterator<Item = &NodeId>, visits: &mut u64| {
             let accepted = nodes.inspect(|_| *visits += 1).copied().filter(|&node| accept(node));

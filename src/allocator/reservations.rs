@@ -5,6 +5,7 @@
 //! estimate shows that they will not delay a reservation.
 
 use super::Allocator;
+use super::apps::AppSlot;
 use super::asks::AskSlot;
 use super::partitions::PartitionId;
 use super::routes::Way;
@@ -43,6 +44,7 @@ impl Allocator {
             && self.may_reserve_in(partition)
             && self.apps[ask.app].reserved
                 < self.node_count(partition, self.config.reservations.per_app)
+            && !self.partitions[partition.index()].classes[0].hides_smaller_than(&ask.size)
             && self.broken_limit(slot, way.lane, wanted).is_none();
         if !allowed {
             return false;
@@ -50,8 +52,7 @@ impl Allocator {
         // A node with nothing to spare loses nothing to smaller asks, and will be offered again
         // when it has something.
         let crumb = self.crumb_of(&ask.size);
-        let worthwhile =
-            |node| crumb.fits(&self.nodes[node].free) && self.could_hold(node, &ask.size);
+        let worthwhile = |node| self.could_hold(node, &ask.size);
         let mut visits = 0;
         let node = self.search(slot, way, &crumb, worthwhile, &mut visits);
         self.work.nodes_visited += visits;
@@ -74,6 +75,7 @@ impl Allocator {
         ask.holds += u32::from(claim.preempts);
         self.apps[ask.app].reserved += usize::from(!claim.preempts);
         self.nodes[node].claims.push(claim);
+        self.count_reserved(claim, self.nodes[node].partition, 1);
         self.partitions[self.nodes[node].partition.index()].claimed.insert(node);
         self.index_node(node);
     }
@@ -91,10 +93,42 @@ impl Allocator {
         if entry.claims.is_empty() {
             self.partitions[entry.partition.index()].claimed.remove(&node);
         }
+        self.count_reserved(claim, self.nodes[node].partition, -1);
         self.note_freed(node);
         if claim.preempts {
             self.spare_needless(node, out);
         }
+    }
+
+    /// Counts a reservation in its app's place in line, as if it ran. Otherwise the app would stay
+    /// first, reserve all that it may, and in the end hold far more than its share.
+    pub(super) fn count_reserved(&mut self, claim: Claim, partition: PartitionId, sign: i64) {
+        if claim.preempts {
+            return;
+        }
+        let ask = &self.asks[claim.ask];
+        let (app, change) = (ask.app, Vector::from_fn(|at| sign * ask.size[at]));
+        let seat = self.apps[app].seat_mut(partition);
+        seat.reserved += change;
+        seat.reserves = !seat.reserved.is_zero();
+        self.touch_app(app);
+        self.count_reserved_in_queues(app, partition, &change);
+    }
+
+    pub(super) fn count_reserved_in_queues(
+        &mut self,
+        app: AppSlot,
+        partition: PartitionId,
+        change: &Vector,
+    ) {
+        let mut next = Some(self.apps[app].queue);
+        while let Some(queue) = next {
+            let account = self.account_mut(queue, partition);
+            account.reserved += *change;
+            account.reserves = !account.reserved.is_zero();
+            next = self.queues[queue].parent;
+        }
+        self.touch_queue(self.apps[app].queue, partition);
     }
 
     /// An ask's claim on a node; its reservation, if it also has a hold there.

@@ -41,6 +41,9 @@ pub(super) trait Machine: Unpin + 'static {
 
     fn alarm(&self) -> Option<Time>;
 
+    /// A chance to read ahead what a bundle will touch.
+    fn prepare(&self, _: &[Self::Message]) {}
+
     /// Whether nobody waits for the message's effect.
     fn can_wait(_: &Self::Message) -> bool {
         false
@@ -98,6 +101,10 @@ impl Machine for NodeMachine {
         None
     }
 
+    fn prepare(&self, mail: &[ToNode]) {
+        std::hint::black_box(mail.iter().fold(0, |sum, message| sum ^ self.warm(message)));
+    }
+
     /// A node with no worker only keeps its books with these.
     #[inline]
     fn can_wait(message: &ToNode) -> bool {
@@ -126,6 +133,7 @@ impl<M: Machine> Driven for Seated<M> {
     type Mail = Vec<M::Message>;
 
     fn receive(&mut self, mail: Vec<M::Message>) {
+        self.machine.prepare(&mail);
         self.work(mail);
     }
 

@@ -8,7 +8,7 @@ use super::{Error, Name, Resources};
 
 /// One figure for each resource of a [`ResourceNames`]. Signed, as free room is negative on a node
 /// that shrank. The [`limits`](super::limits) keep sums from overflowing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialOrd, Ord)]
 pub(crate) struct Vector(pub(crate) [i64; RESOURCE_KINDS]);
 
 impl Vector {
@@ -62,6 +62,14 @@ impl Vector {
         }
         let counts = (0..RESOURCE_KINDS).filter(|&at| self[at] > 0).map(|at| room[at] / self[at]);
         counts.min().unwrap_or(Self::NO_LIMIT) as u64
+    }
+}
+
+impl PartialEq for Vector {
+    /// The derived one calls `memcmp`.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Self::from_fn(|at| self[at] ^ other[at]).is_zero()
     }
 }
 

@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::model::{ContainerId, EndCause, HashMap, Vector};
+use super::table::Table;
+use crate::model::{ContainerId, EndCause, Vector};
 
 /// How many of a node's sizes a new container is compared with before it gets an entry of its own.
 const SHARED_SIZES: usize = 8;
@@ -11,7 +12,7 @@ const SHARED_SIZES: usize = 8;
 #[derive(Clone, Debug, Default)]
 #[repr(C)]
 pub(super) struct Containers {
-    table: HashMap<ContainerId, Running>,
+    table: Table<Running>,
     /// The room less what they take. It is negative on a node that shrank.
     free: Vector,
     /// Each size, with the number of containers that refer to it.
@@ -45,24 +46,24 @@ impl Containers {
         size.fits(&self.free) || size.fits(&self.free.greatest(&Vector::ZERO))
     }
 
-    /// Reads each cache line that a launch or an end uses, but for the table's.
+    /// Reads what a launch or an end of a container uses.
     #[inline]
-    pub(super) fn warm(&self) {
-        let size = self.sizes.first().map(|(size, users)| (size[0], *users));
-        std::hint::black_box((self.table.len(), self.free[3], size));
+    pub(super) fn warm(&self, id: ContainerId) -> u64 {
+        let size = self.sizes.first().map_or(0, |(size, users)| size[0] as u64 ^ u64::from(*users));
+        self.table.warm(id) ^ self.free[3] as u64 ^ size
     }
 
     pub(super) fn contains(&self, id: ContainerId) -> bool {
-        self.table.contains_key(&id)
+        self.table.contains(id)
     }
 
     pub(super) fn get_mut(&mut self, id: ContainerId) -> Option<&mut Running> {
-        self.table.get_mut(&id)
+        self.table.get_mut(id)
     }
 
     /// Adds a container that is not there yet.
     pub(super) fn insert(&mut self, id: ContainerId, size: Vector, launch: u64) {
-        let shared = |(known, users): &(Vector, u32)| *users > 0 && (*known - size).is_zero();
+        let shared = |(known, users): &(Vector, u32)| *users > 0 && *known == size;
         let at = self.sizes.iter().take(SHARED_SIZES).position(shared).unwrap_or_else(|| {
             let at = self.unused_sizes.pop().map_or(self.sizes.len(), |at| at as usize);
             match self.sizes.get_mut(at) {
@@ -77,7 +78,7 @@ impl Containers {
     }
 
     pub(super) fn remove(&mut self, id: ContainerId) -> Option<Running> {
-        let running = self.table.remove(&id)?;
+        let running = self.table.remove(id)?;
         let (size, users) = &mut self.sizes[running.size as usize];
         self.free += *size;
         *users -= 1;

@@ -4,6 +4,7 @@
 mod containers;
 mod directory;
 mod heartbeat;
+mod table;
 mod worker;
 
 use std::collections::VecDeque;
@@ -151,9 +152,13 @@ impl NodeMachine {
 
     /// Loads the node into the cache. A run of these overlaps its misses, as messages cannot.
     #[inline]
-    pub(crate) fn warm(&self) {
-        std::hint::black_box(self.live);
-        self.containers.warm();
+    pub(crate) fn warm(&self, message: &ToNode) -> u64 {
+        match message {
+            ToNode::Forget { container } | ToNode::Launch { container, .. } => {
+                self.containers.warm(*container)
+            }
+            _ => 0,
+        }
     }
 
     #[inline]

@@ -1,11 +1,11 @@
 //! What a policy sees of a child, and what it answers.
 
 use super::Scale;
-use crate::model::Vector;
+use crate::model::{Name, Vector};
 
 /// A queue or app that waits, as its parent's policy sees it in one partition.
 pub struct Child<'a> {
-    pub(crate) name: &'a str,
+    pub(crate) name: &'a Name,
     pub(crate) used: &'a Vector,
     /// `None` if it has none.
     pub(crate) guarantee: Option<&'a Vector>,

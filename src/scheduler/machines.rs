@@ -155,13 +155,9 @@ impl Machines {
 
     /// Nodes are met at random, so waiting for memory is most of what their messages cost.
     fn warm(&self, letters: &[(NodeId, ToNode)]) {
-        let node = |id: &NodeId| self.nodes.get(id.index());
-        letters.iter().filter_map(|(id, _)| node(id)).for_each(NodeMachine::warm);
-        for (id, message) in letters {
-            if let (Some(node), ToNode::Forget { container }) = (node(id), message) {
-                std::hint::black_box(node.runs(*container));
-            }
-        }
+        let warm =
+            |(id, message): &(NodeId, ToNode)| Some(self.nodes.get(id.index())?.warm(message));
+        std::hint::black_box(letters.iter().filter_map(warm).fold(0, |sum, read| sum ^ read));
     }
 
     #[inline]

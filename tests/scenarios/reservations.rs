@@ -30,6 +30,19 @@ fn a_large_ask_is_not_starved_under_a_queue_maximum() {
 }
 
 #[test]
+fn reservations_do_not_win_an_app_more_than_its_share() {
+    let mut cluster =
+        Cluster::new(Config::builder().reservations(1.0, 1.0)).nodes("n", 20, slots(4));
+    cluster.run("small", Ask::many(9999, slots(1)));
+    cluster.run("large", Ask::many(9999, slots(4)));
+    for _ in 0..200 {
+        cluster.churn(1);
+        assert!(cluster.held(["large"]) <= [11]);
+    }
+    assert!(cluster.held(["large"]) >= [9]);
+}
+
+#[test]
 fn one_app_reserves_only_some_nodes() {
     let mut cluster = Cluster::new(Config::builder()).nodes("n", 10, slots(8));
     cluster.run("old", Ask::many(10, slots(4)));

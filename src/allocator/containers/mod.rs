@@ -186,6 +186,10 @@ impl Allocator {
     pub(super) fn repartition(&mut self, node: NodeId, to: PartitionId) {
         let from = std::mem::replace(&mut self.nodes[node].partition, to);
         if from != to {
+            for claim in self.nodes[node].claims.clone() {
+                self.count_reserved(claim, from, -1);
+                self.count_reserved(claim, to, 1);
+            }
             for slot in self.containers.listed(&self.nodes[node].roster) {
                 self.count_in(slot, from, false);
                 self.count_in(slot, to, true);
@@ -316,7 +320,8 @@ impl Allocator {
         sum = nodes().fold(sum, |sum, node| sum ^ node.roster.warm());
         sum =
             asks().filter_map(|ask| self.apps.get(ask.app)).fold(sum, |sum, app| sum ^ app.warm());
-        std::hint::black_box(sum);
+        let routes = asks().filter_map(|ask| self.routes.get(*ask.routes.first()?));
+        std::hint::black_box(routes.fold(sum, |sum, route| sum ^ route.class));
     }
 
     /// Ends a container: at once if its node has no worker, or else when the node reports it.

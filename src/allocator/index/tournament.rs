@@ -61,11 +61,14 @@ impl<K: Key, S: Summary> Entry<K, S> {
 
 /// Where an item stands, if it is in the tournament. The item's owner keeps it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Position(Option<u32>);
+pub(crate) struct Position(
+    /// One more than the place, or zero.
+    u32,
+);
 
 impl Position {
     pub(crate) fn is_in(self) -> bool {
-        self.0.is_some()
+        self.0 != 0
     }
 }
 
@@ -94,15 +97,15 @@ impl<K: Key, S: Summary> Tournament<K, S> {
     /// Adds, changes or removes the item that `position` belongs to.
     #[inline]
     pub(crate) fn set(&mut self, position: &mut Position, entry: Option<Entry<K, S>>) {
-        match (position.0, entry) {
+        match (position.0.checked_sub(1), entry) {
             (Some(at), Some(entry)) => self.write(at, entry),
             (None, Some(entry)) => {
                 let at = self.free.pop().unwrap_or_else(|| self.grow());
-                position.0 = Some(at);
+                position.0 = at + 1;
                 self.write(at, entry);
             }
             (Some(at), None) => {
-                position.0 = None;
+                position.0 = 0;
                 self.free.push(at);
                 self.write(at, Entry::EMPTY);
             }

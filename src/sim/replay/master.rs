@@ -184,11 +184,14 @@ impl<'a> Master<'a> {
 
     pub(super) fn tasks_end(&mut self, at: u32, containers: &[ContainerId], world: &mut World<'_>) {
         let mut done = 0;
+        if self.entry.tasks[at as usize].pool_index.is_none() {
+            // Those that were lost meanwhile are ignored.
+            world.tell().release_all(containers);
+        }
         for &container in containers {
             if let Some(pool) = self.entry.tasks[at as usize].pool_index {
                 done += u64::from(self.pools[pool as usize].task_ends(container, at, world));
             } else if let Some(since) = self.groups[at as usize].containers.remove(&container) {
-                world.tell().release(container);
                 self.ended(container, AskId(at.into()), since, EndCause::Released, world);
                 self.working -= 1;
                 done += 1;
