@@ -135,7 +135,8 @@ impl World {
     }
 
     fn check_empty(&mut self) {
-        self.now = self.now + Duration::from_secs(3);
+        // An idle queue stays for as long as its past use counts.
+        self.now = self.now + Duration::from_secs(100);
         self.hear_workers();
         assert_eq!(self.machines.deadline().filter(|_| self.host.workers.is_empty()), None);
         for queue in self.machines.root.definitions() {
