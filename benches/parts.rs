@@ -41,7 +41,7 @@ fn placement(criterion: &mut Criterion) {
                 bencher.iter(|| {
                     scheduler.set_outstanding(app, AskId(1), Ask::one([("slots", 1)])).unwrap();
                     scheduler.schedule(Time::ZERO);
-                    let event = scheduler.events().last().map(|event| event.kind);
+                    let event = scheduler.events().next_back().map(|event| event.kind);
                     let Some(EventKind::Granted(container)) = event else {
                         panic!("no grant: {event:?}")
                     };

@@ -60,7 +60,7 @@ impl Allocator {
             self.refresh_bounds();
         }
         let refuse = |holder: &str, queue: &str, cap: u64, held: u64, setting| {
-            let text = format!("{holder} already holds {held} apps, and may hold {cap}");
+            let text = format!("{holder} is at its cap on apps: {held} of {cap}");
             let reason =
                 Reason { waiting_helps: cap > 0, ..Reason::wait(ReasonCode::AppCap, text) };
             Err(reason

@@ -22,6 +22,7 @@ impl Allocator {
             // Masters stay until their tasks have run, so no ask may wait for their room.
             && needed.fits(&(account.max - account.held_by_masters))
             && self.lineage(self.apps[ask.app].queue).all(|own| own == queue || needed.fits(&(self.account(own, lane.partition).max - self.account(own, lane.partition).held_by_masters)));
+        let allowed = allowed && self.lasting_obstacle(slot).is_none();
         if allowed {
             self.account_mut(queue, lane.partition).kept_for = Some(slot);
             self.features.kept_headroom = true;

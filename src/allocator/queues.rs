@@ -146,8 +146,8 @@ impl Allocator {
         self.stale.forget_queues();
 
         self.features = Features { demand: config.preemption.is_some(), ..Features::default() };
-        self.config = config;
-        self.apply_resource_rules(out);
+        let packing = std::mem::replace(&mut self.config, config).packing;
+        self.apply_resource_rules(packing, out);
         for definition in tree {
             let id = definition.id;
             self.add_queue(definition);
