@@ -115,6 +115,17 @@ impl Allocator {
         self.count_reserved_in_queues(app, partition, &change);
     }
 
+    pub(super) fn count_reservations_of(&mut self, ask: AskSlot, sign: i64) {
+        let nodes: std::collections::BTreeSet<_> = self.asks[ask].claims.iter().copied().collect();
+        for node in nodes {
+            for claim in
+                self.nodes[node].claims.clone().into_iter().filter(|claim| claim.ask == ask)
+            {
+                self.count_reserved(claim, self.nodes[node].partition, sign);
+            }
+        }
+    }
+
     pub(super) fn count_reserved_in_queues(
         &mut self,
         app: AppSlot,

@@ -30,16 +30,14 @@ fn a_large_ask_is_not_starved_under_a_queue_maximum() {
 }
 
 #[test]
-fn reservations_do_not_win_an_app_more_than_its_share() {
+fn an_app_stops_reserving_when_its_reservations_put_it_behind() {
     let mut cluster =
         Cluster::new(Config::builder().reservations(1.0, 1.0)).nodes("n", 20, slots(4));
     cluster.run("small", Ask::many(9999, slots(1)));
     cluster.run("large", Ask::many(9999, slots(4)));
-    for _ in 0..200 {
-        cluster.churn(1);
-        assert!(cluster.held(["large"]) <= [11]);
-    }
-    assert!(cluster.held(["large"]) >= [9]);
+    // One slot comes free on each node in turn. Sixteen reservations weigh as the 64 slots left.
+    cluster.churn(20);
+    assert_eq!(cluster.reserved().len(), 16);
 }
 
 #[test]

@@ -44,6 +44,10 @@ fn json_holds_the_state_at_the_time_asked_for() {
         "name": "nightly-load", "user": "ann", "queue": "root.etl", "state": "running",
         "running": 47, "pending": 26, "preempted": 0, "submitted": 0, "started": 0,
         "finished": null, "wait": 0, "reason": result["apps"][0]["reason"],
+        "waited": [{
+            "code": "queue-max", "to_start": 0.0, "for_more": 900.0,
+            "setting": "yarn.scheduler.capacity.root.etl.maximum-capacity",
+        }],
     }]);
     assert_eq!(result["apps"], expected);
     assert_eq!(result["apps"][0]["reason"]["code"], "queue-max");

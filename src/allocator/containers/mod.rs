@@ -158,7 +158,9 @@ impl Allocator {
             containers.iter().for_each(|&slot| self.count_on_node(slot, false));
             for ask in asks {
                 self.withdraw(ask);
+                self.count_reservations_of(ask, -1);
                 self.asks[ask].size = self.names.vector(&self.asks[ask].spec.size);
+                self.count_reservations_of(ask, 1);
             }
             containers.iter().for_each(|&slot| self.count_on_node(slot, true));
             self.stale.routes = true;
