@@ -193,3 +193,20 @@ fn within_a_leaf_priority_and_the_user_limit_are_restored() {
         assert_eq!(cluster.held(["early", "late"]), held, "{user} at {priority}");
     }
 }
+
+#[test]
+fn a_fair_leaf_loses_from_its_largest_apps() {
+    let config = Config::builder()
+        .preemption(for_guarantees())
+        .default_policy("capacity")
+        .queue("a", owed(50.0).policy("fair"))
+        .queue("b", owed(50.0));
+    let mut cluster = Cluster::new(config).nodes("n", 4, slots(16));
+    for (app, count) in [("large", 32), ("medium", 28), ("small", 4)] {
+        cluster.submit(app, App::new(app).queue("a"));
+        cluster.run(app, Ask::many(count, slots(1)));
+    }
+    cluster.run("b", Ask::many(99, slots(1)));
+    cluster.wait(1000);
+    assert_eq!(cluster.held(["large", "medium", "small", "b"]), [14, 14, 4, 32]);
+}

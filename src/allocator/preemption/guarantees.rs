@@ -8,11 +8,14 @@ use crate::allocator::Allocator;
 use crate::allocator::apps::AppSlot;
 use crate::allocator::partitions::PartitionId;
 use crate::model::{HashMap, QueueId, Vector};
+use crate::policy::Ordering;
 use crate::policy::shares::{Claimant, divide};
 use crate::protocol::Outbox;
 
 struct Ideals {
     ideal: HashMap<QueueId, Vector>,
+    /// For a leaf that is not in FIFO order: the dominant share down to which its apps lose.
+    levels: HashMap<QueueId, f64>,
     dead_zone: f64,
     per_round: f64,
     damping: f64,
@@ -73,6 +76,8 @@ impl Terms for Owed<'_> {
         };
         allocator.lineage(leaf).all(|queue| queue != self.queue)
             && self.ideals.can_spare(allocator, plan, leaf, size)
+            && (self.ideals.levels.get(&leaf))
+                .is_none_or(|&level| weigh(&plan.will_hold(allocator, Holder::App(victim))) > level)
             && allocator.lineage(leaf).take_while(|queue| !shared(queue)).all(keeps)
     }
 }
@@ -85,8 +90,12 @@ impl Allocator {
         out: &mut Outbox,
     ) {
         let leaves = self.apps_by_leaf(plan.partition);
-        let ideals =
-            Ideals { ideal: self.ideals(plan.partition, &leaves), dead_zone, per_round, damping };
+        let ideal = self.ideals(plan.partition, &leaves);
+        let levels = leaves
+            .iter()
+            .filter_map(|(leaf, apps)| Some((*leaf, self.level(plan, apps, &ideal[leaf])?)))
+            .collect();
+        let ideals = Ideals { ideal, levels, dead_zone, per_round, damping };
         let spare =
             leaves.iter().filter(|(leaf, _)| ideals.can_spare(self, plan, *leaf, &Vector::ZERO));
         let victims: Vec<_> = spare.flat_map(|(_, apps)| apps.iter().rev().copied()).collect();
@@ -120,6 +129,24 @@ impl Allocator {
                     .is_some_and(|parent| parent != QueueId::ROOT)
             });
         }
+    }
+
+    /// The dominant share to which the largest apps of a fairly ordered leaf must be cut for the
+    /// leaf to hold `ideal`.
+    fn level(&self, plan: &Plan, apps: &[AppSlot], ideal: &Vector) -> Option<f64> {
+        if matches!(self.queues[self.apps[apps[0]].queue].ordering, Ordering::Fifo) {
+            return None;
+        }
+        let scale = &self.partitions[plan.partition.index()].scale;
+        let weigh = |&app: &AppSlot| scale.dominant(&plan.will_hold(self, Holder::App(app)));
+        let mut held: Vec<_> = apps.iter().map(weigh).collect();
+        held.sort_by(f64::total_cmp);
+        let mut left = scale.dominant(ideal);
+        held.iter().enumerate().find_map(|(smaller, &own)| {
+            let even = left / (apps.len() - smaller) as f64;
+            left -= own;
+            (own > even).then_some(even)
+        })
     }
 
     /// What the leaf of these apps will hold, over its guarantee.
