@@ -63,7 +63,7 @@ pub struct Config {
     /// A higher app priority is lowered to this.
     pub(crate) max_priority: Option<i32>,
     pub(crate) placement: PlacementRules,
-    /// Rejects an app whose master needs a resource in which its leaf has a maximum of zero.
+    /// Refuses a master or an ask that needs a resource in which its leaf has a maximum of zero.
     pub(crate) reject_at_zero_max: bool,
     /// Turns off every queue's ACLs, those on priorities included.
     pub(crate) ignore_acls: bool,

@@ -40,12 +40,11 @@ impl QueueRules {
         app.lifetime = lifetime.into_iter().chain(settings.max_lifetime).min();
         if let Some(master) = &mut app.master {
             self.fit(master)?;
-            self.check_master(master)?;
         }
         Ok(())
     }
 
-    /// Refuses a container that is too large or empty, and rounds any other.
+    /// Refuses a container that is too large, empty or barred, and rounds any other.
     pub(super) fn fit(&self, size: &mut Resources) -> Result<(), Box<Reason>> {
         for (resource, amount) in size.iter() {
             if let Some(limit) = self.largest(resource).filter(|&limit| amount > limit) {
@@ -57,7 +56,7 @@ impl QueueRules {
             let text = "a container must need more than 0 of some resource";
             return Err(Box::new(Reason::lasting(ReasonCode::Invalid, text)));
         }
-        Ok(())
+        if self.config.reject_at_zero_max { self.check_zero_max(size) } else { Ok(()) }
     }
 
     pub(super) fn round(&self, size: &mut Resources) {
@@ -85,8 +84,8 @@ impl QueueRules {
             .with_figures(figures(resource, amount, limit))
     }
 
-    /// Hadoop's Fair Scheduler rejects a master that needs what its queue may have none of.
-    fn check_master(&self, master: &Resources) -> Result<(), Box<Reason>> {
+    /// Hadoop's Fair Scheduler refuses a master or an ask that needs what its queue may have none of.
+    fn check_zero_max(&self, size: &Resources) -> Result<(), Box<Reason>> {
         let (queue, settings) = (self.queue.path.as_str(), &self.queue.settings);
         let zero = |portion| match portion {
             Portion::Absolute(amount) => amount == 0,
@@ -95,13 +94,12 @@ impl QueueRules {
             | Portion::Weight(part) => part == 0.0,
         };
         let barred = |&(resource, amount): &(&str, u64)| {
-            self.config.reject_at_zero_max
-                && amount > 0
+            amount > 0
                 && settings.max.portion(resource).is_some_and(zero)
                 && settings.guarantee.portion(resource).is_none_or(zero)
         };
-        let Some((resource, amount)) = master.iter().find(barred) else { return Ok(()) };
-        let text = format!("the master needs {resource}={amount}, and {queue} may have none");
+        let Some((resource, amount)) = size.iter().find(barred) else { return Ok(()) };
+        let text = format!("a container needs {resource}={amount}, and {queue} may have none");
         let reason = Reason::lasting(ReasonCode::QueueMax, text)
             .in_queue(queue)
             .with_key(self.config.key(Setting::Max { queue, label: "" }))

@@ -81,3 +81,18 @@ fn asks_whose_sum_would_overflow_get_round_no_limit() {
     cluster.run("q", Ask::many(u64::MAX, slots(5)));
     assert_eq!(cluster.held(["q"]), [2]);
 }
+
+#[test]
+fn an_ask_for_what_its_queue_may_have_none_of_is_refused_if_the_config_says_so() {
+    for reject in [false, true] {
+        let queue = Queue::new().max([("slots", 4), ("gpus", 0)]);
+        let config = Config::builder().reject_at_zero_max(reject).queue("q", queue);
+        let mut cluster = Cluster::new(config).nodes("n", 1, [("slots", 4), ("gpus", 4)]);
+        cluster.run("q", Ask::one(slots(1)));
+        let asked = cluster.scheduler.ask(cluster.id("q"), AskId(99), Ask::one([("gpus", 1)]));
+        cluster.schedule();
+        let refusals = cluster.count(|kind| matches!(kind, EventKind::Refused { .. }));
+        assert_eq!(asked.is_err() || refusals == 1, reject);
+        assert_eq!(cluster.held(["q"]), [1]);
+    }
+}

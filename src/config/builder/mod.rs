@@ -163,8 +163,8 @@ impl ConfigBuilder {
         self.set(|config| config.legacy_capacities = legacy)
     }
 
-    /// Rejects an app whose master needs a resource in which its leaf has a maximum of zero. By
-    /// default it waits.
+    /// Refuses a master or an ask that needs a resource in which its leaf has a maximum of zero.
+    /// By default it waits.
     pub fn reject_at_zero_max(self, reject: bool) -> Self {
         self.set(|config| config.reject_at_zero_max = reject)
     }
