@@ -107,6 +107,23 @@ fn only_a_files_own_small_entities_are_expanded() {
 }
 
 #[test]
+fn a_flood_of_entities_or_namespaces_is_refused() {
+    let entities = format!("<!DOCTYPE a [{}]><allocations/>", "<!ENTITY e 'x'>".repeat(2001));
+    let namespaces = format!("<allocations>{}</allocations>", "<a xmlns:n='x'/>".repeat(2001));
+    for text in [entities, namespaces] {
+        Folder::new().file(FAIR, text).check().has(&["error", ":1", "2000 entities and"]);
+    }
+}
+
+#[test]
+fn slips_of_the_pen_are_named() {
+    let check = |text: &str| Folder::new().file(FAIR, text).check();
+    check("<allocations><queue name=“a”/></allocations>").has(&["typographic", "plain quotes"]);
+    check("<allocations></queue></allocations>").has(&["`</queue>` stands where `<allocations>`"]);
+    check("My queues\n<allocations/>").has(&[":1", "neither an element nor a comment"]);
+}
+
+#[test]
 fn broken_or_deep_xml_is_refused_with_its_line() {
     let broken = Folder::new().file(CAPACITY, "<configuration>\n<property>\n</configuration>");
     broken.check().has(&["error conf/capacity-scheduler.xml:3", "not valid XML"]);

@@ -40,6 +40,14 @@ fn a_master_limit_below_one_container() {
 }
 
 #[test]
+fn a_fair_default_that_hurts_is_reported_once() {
+    let checked =
+        fair("<queueMaxResourcesDefault>1024 mb, 1 vcores</queueMaxResourcesDefault>").check();
+    checked.has(&["no app can start in root.*:", "50% of its maximum"]);
+    assert_eq!(checked.problems().len(), 1);
+}
+
+#[test]
 fn a_user_limit_that_leaves_the_cluster_idle() {
     let checked =
         Folder::capacity("root.queues=a,b; root.a.capacity=80; root.b.capacity=20").check();

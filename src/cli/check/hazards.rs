@@ -197,7 +197,7 @@ impl Hazards<'_> {
         if short(&base) {
             let figures = match self.tree.measured {
                 true => self.tree.names.resources(&base.scaled(limit.share)).to_string(),
-                false => format!("{} of it", percent(limit.share)),
+                false => format!("{} of its maximum", percent(limit.share)),
             };
             let cause = format!(
                 "{outcome} in {queue}: its masters may hold {figures}, less than one container"

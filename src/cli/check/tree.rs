@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::{Amount, Config, Portion, Queue, ROOT};
+use crate::config::{Amount, Config, Dialect, Portion, Queue, ROOT};
 use crate::model::{Error, Name, Node, ResourceNames, Vector, limits};
 use crate::policy::bounds::{AppCaps, Bounds, Partition, Sibling, app_caps};
 
@@ -61,8 +61,9 @@ impl<'a> Tree<'a> {
         let above = parent.map(|parent| &self.entries[parent]);
         let settled = self.config.settle(queue, above.map(|above| &above.queue));
         let leaves = settled.other_queues.clone();
-        let parents =
-            queue.other_parents.as_ref().map(|own| Queue { parent: true, ..*own.clone() });
+        // A Fair file has no settings for parents that are made on demand: they would only repeat.
+        let parents = queue.other_parents.as_ref().filter(|_| self.config.dialect != Dialect::Fair);
+        let parents = parents.map(|own| Queue { parent: true, ..*own.clone() });
         let absolute = |portion: &Portion| matches!(portion, Portion::Absolute(1..));
         let fixed = amounts(queue).any(|[guarantee, _]| guarantee.each.values().any(absolute));
         let unknown_part =

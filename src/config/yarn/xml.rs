@@ -13,6 +13,8 @@ const DEPTH: usize = 100;
 const NODES: u32 = 8_000_000;
 /// Attributes of one element. The parser compares each with all the others.
 const ATTRIBUTES: usize = 100;
+/// Entities and namespaces that one file may declare. The parser searches them in turn at each use.
+const DECLARATIONS: usize = 2000;
 /// Bytes that the entities of one file may expand to.
 const EXPANSION: usize = 64 << 20;
 /// The most references that the parser follows for one reference in the text.
@@ -57,6 +59,7 @@ fn is_written(text: &str) -> bool {
 fn check_shape(source: &Arc<Source>) -> Result<(), Diagnostic> {
     let text = source.text.as_str();
     let (mut at, mut depth, mut references) = (0, 0_usize, None);
+    let mut declarations = 0;
     while let Some(found) = text[at..].find('<') {
         let start = at + found;
         let rest = &text[start..];
@@ -69,7 +72,11 @@ fn check_shape(source: &Arc<Source>) -> Result<(), Diagnostic> {
         }
         let (tag, quoted) = leading_tag(rest);
         at = start + tag.len();
-        if tag.starts_with("<!ENTITY") {
+        let entity = tag.starts_with("<!ENTITY");
+        declarations += usize::from(entity) + tag.matches("xmlns").count();
+        if declarations > DECLARATIONS {
+            return refuse(format!("a file may declare {DECLARATIONS} entities and namespaces"));
+        } else if entity {
             let references = *references.get_or_insert_with(|| text.matches('&').count());
             let most = tag.len().saturating_mul(references).saturating_mul(NESTED_REFERENCES);
             if tag[1..].contains('<') || most > EXPANSION {
@@ -117,7 +124,13 @@ fn explain(source: &Arc<Source>, error: &Error) -> Diagnostic {
     };
     let found = text[start..].chars().next();
     let place = source.at(start..start + found.map_or(0, char::len_utf8));
-    let cause = error.to_string().replace(&format!(" at {position}"), "");
+    let cause = match error {
+        Error::UnexpectedCloseTag(open, closed, _) => {
+            format!("`</{closed}>` stands where `<{open}>` is still to be closed")
+        }
+        Error::UnknownToken(_) => "neither an element nor a comment starts here".into(),
+        _ => error.to_string().replace(&format!(" at {position}"), ""),
+    };
     let fix = match error {
         Error::NodesLimitReached => {
             return Diagnostic::error(place, format!("the file has more than {NODES} XML nodes"));
@@ -131,7 +144,11 @@ fn explain(source: &Arc<Source>, error: &Error) -> Diagnostic {
             "give each opening tag one closing tag"
         }
         Error::UnknownToken(_) => "only comments may stand outside the root element",
-        _ if found.is_some_and(|c| "“”‘’".contains(c)) => "use plain quotes (\")",
+        _ if found.is_some_and(|c| "“”‘’".contains(c)) => {
+            // The parser's own message shows only the first byte of the character.
+            let error = Diagnostic::error(place, "not valid XML: this is a typographic quote");
+            return error.with_fix("use plain quotes (\")");
+        }
         _ => return Diagnostic::error(place, format!("not valid XML: {cause}")),
     };
     Diagnostic::error(place, format!("not valid XML: {cause}")).with_fix(fix)

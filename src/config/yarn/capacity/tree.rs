@@ -33,7 +33,10 @@ impl<'a> Reader<'a> {
         if !root.is_parent() && self.queues == 1 {
             let list = self.global("root.queues").map(|list| list.value_place.clone());
             let error = Diagnostic::error(list.unwrap_or(self.file.clone()), "root has no queues");
-            self.problems.push(error.with_fix(format!("list them in `{PREFIX}root.queues`")));
+            let fix = format!(
+                "list them in `{PREFIX}root.queues`; if they are in another file, name the conf folder"
+            );
+            self.problems.push(error.with_fix(fix));
         }
         root
     }

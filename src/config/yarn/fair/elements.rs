@@ -313,6 +313,7 @@ impl Reader<'_> {
             None if IN_QUEUE.contains(&name) => warning.with_fix("move it into a <queue>"),
             None if name == "rule" => warning.with_fix("move it into <queuePlacementPolicy>"),
             None if name == "property" => warning.with_fix("move it to yarn-site.xml"),
+            None if name == "include" => warning.with_fix("paste in the file's elements"),
             None => warning.with_fix("remove it").suggesting(name, known.iter().copied()),
         });
     }

@@ -154,7 +154,8 @@ impl Reader<'_> {
         let key = "`yarn.scheduler.fair.preemption`";
         if let Some(node) = timeout.filter(|_| !preempts) {
             let message = "no preemption timeout has any effect, since preemption is off".into();
-            self.warn(node, message, &format!("set {key} to true in yarn-site.xml"));
+            let fix = format!("name a conf folder whose yarn-site.xml sets {key} to true");
+            self.warn(node, message, &fix);
         }
         let defaults = &root.queue.preemption;
         if preempts
