@@ -2,6 +2,7 @@
 
 use super::tree::steps;
 use super::{Config, MasterBase, Queue, ROOT, unescape_name};
+#[cfg(feature = "yarn")]
 use crate::model::{MEMORY, VCORES};
 
 /// The format that a config was read from.
@@ -9,7 +10,9 @@ use crate::model::{MEMORY, VCORES};
 pub(crate) enum Dialect {
     #[default]
     Native,
+    #[cfg(feature = "yarn")]
     Fair,
+    #[cfg(feature = "yarn")]
     Capacity,
 }
 
@@ -42,7 +45,9 @@ impl Config {
     pub(crate) fn key(&self, setting: Setting<'_>) -> String {
         match self.dialect {
             Dialect::Native => self.native_key(setting),
+            #[cfg(feature = "yarn")]
             Dialect::Fair => self.fair_key(setting),
+            #[cfg(feature = "yarn")]
             Dialect::Capacity => self.capacity_key(setting),
         }
     }
@@ -108,6 +113,7 @@ impl Config {
         (if table.is_empty() { vec![ROOT.into()] } else { table }, queue)
     }
 
+    #[cfg(feature = "yarn")]
     fn fair_key(&self, setting: Setting<'_>) -> String {
         use Setting::*;
         let (queue, element, default) = match setting {
@@ -140,6 +146,7 @@ impl Config {
         }
     }
 
+    #[cfg(feature = "yarn")]
     fn capacity_key(&self, setting: Setting<'_>) -> String {
         use Setting::*;
         let full = |key: &str| format!("yarn.scheduler.capacity.{key}");
@@ -184,6 +191,7 @@ impl Config {
     }
 }
 
+#[cfg(feature = "yarn")]
 fn max_allocation_key(resource: &str) -> String {
     match resource {
         MEMORY => "yarn.scheduler.maximum-allocation-mb".into(),

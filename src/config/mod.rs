@@ -30,7 +30,10 @@ pub(crate) use federation::FederationSettings;
 pub(crate) use keys::toml_path;
 pub(crate) use keys::{Dialect, Setting};
 pub use load::Loaded;
-pub(crate) use load::{load, read_source};
+#[cfg(feature = "cli")]
+pub(crate) use load::load;
+#[cfg(feature = "yarn")]
+pub(crate) use load::read_source;
 pub use placement::{Create, Otherwise, PlacementStyle, Rule};
 pub(crate) use placement::{LiveQueue, LiveTree, PlacementRules};
 pub use queue::Queue;

@@ -26,8 +26,10 @@ pub use ids::{AppId, AskId, ContainerId};
 pub(crate) use ids::{CallId, NodeId, QueueId};
 pub use node::{Command, Node, NodeState};
 pub use reason::{Figures, Reason, ReasonCode};
+pub(crate) use resources::MEMORY;
 pub use resources::Resources;
-pub(crate) use resources::{MEMORY, VCORES};
+#[cfg(feature = "yarn")]
+pub(crate) use resources::VCORES;
 pub use time::Time;
 pub(crate) use vector::{ResourceNames, Vector};
 

@@ -11,6 +11,7 @@ use super::{Error, Name, limits};
 /// The name of memory. Hadoop's files count it in MiB.
 pub(crate) const MEMORY: &str = "memory";
 /// The name of virtual cores.
+#[cfg(feature = "yarn")]
 pub(crate) const VCORES: &str = "vcores";
 
 /// Whole amounts of named resources. A resource that is left out counts as zero.
