@@ -3,8 +3,8 @@
 //!     cargo run --example job_runner              # a demonstration
 //!     cargo run --example job_runner -- JOBS      # a line a job: TENANT CORES MIB PROGRAM [ARG...]
 //!
-//! The tenant `paid` weighs three times as much as any other. The runner decides when a job starts;
-//! it does not confine the job to what it asked for.
+//! The tenant `paid` weighs three times as much as any other. CORES may be a fraction. The runner
+//! decides when a job starts; it does not confine the job to what it asked for.
 
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ const ASSUMED_MIB: u64 = 4096;
 
 struct Job {
     tenant: String,
-    cores: u64,
+    millicores: u64,
     mib: u64,
     program: String,
     arguments: Vec<String>,
@@ -30,23 +30,25 @@ struct Job {
 
 #[tokio::main]
 async fn main() -> Outcome<ExitCode> {
+    let (cores, mib) = (std::thread::available_parallelism()?.get() as u64, memory_mib());
     let jobs = match std::env::args().nth(1).as_deref() {
         Some(WORK) => {
-            std::thread::sleep(Duration::from_millis(100));
+            std::thread::sleep(Duration::from_millis(300));
             return Ok(ExitCode::SUCCESS);
         }
         Some(path) => read_jobs(path)?,
-        None => demonstration()?,
+        None => demonstration(cores)?,
     };
-    let config = Config::builder().queue("paid", Queue::new().weight(3.0));
+    // Past use counts too, so tenants take turns when there are fewer cores than tenants.
+    let config = Config::builder()
+        .root(|root| root.half_life(Duration::from_secs(60)))
+        .queue("paid", Queue::new().weight(3.0));
     let engine = Engine::start(config.other_queues(Queue::new()).build()?)?;
 
-    // Every job is in line before the machine joins, so the first tenant gets no head start.
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
-    let (cores, mib) = (std::thread::available_parallelism()?.get() as u64, memory_mib());
     let mut failed = false;
     for (number, job) in (1..).zip(jobs) {
-        if job.cores > cores || job.mib > mib {
+        if job.millicores > cores * 1000 || job.mib > mib {
             eprintln!("job {number} needs more than this machine's {cores} cores and {mib} MiB");
             failed = true;
             continue;
@@ -54,8 +56,14 @@ async fn main() -> Outcome<ExitCode> {
         let app = engine.submit(job.tenant.as_str()).await?;
         tasks.spawn(async move { (number, run(app, number, job, start).await) });
     }
+    // Every job is in line before the machine joins, so the first tenant gets no head start.
+    while engine.status().await?.apps.iter().any(|app| app.pending == 0) {}
     println!("sharing {cores} cores and {mib} MiB");
-    engine.add_node("localhost", [("cores", cores), ("memory", mib)]).await?;
+    engine.add_node("localhost", [("millicores", cores * 1000), ("memory", mib)]).await?;
+    for queue in engine.queues().await?.iter().filter(|queue| queue.path != "root") {
+        let held = queue.used.get("millicores") as f64 / 1000.0;
+        println!("{} begins with {held} cores", queue.path);
+    }
 
     while let Some(ended) = tasks.join_next().await {
         match ended? {
@@ -70,7 +78,7 @@ async fn main() -> Outcome<ExitCode> {
 }
 
 async fn run(app: AppHandle, number: usize, job: Job, start: Instant) -> Outcome<ExitStatus> {
-    let ask = Ask::one([("cores", job.cores), ("memory", job.mib)]).patient();
+    let ask = Ask::one([("millicores", job.millicores), ("memory", job.mib)]).patient();
     let grant = app.acquire(ask).await?;
     println!("{:5.2} s  job {number} of {:?} starts", start.elapsed().as_secs_f64(), job.tenant);
     let mut child = Command::new(job.program).args(job.arguments).kill_on_drop(true).spawn()?;
@@ -94,23 +102,29 @@ fn parse_job(line: &str) -> Option<Job> {
     let mut words = line.split_whitespace().map(String::from);
     Some(Job {
         tenant: words.next()?,
-        cores: words.next()?.parse().ok()?,
+        millicores: words
+            .next()?
+            .parse::<f64>()
+            .ok()
+            .filter(|&cores| cores >= 0.0)
+            .map(|cores| (cores * 1000.0).ceil() as u64)?,
         mib: words.next()?.parse().ok()?,
         program: words.next()?,
         arguments: words.collect(),
     })
 }
 
-fn demonstration() -> Outcome<Vec<Job>> {
+/// Its jobs only sleep, so each asks for a tenth of the cores: `paid` runs six to the others' two.
+fn demonstration(cores: u64) -> Outcome<Vec<Job>> {
     let program = std::env::current_exe()?.to_string_lossy().into_owned();
     let job = |tenant: &str| Job {
         tenant: tenant.into(),
-        cores: 1,
-        mib: 64,
+        millicores: cores * 100,
+        mib: 16,
         program: program.clone(),
         arguments: vec![WORK.into()],
     };
-    Ok(["ann", "bob", "paid"].into_iter().flat_map(|tenant| [tenant; 4]).map(job).collect())
+    Ok(["ann", "bob", "paid"].into_iter().flat_map(|tenant| [tenant; 12]).map(job).collect())
 }
 
 fn memory_mib() -> u64 {
