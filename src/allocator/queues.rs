@@ -86,10 +86,14 @@ impl Slot for QueueId {
     }
 }
 
-/// A queue, its declared descendants and the templates of those made on demand.
-fn declared(queue: &Queue) -> Vec<&Queue> {
-    let below = queue.children.values().chain(queue.other_queues.as_deref());
-    below.flat_map(declared).chain([queue]).collect()
+/// Checks the policy of every template at or below `queue`. No queue is made from one yet.
+fn check_templates(queue: &Queue, policies: &Policies) -> Result<(), Error> {
+    let others = queue.other_queues.iter().chain(&queue.other_parents).map(|own| &**own);
+    for template in others.chain(queue.presets.values()) {
+        Ordering::of(template, "a queue made on demand", policies)?;
+        check_templates(template, policies)?;
+    }
+    queue.children.values().try_for_each(|child| check_templates(child, policies))
 }
 
 /// Adds the resources that a config declares or enforces, and checks its policies.
@@ -97,11 +101,9 @@ fn prepare(config: &Config, names: &mut ResourceNames, policies: &Policies) -> R
     let rules = &config.resources;
     let listed = rules.declared.iter().chain(rules.enforced.iter().flatten());
     names.learn(listed.map(Name::as_str))?;
-    let mut templates =
-        declared(&config.root).into_iter().filter_map(|queue| queue.other_queues.as_ref());
-    templates.try_for_each(|template| {
-        Ordering::of(template, "a queue made on demand", policies).map(drop)
-    })
+    let plain = Queue { policy: Some(config.default_policy.clone()), ..Queue::default() };
+    Ordering::of(&plain, "`default_policy`", policies)?;
+    check_templates(&config.root, policies)
 }
 
 impl Allocator {
@@ -163,7 +165,7 @@ impl Allocator {
 
     pub(super) fn add_queue(&mut self, definition: QueueDefinition) {
         let QueueDefinition { id, parent, path, settings, leaf, dynamic, draining } = definition;
-        // A reload has checked the policies of the templates that it can see.
+        // A reload has checked the policies of all templates.
         let ordering =
             Ordering::of(&settings, &path, &self.options.policies).unwrap_or(Ordering::Dominant);
         let arrival = self.next_number();

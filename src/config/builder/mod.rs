@@ -27,7 +27,11 @@ use crate::model::{Name, Resources};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct ConfigBuilder(Config);
+pub struct ConfigBuilder {
+    config: Config,
+    /// Whether preemption was set here. A file's idle preemption has had its warning.
+    preempts: bool,
+}
 
 impl Config {
     /// Starts a config. With no queues at all, every tenant gets an equal one.
@@ -37,7 +41,7 @@ impl Config {
 
     /// Starts a config from this one.
     pub fn to_builder(&self) -> ConfigBuilder {
-        ConfigBuilder(self.clone())
+        ConfigBuilder { config: self.clone(), preempts: false }
     }
 
     /// A copy in which one declared queue is changed. `path` is a dotted path or a tenant's name.
@@ -63,7 +67,7 @@ impl Config {
             return Err(problem.with_fix("declare it with `to_builder().queue(..)`").into());
         };
         *queue = change(mem::take(queue));
-        ConfigBuilder(config).build()
+        ConfigBuilder { config, preempts: false }.build()
     }
 }
 
@@ -71,14 +75,15 @@ impl ConfigBuilder {
     /// Checks the config, and reports all of its problems at once.
     pub fn build(self) -> Result<Config, Diagnostics> {
         let mut diagnostics = Diagnostics::default();
-        for problem in self.0.problems() {
+        let idle = self.config.idle_preemption().filter(|_| self.preempts);
+        for problem in self.config.problems().into_iter().chain(idle) {
             diagnostics.push(Diagnostic::error(None, problem.to_string()));
         }
-        diagnostics.worst().map_or(Ok(self.0), |_| Err(diagnostics))
+        diagnostics.worst().map_or(Ok(self.config), |_| Err(diagnostics))
     }
 
     fn set(mut self, change: impl FnOnce(&mut Config)) -> Self {
-        change(&mut self.0);
+        change(&mut self.config);
         self
     }
 
@@ -149,7 +154,7 @@ impl ConfigBuilder {
 
     /// One user's exception to [`user_max_running_apps`](Self::user_max_running_apps).
     pub fn max_running_apps_of(mut self, user: &str, apps: u64) -> Self {
-        self.0.users_max_running_apps.insert(user.into(), apps);
+        self.config.users_max_running_apps.insert(user.into(), apps);
         self
     }
 
@@ -214,9 +219,9 @@ impl ConfigBuilder {
         self.set(|config| config.federation.resolver_class = Some(name.into()))
     }
 
-    /// Turns preemption on.
+    /// Turns preemption on. [`Preemption::for_shares`] needs a timeout on root or a queue.
     pub fn preemption(self, preemption: Preemption) -> Self {
-        self.set(|config| config.preemption = Some(preemption))
+        Self { preempts: true, ..self }.set(|config| config.preemption = Some(preemption))
     }
 }
 
