@@ -50,7 +50,8 @@ impl AppHandle {
     }
 
     /// As [`acquire`](Self::acquire), for all of an ask's containers. Those granted early are held
-    /// meanwhile, so callers that compete for the last room should ask for a [`gang`](Ask::gang).
+    /// meanwhile, and can be revoked meanwhile, so callers that compete for the last room should
+    /// ask for a [`gang`](Ask::gang).
     pub async fn acquire_many(&self, ask: Ask) -> Result<Vec<Grant>, Error> {
         Ok(self.grants(self.claim(ask, AskMode::Once).await?))
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
@@ -17,8 +18,15 @@ pub(super) type Containers = SmallVec<[Container; 1]>;
 pub(super) struct Claims {
     waiting: HashMap<AskId, Waiter>,
     held: HashMap<ContainerId, Fate>,
-    /// Set once the app has finished or the engine has stopped.
+    /// Set once the app is ending or the engine has stopped.
     over: Option<Error>,
+    /// Empty except during an [`update`](Self::update).
+    due: Vec<Sleeper>,
+}
+
+enum Sleeper {
+    Caller(Waker),
+    Watchers(Arc<Notify>),
 }
 
 struct Waiter {
@@ -39,6 +47,22 @@ pub(super) struct Fate {
 }
 
 impl Claims {
+    /// Makes a change, and wakes those whom it concerns once the lock is free: an executor may poll
+    /// or drop a task inside `wake`, and both take the lock.
+    pub(super) fn update<T>(claims: &Mutex<Self>, change: impl FnOnce(&mut Self) -> T) -> T {
+        let (outcome, due) = {
+            let mut claims = claims.lock();
+            (change(&mut claims), std::mem::take(&mut claims.due))
+        };
+        for sleeper in due {
+            match sleeper {
+                Sleeper::Caller(waker) => waker.wake(),
+                Sleeper::Watchers(news) => news.notify_waiters(),
+            }
+        }
+        outcome
+    }
+
     /// Refuses once the app is over.
     pub(super) fn check(&self) -> Result<(), Error> {
         self.over.clone().map_or(Ok(()), Err)
@@ -122,50 +146,46 @@ impl Claims {
         self.held.insert(container.id, Fate::default());
         waiter.granted.push(container);
         if waiter.granted.len() as u64 >= waiter.wanted {
-            waiter.wake();
+            self.due.extend(waiter.sleeper());
         }
     }
 
     fn refuse(&mut self, ask: AskId, error: Error, applies: impl FnOnce(&Waiter) -> bool) {
         if let Some(waiter) = self.waiting.get_mut(&ask).filter(|waiter| applies(waiter)) {
             waiter.refusal = Some(error);
-            waiter.wake();
+            self.due.extend(waiter.sleeper());
         }
     }
 
     fn tell(&mut self, container: ContainerId, change: impl FnOnce(&mut Fate)) {
         if let Some(fate) = self.held.get_mut(&container) {
             change(fate);
-            fate.announce();
+            self.due.extend(fate.sleeper());
         }
     }
 
     /// Fails every wait with `error`, and ends every grant.
     pub(super) fn close(&mut self, error: Error) {
-        self.waiting.values_mut().for_each(Waiter::wake);
+        self.due.extend(self.waiting.values_mut().filter_map(Waiter::sleeper));
         for fate in self.held.values_mut() {
             fate.end.get_or_insert_with(|| match &error {
                 Error::UnknownApp(_) => Ok(EndCause::AppEnded),
                 other => Err(Box::new(other.clone())),
             });
-            fate.announce();
+            self.due.extend(fate.sleeper());
         }
         self.over = Some(error);
     }
 }
 
 impl Waiter {
-    fn wake(&mut self) {
-        if let Some(waker) = self.waker.take() {
-            waker.wake();
-        }
+    fn sleeper(&mut self) -> Option<Sleeper> {
+        self.waker.take().map(Sleeper::Caller)
     }
 }
 
 impl Fate {
-    fn announce(&self) {
-        if let Some(news) = &self.news {
-            news.notify_waiters();
-        }
+    fn sleeper(&self) -> Option<Sleeper> {
+        self.news.clone().map(Sleeper::Watchers)
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::{fmt, mem};
+use std::{fmt, io, mem, thread};
 
+use crossbeam::channel::{Receiver, bounded};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::Wait;
 use super::passes::AllocatorMail;
 use super::shared::{Link, Shared};
 use crate::model::{AppId, Error, Event, EventKind};
@@ -15,8 +17,10 @@ use crate::protocol::ToAllocator;
 /// Unread events, for each app of a stream, past which an app that gets a grant is paused. It is
 /// several passes' worth, so that a reader that keeps up on average never meets it.
 const UNREAD_PER_APP: usize = 16_384;
-/// Unread events on top of that, past which asks are refused: they could cause yet more.
+/// Unread events on top of that, past which asks and apps are refused: they cause yet more.
 const UNREAD_SLACK: usize = 1 << 18;
+/// Events that a channel holds: one pass's worth. The rest stay in the stream, and count as unread.
+const CHANNEL: usize = 1024;
 
 /// The events of one app or of many, each app's in order. Clones read from the same stream.
 ///
@@ -45,7 +49,7 @@ impl Events {
     /// Waits for the next event. An app's own stream fails with [`Error::UnknownApp`] after its
     /// last. Events that came before the engine stopped can still be read.
     pub async fn next(&self) -> Result<Event, Error> {
-        self.wait(VecDeque::pop_front).await
+        self.stream.wait(&self.link, VecDeque::pop_front).await
     }
 
     /// The next event, if one has come.
@@ -55,31 +59,33 @@ impl Events {
 
     /// As [`next`](Self::next), but appends all that have come. An empty `batch` costs no copy.
     pub async fn next_batch(&self, batch: &mut Vec<Event>) -> Result<(), Error> {
-        self.wait(|unread| {
-            unread.front()?;
-            if batch.is_empty() {
-                *batch = mem::replace(unread, mem::take(batch).into()).into();
-            } else {
-                batch.extend(unread.drain(..));
-            }
-            Some(())
-        })
-        .await
+        self.stream
+            .wait(&self.link, |unread| {
+                unread.front()?;
+                if batch.is_empty() {
+                    *batch = mem::replace(unread, mem::take(batch).into()).into();
+                } else {
+                    batch.extend(unread.drain(..));
+                }
+                Some(())
+            })
+            .await
     }
 
-    async fn wait<T>(
-        &self,
-        mut take: impl FnMut(&mut VecDeque<Event>) -> Option<T>,
-    ) -> Result<T, Error> {
-        loop {
-            let news = self.stream.news.notified();
-            if let Some(taken) = self.stream.read(&self.link, &mut take)? {
-                return Ok(taken);
-            }
-            if let Err(error) = self.link.unless_halted(news).await {
-                return self.stream.read(&self.link, take)?.ok_or(error);
-            }
-        }
+    /// Has a thread move the events into a bounded channel, so that a blocking host can
+    /// [`select!`](crossbeam::channel::select) over it and channels of its own.
+    ///
+    /// The channel disconnects where [`next`](Self::next) would fail, and does not keep the engine
+    /// running. Dropping it discards the events that it holds.
+    pub fn into_channel(self) -> io::Result<Receiver<Event>> {
+        let (sender, receiver) = bounded(CHANNEL);
+        let (shared, stream) = (self.link.0.clone(), self.stream);
+        thread::Builder::new().name("fw-events".into()).spawn(move || {
+            while let Ok(event) = stream.wait(&shared, VecDeque::pop_front).wait()
+                && sender.send(event).is_ok()
+            {}
+        })?;
+        Ok(receiver)
     }
 }
 
@@ -121,6 +127,22 @@ impl Stream {
         state.unread.extend(events.drain(..));
         drop(state);
         self.news.notify_waiters();
+    }
+
+    async fn wait<T>(
+        &self,
+        shared: &Shared,
+        mut take: impl FnMut(&mut VecDeque<Event>) -> Option<T>,
+    ) -> Result<T, Error> {
+        loop {
+            let news = self.news.notified();
+            if let Some(taken) = self.read(shared, &mut take)? {
+                return Ok(taken);
+            }
+            if let Err(error) = shared.unless_halted(news).await {
+                return self.read(shared, take)?.ok_or(error);
+            }
+        }
     }
 
     fn read<T>(

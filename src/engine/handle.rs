@@ -9,7 +9,7 @@ use super::events::Stream;
 use super::passes::{AllocatorMail, Sequel};
 use super::post::Input;
 use super::shared::{Link, Shared};
-use super::{AppHandle, Events, Worker, start};
+use super::{AppHandle, Events, Federation, Worker, start};
 use crate::allocator::Allocator;
 use crate::config::{Amount, Config};
 use crate::model::record::{Record, Saved};
@@ -44,7 +44,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Starts an engine with no nodes and no apps.
+    /// Starts an engine with no nodes and no apps. If the config names a machine list or a resolver
+    /// class, it blocks until the [resolver](Self::federation) has its first table.
     pub fn start(setup: impl Into<Setup>) -> Result<Self, Error> {
         Ok(Self { link: Arc::new(start::start(setup.into(), None)?) })
     }
@@ -66,6 +67,11 @@ impl Engine {
     /// The engine's clock, against which deadlines are given.
     pub fn now(&self) -> Time {
         self.link.now()
+    }
+
+    /// The sub-cluster resolver, if the config at the start named a machine list or a class.
+    pub fn federation(&self) -> Option<&Federation> {
+        self.link.federation.as_ref()
     }
 
     /// Adds a node, brings back a lost one, or restates a live one, which keeps its containers.
@@ -143,6 +149,7 @@ impl Engine {
         if !Arc::ptr_eq(&self.link, &to.link) || to.stream.owner().is_some() {
             return Err(Error::Invalid("the stream is not from this engine's new_stream".into()));
         }
+        to.stream.check_backlog()?;
         self.submit_with(app.into(), Some(to.stream.clone())).await
     }
 
@@ -157,7 +164,7 @@ impl Engine {
     }
 
     /// Gives back containers of any apps. Unknown and repeated ids are ignored. It waits only for
-    /// room, and asks never take that room.
+    /// room, and asks never take that room. A [`Grant`](super::Grant) is not told: drop it instead.
     pub async fn release(
         &self,
         containers: impl IntoIterator<Item = ContainerId>,
@@ -185,6 +192,10 @@ impl Engine {
     /// Replaces the config. A removed queue drains. A refused reload changes nothing.
     pub async fn reload(&self, config: impl Into<Arc<Config>>) -> Result<(), Error> {
         let config = config.into();
+        if self.federation().map_or(&Default::default(), Federation::settings) != &config.federation
+        {
+            tracing::warn!("the resolver keeps the machine list and class that it started with");
+        }
         let outcome = self.command(|call| Letter::Root(ToRoot::Reload { call, config })).await;
         match &outcome {
             Ok(()) => tracing::info!("reloaded the config"),

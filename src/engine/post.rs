@@ -133,11 +133,13 @@ impl Post {
         mem::take(&mut self.returned).redeem(&self.shared);
         if self.stopping && self.calls.is_empty() {
             self.stopping = false;
-            self.outgoing.sequels.push(Box::new(|shared| shared.halt(Error::Stopped)));
+            // As the last query, it follows the answers to all others.
+            self.query(Box::new(|_| Box::new(|shared| shared.halt(Error::Stopped))));
         }
         if !(out.allocator.is_empty() && self.queries.is_empty() && self.outgoing.is_empty()) {
             let (messages, queries) = (mem::take(&mut out.allocator), mem::take(&mut self.queries));
-            let receipts = mem::take(&mut self.outgoing);
+            let mut receipts = mem::take(&mut self.outgoing);
+            receipts.sequels.splice(..0, self.routes.endings(&messages));
             self.shared.allocator.send(AllocatorMail::Batch(messages, queries, receipts));
         }
     }

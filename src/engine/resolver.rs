@@ -7,9 +7,10 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, System};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::config::{Config, Diagnostic, Diagnostics};
+use crate::config::{Config, Diagnostic, Diagnostics, FederationSettings};
 use crate::federation::{
     Errand, Facade, Failure, Input, Registry, Reloaded, Resolver, ResolverError, ResolverMachine,
     Table, TableSource,
@@ -22,7 +23,8 @@ type Caller = Box<dyn FnOnce(Outcome) + Send>;
 
 /// Runs the sub-cluster resolver, and hands the same one to all who ask.
 ///
-/// Dropping it stops the reloads. Its [`Resolver`]s go on answering from the last table.
+/// An [`Engine`](crate::Engine::federation) starts its own. Dropping it stops the reloads. Its
+/// [`Resolver`]s go on answering from the last table.
 ///
 /// ```
 /// use fairweave::{Config, Federation, federation::Registry};
@@ -46,7 +48,8 @@ pub struct Federation {
     warnings: Diagnostics,
     actor: Addr<ResolverActor>,
     system: System,
-    thread: Option<JoinHandle<()>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    settings: FederationSettings,
 }
 
 impl Federation {
@@ -67,11 +70,33 @@ impl Federation {
             let _ = ready.send(runner.block_on(async { (shell.start(), System::current()) }));
             let _ = runner.run();
         });
-        let thread = Some(thread.map_err(|_| ResolverError::Stopped)?);
+        let thread = Mutex::new(Some(thread.map_err(|_| ResolverError::Stopped)?));
         let (actor, system) = started.recv().map_err(|_| ResolverError::Stopped)?;
-        let mut this = Self { resolver, warnings: Diagnostics::default(), actor, system, thread };
+        let (warnings, settings) = (Diagnostics::default(), config.federation.clone());
+        let mut this = Self { resolver, warnings, actor, system, thread, settings };
         this.warnings = this.reload_blocking()?.warnings;
         Ok(this)
+    }
+
+    /// As [`start`](Self::start), but a config that says nothing of a resolver gets none.
+    pub(crate) fn configured(
+        config: &Config,
+        registry: &Registry,
+    ) -> Result<Option<Self>, ResolverError> {
+        let named = config.federation != FederationSettings::default();
+        named.then(|| Self::start(config, registry)).transpose()
+    }
+
+    pub(super) fn settings(&self) -> &FederationSettings {
+        &self.settings
+    }
+
+    pub(super) fn stop(&self) {
+        let Some(thread) = self.thread.lock().take() else { return };
+        self.system.stop();
+        if thread.join().is_err() {
+            tracing::error!("the resolver's thread panicked");
+        }
     }
 
     /// A reader for any thread.
@@ -105,10 +130,7 @@ impl Federation {
 
 impl Drop for Federation {
     fn drop(&mut self) {
-        self.system.stop();
-        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
-            tracing::error!("the resolver's thread panicked");
-        }
+        self.stop();
     }
 }
 
@@ -159,7 +181,10 @@ fn answer(callers: Vec<Caller>, outcome: Result<(u64, Diagnostics), Failure<Diag
         Err(Failure::Busy(waiting)) => Err(ResolverError::Busy(waiting)),
     };
     match &outcome {
-        Ok(reloaded) => tracing::info!(reloaded.version, "the resolver has a new table"),
+        Ok(reloaded) => {
+            tracing::info!(reloaded.version, "the resolver has a new table");
+            reloaded.warnings.iter().for_each(|warning| tracing::warn!(%warning));
+        }
         Err(error) => tracing::warn!(%error, "the resolver keeps its table"),
     }
     callers.into_iter().for_each(|caller| caller(outcome.clone()));

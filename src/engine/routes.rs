@@ -6,8 +6,10 @@ use parking_lot::Mutex;
 
 use super::claims::Claims;
 use super::events::Stream;
+use super::passes::Sequel;
 use super::shared::Shared;
 use crate::model::{AppId, Error, Event, EventKind, HashMap, Name, QueueId};
+use crate::protocol::ToAllocator;
 
 /// What an app's handles share with the actors' thread.
 pub(super) struct AppState {
@@ -16,6 +18,13 @@ pub(super) struct AppState {
     pub(super) queue: Mutex<Name>,
     pub(super) stream: Arc<Stream>,
     pub(super) claims: Mutex<Claims>,
+}
+
+impl AppState {
+    /// Fails the app's calls of `acquire`, and revokes its grants.
+    pub(super) fn end(&self) {
+        Claims::update(&self.claims, |claims| claims.close(Error::UnknownApp(self.id)));
+    }
 }
 
 /// Every live app.
@@ -68,11 +77,11 @@ impl Routes {
                     event
                 }
                 EventKind::Finished(_) => {
-                    app.claims.lock().close(Error::UnknownApp(app.id));
+                    app.end();
                     finished.push(app.id);
                     event
                 }
-                _ => match app.claims.lock().take(event, shared) {
+                _ => match Claims::update(&app.claims, |claims| claims.take(event, shared)) {
                     Some(unclaimed) => unclaimed,
                     None => continue,
                 },
@@ -90,8 +99,20 @@ impl Routes {
         }
     }
 
+    /// What ends the claims of the apps that these messages end. Their last events wait for their
+    /// slowest workers, while their room on other nodes is given away at once.
+    pub(super) fn endings(&self, messages: &[ToAllocator]) -> impl Iterator<Item = Sequel> {
+        messages.iter().filter_map(|message| {
+            let ToAllocator::EndApp { app, .. } = message else { return None };
+            let app = self.get(*app).ok()?;
+            Some(Box::new(move |_: &Shared| app.end()) as Sequel)
+        })
+    }
+
     /// Tells every caller of `acquire` and every grant that the engine has stopped.
     pub(super) fn close(&mut self, error: &Error) {
-        self.apps.drain().for_each(|(_, (_, app))| app.claims.lock().close(error.clone()));
+        for (_, (_, app)) in self.apps.drain() {
+            Claims::update(&app.claims, |claims| claims.close(error.clone()));
+        }
     }
 }

@@ -14,6 +14,7 @@ use crossbeam::queue::ArrayQueue;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
 
+use super::Federation;
 use super::passes::{AllocatorMail, Passes};
 use super::post::{Input, Post};
 use super::shell::Mailbox;
@@ -30,6 +31,7 @@ const SPARE_OUTBOXES: usize = 4;
 
 pub(super) struct Shared {
     origin: (Instant, Time),
+    pub(super) federation: Option<Federation>,
     pub(super) intake: Room,
     pub(super) releases: Room,
     post: mpsc::UnboundedSender<Input>,
@@ -62,10 +64,12 @@ impl Shared {
         post: mpsc::UnboundedSender<Input>,
         allocator: Mailbox<Passes>,
         first_claim: AskId,
+        federation: Option<Federation>,
     ) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             origin: (Instant::now(), Time::ZERO + since_epoch),
+            federation,
             intake: Room::new(INTAKE),
             releases: Room::new(RELEASES),
             post,

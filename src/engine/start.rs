@@ -9,6 +9,7 @@ use std::thread::{self, JoinHandle};
 use tokio::sync::mpsc;
 use tracing::Span;
 
+use super::Federation;
 use super::app::CLAIMS;
 use super::passes::{self, AllocatorMail, Passes, Sink, UNSTORED_PASSES};
 use super::post::{Input, Post, Staff};
@@ -41,7 +42,9 @@ pub(super) fn start(mut setup: Setup, durable: Option<Durable<'_>>) -> Result<Li
     let first_claim = old_claims().map(|(_, id)| AskId(id.0 + 1)).max().unwrap_or(CLAIMS);
     let (post, inbox) = mpsc::unbounded_channel();
     let (mailbox, unstarted) = Mailbox::new();
-    let shared = Arc::new(Shared::new(post, mailbox, first_claim));
+    let federation = Federation::configured(&setup.config, &setup.resolvers)
+        .map_err(|error| Error::Invalid(error.to_string()))?;
+    let shared = Arc::new(Shared::new(post, mailbox, first_claim, federation));
 
     let (now, mut out) = (shared.now(), Outbox::default());
     let Machines { mut allocator, root, queues, nodes, directory, .. } =
@@ -53,7 +56,11 @@ pub(super) fn start(mut setup: Setup, durable: Option<Durable<'_>>) -> Result<Li
     *shared.view.write() = (now, Arc::new(allocator.status()));
     let (mut routes, mut lines) = (Routes::new(streams), Lines::default());
     for (&id, app) in saved.iter().flat_map(|saved| &saved.apps) {
-        routes.open(id, root.home(id).ok_or(Error::UnknownApp(id))?, app.queue.clone(), None);
+        let home = root.home(id).ok_or(Error::UnknownApp(id))?;
+        let state = routes.open(id, home, app.queue.clone(), None);
+        if app.ending.is_some() {
+            state.end();
+        }
     }
     for (node, id) in saved.iter().flat_map(|saved| saved.nodes.values()).zip(0..) {
         lines.register(NodeId(id), node.node.worker, now);
@@ -80,6 +87,7 @@ pub(super) fn start(mut setup: Setup, durable: Option<Durable<'_>>) -> Result<Li
             drop(actix_rt::spawn(carry_mail(shared.clone(), staff, inbox)).await);
         });
         threads.into_iter().for_each(|thread| drop(thread.join()));
+        shared.federation.iter().for_each(Federation::stop);
         let _ = shared.exited.set(());
     })?;
     shared.allocator.send(AllocatorMail::Wake);

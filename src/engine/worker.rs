@@ -19,6 +19,9 @@ use crate::node::Heartbeat;
 
 /// The time between sweeps, and so the most by which a node outlives its timeout.
 const SWEEP: Duration = Duration::from_secs(1);
+/// Unread commands past which a heartbeat is refused. No node starts that many containers at once,
+/// so the host is not reading them, and they would pile up for ever.
+const UNREAD_COMMANDS: usize = 1 << 20;
 
 /// The host's end of a node that has a [worker](crate::Node::worker). Clones share one line.
 #[derive(Clone)]
@@ -45,7 +48,8 @@ struct State {
 
 impl Worker {
     /// Reports for the node. It waits only for room in the intake, and not at all if the report
-    /// repeats the last. It brings back a node that was lost.
+    /// repeats the last. It brings back a node that was lost. It fails while over 2^20
+    /// [`commands`](Self::commands) are unread.
     pub async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<(), Error> {
         if self.link.is_halted() {
             return Err(self.link.error());
@@ -56,6 +60,7 @@ impl Worker {
         {
             let mut state = self.line.state.lock();
             state.node.ok_or_else(|| self.removed())?;
+            Error::within("unread commands", state.commands.len(), UNREAD_COMMANDS)?;
             state.heard = self.link.now();
             if news == 0 && state.reported == report {
                 return Ok(());
@@ -167,5 +172,59 @@ impl Lines {
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Worker").field(&self.name).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Ask, Config, EndCause, Engine, Node, NodeState, Wait};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn done<T>(call: impl Future<Output = Result<T, Error>>) -> T {
+        call.wait_for(Duration::from_secs(30)).expect("the call hangs").unwrap()
+    }
+
+    fn node(timeout: Duration) -> Node {
+        Node::new([("slots", 1)]).worker(timeout)
+    }
+
+    fn started() -> (Engine, Worker, crate::Grant) {
+        let engine = Engine::start(crate::Setup::new(Config::default()).check_promises()).unwrap();
+        done(engine.add_node("n1", node(HOUR)));
+        let line = done(engine.worker("n1"));
+        let grant = done(done(engine.submit("ann")).acquire(Ask::one([("slots", 1)])));
+        (engine, line, grant)
+    }
+
+    fn sweep_in(engine: &Engine, time: Duration) {
+        done(engine.link.call(move |post, caller| {
+            post.lines.timer = Some(Box::pin(sleep(time)));
+            caller.answer(&post.shared, Ok(()));
+        }));
+    }
+
+    #[test]
+    fn the_sweep_finds_a_silent_worker_and_the_same_heartbeat_brings_it_back() {
+        let (engine, line, grant) = started();
+        sweep_in(&engine, HOUR);
+        done(engine.add_node("n1", node(Duration::ZERO)));
+        done(line.heartbeat(Heartbeat::new()));
+        sweep_in(&engine, Duration::ZERO);
+        assert_eq!(done(grant.revoked()), EndCause::NodeLost);
+        sweep_in(&engine, HOUR);
+        done(line.heartbeat(Heartbeat::new()));
+        assert_eq!(done(engine.status()).nodes[0].state, NodeState::Running);
+    }
+
+    #[test]
+    fn a_worker_that_never_reads_its_commands_is_told() {
+        let (_engine, line, grant) = started();
+        let stop = (1, Command::Stop { container: grant.id() });
+        line.line.state.lock().commands.resize(UNREAD_COMMANDS + 1, stop);
+        assert!(matches!(line.heartbeat(Heartbeat::new()).wait(), Err(Error::Limit { .. })));
+        line.try_commands();
+        done(line.heartbeat(Heartbeat::new()));
     }
 }

@@ -65,9 +65,10 @@ pub enum ResolverError {
     Stopped,
 }
 
-type Constructor = Box<dyn Fn(Option<&Path>) -> Arc<dyn TableSource> + Send + Sync>;
+type Constructor = Arc<dyn Fn(Option<&Path>) -> Arc<dyn TableSource> + Send + Sync>;
 
 /// The resolver classes that a config may name. It starts with [`DEFAULT_CLASS`].
+#[derive(Clone)]
 pub struct Registry {
     classes: BTreeMap<String, Constructor>,
 }
@@ -99,7 +100,7 @@ impl Registry {
         class: impl Into<String>,
         build: impl Fn(Option<&Path>) -> S + Send + Sync + 'static,
     ) -> Self {
-        self.classes.insert(class.into(), Box::new(move |path| Arc::new(build(path))));
+        self.classes.insert(class.into(), Arc::new(move |path| Arc::new(build(path))));
         self
     }
 }

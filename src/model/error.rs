@@ -34,7 +34,7 @@ pub enum Error {
     /// The engine was shut down.
     #[error("the engine has stopped")]
     Stopped,
-    /// An actor panicked, which stopped the engine.
+    /// An actor panicked or the store failed, which stopped the engine.
     #[error("the engine failed: {0}")]
     Failed(String),
 }

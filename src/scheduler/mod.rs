@@ -88,7 +88,7 @@ impl Scheduler {
         self.settle();
     }
 
-    /// As [`schedule`](Self::schedule), but grants only on these nodes.
+    /// As [`schedule`](Self::schedule), but grants only on these nodes, and plans no preemption.
     pub fn schedule_on(
         &mut self,
         now: Time,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::allocator::Options;
 use crate::config::Config;
+use crate::federation::Registry;
 use crate::policy::Policies;
 
 /// A [`Config`], and the choices that no reload changes. A plain config converts to one.
@@ -11,17 +12,24 @@ use crate::policy::Policies;
 pub struct Setup {
     pub(crate) config: Arc<Config>,
     pub(crate) options: Options,
+    pub(crate) resolvers: Registry,
 }
 
 impl Setup {
-    /// Only the built-in policies, no records, and sub-cluster 0.
+    /// Only the built-in policies and resolver, no records, and sub-cluster 0.
     pub fn new(config: impl Into<Arc<Config>>) -> Self {
-        Self { config: config.into(), options: Options::default() }
+        Self { config: config.into(), options: Options::default(), resolvers: Registry::default() }
     }
 
     /// The host's own policies, for the config to name.
     pub fn policies(mut self, policies: Policies) -> Self {
         self.options.policies = policies;
+        self
+    }
+
+    /// The resolver classes that the config may name. Only an [`Engine`](crate::Engine) builds one.
+    pub fn resolvers(mut self, resolvers: Registry) -> Self {
+        self.resolvers = resolvers;
         self
     }
 

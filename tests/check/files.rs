@@ -164,3 +164,16 @@ fn bad_site_settings_are_reported() {
         Folder::capacity(ONE_QUEUE).settings(SITE, site).check().has(&[SITE, cause]);
     }
 }
+
+#[test]
+fn the_resolvers_class_and_machine_list_are_checked() {
+    let listed = || Folder::capacity(ONE_QUEUE).settings(SITE, "yarn.federation.machine-list=list");
+    listed().check().has(&["error", "cannot read the machine list"]);
+    listed().file("conf/list", "a, east, r1").check().is_clean();
+    listed()
+        .file("conf/list", "a, east, r1\nb, east")
+        .check()
+        .has(&["warning", "list:2", "skipped"]);
+    let class = "yarn.federation.subcluster-resolver.class=com.example.Own";
+    Folder::capacity(ONE_QUEUE).settings(SITE, class).check().has(&["error", "com.example.Own"]);
+}

@@ -1,6 +1,8 @@
 //! What the tests share.
 
 use std::fmt::Debug;
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use fairweave::{
@@ -9,7 +11,7 @@ use fairweave::{
 };
 
 /// Only a test that has hung ever waits this long.
-const HUNG: Duration = Duration::from_secs(30);
+pub const HUNG: Duration = Duration::from_secs(30);
 
 pub trait Done: Future + Sized {
     /// Blocks on a call, and fails the test if it never ends.
@@ -19,6 +21,13 @@ pub trait Done: Future + Sized {
 }
 
 impl<F: Future> Done for F {}
+
+/// Starts a call and leaves it waiting.
+pub fn begin<F: Future>(call: F) -> Pin<Box<F>> {
+    let mut call = Box::pin(call);
+    assert!(call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    call
+}
 
 /// Every test runs under the checker of the promises.
 pub fn setup(config: Config) -> Setup {

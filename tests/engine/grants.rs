@@ -1,22 +1,15 @@
 //! `acquire` and its grants.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Waker};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use fairweave::config::Preemption;
 use fairweave::{Ask, Config, EndCause, Engine, Error, Queue, ReasonCode};
 
 use crate::common::*;
-
-/// Starts a call and leaves it waiting.
-fn begin<F: Future>(call: F) -> Pin<Box<F>> {
-    let mut call = Box::pin(call);
-    assert!(call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
-    call
-}
 
 /// Containers that run, and containers that are waited for.
 fn counts(engine: &Engine) -> (u64, u64) {
@@ -96,10 +89,52 @@ fn a_grant_learns_why_it_was_revoked() {
 }
 
 #[test]
+fn a_killed_apps_handles_do_not_wait_for_its_slowest_worker() {
+    let engine = engine(Config::default(), worker(1));
+    let app = engine.submit("ann").done().unwrap();
+    let _never_reported = app.acquire(slots(1)).done().unwrap();
+    engine.add_node("n2", node(1)).done().unwrap();
+    let given_away = app.acquire(slots(1)).done().unwrap();
+    let waiting = begin(app.acquire(slots(1)));
+    engine.kill(app.id()).done().unwrap();
+    assert!(given_away.is_revoked());
+    assert_eq!(waiting.done().unwrap_err(), Error::UnknownApp(app.id()));
+    assert_eq!(app.try_acquire(slots(1)).done().unwrap_err(), Error::UnknownApp(app.id()));
+}
+
+/// A task of an executor that has shut down: waking it drops it.
+struct Orphan(Mutex<Option<Pin<Box<dyn Future<Output = ()> + Send>>>>);
+
+impl Wake for Orphan {
+    fn wake(self: Arc<Self>) {
+        drop(self.0.lock().unwrap().take());
+    }
+}
+
+fn orphan(task: impl Future<Output = ()> + Send + 'static) {
+    let orphan = Arc::new(Orphan(Mutex::new(Some(Box::pin(task)))));
+    let waker = Waker::from(orphan.clone());
+    let mut task = orphan.0.lock().unwrap();
+    assert!(task.as_mut().unwrap().as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+}
+
+#[test]
+fn a_task_may_be_dropped_inside_its_wake() {
+    let engine = engine(Config::default(), node(1));
+    let app = engine.submit("ann").done().unwrap();
+    let (grant, waiter) = (app.acquire(slots(1)).done().unwrap(), app.clone());
+    orphan(async move { drop(grant.revoked().await) });
+    orphan(async move { drop(waiter.acquire(slots(1).patient()).await) });
+    engine.remove_node("n1").done().unwrap();
+    engine.add_node("n2", node(1)).done().unwrap();
+    assert_eq!(counts(&engine), (0, 0));
+}
+
+#[test]
 fn a_victim_gets_notice_and_can_step_aside() {
     let owed = Queue::new().guarantee([("slots", 1)]).guarantee_timeout(Duration::ZERO);
     let hour = Duration::from_secs(3600);
-    let preemption = Preemption::for_shares(0.0).interval(Duration::from_millis(1)).notice(hour);
+    let preemption = Preemption::for_shares(0.0).interval(hour).notice(hour);
     let config = Config::builder().queue("owed", owed).other_queues(Queue::new().weight(0.01));
     let engine = engine(config.preemption(preemption).build().unwrap(), node(1));
     let victim = engine.submit("ann").done().unwrap().acquire(slots(1)).done().unwrap();

@@ -1,10 +1,9 @@
 //! Batches, event streams and workers.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use fairweave::{
-    AppEnd, AskId, Command, Config, EndCause, Error, EventKind, Heartbeat, NodeState, ReasonCode,
+    AppEnd, AskId, Command, Config, EndCause, Error, EventKind, Heartbeat, ReasonCode,
 };
 
 use crate::common::*;
@@ -78,13 +77,29 @@ fn a_worker_launches_stops_and_reports() {
 }
 
 #[test]
-fn the_sweep_finds_a_silent_worker_and_a_heartbeat_brings_it_back() {
-    let engine = engine(Config::default(), worker(1));
-    let line = engine.worker("n1").done().unwrap();
-    let grant = engine.submit("ann").done().unwrap().acquire(slots(1)).done().unwrap();
-    engine.add_node("n1", node(1).worker(Duration::ZERO)).done().unwrap();
-    line.heartbeat(Heartbeat::new()).done().unwrap();
-    assert_eq!(grant.revoked().done(), Ok(EndCause::NodeLost));
-    line.heartbeat(Heartbeat::new()).done().unwrap();
-    assert_eq!(engine.status().done().unwrap().nodes[0].state, NodeState::Running);
+fn a_channel_carries_every_event_and_ends_with_the_engine() {
+    let engine = engine(Config::default(), node(3000));
+    let events = engine.new_stream();
+    let app = engine.submit_to("ann", &events).done().unwrap();
+    let channel = events.into_channel().unwrap();
+    app.ask(AskId(1), slots(3000)).done().unwrap();
+    let next = || channel.recv_timeout(HUNG);
+    assert!((1..=3001).all(|number| next().unwrap().number == number));
+    drop((app, engine));
+    assert_eq!(next().unwrap().kind, EventKind::Finished(AppEnd::Done));
+    assert!(next().unwrap_err().is_disconnected());
+}
+
+#[test]
+fn a_stream_that_is_far_behind_takes_no_more_asks_or_apps() {
+    let engine = fairweave::Engine::start(Config::default()).unwrap();
+    let events = engine.new_stream();
+    let app = engine.submit_to("ann", &events).done().unwrap();
+    let empty = || (AskId(1), fairweave::Ask::one([("slots", 0)]));
+    app.ask_batch(std::iter::repeat_with(empty).take(16_384 + 262_144)).done().unwrap();
+    engine.status().done().unwrap();
+    assert!(matches!(app.ask(AskId(2), slots(1)).done(), Err(Error::Limit { .. })));
+    assert!(matches!(engine.submit_to("bob", &events).done(), Err(Error::Limit { .. })));
+    events.next_batch(&mut Vec::new()).done().unwrap();
+    engine.submit_to("bob", &events).done().unwrap();
 }

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 
 use super::config::ConfigOptions;
 use super::{Failure, diagnostics, output};
-use crate::config::{Diagnostic, Diagnostics, Loaded, Severity};
+use crate::Federation;
+use crate::config::{Config, Diagnostic, Diagnostics, Loaded, Severity};
+use crate::federation::{Registry, ResolverError};
 use crate::model::Node;
 use report::Report;
 use tree::Tree;
@@ -70,7 +72,20 @@ fn examine(arguments: &Arguments, loaded: &Loaded, report: &mut Report) -> Diagn
         }
         Err(error) => problems.push(Diagnostic::error(None, error.to_string())),
     }
+    resolver_problems(&loaded.config).iter().for_each(|problem| problems.push(problem.clone()));
     problems
+}
+
+/// What an engine would find at its start, in the resolver's class and the machine list.
+fn resolver_problems(config: &Config) -> Diagnostics {
+    match Federation::configured(config, &Registry::default()) {
+        Ok(Some(started)) if config.federation.machine_list.is_some() => {
+            started.start_warnings().clone()
+        }
+        Ok(_) => Diagnostics::default(),
+        Err(ResolverError::Load(problems)) => problems,
+        Err(error) => Diagnostic::error(None, error.to_string()).into(),
+    }
 }
 
 fn read_nodes(path: &Path, problems: &mut Diagnostics) -> Option<Vec<Node>> {
