@@ -14,7 +14,7 @@ use crate::policy::bounds::Bounds;
 
 /// One queue in one partition. The fields that every grant touches come first.
 #[derive(Clone, Default)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct Account {
     pub(super) used: Vector,
     /// Its maximum in the enforced resources.

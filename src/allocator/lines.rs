@@ -123,13 +123,15 @@ impl Allocator {
                 }
                 let entry = (top.summary != 0).then(|| {
                     let reserved = seat.reserves.then(|| seat.used + seat.reserved);
-                    let by_size = scale.memory().filter(|_| leaf.settings.size_based_weight);
+                    let by_size = scale
+                        .memory()
+                        .filter(|_| self.features.demand && leaf.settings.size_based_weight);
                     let child = Child {
                         name: &app.spec.name,
                         used: reserved.as_ref().unwrap_or(&seat.used),
                         guarantee: None,
                         demand: None,
-                        past: leaf.settings.half_life.map_or(0.0, |half_life| {
+                        past: self.features.half_life(&leaf.settings).map_or(0.0, |half_life| {
                             seat.history.mean(self.now, half_life, scale.dominant(&seat.used))
                         }),
                         weight: by_size.map_or(1.0, |memory| {
@@ -197,11 +199,11 @@ impl Allocator {
             used: reserved.as_ref().unwrap_or(&account.used),
             guarantee: account.guaranteed.then_some(&account.bounds.guarantee),
             demand: demand.as_ref(),
-            past: parent.settings.half_life.map_or(0.0, |half_life| {
+            past: self.features.half_life(&parent.settings).map_or(0.0, |half_life| {
                 account.history.mean(self.now, half_life, scale.dominant(&account.used))
             }),
-            weight: queue.settings.weight,
-            priority: queue.settings.priority,
+            weight: queue.weight,
+            priority: queue.priority,
             arrival: queue.arrival,
             scale,
         };

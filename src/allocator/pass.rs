@@ -14,8 +14,9 @@ use crate::model::{EventKind, NodeId, QueueId, Time};
 use crate::promises::StepKind;
 use crate::protocol::Outbox;
 
-/// The most routes that one pass tries, so that messages never wait long for the allocator.
-const PASS_BUDGET: u32 = 1024;
+/// The most routes that one pass tries. Messages then never wait long for the allocator, and the
+/// other actors deliver one pass while it makes the next.
+const PASS_BUDGET: u32 = 384;
 
 /// What has changed since it was last acted on.
 #[derive(Clone, Default)]

@@ -9,7 +9,7 @@ use crate::protocol::Outbox;
 
 /// How many index entries are read in search of a better node once one that fits is found. It
 /// bounds the search when many nodes rank well and are short of the wrong resource.
-const PATIENCE: usize = 32;
+const PATIENCE: usize = 16;
 /// A rack with more nodes than this is searched through the index, not one by one.
 const SMALL_RACK: usize = 128;
 

@@ -17,16 +17,21 @@ use crate::policy::bounds::{self, Bounds, Sibling};
 use crate::policy::{Ordering, Policies};
 use crate::protocol::{Outbox, QueueDefinition};
 
+/// The fields that every grant touches come first.
 #[derive(Clone)]
+#[repr(C, align(64))]
 pub(super) struct QueueState {
     pub(super) parent: Option<QueueId>,
+    pub(super) leaf: bool,
+    /// As in its settings, which a grant then need not read.
+    pub(super) priority: i32,
+    pub(super) weight: f64,
     /// One for each partition.
     pub(super) accounts: Vec<Account>,
     pub(super) ordering: Ordering,
     pub(super) settings: Arc<Queue>,
     pub(super) arrival: u64,
     pub(super) path: Name,
-    pub(super) leaf: bool,
     pub(super) dynamic: bool,
     pub(super) draining: bool,
     /// With their arrivals, so that declared ones come first and the others by age.
@@ -74,6 +79,14 @@ pub(super) struct Features {
     pub(super) kept_headroom: bool,
     /// The shortest half-life of past use.
     pub(super) history: Option<Duration>,
+}
+
+impl Features {
+    /// A queue's half-life. Its settings are not read unless some queue has one.
+    #[inline]
+    pub(super) fn half_life(&self, queue: &Queue) -> Option<Duration> {
+        self.history.and_then(|_| queue.half_life)
+    }
 }
 
 impl Slot for QueueId {
@@ -175,6 +188,8 @@ impl Allocator {
             parent,
             accounts: vec![Account::default(); self.partitions.len()],
             ordering,
+            priority: settings.priority,
+            weight: settings.weight,
             settings,
             arrival,
             path,
