@@ -6,7 +6,7 @@ use super::apps::AppSlot;
 use super::asks::AskSlot;
 use super::obstacles::Obstacle;
 use super::partitions::PartitionId;
-use crate::config::{Dialect, MasterBase, Setting};
+use crate::config::{MasterBase, Setting};
 use crate::model::{Figures, NodeId, QueueId, Reason, ReasonCode, Resources, Vector};
 
 impl Allocator {
@@ -261,13 +261,8 @@ impl Allocator {
         if let Some(node) = node.map(|node| &self.nodes[node]) {
             let text =
                 format!("{} has room, but is kept for {}", node.name, owner(node.claims[0].ask));
-            let reason = Reason::wait(ReasonCode::Reserved, text);
-            // Capacity's files have no setting for this.
-            return if self.config.dialect == Dialect::Capacity {
-                reason
-            } else {
-                reason.with_key(self.config.key(Setting::ReservedNodes))
-            };
+            return Reason::wait(ReasonCode::Reserved, text)
+                .with_key(self.config.key(Setting::ReservedNodes));
         }
         let booking = self.partitions[partition.index()]
             .booking

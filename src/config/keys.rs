@@ -178,7 +178,7 @@ impl Config {
             ClusterMaxAllocation { resource } => return max_allocation_key(resource),
             Placement => return full("queue-mappings or mapping-rule-json"),
             LocalityWait => return full("node-locality-delay"),
-            ReservedNodes => return self.native_key(setting),
+            ReservedNodes => return format!("{} (in TOML only)", self.native_key(setting)),
         };
         let parent = queue.rsplit_once('.').filter(|_| self.declared(queue).is_none());
         match parent {
