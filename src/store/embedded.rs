@@ -21,7 +21,17 @@ const CACHE_BYTES: usize = 16 << 20;
 pub struct Embedded {
     database: Database,
     path: PathBuf,
-    _lock: File,
+    _lock: Lock,
+}
+
+/// Closing the file would not do: a child process that is being started shares it.
+#[derive(Debug)]
+struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
 }
 
 impl Embedded {
@@ -31,13 +41,13 @@ impl Embedded {
         let failed =
             |error| StoreError::Unavailable(format!("cannot use {}: {error}", folder.display()));
         claim_folder(folder).map_err(failed)?;
-        let mut lock = private_file().open(folder.join(LOCK)).map_err(failed)?;
+        let lock = private_file().open(folder.join(LOCK)).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::InUse(folder.display().to_string()),
             TryLockError::Error(error) => failed(error),
         })?;
-        let path = folder.join(DATABASE);
-        let marked = lock.metadata().map_err(failed)?.len() > 0;
+        let (mut lock, path) = (Lock(lock), folder.join(DATABASE));
+        let marked = lock.0.metadata().map_err(failed)?.len() > 0;
         if !path.try_exists().map_err(failed)? {
             if marked {
                 return Err(StoreError::Damaged(format!("{} is missing", path.display())));
@@ -50,7 +60,9 @@ impl Embedded {
             .map_err(|_| StoreError::Damaged(format!("{} cannot be read", path.display())))?
             .map_err(|error| describe(&path, error.into()))?;
         if !marked {
-            writeln!(lock, "{DATABASE} exists").and_then(|()| lock.sync_all()).map_err(failed)?;
+            writeln!(lock.0, "{DATABASE} exists")
+                .and_then(|()| lock.0.sync_all())
+                .map_err(failed)?;
         }
         Ok(Self { database, path, _lock: lock })
     }
