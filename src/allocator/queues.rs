@@ -85,7 +85,8 @@ impl Features {
     /// A queue's half-life. Its settings are not read unless some queue has one.
     #[inline]
     pub(super) fn half_life(&self, queue: &Queue) -> Option<Duration> {
-        self.history.and_then(|_| queue.half_life)
+        self.history?;
+        queue.half_life
     }
 }
 
