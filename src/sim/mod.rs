@@ -23,6 +23,7 @@ mod replay;
 pub(crate) mod report;
 pub(crate) mod workload;
 
+#[cfg(feature = "cli")]
 pub(crate) use import::read_nodes;
 pub use import::{Format, Import, Imported};
 pub use observer::{Happening, Observer};

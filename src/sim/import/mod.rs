@@ -75,6 +75,7 @@ pub struct Imported {
 
 /// The nodes of a workload file, a saved `/nodes` reply, or an SLS, CSV or machine file, and the
 /// warnings from reading it.
+#[cfg(feature = "cli")]
 pub(crate) fn read_nodes(path: &Path) -> Result<(Vec<Node>, Diagnostics), Diagnostics> {
     let (workload, warnings) = Import::default().read_cluster(&Nodes::File(path.into()))?;
     Ok((workload.nodes().map(|(_, node)| node).collect(), warnings))
