@@ -97,7 +97,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let app = find(workload, arguments.app.trim())?;
     let replayed = arguments.replay || arguments.until.is_some();
     let answer = if replayed || saved::live(workload.entry(app)).is_none() {
-        warn_of_unknown_groups(&imported, &config);
+        warn_of_unknown_groups(&imported, [&config]);
         let replay = arguments.until.into_iter().fold(Replay::new(config, workload), Replay::until);
         from_replay(&replay, workload, app)?
     } else {
@@ -210,7 +210,9 @@ fn write_life(out: &mut impl Write, life: &Life, state: AppState, rows: usize) -
     // By time, and then in the order in which things happen at one instant.
     let mut lines = vec![(submitted, 0, "submitted".to_owned())];
     for Chapter { from, to, running, reason, .. } in waits.iter().take(rows) {
-        let (time, what) = (seconds(to - from), if *running { "for more" } else { "to start" });
+        let what = if *running { "for more" } else { "to start" };
+        let never_ends = life.finished.is_none() && *to >= life.end && !reason.waiting_helps;
+        let time = if never_ends { "for ever".into() } else { seconds(to - from) };
         let line = format!("waits {time} {what} ({}): {}", reason.code, reason.text);
         lines.push((*from, 2, line));
     }

@@ -35,6 +35,7 @@ pub(super) fn amount(resources: &Resources) -> String {
         (MEMORY, ..1024) => format!("{amount} MiB"),
         (MEMORY, ..0x100_0000) => format!("{} GiB", (amount as f64 / 102.4).round() / 10.0),
         (MEMORY, _) => format!("{} TiB", (amount as f64 / 104_857.6).round() / 10.0),
+        ("vcores", 1) => "1 vcore".into(),
         _ => format!("{amount} {name}"),
     };
     resources.iter().filter(|&(_, amount)| amount > 0).map(one).collect::<Vec<_>>().join(", ")

@@ -84,8 +84,11 @@ impl WorkloadOptions {
 }
 
 /// Warns if the config would place or admit apps by groups that the trace does not give.
-pub(super) fn warn_of_unknown_groups(imported: &Imported, config: &Config) {
-    if imported.groups_unknown && reads_groups(config) {
+pub(super) fn warn_of_unknown_groups<'a>(
+    imported: &Imported,
+    configs: impl IntoIterator<Item = &'a Config>,
+) {
+    if imported.groups_unknown && configs.into_iter().any(reads_groups) {
         let message = "the config's placement rules or ACLs read groups, but the trace gives none";
         let fix = "save `getent group` on the ResourceManager's host, and give it with --groups";
         diagnostics::show(&Diagnostic::warning(None, message).with_fix(fix).into());

@@ -265,3 +265,18 @@ fn a_file_of_no_known_format_is_refused() {
         assert!(read(text).1.contains(cause), "{text}");
     }
 }
+
+#[test]
+fn a_reply_with_times_in_seconds_is_refused() {
+    let changes = json!({"id": format!("application_{T}_0001"), "startedTime": T / 1000});
+    let (workload, notes) = read(reply(&[rest_app(1, changes)]));
+    assert!(workload.is_null() && notes.contains("in milliseconds"), "{notes}");
+}
+
+#[test]
+fn a_size_for_a_type_that_no_app_has_draws_a_warning() {
+    let apps = reply(&[rest_app(1, json!({}))]);
+    let notes = |size| import(&[("--workload", apps.as_bytes())], &["--container", size]).1;
+    assert!(notes("SPRK:memory=8GiB").contains("which no app has"));
+    assert!(!notes("spark:memory=8GiB").contains("which no app has"));
+}

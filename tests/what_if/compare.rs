@@ -108,3 +108,12 @@ fn a_condition_becomes_the_exit_status() {
 fn one_run_is_no_comparison() {
     assert_eq!(desk().run("compare --workload w.toml open.toml").0, 2);
 }
+
+#[test]
+fn apps_that_fail_in_every_run_are_listed_with_the_cause() {
+    let tables = desk().text("compare --workload w.toml strict.toml strict.toml");
+    assert!(tables.contains("Every run rejects or never finishes 1 app:"), "{tables}");
+    assert!(tables.contains("root.b is stopped"), "{tables}");
+    let tables = desk().text("compare --workload w.toml strict.toml open.toml");
+    assert!(!tables.contains("Every run"), "{tables}");
+}

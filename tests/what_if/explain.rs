@@ -144,3 +144,62 @@ fn a_rejected_app_is_told_the_cap_that_would_take_it() {
     assert_eq!((&answer["state"], holders(&answer)), (&json!("rejected"), vec!["first"]));
     assert_eq!(answer["remedies"], json!([{"setting": "queues.a.max_apps", "value": "2"}]));
 }
+
+#[test]
+fn a_users_limit_on_running_apps_is_raised() {
+    let apps = ["ann a 4 2", "bo a 4 2", "ann b 0 0", "ann a 0 0"];
+    let config = fair("")
+        .replace("</allocations>", "<userMaxAppsDefault>VALUE</userMaxAppsDefault></allocations>");
+    let answer = raise(&apps, &config, ["1", "2", "3"], "user-running-apps");
+    assert_eq!(holders(&answer), ["ann"]);
+}
+
+/// The values that one task in root.a is told, on a plain node and a `gpu` one of 6 GiB each.
+fn values(settings: &str, task: &str) -> Vec<String> {
+    let size = "resources = { memory = 6144, vcores = 8 }";
+    let workload = format!(
+        "nodes = [{{ name = 'n', {size} }}, {{ name = 'g', label = 'gpu', {size} }}]\n\
+         apps = [{{ name = 'x', queue = 'a', tasks = [{{ duration = 1, {task} }}] }}]"
+    );
+    let desk = Desk::new(&[("conf.xml", &capacity(settings)), ("w.toml", &workload)]);
+    let answer = desk.json("explain x --config conf.xml --workload w.toml");
+    let remedies = answer["remedies"].as_array().into_iter().flatten();
+    let values: Vec<String> = remedies.map(|own| own["value"].as_str().unwrap().into()).collect();
+    assert_eq!(values.is_empty(), answer["state"] == "finished", "{answer:#}");
+    values
+}
+
+#[test]
+fn a_queues_maximum_allocation_names_every_resource() {
+    let task = "resources = { memory = 4096, vcores = 2 }";
+    assert_eq!(values("maximum-allocation-mb=2048", task), ["memory-mb=4096,vcores=4"]);
+    assert!(values("maximum-allocation=memory-mb=4096,vcores=4", task).is_empty());
+    let both = "maximum-allocation=memory-mb=2048,vcores=1";
+    assert_eq!(values(both, task), ["memory-mb=4096,vcores=2"]);
+}
+
+#[test]
+fn a_container_larger_than_any_node_also_needs_a_node() {
+    let told = values("state=RUNNING", "resources = { memory = 16384, vcores = 1 }");
+    assert_eq!(told, ["16384", "1 node of memory=16384 vcores=8"]);
+}
+
+#[test]
+fn a_label_is_opened_in_percent() {
+    let task = "label = 'gpu', resources = { memory = 1024, vcores = 1 }";
+    let told = values("accessible-node-labels=ssd", task);
+    assert_eq!(told, ["ssd,gpu", "100, with the label's capacity at 100"]);
+    let opened = "accessible-node-labels=ssd,gpu accessible-node-labels.gpu.maximum-capacity=100 \
+                  accessible-node-labels.gpu.capacity=100";
+    assert!(values(opened, task).is_empty());
+}
+
+#[test]
+fn a_limit_that_the_next_pass_lifts_is_not_blamed() {
+    // Ann is past her half only while Bo asks for something.
+    let desk = saved(&["ann a 30 15", "bo a 0 0"]);
+    let settings =
+        "minimum-user-limit-percent=25 user-limit-factor=4 maximum-am-resource-percent=1";
+    desk.write("conf.xml", &capacity(settings));
+    assert_eq!(desk.json(&format!("explain application_1_1 {SAVED}"))["reason"], Value::Null);
+}

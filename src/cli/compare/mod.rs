@@ -69,9 +69,9 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let configs: Vec<_> = configs.collect::<Result<_, _>>()?;
     let imported = arguments.workload.load()?;
     let workload = &imported.workload;
+    warn_of_unknown_groups(&imported, configs.iter().map(|loaded| &loaded.config));
     let mut plans = Vec::new();
     for (path, loaded) in arguments.configs.iter().zip(configs) {
-        warn_of_unknown_groups(&imported, &loaded.config);
         let replay = Replay::new(Arc::new(loaded.config), workload);
         let replay = arguments.until.into_iter().fold(replay, Replay::until);
         plans.push((path.display().to_string(), replay.clone()));

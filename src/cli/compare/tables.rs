@@ -6,6 +6,7 @@ use crate::cli::output::Table;
 use crate::cli::report::{causes, letter};
 use crate::cli::words::{ROWS, count, more, plural, seconds};
 use crate::sim::report::{Change, Comparison, Figures, Row, Shift, Spread};
+use crate::sim::{AppOutcome, AppState};
 
 /// Rows, without `--all`, of the lists that stand before the tables.
 const FEW: usize = 5;
@@ -13,6 +14,7 @@ const FEW: usize = 5;
 pub(super) fn write(out: &mut impl Write, all: &Comparison<'_>, every: bool) -> io::Result<()> {
     let (few, rows) = if every { (usize::MAX, usize::MAX) } else { (FEW, ROWS / all.runs.len()) };
     runs(out, all)?;
+    failures(out, all, few)?;
     for (run, change) in (1..).zip(&all.changes) {
         fates(out, all, run, change, few)?;
     }
@@ -45,6 +47,27 @@ fn runs(out: &mut impl Write, all: &Comparison<'_>) -> io::Result<()> {
         table.row(cells.chain([seconds(run.outcome.time.as_secs_f64())]));
     }
     table.write(out)
+}
+
+/// Apps that fail in every run show in no difference, and often mean that the inputs do not match.
+fn failures(out: &mut impl Write, all: &Comparison<'_>, rows: usize) -> io::Result<()> {
+    let fails = |app: &AppOutcome| {
+        app.state == AppState::Rejected || app.reason.as_ref().is_some_and(|why| !why.waiting_helps)
+    };
+    let everywhere = |&app: &usize| all.runs.iter().all(|run| fails(&run.outcome.apps[app]));
+    let apps: Vec<_> = (0..all.workload.app_count()).filter(everywhere).collect();
+    if apps.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\nEvery run rejects or never finishes {}:", plural(apps.len(), "app"))?;
+    let mut table = Table::new(["APP", "USER", "IN A", "WHY"]);
+    for &app in apps.iter().take(rows) {
+        let (own, user) = (&all.runs[0].outcome.apps[app], all.workload.entry(app).user());
+        let why = own.reason.as_ref().map(ToString::to_string).unwrap_or_default();
+        table.row([all.workload.app_name(app), user.into(), own.state.to_string(), why]);
+    }
+    table.write(out)?;
+    more(out, apps.len(), rows)
 }
 
 fn fates(

@@ -50,7 +50,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     arguments.files.check()?;
     let config = arguments.config_options.load(&arguments.config)?.config;
     let imported = arguments.workload.load()?;
-    warn_of_unknown_groups(&imported, &config);
+    warn_of_unknown_groups(&imported, [&config]);
     let mut replay = Replay::new(config, &imported.workload);
     if let Some(until) = arguments.until {
         replay = replay.until(until);

@@ -43,6 +43,8 @@ enum Knob {
     MaxAllocation(Resources),
     ClusterMaxAllocation(Resources),
     Label(Name),
+    /// Capacity gives a queue none of a label that its settings do not mention.
+    LabelMax(Name),
     Nodes(Node),
 }
 
@@ -135,10 +137,15 @@ impl Search<'_> {
             Subject::Rejected(app, asks) => match copy.submit(crate::App::clone(app)) {
                 Ok(id) => {
                     (0..).zip(asks).try_for_each(|(n, ask)| copy.ask(id, AskId(n), ask.clone()))?;
-                    return Ok(copy.events().find_map(|event| match event.kind {
+                    copy.schedule(copy.now());
+                    let refused = copy.events().find_map(|event| match event.kind {
                         EventKind::Refused { reason, .. } if event.app == id => Some(*reason),
                         _ => None,
-                    }));
+                    });
+                    // To be accepted and then wait for ever is no remedy.
+                    return Ok(
+                        refused.or_else(|| copy.explain(id).filter(|why| !why.waiting_helps))
+                    );
                 }
                 Err(Error::Refused(reason)) => return Ok(Some(*reason)),
                 Err(other) => return Err(other),
@@ -176,6 +183,11 @@ impl Search<'_> {
                 let mut labels: Vec<_> = [""].into_iter().chain(labels()).collect();
                 labels.dedup();
                 let label = labels.into_iter().find(|&label| is(Setting::Max { queue, label }))?;
+                let in_percent =
+                    config.dialect == Dialect::Capacity && own.guarantee.each.is_empty();
+                if in_percent && !label.is_empty() && !own.partitions.contains_key(label) {
+                    return Some(Knob::LabelMax(label.into()));
+                }
                 let max = own.partitions.get(label).map_or(&own.max, |limits| &limits.max);
                 match max.all.filter(|_| max.each.is_empty()) {
                     Some(Portion::PercentOfParent(now) | Portion::PercentOfCluster(now)) => {
@@ -185,16 +197,57 @@ impl Search<'_> {
                 }
             }
             AboveMaxAllocation if is(Setting::MaxAllocation { queue }) => {
-                Knob::MaxAllocation(figures?.asked.clone())
+                Knob::MaxAllocation(self.max_allocation(&mut config, queue, figures?))
             }
-            AboveMaxAllocation => Knob::ClusterMaxAllocation(figures?.asked.clone()),
+            AboveMaxAllocation => {
+                let most = self.largest_container(figures?);
+                let named = figures?.asked.iter().map(|(name, _)| (name, most.get(name)));
+                Knob::ClusterMaxAllocation(named.collect())
+            }
             LabelAccess => Knob::Label(self.named_node(reason)?.label.as_str().into()),
-            NoRoom | Gang | Reserved | Preempting => {
+            NoRoom | Gang | Reserved | Preempting | TooLarge => {
                 let node = self.named_node(reason).or_else(|| self.largest(str::is_empty))?;
-                Knob::Nodes(Node::new(node.size.clone()).label(&node.label))
+                let mut size = node.size.clone();
+                if reason.code == TooLarge {
+                    grow(&mut size, &figures?.asked);
+                }
+                Knob::Nodes(Node::new(size).label(&node.label))
             }
             _ => return None,
         })
+    }
+
+    /// The most of each resource that the app asks for in one container. A refusal names only one.
+    fn largest_container(&self, refused: &Figures) -> Resources {
+        let mut most = refused.asked.clone();
+        if let Subject::Rejected(app, asks) = self.subject {
+            let sizes = app.master.iter().chain(asks.iter().map(|ask| &ask.size));
+            sizes.for_each(|size| grow(&mut most, size));
+        }
+        most
+    }
+
+    /// A queue's largest container, raised for the app. It names every resource, since Hadoop
+    /// allows none of one that the setting leaves out.
+    fn max_allocation(&self, config: &mut Config, queue: &str, refused: &Figures) -> Resources {
+        let mut max = config.resources.maximum.clone();
+        for path in lineage(queue) {
+            if let Some(own) = settings_of(config, path) {
+                own.max_allocation.iter().for_each(|(name, amount)| max.set(name, amount));
+            }
+        }
+        let mut raised = max.clone();
+        for (name, amount) in self.largest_container(refused).iter() {
+            if max.stated(name).is_some_and(|limit| limit < amount) {
+                raised.set(name, amount);
+            }
+        }
+        if config.dialect == Dialect::Capacity {
+            for (name, _) in self.nodes.iter().flat_map(|node| node.size.iter()) {
+                raised.set(name, raised.stated(name).unwrap_or(i32::MAX as u64));
+            }
+        }
+        raised
     }
 
     /// The largest node with the label that a reason quotes.
@@ -223,7 +276,10 @@ impl Knob {
             Self::MasterShare(now) | Self::UserMinPercent(now) | Self::MaxPercent(_, now) => {
                 100_u64.saturating_sub(*now)
             }
-            Self::MaxAllocation(_) | Self::ClusterMaxAllocation(_) | Self::Label(_) => 1,
+            Self::MaxAllocation(_)
+            | Self::ClusterMaxAllocation(_)
+            | Self::Label(_)
+            | Self::LabelMax(_) => 1,
             _ => MOST,
         }
     }
@@ -243,6 +299,28 @@ impl Knob {
             Self::ClusterMaxAllocation(size) => {
                 size.iter().for_each(|(name, n)| config.resources.maximum.set(name, n));
                 size.iter().map(|(_, amount)| amount.to_string()).collect()
+            }
+            Self::LabelMax(label) => {
+                let leaf = reason.queue.as_deref().unwrap_or_default();
+                // Once any queue names a label, the capacities of it must add up.
+                let first = !config.root.partitions.contains_key(label);
+                let mut value = String::from(if first {
+                    "100, with the label's capacity at 100"
+                } else {
+                    "100"
+                });
+                for path in lineage(leaf).skip(1) {
+                    let Some(queue) = settings_of(config, path) else { continue };
+                    if !queue.partitions.contains_key(label) {
+                        let limits = queue.partitions.entry(label.clone()).or_default();
+                        limits.max.all = Some(Portion::PercentOfParent(100.0));
+                        limits.guarantee.all = limits.max.all.filter(|_| first);
+                        if path != leaf {
+                            value += &format!(", and the same for {path}");
+                        }
+                    }
+                }
+                value
             }
             Self::Nodes(node) => {
                 let label = Some(&node.label).filter(|label| !label.is_empty());
@@ -308,6 +386,15 @@ impl Knob {
             _ => return None,
         })
     }
+}
+
+fn grow(size: &mut Resources, least: &Resources) {
+    least.iter().for_each(|(name, amount)| size.set(name, amount.max(size.get(name))));
+}
+
+/// The paths from root down to a queue.
+fn lineage(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('.').map(move |(end, _)| &path[..end]).chain([path])
 }
 
 fn max_of<'a>(queue: &'a mut Queue, label: &Name) -> &'a mut Amount {

@@ -78,13 +78,15 @@ pub(crate) fn examine(
     let mut scheduler = Scheduler::restore(config, &saved, now).map_err(refused)?;
     scheduler.events().for_each(drop);
     let mut reason = scheduler.explain(id);
-    if reason.as_ref().is_some_and(|reason| reason.code == ReasonCode::InLine) {
-        // There is room, but it may be the turn of others.
-        scheduler.schedule(now);
-        let granted = scheduler
-            .events()
-            .any(|event| event.app == id && matches!(event.kind, EventKind::Granted(_)));
-        reason = scheduler.explain(id).filter(|_| !granted);
+    // The reply may be from between two passes. If the next one serves the app, no limit is to blame.
+    let mut next = scheduler.clone();
+    next.schedule(now);
+    if next.events().any(|event| event.app == id && matches!(event.kind, EventKind::Granted(_))) {
+        reason = None;
+    } else if reason.as_ref().is_some_and(|reason| reason.code == ReasonCode::InLine) {
+        // There was room, but it was the turn of others.
+        scheduler = next;
+        reason = scheduler.explain(id);
     }
     let diagnosis = reason.map(|why| Diagnosis::new(&mut scheduler, &Subject::Waiting(id), why));
     Ok(Finding { queue, started, diagnosis, assumed, unknown_queues })

@@ -3,8 +3,8 @@
 //! It keeps memory-seconds, not containers. An app becomes a master for its whole run and a pool
 //! of equal containers, as many as use the remaining memory-seconds within the run.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use super::findings::{Findings, date};
@@ -65,6 +65,12 @@ impl YarnApp {
         };
         let mut numbers = id.rsplit('_').map(|part| part.parse().unwrap_or(0));
         let (serial, cluster) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+        // An id holds the ResourceManager's start, in milliseconds.
+        if cluster / 100 > submit.0 {
+            let message = "the time of submission is decades before the one in the app's id";
+            let fix = "give times in milliseconds, as Hadoop writes them";
+            return Err(Diagnostic::error(row.place.clone(), message).with_fix(fix));
+        }
         let progress = |app: &Self| (app.finished, app.elapsed, app.launched);
         match findings.yarn_apps.entry((cluster, serial, id)) {
             Entry::Vacant(entry) => drop(entry.insert(app)),
@@ -184,7 +190,7 @@ pub(super) fn model(sizes: &Sizes, findings: &mut Findings) -> Result<(), Diagno
     let apps = mem::take(&mut findings.yarn_apps);
     findings.groups_unknown |= !apps.is_empty();
     warn_of_gaps(&apps, findings);
-    let mut assumed = BTreeMap::new();
+    let mut assumed = BTreeMap::<Name, _>::new();
     let mut unknown_waits = 0;
     for app in apps.into_values() {
         let kind = app.recorded.kind.clone().unwrap_or("YARN".into());
@@ -195,6 +201,13 @@ pub(super) fn model(sizes: &Sizes, findings: &mut Findings) -> Result<(), Diagno
         let entry = app.into_entry(master, container, findings);
         unknown_waits += usize::from(entry.recorded.as_ref().is_some_and(|r| r.wait.is_none()));
         findings.add_app(&place, entry)?;
+    }
+    let kinds: BTreeSet<_> = sizes.containers.keys().chain(sizes.masters.keys()).collect();
+    for kind in kinds.into_iter().filter(|&kind| kind != "*" && !assumed.is_empty()) {
+        if !assumed.contains_key(kind.as_str()) {
+            let message = format!("a size is given for the type {kind:?}, which no app has");
+            findings.warnings.push(Diagnostic::warning(None, message));
+        }
     }
     for (kind, (count, master, container)) in assumed {
         let sizes = format!("a master of {master} and containers of {container}");
