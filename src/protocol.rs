@@ -135,6 +135,8 @@ pub(crate) struct NodeReport {
     pub(crate) registration: u32,
     pub(crate) node: Node,
     pub(crate) state: NodeState,
+    /// Whether it is drained, which `state` does not show while it is lost.
+    pub(crate) draining: bool,
     /// Returned in [`ToNode::Settled`].
     pub(crate) call: Option<CallId>,
 }

@@ -108,7 +108,7 @@ impl Allocator {
         report: NodeReport,
         out: &mut Outbox,
     ) -> Result<Vector, Error> {
-        let NodeReport { id, name, registration, node: spec, state, .. } = report;
+        let NodeReport { id, name, registration, node: spec, state, draining, .. } = report;
         // The node has already let go of its containers, whether or not the rest is accepted.
         if self
             .nodes
@@ -119,12 +119,15 @@ impl Allocator {
             self.nodes[id].registration = registration;
         }
         let partition = self.check_node(id, &spec)?;
-        let unchanged = |node: &NodeEntry| *node.spec == spec && node.state == state;
+        // A lost node's drain may have changed, and only its record holds that.
+        let unchanged = |node: &NodeEntry| {
+            *node.spec == spec && node.state == state && state != NodeState::Lost
+        };
         if let Some(node) = self.nodes.get(id).filter(|node| unchanged(node)) {
             return Ok(node.room);
         }
         self.record(out, || {
-            Fact::Node(name.clone(), Box::new(SavedNode { node: spec.clone(), state }))
+            Fact::Node(name.clone(), Box::new(SavedNode { node: spec.clone(), state, draining }))
         });
         if self.nodes.get(id).is_some() {
             self.withdraw_node(id);

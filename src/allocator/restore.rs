@@ -43,6 +43,7 @@ impl Allocator {
                 registration: 1,
                 node: node.node.clone(),
                 state: node.state,
+                draining: node.draining,
                 call: None,
             };
             nodes.push(RestoredNode {

@@ -42,6 +42,8 @@ pub(crate) enum Fact {
 pub(crate) struct SavedNode {
     pub(crate) node: Node,
     pub(crate) state: NodeState,
+    /// Whether it is drained, which `state` does not show while it is lost.
+    pub(crate) draining: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -96,7 +96,7 @@ impl NodeMachine {
             has_worker: node.node.worker.is_some(),
             standing: Some(Box::new(Standing {
                 node: node.node.clone(),
-                draining: node.state == NodeState::Draining,
+                draining: node.draining,
                 healthy: node.state != NodeState::Unhealthy,
             })),
             name: name.clone(),
@@ -257,6 +257,7 @@ impl NodeMachine {
             registration: self.registration,
             node: standing.node.clone(),
             state,
+            draining: standing.draining,
             call,
         })));
     }

@@ -197,6 +197,29 @@ impl<T: Codec> Codec for VecDeque<T> {
     }
 }
 
+/// A node's state and whether it is drained, by their stored number.
+const NODE_STATES: [(NodeState, bool); 5] = [
+    (NodeState::Running, false),
+    (NodeState::Unhealthy, false),
+    (NodeState::Draining, true),
+    (NodeState::Lost, false),
+    (NodeState::Lost, true),
+];
+
+impl Codec for SavedNode {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.node.put(out);
+        let number = NODE_STATES.iter().position(|&own| own == (self.state, self.draining));
+        number.expect("a drained node is draining or lost").put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let (node, &(state, draining)) =
+            (Node::take(input)?, NODE_STATES.get(usize::take(input)?)?);
+        Some(Self { node, state, draining })
+    }
+}
+
 stored_as! {
     u32 => u64, |own| u64::from(*own), |read| read.try_into().ok();
     usize => u64, |own| *own as u64, |read| read.try_into().ok();
@@ -228,7 +251,6 @@ fields! {
     Event { app, number, kind }
     Reason { code, text, waiting_helps, queue, key, figures }
     Figures { limit, used, asked }
-    SavedNode { node, state }
     SavedApp { app, queue, submitted, started, ending }
     SavedAsk { ask, granted, order, cancelled, transient }
     SavedContainer { app, ask, node, started, gang, stopping }
@@ -237,7 +259,6 @@ fields! {
 variants! {
     Dialect { 0 => Native, 1 => Fair, 2 => Capacity, }
     QueueChoice { 0 => Path(path), 1 => Tenant(name), }
-    NodeState { 0 => Running, 1 => Unhealthy, 2 => Draining, 3 => Lost, }
     AppEnd { 0 => Done, 1 => Killed, 2 => Expired, }
     EndCause {
         0 => Released,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fairweave::record::{Record, Saved};
 use fairweave::{
-    App, AppEnd, AskId, Command, Config, Engine, Error, EventKind, Heartbeat, Queue, ReasonCode,
-    Scheduler, Time, Wait,
+    App, AppEnd, AskId, Command, Config, Engine, Error, EventKind, Heartbeat, NodeState, Queue,
+    ReasonCode, Scheduler, Time, Wait,
 };
 
 use crate::common::*;
@@ -110,4 +110,20 @@ fn a_restarted_engine_keeps_containers_and_forgets_callers_of_acquire() {
     let next = granted([again.events().next().done().unwrap().kind]);
     new.release(next).done().unwrap();
     assert_ne!(again.acquire(slots(1)).done().unwrap().id(), grant.id());
+}
+
+#[test]
+fn a_lost_node_comes_back_as_drained_as_it_was_left() {
+    for (before, after) in [(true, true), (false, true), (true, false)] {
+        let (mut old, now) = (scheduler(Config::default(), worker(1)), Time::from_secs(700));
+        old.drain_node("n1", before).unwrap();
+        step_at(&mut old, now);
+        old.drain_node("n1", after).unwrap();
+
+        let mut new = Scheduler::restore(setup(Config::default()), &saved(&mut old), now).unwrap();
+        assert_eq!(new.node("n1").unwrap().state, NodeState::Lost);
+        new.add_node("n1", worker(1)).unwrap();
+        let state = if after { NodeState::Draining } else { NodeState::Running };
+        assert_eq!(new.node("n1").unwrap().state, state);
+    }
 }

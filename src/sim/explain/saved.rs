@@ -127,7 +127,9 @@ impl<'a> Builder<'a> {
         for (name, node) in workload.nodes() {
             let free = (node.size.get(MEMORY) as i64, name.clone());
             this.room.entry(node.label.clone()).or_default().push(free);
-            this.saved.nodes.insert(name, SavedNode { node, state: NodeState::Running });
+            this.saved
+                .nodes
+                .insert(name, SavedNode { node, state: NodeState::Running, draining: false });
         }
         if this.room.is_empty() {
             let fix = "save /ws/v1/cluster/nodes, and give it with --nodes";
