@@ -10,9 +10,9 @@ use std::collections::BinaryHeap;
 use super::Allocator;
 use super::asks::AskSlot;
 use super::index::Sketch;
-use super::partitions::PartitionId;
+use super::partitions::{Lane, PartitionId};
 use super::routes::Way;
-use crate::model::{HashMap, NodeId, Time, Vector};
+use crate::model::{HashMap, NodeId, QueueId, Time, Vector};
 use crate::protocol::Outbox;
 
 #[derive(Clone)]
@@ -92,7 +92,10 @@ impl Allocator {
                 nodes.map(|node| Reverse((self.nodes[node].fullness().to_bits(), node))).collect();
             while booking.spare < 0 {
                 let Reverse((_, node)) = nodes.pop()?;
-                booking.set(node, self.nodes[node].room - self.nodes[node].masters);
+                // What members will leave over may be held already, so only its free part counts.
+                let entry = &self.nodes[node];
+                let members = ask.size.count_in(&(entry.room - entry.masters));
+                booking.set(node, ask.size.times(members).greatest(&entry.free));
             }
             // The chosen nodes may never run dry, so nothing that is free now is given away.
             booking.spare = 0;
@@ -115,6 +118,26 @@ impl Allocator {
             i128::from(size.count_in(&free) - size.count_in(&(free - self.asks[slot].size)))
                 <= booking.spare.max(0)
         })
+    }
+
+    /// The queue under whose maximum an ask's next grant would leave too little for the booked gang,
+    /// and that gang.
+    #[inline]
+    pub(super) fn booked_headroom(&self, slot: AskSlot, lane: Lane) -> Option<(QueueId, AskSlot)> {
+        let booked = self.partitions[lane.partition.index()].booking.as_ref()?.ask;
+        if booked == slot || lane.borrows {
+            return None;
+        }
+        let (ask, gang) = (&self.asks[slot], &self.asks[booked]);
+        let (taken, needed) = (ask.size.times(ask.step()), gang.size.times(gang.step()));
+        let queue = self.lineage(self.apps[gang.app].queue).find(|&queue| {
+            let account = self.account(queue, lane.partition);
+            let left = account.max - account.used;
+            needed.fits(&left)
+                && !needed.fits(&(left - taken))
+                && self.lineage(self.apps[ask.app].queue).any(|own| own == queue)
+        })?;
+        Some((queue, booked))
     }
 
     /// Notes that an ask has taken room on a node, or given it back.

@@ -54,19 +54,25 @@ impl Allocator {
                 if let Some(&node) = ask.claims.first() {
                     text += &format!("; it has reserved {}", self.nodes[node].name);
                 }
-                Reason::wait(code, text).with_figures(figures)
+                Reason::wait(code, text + self.masters_in_the_way(slot)).with_figures(figures)
             }
             Obstacle::Gang(places) => Reason::wait(
                 code,
                 format!(
-                    "{count} containers of {size} must start together, and there is room for {places}"
+                    "{count} containers of {size} must start together, and there is room for {places}{}",
+                    self.masters_in_the_way(slot)
                 ),
             ),
             Obstacle::Reserved(partition, node) => self.explain_reserved(partition, node),
             Obstacle::Headroom(queue, other) => {
                 let (queue, other) = (self.queues[queue].path.as_str(), &self.asks[other]);
+                let members = if other.step() > 1 {
+                    format!("{} containers of ", other.step())
+                } else {
+                    String::new()
+                };
                 let text = format!(
-                    "what is left under {queue}'s maximum is kept for {}, which is ahead and needs {}",
+                    "what is left under {queue}'s maximum is kept for {}, which is ahead and needs {members}{}",
                     self.apps[other.app].spec.name, other.spec.size
                 );
                 let label = &self.partitions[other.partition.index()].label;
@@ -87,6 +93,27 @@ impl Allocator {
             Obstacle::InLine => {
                 Reason::wait(code, "nothing forbids it: its turn comes in the next pass")
             }
+        }
+    }
+
+    /// What to add to the reason of a gang that would not fit even if every task ended.
+    fn masters_in_the_way(&self, slot: AskSlot) -> &'static str {
+        let ask = &self.asks[slot];
+        let fits = |id: PartitionId| {
+            let mut places = 0_u64;
+            self.account(QueueId::ROOT, id).held_by_masters.is_zero()
+                || self.partitions[id.index()].nodes.iter().any(|&node| {
+                    let room = self.nodes[node].room - self.nodes[node].masters;
+                    places = places.saturating_add(ask.size.count_in(&room));
+                    places >= ask.step()
+                })
+        };
+        if ask.step() == 1
+            || self.ways(slot, self.full_reach(slot)).iter().any(|way| fits(way.lane.partition))
+        {
+            ""
+        } else {
+            "; the gang does not fit beside the masters that run, so an app must end first"
         }
     }
 

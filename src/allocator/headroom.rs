@@ -66,6 +66,7 @@ impl Allocator {
         lineage
             .filter_map(|queue| Some((queue, self.account(queue, lane.partition).kept_for?)))
             .find(|&(_, other)| other != slot)
+            .or_else(|| self.booked_headroom(slot, lane))
     }
 
     /// Adds `change` to what masters hold in an app's queues.

@@ -156,6 +156,25 @@ impl Allocator {
         self.hide(queue, way.lane, class & !CLASSLESS);
     }
 
+    /// Sets a route aside until a queue has more headroom, or the booking that needs it changes.
+    pub(super) fn block_for_booking(&mut self, slot: RouteSlot, queue: QueueId) {
+        self.park(slot);
+        self.await_room(slot);
+        let lane = self.routes[slot].way.lane;
+        self.queues[queue].accounts[lane.partition.index()].waitlist.add(slot, &self.routes);
+        self.hide(queue, lane, 0);
+    }
+
+    /// Lists a parked route among those that new room wakes.
+    fn await_room(&mut self, slot: RouteSlot) {
+        let route = &mut self.routes[slot];
+        let ask = &self.asks[route.ask];
+        let entry =
+            Entry { key: ask.order, summary: Smallest(Sketch::of(&ask.size)), item: slot.number() };
+        let partition = &mut self.partitions[route.way.lane.partition.index()];
+        partition.awaiting_room.set(&mut route.awaiting_room, Some(entry));
+    }
+
     pub(super) fn hide(&mut self, queue: QueueId, lane: Lane, classes: u64) {
         let account = self.account_mut(queue, lane.partition);
         account.blocks = true;
@@ -215,19 +234,14 @@ impl Allocator {
             self.partitions[way.lane.partition.index()].classes[way.lane.side()].hidden |= class;
             return;
         }
-        self.park(slot);
-        let route = &mut self.routes[slot];
-        let ask = &self.asks[route.ask];
-        let partition = &mut self.partitions[way.lane.partition.index()];
         // What a booking or an offer rules out comes back with no change on the named nodes.
-        if way.any || ask.batch > 0 || partition.booking.is_some() || self.offered.is_some() {
-            let entry = Entry {
-                key: ask.order,
-                summary: Smallest(Sketch::of(&ask.size)),
-                item: slot.number(),
-            };
-            partition.awaiting_room.set(&mut route.awaiting_room, Some(entry));
+        let booked = self.partitions[way.lane.partition.index()].booking.is_some();
+        let anywhere = way.any || ask.batch > 0 || booked || self.offered.is_some();
+        self.park(slot);
+        if anywhere {
+            self.await_room(slot);
         }
+        let ask = &self.asks[self.routes[slot].ask];
         if let Some(preferences) = ask.preferences.as_ref().filter(|_| !way.any) {
             for &node in &preferences.nodes {
                 self.nodes[node].waitlist.add(slot, &self.routes);

@@ -281,6 +281,8 @@ impl Allocator {
                     self.block_at_queue(route, leaf);
                 }
             }
+        } else if let Some((queue, _)) = self.booked_headroom(ask, way.lane) {
+            self.block_for_booking(route, queue);
         } else if !self.place(ask, way, None, out)
             && !self.relax_if_due(ask, out)
             && !self.reserve(ask, way)

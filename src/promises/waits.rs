@@ -118,12 +118,16 @@ fn is_true(
         ReasonCode::NoMatchingNode | ReasonCode::LabelAccess => usable().next().is_none(),
         ReasonCode::TooLarge => !has_room(&|_| Some(Resources::default())),
         ReasonCode::Reserved if reason.queue.is_some() => {
-            let below = step.status.apps.iter().filter(|other| is_within(&other.queue, queue));
+            let mut below = step.status.apps.iter().filter(|other| is_within(&other.queue, queue));
             let at_max = |other: &WaitingAsk| {
                 other.reason.code == ReasonCode::QueueMax
                     || other.reason.code == ReasonCode::Preempting
             };
-            is_within(&app.queue, queue) && below.flat_map(|other| &other.waiting).any(at_max)
+            let keeps = |other: &AppStatus| {
+                let is_gang = |id| books.saved.asks[&(other.id, id)].ask.gang.is_some();
+                other.waiting.iter().any(|one| at_max(one) || is_gang(one.id))
+            };
+            is_within(&app.queue, queue) && below.any(keeps)
         }
         ReasonCode::NoRoom | ReasonCode::Gang | ReasonCode::Reserved => {
             let kept =

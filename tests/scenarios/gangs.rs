@@ -1,6 +1,6 @@
 //! Containers that start together or not at all, and backfill around them.
 
-use fairweave::{Ask, Config, EndCause, Node, Queue, ReasonCode};
+use fairweave::{App, Ask, Config, EndCause, Node, Queue, ReasonCode};
 
 use crate::cluster::{Cluster, seconds, slots};
 
@@ -116,4 +116,48 @@ fn a_booking_leaves_alone_the_nodes_that_its_gang_cannot_use() {
     assert_eq!(cluster.places("cpu"), ["c1", "c1", "g1", "g2"]);
     cluster.release("old", 1);
     assert_eq!(cluster.held(["gang"]), [2]);
+}
+
+#[test]
+fn a_gang_whose_members_leave_part_of_a_node_over_is_not_starved() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 2, slots(10));
+    cluster.run("small", Ask::many(1000, slots(1)));
+    cluster.run("gang", Ask::many(2, slots(8)).gang(2));
+    cluster.churn(16);
+    assert_eq!(cluster.held(["small", "gang"]), [4, 2]);
+}
+
+#[test]
+fn backfill_leaves_a_booked_gang_its_part_of_a_queues_maximum() {
+    let config =
+        Config::builder().queue("old", Queue::new()).queue("q", Queue::new().max(slots(9)));
+    for cancel in [false, true] {
+        let mut cluster = Cluster::new(config.clone()).nodes("n", 10, slots(1));
+        cluster.run("old", gang(5).estimate(seconds(100)));
+        let head = cluster.run("q", gang(8));
+        cluster.submit("spare", App::new("ann").queue("q"));
+        cluster.run("spare", Ask::many(2, slots(1)).estimate(seconds(999)));
+        assert_eq!(cluster.held(["spare"]), [1]);
+        let reason = cluster.reason("spare");
+        assert_eq!((reason.code, reason.queue.as_deref()), (ReasonCode::Reserved, Some("root.q")));
+        if cancel {
+            cluster.scheduler.cancel(cluster.id("q"), head).unwrap();
+        }
+        cluster.release("old", if cancel { 0 } else { 5 });
+        assert_eq!(cluster.held(["q", "spare"]), if cancel { [0, 2] } else { [8, 1] });
+    }
+}
+
+#[test]
+fn a_gang_that_masters_keep_out_says_so() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 4, slots(1));
+    for name in ["a", "b"] {
+        cluster.submit(name, App::new(name).master(slots(1)));
+    }
+    cluster.schedule();
+    cluster.run("a", gang(3));
+    assert!(cluster.reason("a").text.ends_with("an app must end first"));
+    cluster.scheduler.finish(cluster.id("b")).unwrap();
+    cluster.schedule();
+    assert_eq!(cluster.held(["a"]), [4]);
 }
