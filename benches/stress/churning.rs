@@ -100,7 +100,8 @@ pub async fn mixed(size: &Size) -> Outcome<String> {
     ))
 }
 
-/// Twenty asks for each node that cannot run, for five reasons, in two thousand sizes.
+/// Twenty asks for each node that cannot run: too large, for a missing node, for a
+/// GPU that is taken, at a maximum, and at a user limit.
 pub async fn beside_blocked_asks(size: &Size) -> Outcome<String> {
     let config = size.config()?.to_builder().queue("full", Queue::new().max([("licences", 1)]));
     let config = config

@@ -16,13 +16,16 @@ impl Allocator {
     pub(super) fn keep_headroom(&mut self, slot: AskSlot, lane: Lane, queue: QueueId) -> bool {
         let (ask, account) = (&self.asks[slot], self.account(queue, lane.partition));
         let needed = ask.size.times(ask.step());
+        // Masters stay until their tasks have run, so no ask may wait for their room.
+        let could_hold = |queue| {
+            let account = self.account(queue, lane.partition);
+            needed.fits(&(account.max - account.held_by_masters))
+        };
         let allowed = self.config.reservations.total > 0.0
             && !ask.immediate
             && self.crumb_of(&ask.size).fits(&(account.max - account.used))
-            // Masters stay until their tasks have run, so no ask may wait for their room.
-            && needed.fits(&(account.max - account.held_by_masters))
-            && self.lineage(self.apps[ask.app].queue).all(|own| own == queue || needed.fits(&(self.account(own, lane.partition).max - self.account(own, lane.partition).held_by_masters)));
-        let allowed = allowed && self.lasting_obstacle(slot).is_none();
+            && self.lineage(self.apps[ask.app].queue).all(could_hold)
+            && self.lasting_obstacle(slot).is_none();
         if allowed {
             self.account_mut(queue, lane.partition).kept_for = Some(slot);
             self.features.kept_headroom = true;

@@ -222,10 +222,14 @@ impl Allocator {
                     }
                 }
             });
-        match obstacles
-            .min_by_key(|&obstacle| obstacle != Obstacle::InLine)
-            .unwrap_or(Obstacle::InLine)
-        {
+        // Where headroom is kept, for it or from it, that says more than a lack of room elsewhere.
+        let rank = |obstacle: &Obstacle| match *obstacle {
+            Obstacle::InLine => 0,
+            Obstacle::Max(queue, id) if self.account(queue, id).kept_for == Some(slot) => 1,
+            Obstacle::Headroom(..) => 2,
+            _ => 3,
+        };
+        match obstacles.min_by_key(rank).unwrap_or(Obstacle::InLine) {
             Obstacle::InLine => Obstacle::InLine,
             _ if ask.holds > 0 => Obstacle::Preempting,
             Obstacle::NoRoom(_) | Obstacle::Reserved(..) | Obstacle::Gang(_)

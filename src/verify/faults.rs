@@ -228,6 +228,8 @@ impl Run {
         self.echoes.retain(|letter| matches!(letter, Letter::Allocator(ToAllocator::Release(_))));
         if self.world.log.len().is_multiple_of(2) {
             self.world.lose_batch();
+            // The host takes back what the records say it holds, so it must not release that again.
+            self.echoes.clear();
         }
         let other = self.dice.maybe(4, |dice| Arc::new(self.mix.config(dice)));
         // Another config is refused if it makes a parent of a leaf that has apps.

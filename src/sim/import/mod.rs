@@ -28,7 +28,7 @@ use self::sizes::Sizes;
 use super::Workload;
 use super::workload::file::WorkloadFile;
 use crate::config::{Diagnostic, Diagnostics, Source};
-use crate::model::{Node, Resources};
+use crate::model::Resources;
 
 /// Files to read as one workload, and what to assume where they are silent.
 ///
@@ -76,7 +76,9 @@ pub struct Imported {
 /// The nodes of a workload file, a saved `/nodes` reply, or an SLS, CSV or machine file, and the
 /// warnings from reading it.
 #[cfg(feature = "cli")]
-pub(crate) fn read_nodes(path: &Path) -> Result<(Vec<Node>, Diagnostics), Diagnostics> {
+pub(crate) fn read_nodes(
+    path: &Path,
+) -> Result<(Vec<crate::model::Node>, Diagnostics), Diagnostics> {
     let (workload, warnings) = Import::default().read_cluster(&Nodes::File(path.into()))?;
     Ok((workload.nodes().map(|(_, node)| node).collect(), warnings))
 }
