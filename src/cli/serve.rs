@@ -1,6 +1,6 @@
 //! `fairweave serve`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -51,6 +51,7 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
     let logs = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
     let logs = logs.with_max_level(arguments.log_level).with_target(false);
+    let logs = if io::stderr().is_terminal() { logs } else { logs.with_ansi(false) };
     if arguments.log_json {
         logs.json().init()
     } else {

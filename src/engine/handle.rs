@@ -189,11 +189,17 @@ impl Engine {
         self.command(move |call| Letter::Root(ToRoot::Move { call, app, to })).await
     }
 
-    /// Replaces the config. A removed queue drains. A refused reload changes nothing.
+    /// Replaces the config. A removed queue drains. A refused reload changes nothing. One that names
+    /// another machine list or resolver class is refused.
     pub async fn reload(&self, config: impl Into<Arc<Config>>) -> Result<(), Error> {
         let config = config.into();
         if self.federation().map_or(&Default::default(), Federation::settings) != &config.federation
         {
+            // Nothing would try them before a restart from the stored config.
+            if config.federation != Default::default() {
+                let why = "a reload cannot change the federation's machine list or resolver class";
+                return Err(Error::Invalid(why.into()));
+            }
             tracing::warn!("the resolver keeps the machine list and class that it started with");
         }
         let outcome = self.command(|call| Letter::Root(ToRoot::Reload { call, config })).await;

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// Bytes in a request's body: a config of 100,000 properties, or a full batch.
 pub(crate) const BODY_BYTES: usize = 16 << 20;
+/// Bytes in the bodies of one token's unanswered calls.
+pub(crate) const OPEN_BODY_BYTES: usize = 256 << 20;
 /// Bytes in a request's line and headers.
 pub(crate) const HEAD_BYTES: usize = 64 << 10;
 /// Apps, asks, cancels and containers in one call. It bounds one pass of the allocator.

@@ -78,7 +78,7 @@ pub enum StoreError {
     #[error("{0} is in use by another process")]
     InUse(String),
     /// What it holds is not what was written.
-    #[error("the store is damaged: {0}; restore it from a backup, or move it away to start empty")]
+    #[error("the store is damaged: {0}; restore a backup, or use a new folder to start empty")]
     Damaged(String),
     /// A later release wrote it.
     #[error("the store has format {found}, and this release reads up to {known}; upgrade")]

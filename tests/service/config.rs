@@ -1,5 +1,7 @@
 //! Configs that come over HTTP.
 
+use fairweave::store::Memory;
+use fairweave::{Config, Engine};
 use serde_json::json;
 
 use crate::{column, start};
@@ -55,4 +57,25 @@ async fn a_config_can_include_only_what_was_sent() {
         [&info["type"], &info["queues"]["queue"][0]["queueName"]],
         ["capacityScheduler", "a"]
     );
+}
+
+#[tokio::test]
+async fn a_reload_cannot_change_the_federation_settings() {
+    let operator = start("[queues.a]").await;
+    let before = operator.get("/v1/config").await;
+    for setting in [r#"machine_list = "missing""#, r#"resolver_class = "Unknown""#] {
+        let sent = json!({"files": {"c.toml": format!("[federation]\n{setting}\n[queues.b]")}});
+        assert_eq!(operator.ok("POST /v1/config/check", sent.clone()).await["valid"], false);
+        let (status, problem) = operator.call("PUT /v1/config", sent).await;
+        let message = problem["findings"][0]["message"].as_str().unwrap();
+        assert!(status == 409 && message.contains("cannot change the federation"), "{problem}");
+    }
+    assert_eq!(operator.get("/v1/config").await, before);
+}
+
+#[tokio::test]
+async fn a_hosts_own_reload_cannot_change_the_federation_settings() {
+    let engine = Engine::start_stored(Config::default(), Memory::default()).unwrap();
+    let refusal = engine.reload(Config::default().with_machine_list("missing")).await.unwrap_err();
+    assert!(refusal.to_string().contains("cannot change the federation"), "{refusal}");
 }

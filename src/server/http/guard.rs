@@ -5,19 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Json;
-use axum::body::to_bytes;
 use axum::extract::{FromRequest, FromRequestParts, MatchedPath, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{self, HeaderValue};
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use hyper::body::Body as _;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Number, Value};
 
 use super::Shared;
+use super::bodies::Charge;
 use crate::model::HashMap;
 use crate::server::backend::Backend;
 use crate::server::limits;
@@ -71,6 +70,9 @@ pub(super) async fn authenticate(
         })?;
     let who = shared.backend.identify(secret.trim()).await?;
     shared.rates.admit(&who.name, Instant::now())?;
+    // It is kept here until the reply, since a call that waits still holds what its body said.
+    let charge = Arc::new(shared.bodies.open(&who.name));
+    request.extensions_mut().insert(charge.clone());
     request.extensions_mut().insert(who);
     Ok(next.run(request).await)
 }
@@ -120,16 +122,13 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let (body, most) = (request.into_body(), limits::BODY_BYTES);
-        let too_large = || Fault::TooLarge.because(format!("a body may have {} MiB", most >> 20));
-        let declared = body.size_hint().exact();
-        if declared.is_some_and(|length| length > most as u64) {
-            return Err(too_large());
-        }
-        let bytes = tokio::time::timeout(limits::PATIENCE, to_bytes(body, most))
-            .await
-            .map_err(|_| Fault::TooSlow.because(format!("a body may take {:?}", limits::PATIENCE)))?
-            .map_err(|cut| declared.map_or_else(too_large, |_| Fault::Malformed.because(cut)))?;
+        let (mut parts, body) = request.into_parts();
+        let charge = parts.extensions.remove::<Arc<Charge>>();
+        let charge = charge.ok_or_else(|| Fault::Unauthorized.because("no token"))?;
+        let too_slow =
+            |_| Fault::TooSlow.because(format!("a body may take {:?}", limits::PATIENCE));
+        let bytes = tokio::time::timeout(limits::PATIENCE, charge.read(body)).await;
+        let bytes = bytes.map_err(too_slow)??;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let read = parse(text);
         read.map(Self).map_err(|error| Fault::Malformed.because(format!("in the body: {error}")))

@@ -1,6 +1,7 @@
 //! The routes, over any [`Backend`]. Nothing here knows of an engine or a store.
 
 mod api;
+mod bodies;
 mod guard;
 mod metrics;
 mod yarn;
@@ -36,6 +37,7 @@ const FILES: [(&str, &str, &str); 6] = [
 struct Shared {
     backend: Arc<dyn Backend>,
     rates: guard::Rates,
+    bodies: bodies::Bodies,
     traffic: metrics::Traffic,
 }
 
@@ -51,8 +53,8 @@ struct Shared {
 struct Document;
 
 pub(crate) fn router(backend: Arc<dyn Backend>) -> Router {
-    let (rates, traffic) = Default::default();
-    let shared = Arc::new(Shared { backend, rates, traffic });
+    let (rates, bodies, traffic) = Default::default();
+    let shared = Arc::new(Shared { backend, rates, bodies, traffic });
     let documented = OpenApiRouter::with_openapi(Document::openapi()).merge(api::routes());
     let (routes, document) = documented.split_for_parts();
     let mut document = json!(complete(document));

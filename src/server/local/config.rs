@@ -55,7 +55,7 @@ impl Local {
             let mut problems = Diagnostics::default();
             let config = parse(sent.files, &mut problems).and_then(|config| {
                 let valid = problems.worst() < Some(Severity::Error);
-                valid.then(|| try_out(config, setup, &mut problems)).transpose()
+                valid.then(|| try_out(config, setup)).transpose()
             });
             let config = config.map_err(|error| problems.push(error)).ok().flatten();
             let mut worst: Vec<_> = problems.iter().collect();
@@ -106,19 +106,15 @@ fn parse(
 }
 
 /// Refuses a config that this service could not start with.
-fn try_out(
-    mut config: Config,
-    setup: Setup,
-    problems: &mut Diagnostics,
-) -> Result<Arc<Config>, Diagnostic> {
+fn try_out(mut config: Config, setup: Setup) -> Result<Arc<Config>, Diagnostic> {
+    let refusal = |why: String| Diagnostic::error(None, why);
     let own = &setup.config.federation;
     if config.federation != *own && config.federation != Default::default() {
-        let message =
-            "the federation settings name files of the server, so they are left as they are";
-        problems.push(Diagnostic::warning(None, message));
+        let why = "a reload cannot change the federation's machine list or resolver class";
+        let fix = "leave them out to keep those in force, or restart the service with this config";
+        return Err(refusal(why.into()).with_fix(fix));
     }
     config.federation = own.clone();
-    let refusal = |why: String| Diagnostic::error(None, why);
     StoredConfig::new(&config)
         .read()
         .map_err(|why| refusal(format!("it cannot be stored: {why}")))?;

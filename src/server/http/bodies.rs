@@ -1,0 +1,97 @@
+//! Reads requests' bodies, and bounds the memory that one token's calls hold between them.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use hyper::body::Body as _;
+use parking_lot::Mutex;
+
+use crate::model::HashMap;
+use crate::server::limits::{BODY_BYTES, OPEN_BODY_BYTES};
+use crate::server::wire::{Fault, Problem};
+
+/// For each token, the bytes that its unanswered calls have sent.
+#[derive(Clone, Default)]
+pub(super) struct Bodies(Arc<Mutex<HashMap<String, usize>>>);
+
+/// One call's part of that. Dropping it gives the bytes back.
+pub(super) struct Charge {
+    bodies: Bodies,
+    token: String,
+    bytes: AtomicUsize,
+}
+
+impl Bodies {
+    pub(super) fn open(&self, token: &str) -> Charge {
+        Charge { bodies: self.clone(), token: token.into(), bytes: AtomicUsize::new(0) }
+    }
+}
+
+impl Charge {
+    pub(super) async fn read(&self, mut body: axum::body::Body) -> Result<Vec<u8>, Problem> {
+        let too_large =
+            || Fault::TooLarge.because(format!("a body may have {} MiB", BODY_BYTES >> 20));
+        if body.size_hint().lower() > BODY_BYTES as u64 {
+            return Err(too_large());
+        }
+        let mut bytes = Vec::new();
+        while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
+            let frame = frame.map_err(|cut| Fault::Malformed.because(cut))?;
+            let Some(data) = frame.data_ref().filter(|data| !data.is_empty()) else { continue };
+            if bytes.len() + data.len() > BODY_BYTES {
+                return Err(too_large());
+            }
+            self.add(data.len())?;
+            bytes.extend_from_slice(data);
+        }
+        Ok(bytes)
+    }
+
+    fn add(&self, bytes: usize) -> Result<(), Problem> {
+        let mut tokens = self.bodies.0.lock();
+        let held = tokens.entry(self.token.clone()).or_default();
+        if *held + bytes > OPEN_BODY_BYTES {
+            let most = OPEN_BODY_BYTES >> 20;
+            let why = format!("a token's unanswered calls may have {most} MiB of bodies");
+            return Err(Fault::TooOften.because(why));
+        }
+        *held += bytes;
+        self.bytes.fetch_add(bytes, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        let mut tokens = self.bodies.0.lock();
+        if let Some(held) = tokens.get_mut(&self.token) {
+            *held -= *self.bytes.get_mut();
+            if *held == 0 {
+                tokens.remove(&self.token);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_tokens_open_bodies_are_bounded_and_take_none_of_anothers_room() {
+        let bodies = Bodies::default();
+        let send = async |token: &str| {
+            let read = bodies.open(token).read("{}".into()).await;
+            read.map_err(|problem| problem.error.status())
+        };
+        let earlier = bodies.open("ann");
+        assert!(earlier.add(OPEN_BODY_BYTES - 1).is_ok());
+        assert_eq!(send("ann").await, Err(429));
+        assert_eq!(send("bob").await, Ok(b"{}".to_vec()));
+        drop(earlier);
+        assert_eq!(send("ann").await, Ok(b"{}".to_vec()));
+        assert!(bodies.0.lock().is_empty());
+    }
+}
