@@ -113,6 +113,7 @@ class Clients(unittest.TestCase):
         self.fill(server, "etl")
         program = str(Path(sys.executable).with_name("schemathesis"))
         options = ["--checks", "all", "--max-examples", os.environ.get("EXAMPLES", "25")]
+        options += ["--seed", os.environ.get("SEED", "1")]
         header = ["--header", f"Authorization: Bearer {server.token}"]
         command = [program, "run"]
         print(self.output(*command, f"{server.url}/openapi.json", *options, *header)[-1500:])
