@@ -8,12 +8,14 @@ use super::Allocator;
 use super::apps::AppSlot;
 use super::asks::AskSlot;
 use super::partitions::{Lane, PartitionId};
+use super::routes::Way;
 use crate::model::{QueueId, Vector};
 use crate::protocol::Outbox;
 
 impl Allocator {
     /// Keeps a queue's headroom for an ask that needs more of it. False if it may not.
-    pub(super) fn keep_headroom(&mut self, slot: AskSlot, lane: Lane, queue: QueueId) -> bool {
+    pub(super) fn keep_headroom(&mut self, slot: AskSlot, way: Way, queue: QueueId) -> bool {
+        let lane = way.lane;
         let (ask, account) = (&self.asks[slot], self.account(queue, lane.partition));
         let needed = ask.size.times(ask.step());
         // Masters stay until their tasks have run, so no ask may wait for their room.
@@ -25,7 +27,7 @@ impl Allocator {
             && !ask.immediate
             && self.crumb_of(&ask.size).fits(&(account.max - account.used))
             && self.lineage(self.apps[ask.app].queue).all(could_hold)
-            && self.lasting_obstacle(slot).is_none();
+            && self.dead_end(slot, way, self.reach(slot)).is_none();
         if allowed {
             self.account_mut(queue, lane.partition).kept_for = Some(slot);
             self.features.kept_headroom = true;

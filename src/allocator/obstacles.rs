@@ -98,7 +98,7 @@ impl Allocator {
     }
 
     /// What would keep an ask from running by one way even on an empty cluster.
-    fn dead_end(&self, slot: AskSlot, way: Way, reach: Reach) -> Option<Obstacle> {
+    pub(super) fn dead_end(&self, slot: AskSlot, way: Way, reach: Reach) -> Option<Obstacle> {
         let ask = &self.asks[slot];
         let (partition, whole) = (way.lane.partition, ask.size.times(ask.step()));
         let too_small = |queue: &QueueId| {

@@ -273,7 +273,7 @@ impl Allocator {
                 Limit::Max(_) if self.user_excess(user, way.lane.partition).is_some() => {
                     self.block_at_user(route, user)
                 }
-                Limit::Max(queue) if self.keep_headroom(ask, way.lane, queue) => {}
+                Limit::Max(queue) if self.keep_headroom(ask, way, queue) => {}
                 Limit::Max(queue) => self.block_at_queue(route, queue),
                 Limit::User => self.block_at_user(route, user),
                 Limit::Masters => {

@@ -41,6 +41,18 @@ fn an_app_stops_reserving_when_its_reservations_put_it_behind() {
 }
 
 #[test]
+fn no_headroom_is_kept_in_a_partition_whose_nodes_are_too_small() {
+    let config = Config::builder().shared_labels(["x"]).queue("q", Queue::new().max(slots(10)));
+    let large = fairweave::Node::new(slots(12)).label("x");
+    let mut cluster = Cluster::new(config).nodes("n", 1, slots(8)).nodes("x", 1, large);
+    cluster.run("q", Ask::one(slots(12)).label("x"));
+    cluster.run("q", Ask::one(slots(2)));
+    cluster.run("q", Ask::one(slots(10)));
+    cluster.run("q", Ask::one(slots(6)));
+    assert_eq!(cluster.places("q"), ["n1", "n1", "x1"]);
+}
+
+#[test]
 fn one_app_reserves_only_some_nodes() {
     let mut cluster = Cluster::new(Config::builder()).nodes("n", 10, slots(8));
     cluster.run("old", Ask::many(10, slots(4)));
