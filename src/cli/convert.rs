@@ -1,10 +1,11 @@
 //! `fairweave convert`. It writes only new files.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
 use super::config::ConfigOptions;
+use super::files::create;
 use super::{Failure, diagnostics, output};
 use crate::Resources;
 use crate::config::yarn::convert::{self, Cluster, Converted};
@@ -24,7 +25,7 @@ pub(super) struct Arguments {
     /// The new file (toml; stdout without it) or the new folder (capacity)
     #[arg(short, long, value_name = "OUT", required_if_eq("to", "capacity"))]
     output: Option<PathBuf>,
-    /// A workload file whose nodes are the cluster; lets minimums carry over to Capacity
+    /// The cluster's nodes, in any file that `simulate` takes; lets minimums carry over to Capacity
     #[arg(long, value_name = "FILE")]
     nodes: Option<PathBuf>,
     #[command(flatten)]
@@ -81,10 +82,7 @@ fn capacity(
     let cluster = arguments.nodes.as_deref().map(cluster).transpose()?;
     let converted = convert::to_capacity(&loaded.config, cluster.as_ref())?;
     for (name, text) in files(&arguments.config, loaded, &converted)? {
-        let path = folder.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(folder))
-            .map_err(|error| unwritten(&path, &error))?;
-        create(&path, &text)?;
+        create(&folder.join(name), &text)?;
     }
     writeln!(out, "What changes under Capacity:")?;
     for (change, queues) in &converted.changes {
@@ -131,17 +129,4 @@ fn files(
     files.push((SITE.into(), site.into()));
     files.push(("capacity-scheduler.xml".into(), convert::new_file(&converted.scheduler).into()));
     Ok(files)
-}
-
-fn create(path: &Path, bytes: &[u8]) -> Result<(), Diagnostic> {
-    let written = File::create_new(path).and_then(|mut file| file.write_all(bytes));
-    written.map_err(|error| unwritten(path, &error))
-}
-
-fn unwritten(path: &Path, error: &io::Error) -> Diagnostic {
-    let problem = Diagnostic::error(None, format!("cannot write {}: {error}", path.display()));
-    match error.kind() {
-        io::ErrorKind::AlreadyExists => problem.with_fix("remove it, or give another name"),
-        _ => problem,
-    }
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::files::unwritable;
 use super::workload::WorkloadOptions;
 use super::{Failure, output};
-use crate::config::Diagnostic;
 use crate::sim::workload::file::WorkloadFile;
 
 #[derive(clap::Args)]
@@ -33,8 +33,8 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     }
     let Some(path) = &arguments.output else { return Ok(write_json(out, &file)?) };
     save(path, &file, arguments.force).map_err(|error| {
-        let problem = Diagnostic::error(None, format!("cannot write {}: {error}", path.display()));
         let exists = error.kind() == io::ErrorKind::AlreadyExists;
+        let problem = unwritable(path, error);
         if exists { problem.with_fix("--force replaces it") } else { problem }
     })?;
     output::note(format!("Wrote {apps} apps and {nodes} nodes to {}", path.display()));

@@ -6,7 +6,9 @@ mod compare;
 mod config;
 mod convert;
 mod diagnostics;
+mod example;
 mod explain;
+mod files;
 mod import;
 mod output;
 mod progress;
@@ -22,7 +24,8 @@ mod workload;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::config::{Diagnostic, Diagnostics};
 
@@ -35,6 +38,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write out configs, workloads and clients to try the other commands on
+    Example(example::Arguments),
     /// Show a config's effective queue tree, and every problem in it
     Check(check::Arguments),
     /// Replay a workload under a config: who gets what, and who waits and why
@@ -53,6 +58,8 @@ enum Command {
     Status(status::Arguments),
     /// Make, list and revoke the tokens of a running service
     Token(token::Arguments),
+    /// Print the script that lets a shell complete these commands
+    Completions { shell: Shell },
 }
 
 /// Why a command failed. It ends with exit code 1; bad usage, with 2, is clap's to report.
@@ -72,6 +79,7 @@ pub fn run() -> ExitCode {
     let command = Arguments::parse().command;
     let mut out = BufWriter::new(io::stdout().lock());
     let result = match command {
+        Command::Example(arguments) => example::run(&arguments, &mut out),
         Command::Check(arguments) => check::run(&arguments, &mut out),
         Command::Simulate(arguments) => simulate::run(&arguments, &mut out),
         Command::Compare(arguments) => compare::run(&arguments, &mut out),
@@ -81,6 +89,7 @@ pub fn run() -> ExitCode {
         Command::Serve(arguments) => serve::run(&arguments, &mut out),
         Command::Status(arguments) => status::run(&arguments, &mut out),
         Command::Token(arguments) => token::run(&arguments, &mut out),
+        Command::Completions { shell } => completions(shell, &mut out),
     };
     let flushed = out.flush().map_err(Failure::Output);
     match result.and(flushed) {
@@ -95,6 +104,13 @@ pub fn run() -> ExitCode {
         Err(Failure::Threshold) => return ExitCode::from(3),
     }
     ExitCode::FAILURE
+}
+
+fn completions(shell: Shell, out: &mut impl Write) -> Result<(), Failure> {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "fairweave", &mut script);
+    Ok(out.write_all(&script)?)
 }
 
 impl From<Diagnostics> for Failure {

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
+use super::files::unwritable;
 use super::output::{self, Table};
 use super::words::{more, seconds};
 use crate::config::Diagnostic;
@@ -18,10 +19,6 @@ pub(super) struct ReportOptions {
     /// Write queues.csv, users.csv, apps.csv and waits.csv into this folder
     #[arg(long, value_name = "FOLDER")]
     csv: Option<PathBuf>,
-}
-
-fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Diagnostic {
-    Diagnostic::error(None, format!("cannot write {}: {cause}", path.display()))
 }
 
 impl ReportOptions {

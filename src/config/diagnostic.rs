@@ -31,20 +31,19 @@ pub enum Severity {
 
 /// A file's name and decoded text.
 #[derive(Debug, PartialEq)]
-pub struct Source {
+pub(crate) struct Source {
     /// The path as the user gave it.
-    pub name: String,
+    pub(crate) name: String,
     /// The text that spans refer to.
-    pub text: String,
+    pub(crate) text: String,
 }
 
 /// A stretch of a file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
-    /// The file.
-    pub source: Arc<Source>,
+    pub(crate) source: Arc<Source>,
     /// Bytes of its text.
-    pub span: Range<usize>,
+    pub(crate) span: Range<usize>,
 }
 
 impl Source {
@@ -60,6 +59,11 @@ impl Source {
 }
 
 impl Place {
+    /// The file's path, as the user gave it.
+    pub fn file(&self) -> &str {
+        &self.source.name
+    }
+
     /// The line on which it starts, from 1.
     pub fn line(&self) -> usize {
         self.source.text.bytes().take(self.span.start).filter(|&byte| byte == b'\n').count() + 1
@@ -104,7 +108,7 @@ impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.severity == Severity::Error { "error: " } else { "warning: " })?;
         if let Some(place) = &self.place {
-            write!(f, "{}:{}: ", place.source.name, place.line())?;
+            write!(f, "{}:{}: ", place.file(), place.line())?;
         }
         f.write_str(&self.message)?;
         self.fix.as_ref().map_or(Ok(()), |fix| write!(f, "; {fix}"))

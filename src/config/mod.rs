@@ -24,7 +24,8 @@ use std::collections::BTreeMap;
 pub use amount::Amount;
 pub(crate) use amount::Portion;
 pub use builder::ConfigBuilder;
-pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity, Source};
+pub(crate) use diagnostic::Source;
+pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity};
 pub(crate) use federation::FederationSettings;
 #[cfg(feature = "cli")]
 pub(crate) use keys::toml_path;
@@ -40,6 +41,8 @@ pub use queue::Queue;
 pub(crate) use queue::*;
 pub use settings::Preemption;
 pub(crate) use settings::*;
+#[cfg(feature = "server")]
+pub(crate) use tree::lineage;
 pub(crate) use tree::{ROOT, escape_name, unescape_name};
 
 use crate::model::Name;

@@ -28,6 +28,12 @@ pub(super) fn steps(path: &str) -> impl Iterator<Item = &str> {
     steps
 }
 
+/// The paths from root down to this one.
+#[cfg(feature = "server")]
+pub(crate) fn lineage(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('.').map(|(at, _)| &path[..at]).chain([path])
+}
+
 /// After this many half-lives, past use counts for a thousandth of what it did.
 const HALF_LIVES_KEPT: u32 = 10;
 

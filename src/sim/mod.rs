@@ -24,8 +24,8 @@ pub(crate) mod report;
 pub(crate) mod workload;
 
 #[cfg(feature = "cli")]
-pub(crate) use import::read_nodes;
-pub use import::{Format, Import, Imported};
+pub(crate) use import::{Format, read_nodes};
+pub use import::{Import, Imported};
 pub use observer::{Happening, Observer};
 pub use outcome::{AppOutcome, AppState, Outcome, Summary};
 pub use replay::Replay;

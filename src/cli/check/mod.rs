@@ -9,6 +9,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::config::ConfigOptions;
+use super::words::plural;
 use super::{Failure, diagnostics, output};
 use crate::Federation;
 use crate::config::{Config, Diagnostic, Diagnostics, Loaded, Severity};
@@ -56,7 +57,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     };
     let written = written.and_then(|()| out.flush());
     diagnostics::show(&problems);
-    output::note(format!("{}, {}", counted(errors, "error"), counted(warnings, "warning")));
+    output::note(format!("{}, {}", plural(errors, "error"), plural(warnings, "warning")));
     if errors > 0 { Err(Failure::Reported) } else { Ok(written?) }
 }
 
@@ -95,8 +96,4 @@ fn read_nodes(path: &Path, problems: &mut Diagnostics) -> Option<Vec<Node>> {
     };
     found.iter().for_each(|problem| problems.push(problem.clone()));
     nodes
-}
-
-fn counted(count: usize, what: &str) -> String {
-    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }

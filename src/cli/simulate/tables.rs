@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use crate::cli::output::{Table, harmless};
-use crate::cli::words::{ROWS, amount, count, more, time};
+use crate::cli::words::{ROWS, amount, count, more, seconds, time};
 use crate::model::Time;
 use crate::sim::report::Comparison;
 use crate::sim::{AppOutcome, AppState, Format, Imported, Outcome, Workload};
@@ -24,7 +24,7 @@ pub(super) fn write(
     apps(out, workload, outcome, rows)?;
     reasons(out, workload, outcome, rows)?;
     crate::cli::report::causes(out, report, rows)?;
-    summary(out, imported, outcome)
+    summary(out, imported, report)
 }
 
 fn headline(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
@@ -193,8 +193,8 @@ fn reasons(
     Ok(())
 }
 
-fn summary(out: &mut impl Write, imported: &Imported, outcome: &Outcome) -> io::Result<()> {
-    let Some(summary) = outcome.summary() else { return Ok(()) };
+fn summary(out: &mut impl Write, imported: &Imported, report: &Comparison<'_>) -> io::Result<()> {
+    let Some(summary) = report.runs[0].outcome.summary() else { return Ok(()) };
     let (wait, flow, longest) =
         (summary.mean_wait, summary.mean_flow_time, summary.longest_flow_time);
     writeln!(
@@ -204,19 +204,10 @@ fn summary(out: &mut impl Write, imported: &Imported, outcome: &Outcome) -> io::
     if imported.formats.contains(&Format::Swf) {
         writeln!(out, "Mean bounded slowdown: {:.3}", summary.mean_bounded_slowdown)?;
     }
-    let both = outcome.apps.iter().enumerate().filter_map(|(index, app)| {
-        let recorded = imported.workload.entry(index).recorded.as_ref()?.wait?;
-        Some((app.wait()?, recorded.duration()))
-    });
-    let zero = (0, Duration::ZERO, Duration::ZERO);
-    let (apps, replayed, recorded) =
-        both.fold(zero, |(n, a, b), (one, other)| (n + 1, a + one, b + other));
-    if apps > 0 {
-        let (replayed, recorded) = (time(replayed / apps), time(recorded / apps));
-        writeln!(
-            out,
-            "Mean wait of the {apps} apps with a recorded one: {replayed} replayed, {recorded} recorded"
-        )?;
-    }
-    Ok(())
+    let Some(both) = report.fidelity() else { return Ok(()) };
+    let (apps, [replayed, recorded]) = (both.apps, [both.replayed, both.recorded].map(seconds));
+    writeln!(
+        out,
+        "Mean wait of the {apps} apps with a recorded one: {replayed} replayed, {recorded} recorded"
+    )
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Local;
 use super::access::{Rights, unknown};
-use crate::config::Dialect;
+use crate::config::{Dialect, lineage};
 use crate::model::status::{AppStatus, Status};
 use crate::model::{self, AppId, AskId, Error, HashMap, Resources, Time};
 use crate::server::limits;
@@ -176,11 +176,6 @@ impl Local {
 
 fn page_size(limit: Option<u64>) -> usize {
     limit.unwrap_or(limits::PAGE).min(limits::LARGEST_PAGE) as usize
-}
-
-/// The paths from root down to this one.
-fn lineage(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('.').map(|(at, _)| &path[..at]).chain([path])
 }
 
 fn add(sum: &mut Amounts, size: &Resources, times: u64) {

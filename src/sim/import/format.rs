@@ -20,8 +20,7 @@ pub(super) const TITLE_LINES: usize = 50;
 
 /// The kinds of file that an [`Import`](super::Import) reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
+pub(crate) enum Format {
     /// fairweave's own, in JSON or TOML.
     Workload,
     /// The ResourceManager's reply to `/ws/v1/cluster/apps`.

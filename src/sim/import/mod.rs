@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::findings::Findings;
-pub use self::format::Format;
+pub(crate) use self::format::Format;
 use self::format::read_source;
 use self::groups::Groups;
 use self::queue_map::QueueMap;
@@ -64,13 +64,15 @@ pub struct Imported {
     /// The workload.
     pub workload: Workload,
     /// The format of each workload file.
-    pub formats: Vec<Format>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only commands use it"))]
+    pub(crate) formats: Vec<Format>,
     /// What was read, and what was assumed.
     pub notes: Vec<String>,
     /// The rows that were skipped or repaired, counted by cause.
     pub warnings: Diagnostics,
     /// Whether a trace gave no groups, and no file made up for it.
-    pub groups_unknown: bool,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only commands use it"))]
+    pub(crate) groups_unknown: bool,
 }
 
 /// The nodes of a workload file, a saved `/nodes` reply, or an SLS, CSV or machine file, and the

@@ -1,0 +1,160 @@
+//! `fairweave explain`.
+
+mod live;
+mod text;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::config::ConfigOptions;
+use super::progress::Progress;
+use super::remote::RemoteOptions;
+use super::simulate::instant;
+use super::workload::{WorkloadOptions, warn_of_unknown_groups};
+use super::{Failure, diagnostics, output};
+use crate::config::{Config, Diagnostic};
+use crate::model::{Resources, Time};
+use crate::sim::explain::{Chapter, Diagnosis, Story, saved};
+use crate::sim::{AppState, Replay, Workload};
+
+/// Rows of one table without `--all`.
+const ROWS: usize = 10;
+
+#[derive(clap::Args)]
+#[command(mut_arg("workload", |own| own.required(false).required_unless_present("server")))]
+#[command(mut_arg("server", |own| own
+    .conflicts_with_all(["config", "workload", "replay", "until"])
+    .help("Ask the running service at this URL, not files")))]
+pub(super) struct Arguments {
+    /// The app's id in a saved reply or a running service, or its name in a workload
+    app: String,
+    /// A TOML file, a scheduler's XML file or a Hadoop conf folder
+    #[arg(long, required_unless_present = "server")]
+    config: Option<PathBuf>,
+    /// Tell its story in a replay, even if the saved reply shows it waiting or running
+    #[arg(long)]
+    replay: bool,
+    /// Stop the replay after this instant: seconds, or a time such as 90m
+    #[arg(long, value_name = "SECONDS", value_parser = instant)]
+    until: Option<Time>,
+    /// Print the answer as JSON
+    #[arg(long)]
+    json: bool,
+    /// List every wait and holder, however many
+    #[arg(long, conflicts_with = "json")]
+    all: bool,
+    #[command(flatten)]
+    workload: WorkloadOptions,
+    #[command(flatten)]
+    config_options: ConfigOptions,
+    #[command(flatten)]
+    remote: RemoteOptions,
+}
+
+/// Times are in seconds from the start of the replay.
+#[derive(Serialize)]
+struct Answer {
+    app: String,
+    user: String,
+    queue: Option<String>,
+    state: AppState,
+    /// Of a running app whose requests the saved reply does not list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    assumed_request: Option<Resources>,
+    /// `None` if the answer is from the saved state.
+    replay: Option<Life>,
+    #[serde(flatten)]
+    diagnosis: Option<Diagnosis>,
+}
+
+#[derive(Serialize)]
+struct Life {
+    submitted: Option<f64>,
+    first_container: Option<f64>,
+    finished: Option<f64>,
+    end: f64,
+    recorded_wait: Option<f64>,
+    most_containers: u64,
+    preempted: u64,
+    waits: Vec<Chapter>,
+    /// The instant that the reason, holders and remedies are of.
+    diagnosed: Option<f64>,
+}
+
+pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
+    let Some(config) = &arguments.config else {
+        return live::explain(&arguments.remote, arguments.app.trim(), arguments.json, out);
+    };
+    let config = arguments.config_options.load(config)?.config;
+    let imported = arguments.workload.load()?;
+    let workload = &imported.workload;
+    let app = find(workload, arguments.app.trim())?;
+    let replayed = arguments.replay || arguments.until.is_some();
+    let answer = if replayed || saved::live(workload.entry(app)).is_none() {
+        warn_of_unknown_groups(&imported, [&config]);
+        let replay = arguments.until.into_iter().fold(Replay::new(config, workload), Replay::until);
+        from_replay(&replay, workload, app)?
+    } else {
+        from_saved_state(config, workload, app)?
+    };
+    if arguments.json {
+        return Ok(output::json(out, &answer)?);
+    }
+    Ok(text::write(out, &answer, if arguments.all { usize::MAX } else { ROWS })?)
+}
+
+fn find(workload: &Workload, name: &str) -> Result<usize, Diagnostic> {
+    let apps = 0..workload.app_count();
+    apps.clone().find(|&app| workload.app_name(app) == name).ok_or_else(|| {
+        let names: Vec<_> = apps.take(100_000).map(|app| workload.app_name(app)).collect();
+        Diagnostic::error(None, format!("there is no app {name:?} in the workload"))
+            .suggesting(name, names.iter().map(String::as_str))
+    })
+}
+
+fn from_saved_state(config: Config, workload: &Workload, app: usize) -> Result<Answer, Failure> {
+    let finding = saved::examine(config, workload, app)?;
+    if !finding.unknown_queues.is_empty() {
+        let queues = finding.unknown_queues.join(", ");
+        let message = format!("apps run in queues that the config does not have: {queues}");
+        diagnostics::show(&Diagnostic::warning(None, message).into());
+    }
+    Ok(Answer {
+        app: workload.app_name(app),
+        user: workload.entry(app).user().into(),
+        queue: Some(finding.queue.into()),
+        state: if finding.started { AppState::Running } else { AppState::Waiting },
+        assumed_request: finding.assumed,
+        replay: None,
+        diagnosis: finding.diagnosis,
+    })
+}
+
+fn from_replay(replay: &Replay<'_>, workload: &Workload, app: usize) -> Result<Answer, Failure> {
+    let story = Story::new(replay, app, &mut &Progress::new(workload.app_count()))?;
+    let Story { outcome, end, chapters, peak, diagnosis } = story;
+    let (diagnosed, diagnosis) = diagnosis.unzip();
+    let recorded = workload.entry(app).recorded.as_ref().and_then(|recorded| recorded.wait);
+    let life = Life {
+        submitted: outcome.submitted.map(Time::as_secs_f64),
+        first_container: outcome.first_grant.map(Time::as_secs_f64),
+        finished: outcome.finished.map(Time::as_secs_f64),
+        end: end.as_secs_f64(),
+        recorded_wait: recorded.map(|wait| wait.duration().as_secs_f64()),
+        most_containers: peak,
+        preempted: outcome.preempted,
+        waits: chapters,
+        diagnosed: diagnosed.map(Time::as_secs_f64),
+    };
+    Ok(Answer {
+        app: workload.app_name(app),
+        user: workload.entry(app).user().into(),
+        queue: outcome.queue().map(String::from),
+        state: outcome.state,
+        assumed_request: None,
+        replay: Some(life),
+        diagnosis,
+    })
+}
