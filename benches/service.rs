@@ -190,6 +190,7 @@ impl Server {
     fn start(folder: &Path) -> Outcome<Self> {
         let mut child = Command::new(env!("CARGO_BIN_EXE_fairweave"))
             .args("serve --listen 127.0.0.1:0 --config config.toml --log-level warn".split(' '))
+            .env_remove("FAIRWEAVE_DATABASE")
             .current_dir(folder)
             .stdout(Stdio::piped())
             .spawn()?;

@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod config;
 mod convert;
+mod database;
 mod diagnostics;
 mod example;
 mod explain;

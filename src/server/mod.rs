@@ -27,7 +27,9 @@ pub(crate) mod http;
 pub(crate) mod limits;
 mod listener;
 pub(crate) mod local;
+mod standby;
 pub(crate) mod wire;
 
 pub use listener::Listener;
 pub use local::Service;
+pub use standby::Standby;

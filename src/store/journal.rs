@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::codec::{Codec, fields};
 use super::entry::{Entry, StoredConfig};
 use super::ledger::Ledger;
-use super::{Change, Store, StoreError};
+use super::{Change, Lease, Store, StoreError};
 use crate::config::Config;
 use crate::model::record::Record;
 use crate::model::{AppId, Error, Time};
@@ -35,6 +35,7 @@ pub(crate) struct Journal {
     pending: Mutex<Vec<Entry>>,
     /// Taken before the ledger. An error once it has failed or is closed.
     writer: Mutex<Result<Writer, StoreError>>,
+    pub(crate) lease: Option<Lease>,
     pub(crate) traffic: Traffic,
 }
 
@@ -94,8 +95,9 @@ impl Journal {
             let changes = writer.rows.snapshot(&ledger);
             writer.store.write(&changes)?;
         }
-        let (pending, traffic) = Default::default();
-        Ok(Arc::new(Self { ledger: ledger.into(), pending, writer: Ok(writer).into(), traffic }))
+        let ((pending, traffic), lease) = (Default::default(), writer.store.lease());
+        let (ledger, writer) = (ledger.into(), Ok(writer).into());
+        Ok(Arc::new(Self { ledger, pending, writer, lease, traffic }))
     }
 
     /// Starts an engine from the ledger, with its records coming here.
@@ -116,6 +118,11 @@ impl Journal {
         self.ledger.lock()
     }
 
+    /// Fails once the ledger may be behind the store.
+    pub(crate) fn check_lease(&self) -> Result<(), StoreError> {
+        self.lease.as_ref().map_or(Ok(()), Lease::check)
+    }
+
     /// Drops an app's events up to `number`. That is stored with the next commit, if there is one:
     /// a client says again what it has read.
     pub(crate) fn confirm(&self, ledger: &mut Ledger, app: AppId, number: u64) {
@@ -133,6 +140,7 @@ impl Journal {
     pub(crate) fn commit(&self, more: impl IntoIterator<Item = Entry>) -> Result<(), StoreError> {
         let mut slot = self.writer.lock();
         let writer = slot.as_mut().map_err(|error| error.clone())?;
+        self.check_lease()?;
         let mut entries = vec![Entry::Clock(wall_clock())];
         entries.append(&mut self.pending.lock());
         entries.extend(more);

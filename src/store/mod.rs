@@ -1,8 +1,8 @@
 //! State that outlives the process.
 //!
 //! A [`Store`] keeps rows of bytes and changes them in atomic batches; it knows nothing of
-//! scheduling. [`Embedded`] is one in a folder. What the rows mean is the journal's business, and
-//! is the same on every store.
+//! scheduling. [`Embedded`] is one in a folder; the feature `postgres` has one that a standby can
+//! take over. What the rows mean is the journal's business, and is the same on every store.
 //!
 //! ```
 //! use fairweave::store::Embedded;
@@ -25,20 +25,26 @@ mod codec;
 mod embedded;
 pub(crate) mod entry;
 pub(crate) mod journal;
+mod lease;
 pub(crate) mod ledger;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 
 use std::io;
 
 pub use embedded::Embedded;
 #[cfg(feature = "cli")]
 pub(crate) use embedded::private_file;
+pub use lease::Lease;
 pub use memory::Memory;
+#[cfg(feature = "postgres")]
+pub use postgres::{Database, Postgres};
 
 use crate::{Engine, Error, Setup};
 use journal::Journal;
 
-/// Rows of bytes, by key. Calls may block, and come from one thread at a time.
+/// Rows of bytes, by key. Keys are at most 1 KB. Calls may block, and come from one thread at a time.
 pub trait Store: Send + 'static {
     /// Shows every row to `visit`, in the order of the keys, and stops at its first error.
     fn read(&mut self, visit: &mut Visit<'_>) -> Result<(), StoreError>;
@@ -46,6 +52,12 @@ pub trait Store: Send + 'static {
     /// Makes all of the changes or none, and returns once they would survive a loss of power.
     /// After an error it is not called again.
     fn write(&mut self, changes: &[Change]) -> Result<(), StoreError>;
+
+    /// Its lease, if another process can take it over. What was read is then relied on only while
+    /// that holds. The store itself must still refuse the writes of one that was overtaken.
+    fn lease(&self) -> Option<Lease> {
+        None
+    }
 }
 
 /// Takes one row: its key, then its value.
@@ -78,7 +90,7 @@ pub enum StoreError {
     #[error("{0} is in use by another process")]
     InUse(String),
     /// What it holds is not what was written.
-    #[error("the store is damaged: {0}; restore a backup, or use a new folder to start empty")]
+    #[error("the store is damaged: {0}; restore a backup, or use a new one to start empty")]
     Damaged(String),
     /// A later release wrote it.
     #[error("the store has format {found}, and this release reads up to {known}; upgrade")]
@@ -88,6 +100,9 @@ pub enum StoreError {
         /// The latest that this release knows.
         known: u64,
     },
+    /// Its lease is lost, so another process may have changed it.
+    #[error("this process no longer leads: {0}")]
+    Deposed(String),
     /// The disk or database refused.
     #[error("{0}")]
     Unavailable(String),

@@ -5,15 +5,19 @@ mod apps;
 mod config;
 mod formats;
 mod nodes;
+#[cfg(unix)]
+mod postgres;
 mod program;
 mod reads;
 mod restarts;
+mod standby;
+mod stores;
 
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use fairweave::Config;
 use fairweave::server::Service;
-use fairweave::store::{Memory, Store};
+use fairweave::store::Store;
 use hyper::service::Service as _;
 use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
@@ -27,7 +31,7 @@ struct Client {
 }
 
 async fn start(toml: &str) -> Client {
-    start_on(toml, Memory::default()).await
+    start_on(toml, stores::Place::new().open().await).await
 }
 
 /// Returns an operator.

@@ -15,6 +15,7 @@ struct Server {
 fn fairweave(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fairweave"));
     command.current_dir(folder).args(arguments.split(' ')).env_remove("FAIRWEAVE_TOKEN");
+    command.env_remove("FAIRWEAVE_DATABASE");
     command
 }
 

@@ -5,22 +5,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use fairweave::server::Service;
-use fairweave::store::{Change, Embedded, Memory, Store, StoreError, Visit};
+use fairweave::store::{Change, Embedded, Store, StoreError, Visit};
 use fairweave::{Config, Engine};
 use serde_json::{Value, json};
 
 use crate::nodes::{beat, register};
+use crate::stores::{Opened, Place};
 use crate::{Client, column, granted, start_on};
 
-async fn restart(old: Client, toml: &str, store: &Memory) -> Client {
+async fn restart(old: Client, toml: &str, store: &Place) -> Client {
     old.stop().await;
-    start_on(toml, store.clone()).await
+    start_on(toml, store.open().await).await
 }
 
 #[tokio::test]
 async fn clients_and_workers_carry_on_where_they_were() {
-    let store = Memory::default();
-    let operator = start_on("", store.clone()).await;
+    let store = Place::new();
+    let operator = start_on("", store.open().await).await;
     register(&operator, "1").await;
     let ann = operator.user("ann").await;
     for key in ["a", "b", "c", "d"] {
@@ -47,8 +48,8 @@ async fn clients_and_workers_carry_on_where_they_were() {
 
 #[tokio::test]
 async fn a_reloaded_config_stays_until_the_given_one_changes() {
-    let store = Memory::default();
-    let mut operator = start_on("[queues.first]", store.clone()).await;
+    let store = Place::new();
+    let mut operator = start_on("[queues.first]", store.open().await).await;
     let fair = r#"<allocations><queue name="sent"/></allocations>"#;
     operator.ok("PUT /v1/config", json!({"files": {"f.xml": fair}})).await;
     for (given, queue, dialect) in [
@@ -65,7 +66,7 @@ async fn a_reloaded_config_stays_until_the_given_one_changes() {
 }
 
 /// A disk that can fill up.
-struct Disk(Memory, Arc<AtomicBool>);
+struct Disk(Opened, Arc<AtomicBool>);
 
 impl Store for Disk {
     fn read(&mut self, visit: &mut Visit<'_>) -> Result<(), StoreError> {
@@ -92,15 +93,15 @@ async fn a_full_disk_acknowledges_nothing_and_loses_nothing() {
         ("PUT /v1/config", json!({"files": {"c.toml": "[queues.new]"}})),
         ("DELETE /v1/nodes/n", Value::Null),
     ] {
-        let (store, full) = (Memory::default(), Arc::new(AtomicBool::new(false)));
-        let operator = start_on("", Disk(store.clone(), full.clone())).await;
+        let (store, full) = (Place::new(), Arc::new(AtomicBool::new(false)));
+        let operator = start_on("", Disk(store.open().await, full.clone())).await;
         operator.node("n", 2).await;
         let held = operator.ask(operator.submit(json!({"key": "a"})).await, 1).await;
         full.store(true, Ordering::Relaxed);
         let (status, text) = operator.send(line, body.to_string()).await;
         assert!(status == 503 && text.contains("no space left"), "{line}: {status} {text}");
         assert_eq!(operator.send("GET /health", "").await.0, 503);
-        let operator = start_on("", store).await;
+        let operator = start_on("", store.open().await).await;
         assert_eq!(granted(&operator.next(1, 0).await), held);
         assert_eq!(operator.get("/v1/cluster").await["containers"], 1);
     }
@@ -162,10 +163,11 @@ async fn rows_that_are_missing_unreadable_or_from_the_future_are_refused() {
         (Change::Put { key: row(1), value: vec![0, 3, 1, 200] }, "row 1 cannot be read"),
         (Change::Put { key: b"head".into(), value: vec![99] }, "has format 99"),
     ] {
-        let mut store = Memory::default();
-        start_on("", store.clone()).await.stop().await;
-        store.write(&[change]).unwrap();
-        let error = Service::start(Config::default(), store).await.unwrap_err().to_string();
+        let store = Place::new();
+        start_on("", store.open().await).await.stop().await;
+        store.open().await.write(&[change]).unwrap();
+        let error =
+            Service::start(Config::default(), store.open().await).await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }

@@ -9,7 +9,7 @@ mod tokens;
 mod views;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -18,12 +18,12 @@ use tokio::time::Instant;
 
 use super::backend::{Answer, Backend};
 use super::wire::*;
-use super::{http, limits};
+use super::{http, limits, standby};
 use crate::config::Config;
 use crate::model::{self, AppId, Error, Time};
-use crate::store::Store;
 use crate::store::entry::Entry;
 use crate::store::journal::Journal;
+use crate::store::{Lease, Store};
 use crate::{Engine, Setup};
 
 #[cfg(feature = "cli")]
@@ -80,13 +80,18 @@ impl Service {
             closing: SetOnce::new(),
         });
         tokio::spawn(apps::watch_leases(Arc::downgrade(&local)));
+        if let Some(lease) = local.journal.lease.clone() {
+            tokio::spawn(stop_when_deposed(lease, Arc::downgrade(&local)));
+        }
         Ok(Self(local))
     }
 
     /// Every route of the service, to serve or to nest under a prefix. It checks tokens, rates and
-    /// bodies; a [`Listener`](super::Listener) adds TLS and the limits on connections.
+    /// bodies; a [`Listener`](super::Listener) adds TLS and the limits on connections. Once the
+    /// store's lease has ended, every route answers 503.
     pub fn router(&self) -> axum::Router {
-        http::router(Arc::new(self.clone()))
+        let routes = http::router(Arc::new(self.clone()));
+        self.0.journal.lease.clone().into_iter().fold(routes, standby::while_held)
     }
 
     /// The engine, for nodes, status and shutdown. Apps and reloads go through the routes: events
@@ -128,6 +133,14 @@ impl Local {
     }
 }
 
+async fn stop_when_deposed(lease: Lease, service: Weak<Local>) {
+    let cause = lease.ended().await;
+    if let Some(service) = service.upgrade().filter(|_| lease.is_lost()) {
+        service.engine.fail(cause.into());
+        let _ = service.closing.set(());
+    }
+}
+
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
@@ -153,6 +166,7 @@ fn check_batch(items: usize) -> Result<(), Problem> {
 
 impl Backend for Service {
     fn health(&self) -> Result<(), Problem> {
+        self.0.journal.check_lease().map_err(Error::from)?;
         Ok(self.0.engine.check_running()?)
     }
 

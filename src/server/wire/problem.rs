@@ -45,7 +45,7 @@ impl Fault {
         (Self::Refused, 409, "The request is well formed, but a rule or limit refuses it"),
         (Self::TooLarge, 413, "The body or batch is past its limit"),
         (Self::TooOften, 429, "The token is past its rate; try again"),
-        (Self::Unavailable, 503, "The service is stopping or has failed; try again"),
+        (Self::Unavailable, 503, "The service is a standby, is stopping or has failed; try again"),
     ];
 
     pub(crate) fn status(self) -> u16 {

@@ -1,18 +1,22 @@
-//! `fairweave serve`.
+//! `fairweave serve`: its options, its socket and its signals. `leader` runs the service.
+
+mod first_token;
+mod leader;
 
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use tokio::sync::SetOnce;
 use tracing::Level;
 
+use super::Failure;
 use super::config::ConfigOptions;
-use super::remote::{DATA, TOKEN_FILE, refusal};
-use super::{Failure, output};
-use crate::server::local::new_secret;
-use crate::server::{Listener, Service};
-use crate::store::{Embedded, private_file};
+use super::database::DatabaseOptions;
+use super::remote::{DATA, refusal};
+use crate::server::{Listener, Standby};
 use crate::{Config, Error};
+use leader::Process;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -23,9 +27,15 @@ pub(super) struct Arguments {
     /// The address and port; port 0 takes a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8088")]
     listen: SocketAddr,
-    /// The folder that holds the state
+    /// The folder that holds the state or, with a database, only the first token
     #[arg(long, value_name = "DIR", default_value = DATA)]
     data: PathBuf,
+    #[command(flatten)]
+    database_options: DatabaseOptions,
+    /// The store's name in the database; of the processes that share it, one leads and the others
+    /// stand by [default: default]
+    #[arg(long)]
+    name: Option<String>,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -68,27 +78,48 @@ async fn serve(
     config: Option<Config>,
     out: &mut impl Write,
 ) -> Result<(), Failure> {
-    let listener = listen(arguments).await?;
-    let store = Box::new(Embedded::open(&arguments.data).map_err(refusal)?);
-    let given = config.is_some();
-    let service = Service::open(config.unwrap_or_default().into(), given, store).await;
-    let service = service.map_err(plainly)?;
-    if arguments.reset_token || !service.has_operator() {
-        first_token(&service, &arguments.data.join(TOKEN_FILE)).await?;
+    let database = arguments.database_options.database()?;
+    if database.is_none() && arguments.name.is_some() {
+        return Err(refusal("--name needs --database"));
     }
+    let listener = listen(arguments).await?;
     let (signal, url) = (stop_signal().map_err(refusal)?, listener.url().map_err(refusal)?);
-    // A closed stdout is no reason to stop serving.
-    let _ = writeln!(out, "Listening on {url}").and_then(|()| out.flush());
-    tracing::info!(url, data = ?arguments.data, "serving");
+    let process = Process {
+        arguments,
+        config,
+        front: Standby::new(),
+        resets_token: arguments.reset_token.into(),
+        stopping: SetOnce::new(),
+        drained: SetOnce::new(),
+    };
+    let mut announce = || {
+        // A closed stdout is no reason to stop serving.
+        let _ = writeln!(out, "Listening on {url}").and_then(|()| out.flush());
+        tracing::info!(url, data = ?arguments.data, ?database, "listening");
+    };
+    let leading = async {
+        let outcome = match &database {
+            Some(database) => {
+                announce();
+                process.lead_in_turn(database).await
+            }
+            None => process.lead_alone(announce).await,
+        };
+        let _ = process.stopping.set(());
+        outcome
+    };
     let stop = async {
         tokio::select! {
             () = signal => tracing::info!("stopping"),
-            _ = service.engine().stopped() => {}
+            _ = process.stopping.wait() => {}
         }
-        service.stop_waiting();
+        let _ = process.stopping.set(());
     };
-    listener.serve(service.router(), stop).await;
-    service.engine().shutdown().await.map_err(plainly)
+    let listening = async {
+        listener.serve(process.front.router(), stop).await;
+        let _ = process.drained.set(());
+    };
+    tokio::join!(leading, listening).0
 }
 
 fn plainly(error: Error) -> Failure {
@@ -109,19 +140,6 @@ async fn listen(arguments: &Arguments) -> Result<Listener, Failure> {
         };
         refusal(format!("cannot listen on {address}: {error}{fix}"))
     })
-}
-
-/// The file is written first, so no crash leaves a token that nobody has.
-async fn first_token(service: &Service, path: &Path) -> Result<(), Failure> {
-    let secret = new_secret()?;
-    private_file()
-        .truncate(true)
-        .open(path)
-        .and_then(|mut file| writeln!(file, "{secret}").and_then(|()| file.sync_all()))
-        .map_err(|error| refusal(format!("cannot write {}: {error}", path.display())))?;
-    service.admit_operator("operator", &secret).await.map_err(plainly)?;
-    tracing::info!("the operator's token is in {}", output::harmless(&path.to_string_lossy()));
-    Ok(())
 }
 
 /// Completes at SIGTERM or Ctrl-C.
