@@ -227,6 +227,7 @@ impl Allocator {
         let ask = &self.asks[slot];
         let settings = &self.queues[self.apps[ask.app].queue].settings;
         let label = self.label_of(slot);
+        let may_borrow = label.is_empty() && !(self.config.masters_never_borrow && ask.is_master());
         let mut named = SmallVec::<[PartitionId; 4]>::new();
         if let Some(preferences) = &ask.preferences {
             let nodes = preferences.nodes.iter().filter_map(|&node| self.nodes.get(node));
@@ -250,7 +251,7 @@ impl Allocator {
             };
             let borrowed =
                 Way { lane: Lane { partition, borrows: true }, named: named && !usable, any };
-            let open = [(own, usable), (borrowed, state.shared && label.is_empty())];
+            let open = [(own, usable), (borrowed, state.shared && may_borrow)];
             ways.extend(
                 open.into_iter()
                     .filter(|(way, open)| *open && (way.named || way.any))

@@ -56,6 +56,8 @@ pub struct Config {
     pub(crate) resources: ResourceRules,
     /// Labels whose idle room any unlabelled ask may borrow. All others are exclusive.
     pub(crate) shared_labels: Vec<Name>,
+    /// Keeps masters from borrowing there.
+    pub(crate) masters_never_borrow: bool,
     /// Live apps in the whole cluster; more are rejected.
     pub(crate) max_apps: Option<u64>,
     /// Whether a leaf with no `max_apps` gets `max_apps` times its guaranteed part of the cluster.

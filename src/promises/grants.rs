@@ -21,7 +21,7 @@ pub(super) enum Access {
 pub(super) fn access(
     books: &Books,
     step: &Step<'_>,
-    app: AppId,
+    (app, id): (AppId, AskId),
     ask: &Ask,
     name: &Name,
 ) -> Option<Access> {
@@ -42,7 +42,8 @@ pub(super) fn access(
     let any = !ask.strict && expression.allows(&node.attributes);
     let shared = !node.label.is_empty()
         && step.config.shared_labels.contains(&node.label)
-        && expression.label.is_empty();
+        && expression.label.is_empty()
+        && !(step.config.masters_never_borrow && id == AskId::MASTER);
     let usable = queue.may_use(&node.label);
     if shared && (any || named && !usable) {
         return Some(Access::Borrowed);
@@ -84,7 +85,7 @@ pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedConta
         "{name} has {} and would hold {then}",
         node.size
     );
-    let access = access(books, step, *id, &ask.ask, name);
+    let access = access(books, step, (*id, container.ask), &ask.ask, name);
     promise!(1, access.is_some(), "{id} may not use {name}");
     if access == Some(Access::Borrowed) {
         return;

@@ -64,7 +64,7 @@ fn is_true(
     };
     let usable = || {
         step.status.nodes.iter().filter_map(|node| {
-            Some((node, access(books, step, app.id, ask, &Name::new(&node.name))?))
+            Some((node, access(books, step, (app.id, waiting.id), ask, &Name::new(&node.name))?))
         })
     };
     let limited = |label: &str| {
@@ -185,8 +185,8 @@ pub(super) fn check_reservations(books: &Books, step: &Step<'_>, before: &mut BT
                 "{} is reserved for {app}'s {id:?}, which does not need it",
                 node.name
             );
-            let usable =
-                ask.and_then(|ask| access(books, step, app, &ask.ask, &Name::new(&node.name)));
+            let usable = ask
+                .and_then(|ask| access(books, step, (app, id), &ask.ask, &Name::new(&node.name)));
             promise!(
                 4,
                 usable.is_some(),

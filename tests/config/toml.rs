@@ -69,6 +69,7 @@ fn every_setting_reads_back() {
         .allocation_increment([("memory", 256)])
         .max_allocation([("memory", 8192)])
         .shared_labels(["spot"])
+        .masters_never_borrow(true)
         .max_apps(10)
         .divide_max_apps(true)
         .legacy_capacities(true)

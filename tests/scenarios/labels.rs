@@ -1,6 +1,6 @@
 //! Rule 1: labels, attributes and locality.
 
-use fairweave::{Ask, Config, EventKind, Node, Queue, ReasonCode};
+use fairweave::{App, Ask, Config, EventKind, Node, Queue, ReasonCode};
 
 use crate::cluster::{Cluster, seconds, slots};
 
@@ -67,6 +67,24 @@ fn a_shared_label_is_lent_only_when_its_own_asks_are_met() {
     assert_eq!(cluster.places("guest"), ["n1", "x1"]);
     cluster.run("guest", Ask::one(slots(1)).label("x").priority(1));
     assert_eq!(cluster.why("guest"), ReasonCode::LabelAccess);
+}
+
+#[test]
+fn a_master_can_be_kept_from_borrowing_while_its_tasks_borrow() {
+    for (never, started) in [(false, true), (true, false)] {
+        let config = Config::builder().shared_labels(["x"]).masters_never_borrow(never);
+        let mut cluster = Cluster::new(config).nodes("n", 1, slots(1)).nodes(
+            "x",
+            1,
+            Node::new(slots(4)).label("x"),
+        );
+        cluster.submit("a", App::tenant("a").master(slots(1)));
+        cluster.run("a", Ask::one(slots(1)));
+        assert_eq!(cluster.places("a").last(), Some(&"x1"));
+        let late = cluster.submit("b", App::tenant("b").master(slots(1)));
+        cluster.schedule();
+        assert_eq!(cluster.scheduler.explain(late).is_none(), started);
+    }
 }
 
 #[test]

@@ -137,6 +137,12 @@ impl ConfigBuilder {
         self.set(|config| config.shared_labels = names(labels))
     }
 
+    /// Keeps masters from borrowing the room of [`shared_labels`](Self::shared_labels), where no
+    /// master limit holds.
+    pub fn masters_never_borrow(self, never: bool) -> Self {
+        self.set(|config| config.masters_never_borrow = never)
+    }
+
     /// Live apps in the whole cluster; more are rejected.
     pub fn max_apps(self, apps: u64) -> Self {
         self.set(|config| config.max_apps = Some(apps))

@@ -57,6 +57,7 @@ pub(super) fn config(form: &mut impl Form, config: &mut Config) {
     form.value("default_policy", &mut config.default_policy);
     form.value("packing", &mut config.packing);
     form.value("shared_labels", &mut config.shared_labels);
+    form.value("masters_never_borrow", &mut config.masters_never_borrow);
     form.value("max_apps", &mut config.max_apps);
     form.value("divide_max_apps", &mut config.divide_max_apps);
     form.value("user_max_running_apps", &mut config.user_max_running_apps);

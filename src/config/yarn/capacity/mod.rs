@@ -83,6 +83,8 @@ impl<'a> Reader<'a> {
                 self.config.users_max_running_apps.extend(most.map(|most| (user.into(), most)));
             }
         }
+        let key = "yarn.resourcemanager.node-labels.am.allow-non-exclusive-allocation";
+        self.config.masters_never_borrow = self.flag(self.properties.get(key)) != Some(true);
         self.config.locality = self.locality();
     }
 
