@@ -207,6 +207,50 @@ fn an_sls_description_draws_jobs_around_its_means() {
 }
 
 #[test]
+fn sls_keys_that_are_old_or_left_out_mean_what_they_do_there() {
+    let (workload, notes) = read(r#"{"job.tasks": [{"count": 0, "duration.ms": 3000}]}"#);
+    let task = &workload["apps"][0]["tasks"][0];
+    assert_eq!(task["duration"], 3, "{notes}");
+    assert_eq!(task["count"].as_u64().unwrap_or(1), 1);
+}
+
+#[test]
+fn an_sls_description_is_log_normal_unless_it_says_otherwise_or_lists_its_figures() {
+    let draw = |time: Value| {
+        let task = json!({ "count": { "val": 2 }, "time": time, "max_memory": { "val": 100 } });
+        let workload = read(json!({ "num_nodes": 2, "num_jobs": 999, "workloads": [{
+            "job_classes": [{ "tasks": [task] }], "time_distribution": [{ "time": 0 }],
+        }] }))
+        .0;
+        assert_ne!(workload["nodes"][0]["rack"], workload["nodes"][1]["rack"]);
+        assert_eq!(workload["apps"][0]["tasks"][0]["resources"]["memory"], 1024);
+        let apps = workload["apps"].as_array().unwrap().iter();
+        let mut times: Vec<_> =
+            apps.map(|app| app["tasks"][0]["duration"].as_u64().unwrap()).collect();
+        times.sort_unstable();
+        times
+    };
+    // The median of a log-normal whose deviation equals its mean is that mean over the root of 2.
+    assert!((630..790).contains(&draw(json!({ "val": 1000, "std": 1000 }))[499]));
+    assert!((880..1120).contains(&draw(json!({ "val": 1000, "std": 1000, "dist": "NORM" }))[499]));
+    let listed = draw(json!({ "discrete": ["5", 7, 9], "weights": [3, 1, 0] }));
+    assert_eq!([listed[0], listed[650], listed[850], listed[998]], [5, 5, 7, 7]);
+}
+
+#[test]
+fn hadoops_nameless_requests_hidden_apps_and_escaped_line_ends_are_understood() {
+    let request = json!({ "numContainers": 4, "capability": { "memory": 512, "vCores": 1 } });
+    let (workload, notes) = read(reply(&[
+        rest_app(1, json!({ "resourceRequests": [request] })),
+        rest_app(2, json!({ "startedTime": 0 })),
+    ]));
+    assert_eq!(workload["apps"][0]["recorded"]["pending"][0]["count"], 4);
+    assert!(notes.contains("may not view"), "{notes}");
+    let log = format!(r"appId=application_1_0001,name=a\nb\\n,user=ann,startTime={T}");
+    assert_eq!(read(log).0["apps"][0]["recorded"]["title"], "a\nb\\n");
+}
+
+#[test]
 fn an_swf_job_is_a_gang_cut_at_its_estimate() {
     let (workload, notes) = read(
         "; MaxNodes: 2\n; MaxProcs: 8\n\

@@ -77,7 +77,15 @@ impl<'a> Object<'a> {
     }
 
     pub(super) fn number(self, key: &str) -> Result<Option<f64>, Diagnostic> {
-        let number = match &self.value[key] {
+        self.number_in(&self.value[key], key)
+    }
+
+    pub(super) fn numbers(self, key: &str) -> Result<Vec<f64>, Diagnostic> {
+        self.list(key).filter_map(|item| self.number_in(item.value, key).transpose()).collect()
+    }
+
+    fn number_in(self, value: &Value, key: &str) -> Result<Option<f64>, Diagnostic> {
+        let number = match value {
             Value::Null => return Ok(None),
             Value::String(text) if text.trim().is_empty() => return Ok(None),
             Value::String(text) => text.trim().parse().ok(),

@@ -81,13 +81,12 @@ pub(super) fn jobs(
         if let Some(count) = row.at_most("num.nodes", limits::NODES as u64)? {
             uniform = Some((count, count.div_ceil(row.amount("num.racks")?.unwrap_or(1).max(1))));
         }
-        match row.millis("job.start.ms")? {
-            Some(submit) if row.has("job.tasks") => {
-                let app = job(row, submit, sizes, &mut hosts, findings)?;
-                return findings.add_app(row.place, app);
-            }
-            _ if row.has("num.nodes") => {}
-            _ => findings.skipped(row.place, "the job has no job.start.ms or no job.tasks"),
+        if row.has("job.tasks") {
+            let submit = row.millis("job.start.ms")?.unwrap_or_default();
+            let app = job(row, submit, sizes, &mut hosts, findings)?;
+            return findings.add_app(row.place, app);
+        } else if !row.has("num.nodes") {
+            findings.skipped(row.place, "the job has no job.tasks");
         }
         Ok(())
     })?;
@@ -114,7 +113,8 @@ fn job(
     for task in row.list("job.tasks") {
         let (start, end) = (task.millis("container.start.ms")?, task.millis("container.end.ms")?);
         let between = start.zip(end).and_then(|(start, end)| end.0.checked_sub(start.0)).map(Span);
-        let Some(duration) = task.millis("container.duration.ms")?.or(between) else {
+        let written = task.millis("container.duration.ms")?.or(task.millis("duration.ms")?);
+        let Some(duration) = written.or(between) else {
             findings.skipped(row.place, "a task of this job has no duration");
             continue;
         };
@@ -131,7 +131,7 @@ fn job(
             priority: -task.number("container.priority")?.unwrap_or(20.0) as i32,
             label: row.text("job.label.expression"),
             nodes: host.into_iter().collect(),
-            ..TaskGroup::new(task.amount("count")?.unwrap_or(1), resources, Some(duration))
+            ..TaskGroup::new(task.amount("count")?.unwrap_or(1).max(1), resources, Some(duration))
         };
         let reduce =
             task.text("container.type").is_some_and(|kind| kind.eq_ignore_ascii_case("reduce"));

@@ -32,17 +32,46 @@ impl Random {
         ((bits ^ (bits >> 31)) >> 11) as f64 / (1_u64 << 53) as f64
     }
 
-    /// A figure with the mean and deviation under these keys, normally spread, and at least 1.
+    /// One of the `discrete` figures, or else one with the mean and deviation under these keys. That
+    /// is at least 1, and log-normal unless `dist` says otherwise.
     fn figure(
         &mut self,
         from: Object<'_>,
         [mean, deviation]: [&str; 2],
     ) -> Result<Option<u64>, Diagnostic> {
+        if from.has("discrete") {
+            return self.discrete(from).map(Some);
+        }
         let normal = (-2.0 * (1.0 - self.uniform()).ln()).sqrt() * (TAU * self.uniform()).cos();
-        let spread = from.number(deviation)?.unwrap_or(0.0) * normal;
-        let drawn =
-            |mean: f64| if mean > 0.0 { (mean + spread).round().max(1.0) as u64 } else { 0 };
-        Ok(from.number(mean)?.map(drawn))
+        let deviation = from.number(deviation)?.unwrap_or(0.0);
+        let drawn = |mean: f64| {
+            let variance = (deviation / mean).powi(2).ln_1p();
+            match from.text("dist").is_some_and(|dist| dist.eq_ignore_ascii_case("norm")) {
+                true => mean + deviation * normal,
+                false => mean * (variance.sqrt() * normal - variance / 2.0).exp(),
+            }
+        };
+        let whole = |mean| if mean > 0.0 { drawn(mean).round().max(1.0) as u64 } else { 0 };
+        Ok(from.number(mean)?.map(whole))
+    }
+
+    fn discrete(&mut self, from: Object<'_>) -> Result<u64, Diagnostic> {
+        let figures = from.numbers("discrete")?;
+        let weights =
+            if from.has("weights") { from.numbers("weights")? } else { vec![1.0; figures.len()] };
+        let at = self.index(&weights).filter(|_| weights.len() == figures.len());
+        let at =
+            at.ok_or_else(|| from.error("discrete", "needs a weight each, and one above 0"))?;
+        Ok(figures[at].round() as u64)
+    }
+
+    /// `None` if no weight is above 0.
+    fn index(&mut self, weights: &[f64]) -> Option<usize> {
+        let mut left = self.uniform() * weights.iter().map(|weight| weight.max(0.0)).sum::<f64>();
+        weights.iter().position(|weight| {
+            left -= weight.max(0.0);
+            left < 0.0
+        })
     }
 
     /// The index of an item of a list, by the weights under `weight`.
@@ -52,13 +81,9 @@ impl Random {
         list: &str,
         weight: &str,
     ) -> Result<(usize, Object<'a>), Diagnostic> {
-        let weights = from.list(list).map(|item| Ok(item.number(weight)?.unwrap_or(1.0).max(0.0)));
+        let weights = from.list(list).map(|item| Ok(item.number(weight)?.unwrap_or(1.0)));
         let weights = weights.collect::<Result<Vec<_>, Diagnostic>>()?;
-        let mut left = self.uniform() * weights.iter().sum::<f64>();
-        let picked = from.list(list).enumerate().find(|&(at, _)| {
-            left -= weights[at];
-            left < 0.0
-        });
+        let picked = self.index(&weights).and_then(|at| from.list(list).enumerate().nth(at));
         picked.ok_or_else(|| from.error(list, &format!("has no entry with a {weight} above 0")))
     }
 }
@@ -78,7 +103,7 @@ pub(super) fn read(
     each_object(source, |all| {
         let nodes = all.at_most("num_nodes", limits::NODES as u64)?.unwrap_or(0);
         findings.implied_nodes =
-            uniform_nodes(nodes, all.amount("nodes_per_rack")?.unwrap_or(nodes)).collect();
+            uniform_nodes(nodes, all.amount("nodes_per_rack")?.unwrap_or(1)).collect();
         let seed = all.number("rand_seed")?.unwrap_or(0.0) as i64;
         let random = &mut Random(seed.cast_unsigned());
         let jobs = all
@@ -114,7 +139,7 @@ fn job(all: Object<'_>, sizes: &Sizes, random: &mut Random) -> Result<AppEntry, 
 
     // A count, a time, memory and vcores.
     let group = |[count, time, memory, vcores]: [Option<u64>; 4]| {
-        let resources = size(memory.unwrap_or(CONTAINER_MEMORY), vcores.unwrap_or(1));
+        let resources = size(memory.unwrap_or(0).max(CONTAINER_MEMORY), vcores.unwrap_or(0).max(1));
         let duration = seconds(time.unwrap_or(0) as f64)?;
         Ok::<_, Diagnostic>(TaskGroup::new(count.unwrap_or(0), resources, Some(duration)))
     };

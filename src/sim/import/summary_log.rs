@@ -49,7 +49,11 @@ fn fields(summary: &str) -> Map<String, Value> {
     let mut characters = summary.chars().chain([',']);
     while let Some(character) = characters.next() {
         match character {
-            '\\' => field.extend(characters.next()),
+            '\\' => field.extend(characters.next().map(|escaped| match escaped {
+                'n' => '\n',
+                'r' => '\r',
+                itself => itself,
+            })),
             ',' => {
                 let (key, value) = field.split_once('=').unwrap_or_default();
                 if let Some((_, name)) = KEYS.iter().find(|(known, _)| *known == key.trim()) {

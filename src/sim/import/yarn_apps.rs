@@ -42,7 +42,11 @@ impl YarnApp {
     pub(super) fn collect(row: Object<'_>, findings: &mut Findings) -> Result<(), Diagnostic> {
         let instant = |key| Ok::<_, Diagnostic>(row.millis(key)?.filter(|at| at.0 > 0));
         let (Some(id), Some(submit)) = (row.text("id"), instant("startedTime")?) else {
-            findings.skipped(row.place, "the app has no id or no time of submission");
+            findings.skipped(
+                row.place,
+                "the app has no id or no time of submission, which Hadoop hides from a caller \
+                 who may not view the app",
+            );
             return Ok(());
         };
         let app = Self {
@@ -166,8 +170,8 @@ fn recorded(row: Object<'_>) -> Result<Recorded, Diagnostic> {
     let mut pending = Vec::new();
     for request in row.list("resourceRequests") {
         let count = request.amount("numContainers")?.unwrap_or(0);
-        // Requests for nodes and racks repeat the one for any node.
-        if count > 0 && request.text("resourceName").is_some_and(|name| name == "*") {
+        // Requests for nodes and racks repeat the one for any node. One with constraints has no name.
+        if count > 0 && request.text("resourceName").is_none_or(|name| name == "*") {
             let group =
                 TaskGroup::new(count, rest::resource(&[request.child("capability")])?, None);
             pending.push(TaskGroup { label: label(request, "nodeLabelExpression"), ..group });
