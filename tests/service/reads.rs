@@ -70,3 +70,34 @@ async fn yarns_endpoints_tell_the_same_story() {
         (&json!("root.eng.etl"), &json!(8192))
     );
 }
+
+#[tokio::test]
+async fn yarns_paths_filters_and_names_are_hadoops() {
+    let operator = busy().await;
+    let get =
+        async |path: &str| operator.call(&format!("GET /ws/v1/cluster/{path}"), Value::Null).await;
+    for (query, states) in [
+        ("states=RUNNING&states=killed", &["RUNNING", "KILLED"][..]),
+        ("state=RUNNING&states=KILLED", &["RUNNING", "KILLED"]),
+        ("user=&queue=&limit=&startedTimeBegin=&deSelects=timeouts", &["RUNNING", "KILLED"]),
+        ("queue=root.eng.etl", &["RUNNING", "KILLED"]),
+        ("queue=eng", &["RUNNING"]),
+        ("applicationTypes=tez&applicationTypes=spark&finalStatus=KILLED", &["KILLED"]),
+        ("applicationTags=any", &[]),
+    ] {
+        let (status, reply) = get(&format!("apps/?{query}")).await;
+        assert_eq!(status, 200, "{query}");
+        assert_eq!(column(&reply["apps"]["app"], "state"), states, "{query}");
+    }
+    for path in [
+        "apps?states=RUNING",
+        "apps?limit=0",
+        "apps?startedTimeBegin=2&startedTimeEnd=1",
+        "nodes?states=up",
+    ] {
+        assert_eq!(get(path).await.0, 400, "{path}");
+    }
+    assert_eq!(get("").await.1["clusterInfo"]["state"], "STARTED");
+    let tree = get("scheduler").await.1;
+    assert_eq!(tree["scheduler"]["schedulerInfo"]["rootQueue"]["schedulingPolicy"], "DRF");
+}

@@ -1,63 +1,80 @@
 //! Apps, with all that `compare` and `explain` need to replay them.
 
+use std::ops::RangeInclusive;
+
 use axum::Json;
 use axum::extract::{Path, Query};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Call, Checked, Reply, listed, resource, wrapped};
+use super::query::{Parameters, Words};
+use super::{Call, Checked, Reply, resource, wrapped};
+use crate::config::lineage;
 use crate::model::{MEMORY, VCORES};
 use crate::server::limits::LARGEST_PAGE;
 use crate::server::wire::{
     AppEnd, AppFilter, AppState, AppView, Cluster, Fault, Problem, WaitingAsk,
 };
 
-/// Other parameters are ignored, as Hadoop ignores those that it does not know.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Filter {
-    state: Option<String>,
-    states: Option<String>,
-    final_status: Option<String>,
-    user: Option<String>,
-    queue: Option<String>,
-    name: Option<String>,
-    application_types: Option<String>,
-    application_tags: Option<String>,
-    limit: Option<usize>,
-    started_time_begin: Option<u64>,
-    started_time_end: Option<u64>,
-    finished_time_begin: Option<u64>,
-    finished_time_end: Option<u64>,
+const STATES: &str = "NEW NEW_SAVING SUBMITTED ACCEPTED RUNNING FINISHED FAILED KILLED";
+const FINAL_STATUSES: &str = "UNDEFINED SUCCEEDED FAILED KILLED ENDED";
+
+struct Filter<'a> {
+    states: Words,
+    final_status: Words,
+    types: Words,
+    tags: Words,
+    queue: Option<&'a str>,
+    name: Option<&'a str>,
+    started: RangeInclusive<u64>,
+    finished: RangeInclusive<u64>,
 }
 
-impl Filter {
-    fn admits(&self, app: &AppView) -> bool {
-        let within = |at, from: Option<u64>, to: Option<u64>| {
-            (from.unwrap_or(0)..=to.unwrap_or(u64::MAX)).contains(&at)
+impl<'a> Filter<'a> {
+    fn new(query: &'a Parameters) -> Result<Self, Problem> {
+        let span = |begin, end| -> Result<_, Problem> {
+            let begin = query.number(begin, 0)?.unwrap_or(0);
+            Ok(begin..=query.number(end, begin)?.unwrap_or(u64::MAX))
         };
-        let in_queue = |own: &String| app.queue == *own || app.queue.ends_with(&format!(".{own}"));
+        Ok(Self {
+            states: query.words(&["state", "states"]).among(STATES)?,
+            final_status: query.words(&["finalStatus"]).among(FINAL_STATUSES)?,
+            types: query.words(&["applicationTypes"]),
+            tags: query.words(&["applicationTags"]),
+            queue: query.text("queue"),
+            name: query.text("name"),
+            started: span("startedTimeBegin", "startedTimeEnd")?,
+            finished: span("finishedTimeBegin", "finishedTimeEnd")?,
+        })
+    }
+
+    fn admits(&self, app: &AppView) -> bool {
+        // A parent stands for the live apps below it, and for no finished one.
+        let paths =
+            || lineage(&app.queue).filter(|own| app.finished.is_none() || *own == app.queue);
+        let in_queue =
+            |own: &str| paths().any(|path| path == own || path.ends_with(&format!(".{own}")));
         let (state, status) = states(app);
-        listed(&self.state, state)
-            && listed(&self.states, state)
-            && listed(&self.final_status, status)
-            && listed(&self.application_types, &app.kind)
-            && listed(&self.application_tags, "")
-            && self.queue.as_ref().is_none_or(in_queue)
-            && self.name.as_ref().is_none_or(|name| *name == app.name)
-            && within(app.submitted, self.started_time_begin, self.started_time_end)
-            && within(app.finished.unwrap_or(0), self.finished_time_begin, self.finished_time_end)
+        self.states.admit(state)
+            && self.final_status.admit(status)
+            && self.types.admit(&app.kind)
+            && self.tags.admit("")
+            && self.queue.is_none_or(in_queue)
+            && self.name.is_none_or(|name| name == app.name)
+            && self.started.contains(&app.submitted)
+            && self.finished.contains(&app.finished.unwrap_or(0))
     }
 }
 
 pub(super) async fn list(
     Call(backend, who): Call,
-    Checked(filter): Checked<Query<Filter>>,
+    Checked(query): Checked<Query<Parameters>>,
 ) -> Reply {
-    let (cluster, most) = (backend.cluster(who.clone()).await?, filter.limit.unwrap_or(usize::MAX));
+    let filter = Filter::new(&query)?;
+    let most = query.number("limit", 1)?.map_or(usize::MAX, |limit| limit as usize);
+    let cluster = backend.cluster(who.clone()).await?;
     let (mut rows, mut from) = (Vec::new(), Some(0));
     while from.is_some() && rows.len() < most {
-        let (user, limit) = (filter.user.clone(), Some(LARGEST_PAGE));
+        let (user, limit) = (query.text("user").map(String::from), Some(LARGEST_PAGE));
         let page = AppFilter { from, limit, user, ..AppFilter::default() };
         let page = backend.apps(who.clone(), page).await?;
         let wanted = page.apps.iter().filter(|app| filter.admits(app)).take(most - rows.len());

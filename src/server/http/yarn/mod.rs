@@ -1,6 +1,7 @@
 //! The read side of the ResourceManager's REST API. A figure that has no meaning here is zero.
 
 mod apps;
+mod query;
 mod scheduler;
 
 use std::sync::Arc;
@@ -8,9 +9,9 @@ use std::sync::Arc;
 use axum::extract::{Path, Query};
 use axum::routing::get;
 use axum::{Json, Router};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::query::Parameters;
 use super::Shared;
 use super::guard::{Call, Checked};
 use crate::model::{MEMORY, Resources, VCORES};
@@ -19,18 +20,26 @@ use crate::server::wire::{Amounts, Fault, NodeFilter, NodeState, NodeView, Probl
 
 type Reply = Result<Json<Value>, Problem>;
 
+const NODE_STATES: &str =
+    "NEW RUNNING UNHEALTHY DECOMMISSIONING DECOMMISSIONED LOST REBOOTED SHUTDOWN";
+
 pub(super) fn routes() -> Router<Arc<Shared>> {
-    let cluster = Router::new()
-        .route("/", get(info))
-        .route("/info", get(info))
-        .route("/metrics", get(metrics))
-        .route("/scheduler", get(scheduler::serve))
-        .route("/apps", get(apps::list))
-        .route("/apps/{app}", get(apps::one))
-        .route("/apps/{app}/{part}", get(apps::part))
-        .route("/nodes", get(nodes))
-        .route("/nodes/{node}", get(node));
-    Router::new().nest("/ws/v1/cluster", cluster)
+    let routes = [
+        ("", get(info)),
+        ("/info", get(info)),
+        ("/metrics", get(metrics)),
+        ("/scheduler", get(scheduler::serve)),
+        ("/apps", get(apps::list)),
+        ("/apps/{app}", get(apps::one)),
+        ("/apps/{app}/{part}", get(apps::part)),
+        ("/nodes", get(nodes)),
+        ("/nodes/{node}", get(node)),
+    ];
+    // Hadoop takes a path with a slash at its end too, and axum does not.
+    routes.into_iter().fold(Router::new(), |router, (path, handler)| {
+        let path = format!("/ws/v1/cluster{path}");
+        router.route(&path, handler.clone()).route(&format!("{path}/"), handler)
+    })
 }
 
 async fn info(Call(backend, who): Call) -> Reply {
@@ -90,17 +99,13 @@ async fn metrics(Call(backend, who): Call) -> Reply {
     }})))
 }
 
-#[derive(Deserialize)]
-struct States {
-    states: Option<String>,
-}
-
-async fn nodes(Call(backend, who): Call, Checked(filter): Checked<Query<States>>) -> Reply {
+async fn nodes(Call(backend, who): Call, Checked(query): Checked<Query<Parameters>>) -> Reply {
+    let states = query.words(&["states"]).among(NODE_STATES)?;
     let (mut rows, mut from) = (Vec::new(), Some(String::new()));
     while from.is_some() {
         let page =
             backend.nodes(who.clone(), NodeFilter { from, limit: Some(LARGEST_PAGE) }).await?;
-        let wanted = page.nodes.iter().filter(|node| listed(&filter.states, node_state(node)));
+        let wanted = page.nodes.iter().filter(|node| states.admit(node_state(node)));
         rows.extend(wanted.map(node_row));
         from = page.next;
     }
@@ -153,12 +158,6 @@ fn node_row(node: &NodeView) -> Value {
 /// `{outer: {inner: rows}}`, without copying the rows.
 fn wrapped(outer: &str, inner: &str, rows: Vec<Value>) -> Value {
     Value::from_iter([(outer, Value::from_iter([(inner, rows)]))])
-}
-
-/// Whether a filter, a list with commas, lets a word through. An empty one lets all.
-fn listed(filter: &Option<String>, word: &str) -> bool {
-    let list = filter.as_deref().filter(|list| !list.is_empty());
-    list.is_none_or(|list| list.split(',').any(|own| own.trim().eq_ignore_ascii_case(word)))
 }
 
 fn free(total: &Amounts, used: &Amounts) -> Amounts {

@@ -35,9 +35,15 @@ fn next_child<'a>(parent: &QueueView, rest: &mut Rest<'a>) -> Option<&'a QueueVi
 
 fn fair(queue: &QueueView, total: &Amounts, rest: &mut Rest<'_>) -> Value {
     let own = &queue.partitions[0];
+    let policy = match queue.policy.trim_end_matches("-active") {
+        "drf" => "DRF",
+        "fifo" => "FIFO",
+        "fair" => "fair",
+        _ => &queue.policy,
+    };
     let mut row = json!({
         "queueName": queue.path,
-        "schedulingPolicy": queue.policy,
+        "schedulingPolicy": policy,
         "minResources": resource(&own.guarantee),
         "maxResources": resource(&own.max),
         "usedResources": resource(&queue.used),
