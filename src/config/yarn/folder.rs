@@ -96,6 +96,7 @@ impl Site {
                 config
             }
         };
+        super::unhonoured::report(&self.properties, problems);
         self.report_misspelt(problems);
         Ok(Config { federation: self.federation(), ..config })
     }

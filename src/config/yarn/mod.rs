@@ -10,6 +10,7 @@ pub(crate) mod java;
 mod mappings;
 mod properties;
 mod resources;
+mod unhonoured;
 mod variables;
 pub(crate) mod xml;
 
