@@ -114,6 +114,8 @@ fn create(folder: &Path, path: &Path) -> Result<(), redb::Error> {
     fs::rename(draft, path)?;
     if cfg!(unix) {
         File::open(folder)?.sync_all()?;
+        // The folder may be new too. Its parent need not be readable.
+        File::open(folder.join("..")).map_or(Ok(()), |parent| parent.sync_all())?;
     }
     Ok(())
 }

@@ -100,6 +100,16 @@ fn sigterm_answers_the_calls_that_wait_and_exits_cleanly() {
 }
 
 #[test]
+#[cfg(unix)]
+fn ctrl_c_right_after_the_start_exits_cleanly() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = Server::start(folder.path());
+    let signal = format!("kill -INT {}", server.child.id());
+    assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    assert!(server.child.wait().unwrap().success());
+}
+
+#[test]
 fn plain_http_stays_on_loopback() {
     let folder = tempfile::tempdir().unwrap();
     // No machine has this address, so nothing could listen even if the rule were gone.

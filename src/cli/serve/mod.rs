@@ -142,16 +142,20 @@ async fn listen(arguments: &Arguments) -> Result<Listener, Failure> {
     })
 }
 
-/// Completes at SIGTERM or Ctrl-C.
+/// Completes at SIGTERM or Ctrl-C. Both count from this call on, not from the first poll.
 fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    let (mut terminate, mut interrupt) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+    };
     #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
+    let (mut terminate, mut interrupt) =
+        (tokio::signal::windows::ctrl_shutdown()?, tokio::signal::windows::ctrl_c()?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
-            Ok(()) = tokio::signal::ctrl_c() => {}
+            _ = interrupt.recv() => {}
         }
     })
 }

@@ -89,6 +89,8 @@ impl Service {
     /// Every route of the service, to serve or to nest under a prefix. It checks tokens, rates and
     /// bodies; a [`Listener`](super::Listener) adds TLS and the limits on connections. Once the
     /// store's lease has ended, every route answers 503.
+    ///
+    /// The prefix must capture nothing: axum would hand its captures to these routes as theirs.
     pub fn router(&self) -> axum::Router {
         let routes = http::router(Arc::new(self.clone()));
         self.0.journal.lease.clone().into_iter().fold(routes, standby::while_held)
