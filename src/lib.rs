@@ -34,10 +34,13 @@ pub use model::*;
 pub use node::Heartbeat;
 pub use scheduler::{Reconciled, Scheduler, Setup};
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/embedding.md")]
-struct EmbeddingGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+/// The pages of the manual that have Rust in them.
+#[cfg(all(doctest, feature = "cli"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../docs/resolver.md")]
+    struct Resolver;
+}

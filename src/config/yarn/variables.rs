@@ -8,7 +8,10 @@ use crate::config::{Diagnostic, Diagnostics};
 /// Substitutions in one value, as in Hadoop.
 const SUBSTITUTIONS: usize = 20;
 /// The settings that can matter to a scheduler.
-const PREFIXES: [&str; 7] = [
+const PREFIXES: [&str; 10] = [
+    "yarn.cluster.max-application-priority",
+    "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms",
+    "yarn.resourcemanager.node-labels.am.",
     "yarn.scheduler.",
     "yarn.resource-types",
     "yarn.resourcemanager.scheduler.",
