@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use crate::config::{Amount, Config, Queue};
+use crate::model::federation::{Card, Guest, Parcel, Report, View};
 use crate::model::record::Record;
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, CallId, Command, ContainerId, EndCause, Error, Event, Name,
@@ -100,6 +101,21 @@ pub(crate) enum ToAllocator {
     Release(Vec<ContainerId>),
     /// From the host: whether the app has stopped reading its events.
     Pause { app: AppId, paused: bool },
+    /// Only for a member of a federation.
+    Federation(Box<Signal>),
+}
+
+/// What a member of a federation is told.
+#[derive(Clone, Debug)]
+pub(crate) enum Signal {
+    /// From the host. Answered with [`Answer::Report`], which is then to be published.
+    Beat(CallId),
+    /// From the host, before its next beat.
+    View(View),
+    /// From another sub-cluster.
+    Parcel(Parcel),
+    /// From root: why a guest is neither added nor moved.
+    Unplaced(AppId, Error),
 }
 
 /// An app that a leaf has admitted.
@@ -210,6 +226,8 @@ pub(crate) enum ToQueue {
     Follow { app: AppId, rules: Arc<QueueRules> },
     /// From root or the parent queue.
     Submit(Box<Submission>),
+    /// From root: an app that its home in another sub-cluster has admitted.
+    Guest(Box<NewApp>),
     /// From the host, or from root for a kill.
     App(AppId, AppCall),
     /// From the allocator: whether the app that this queue admitted is accepted.
@@ -262,6 +280,8 @@ pub(crate) enum ToRoot {
     Reload { call: CallId, config: Arc<Config> },
     /// From the host: a reload of the config in use, with one setting changed.
     Change { call: CallId, queue: Name, change: Box<QueueChange> },
+    /// From the allocator: add this app, or move it, to the queue that it has at its home.
+    Guest(Box<Guest>),
     /// From a queue: the app was refused or has finished.
     Gone(AppId),
     /// From the allocator: the outcome of the reload or move in progress.
@@ -297,6 +317,8 @@ pub(crate) enum ToHost {
         node: NodeId,
         register: CallId,
     },
+    /// For the sub-cluster with this card. It may be dropped.
+    Parcel(Arc<Card>, Box<Parcel>),
 }
 
 /// What a call gives.
@@ -310,4 +332,5 @@ pub(crate) enum Answer {
         path: Name,
     },
     Adopted(ContainerId),
+    Report(Box<Report>),
 }

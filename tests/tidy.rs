@@ -88,7 +88,8 @@ fn exporter(name: &str) -> &str {
         "Config" | "Queue" => "config",
         "Heartbeat" => "node",
         "Reconciled" | "Scheduler" | "Setup" => "scheduler",
-        "AppHandle" | "Engine" | "Events" | "Federation" | "Grant" | "Wait" | "Worker" => "engine",
+        "AppHandle" | "Engine" | "Events" | "Federation" | "Grant" | "Router" | "Wait"
+        | "Worker" => "engine",
         module => module,
     }
 }

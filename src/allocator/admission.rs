@@ -114,7 +114,7 @@ impl Allocator {
             }
             for seat in state.seats.iter().filter(|seat| !seat.used.is_zero()) {
                 let account = self.account(queue, seat.partition);
-                if !(account.used + seat.used).fits(&account.max) {
+                if !(account.used + seat.used).fits(&self.lasting_max(queue, seat.partition)) {
                     return Err(self.explain_max(queue, seat.partition, &seat.used).into());
                 }
             }

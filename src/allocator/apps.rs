@@ -120,6 +120,13 @@ impl Allocator {
 
     pub(super) fn add_app(&mut self, new: NewApp, out: &mut Outbox) {
         let (id, home) = (new.id, new.queue);
+        if self.is_guest(id) {
+            let app = self.insert_app(new);
+            self.apps[app].started = Some(self.now);
+            self.record_app(app, out);
+            self.attach(app, out);
+            return self.guest_arrived(id, out);
+        }
         let outcome = self.check_caps(&new.app.user, new.queue, None).map_err(Box::new);
         let accepted = outcome.is_ok();
         out.queues.push((home, ToQueue::Decided { app: id, outcome }));
@@ -146,7 +153,7 @@ impl Allocator {
             priority: app.priority.unwrap_or(0),
             user_limited: false,
             stale: false,
-            paused: false,
+            paused: self.is_guest(id) && !self.is_in_touch(),
             ending: None,
             roster: Roster::default(),
             seats: SmallVec::new(),
@@ -215,13 +222,16 @@ impl Allocator {
         if from == to {
             return Ok(());
         }
-        self.check_caps(&self.apps[app].spec.user.clone(), to, Some(from))?;
-        self.check_move(app, to)?;
+        if !self.is_guest(id) {
+            self.check_caps(&self.apps[app].spec.user.clone(), to, Some(from))?;
+            self.check_move(app, to)?;
+        }
         self.detach(app);
         self.apps[app].queue = to;
         self.record_app(app, out);
         self.tell(app, EventKind::Moved { queue: self.queues[to].path.to_string() }, out);
         self.attach(app, out);
+        self.tell_hosts(app, out);
         self.admit_held(from, &self.apps[app].spec.user.clone(), out);
         Ok(())
     }
@@ -244,21 +254,24 @@ impl Allocator {
         self.apps[app].ending = Some(end);
         self.reroute_app(app, out);
         let containers = self.containers.listed(&self.apps[app].roster);
-        if containers.is_empty() {
-            return self.finish_app(app, out);
+        if containers.is_empty() && !self.has_hosts(app) {
+            return self.finish_if_empty(app, out);
         }
         self.record_app(app, out);
+        self.tell_hosts(app, out);
         containers.into_iter().for_each(|container| self.stop(container, EndCause::AppEnded, out));
     }
 
-    /// Removes an ending app whose last container has ended.
-    pub(super) fn finish_app(&mut self, slot: AppSlot, out: &mut Outbox) {
-        let end = self.apps[slot].ending.expect("only an ending app finishes");
+    /// Removes an ending app once its last container has ended, in every sub-cluster.
+    pub(super) fn finish_if_empty(&mut self, slot: AppSlot, out: &mut Outbox) {
+        let empty = |_: &AppEnd| self.apps[slot].roster.live == 0 && !self.has_hosts(slot);
+        let Some(end) = self.apps[slot].ending.filter(empty) else { return };
         self.detach(slot);
         self.asks_of(slot).into_iter().for_each(|ask| self.discard_ask(ask));
         self.tell(slot, EventKind::Finished(end), out);
         let app = self.apps.remove(slot);
         self.app_slots.remove(&app.id);
+        self.federation.books.apps.remove(&app.id);
         self.admit_held(app.queue, &app.spec.user, out);
     }
 
@@ -269,6 +282,9 @@ impl Allocator {
         app.last_event += 1;
         let (home, event) = (app.home, Event { app: app.id, number: app.last_event, kind });
         self.record(out, || Fact::Event(event.clone()));
+        if self.is_guest(event.app) {
+            self.tell_home(event.app, event.kind.clone(), out);
+        }
         out.queues.push((home, ToQueue::Event(event)));
     }
 

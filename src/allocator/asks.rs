@@ -46,6 +46,8 @@ pub(super) struct AskState {
     pub(super) immediate: bool,
     /// Whether its app was told that it cannot run, and that still holds.
     pub(super) stuck: bool,
+    /// Whether any of it waits or runs in another sub-cluster.
+    pub(super) abroad: bool,
     /// What it requires of a node, beyond room in the right partition.
     pub(super) preferences: Option<Box<Preferences>>,
     /// One entry for each container that room is kept for.
@@ -98,25 +100,49 @@ impl Allocator {
         out: &mut Outbox,
     ) {
         let Some(app) = self.live_app(app) else { return };
-        let slot = if let Some(&slot) = self.apps[app].asks.get(&id) {
-            let ask = &mut self.asks[slot];
-            let total = match mode {
-                AskMode::Outstanding => ask.granted.saturating_add(spec.count),
-                _ => ask.total.max(spec.count),
-            };
-            let reopens = ask.cancelled && mode == AskMode::Outstanding;
-            if !reopens && (ask.cancelled || total == ask.total) {
-                return;
-            }
-            (ask.total, ask.cancelled) = (total, false);
-            self.record_ask(slot, out);
-            slot
-        } else if let Err(error) = self.check_ask_count(app, &spec, mode) {
+        let known = self.apps[app].asks.get(&id).copied();
+        if let Some(Err(error)) = known.is_none().then(|| self.check_ask_count(app, &spec, mode)) {
             let reason = Box::new(Reason::lasting(ReasonCode::Invalid, error.to_string()));
             return self.tell(app, EventKind::Refused { ask: id, reason }, out);
-        } else {
-            self.open_ask(app, id, spec, mode, out)
+        }
+        let count = spec.count;
+        match known {
+            Some(slot) => self.restate(slot, count, mode, out),
+            // It is counted only as it is split.
+            None if self.is_member() && mode != AskMode::Now => {
+                let slot = self.open_ask(app, id, Box::new(Ask { count: 0, ..*spec }), mode, out);
+                self.set_wanted(slot, count, out);
+            }
+            None => {
+                let slot = self.open_ask(app, id, spec, mode, out);
+                self.reroute(slot, out);
+                self.forget_if_done(slot, out);
+            }
+        }
+    }
+
+    /// Gives a known ask a new count.
+    fn restate(&mut self, slot: AskSlot, count: u64, mode: AskMode, out: &mut Outbox) {
+        let ((total, before), ask) = (self.whole_counts(slot), &mut self.asks[slot]);
+        let wanted = match mode {
+            AskMode::Outstanding => count,
+            _ if ask.cancelled => return,
+            _ => before.saturating_add(count.saturating_sub(total)),
         };
+        if std::mem::take(&mut ask.cancelled) {
+            ask.total = ask.granted;
+            self.record_ask(slot, out);
+        } else if wanted == before {
+            return;
+        }
+        self.set_wanted(slot, wanted, out);
+    }
+
+    /// Sets how many an ask waits for in this sub-cluster. It may then be forgotten.
+    pub(super) fn set_pending(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
+        let ask = &mut self.asks[slot];
+        ask.total = ask.granted.saturating_add(count);
+        self.record_ask(slot, out);
         self.reroute(slot, out);
         self.forget_if_done(slot, out);
     }
@@ -165,6 +191,7 @@ impl Allocator {
             has_estimate: spec.estimate.is_some(),
             immediate,
             stuck: false,
+            abroad: false,
             preferences: None,
             claims: Vec::new(),
             holds: 0,
@@ -206,6 +233,8 @@ impl Allocator {
         ask.cancelled = true;
         ask.transient |= forget;
         self.record_ask(slot, out);
+        self.call_off(slot, u64::MAX, out);
+        self.tether(slot, out);
         self.reroute(slot, out);
         self.forget_if_done(slot, out);
     }
@@ -213,7 +242,7 @@ impl Allocator {
     #[inline]
     pub(super) fn forget_if_done(&mut self, slot: AskSlot, out: &mut Outbox) {
         let ask = &self.asks[slot];
-        if ask.transient && ask.running == 0 && ask.pending() == 0 {
+        if ask.transient && ask.running == 0 && ask.pending() == 0 && !ask.abroad {
             self.record(out, || Fact::AskForgotten(self.apps[ask.app].id, ask.id));
             self.discard_ask(slot);
         }

@@ -17,7 +17,7 @@ impl Allocator {
     fn run_checker(&mut self, kind: StepKind, first: usize, out: &mut Outbox) {
         let Some(mut checker) = self.checker.take() else { return };
         // Reading refreshes what is stale, which on the allocator itself could hide a fault.
-        let status = self.clone().status();
+        let status = self.clone().own_status();
         let queues = self
             .queues
             .iter()

@@ -35,6 +35,9 @@ impl Allocator {
             Obstacle::Held(holder) => self.explain_hold(ask.app, holder),
             Obstacle::MasterLimit { .. } => self.explain_masters(ask.app, code),
             Obstacle::UserLimit(partition) => self.explain_user_limit(slot, partition),
+            Obstacle::NotReading if self.is_guest(self.apps[ask.app].id) => {
+                Reason::wait(code, "it grants nothing to guests".to_owned() + self.out_of_touch())
+            }
             Obstacle::NotReading => Reason::wait(
                 code,
                 "the app has too many unread events, and gets no more grants until it reads them",
@@ -94,6 +97,10 @@ impl Allocator {
                 Reason::wait(code, "nothing forbids it: its turn comes in the next pass")
             }
         }
+    }
+
+    fn out_of_touch(&self) -> &'static str {
+        if self.is_in_touch() { "" } else { "; it has yet to reach the federation's state store" }
     }
 
     /// What to add to the reason of a gang that would not fit even if every task ended.
@@ -184,9 +191,17 @@ impl Allocator {
         asked: &Vector,
     ) -> Reason {
         let (path, account) = (self.queues[queue].path.as_str(), self.account(queue, partition));
-        let figures = self.figures(&account.max, &account.used, asked);
+        let most = self.lasting_max(queue, partition);
+        let sliced = (account.used + *asked).fits(&most);
+        let figures = self.figures(if sliced { &account.max } else { &most }, &account.used, asked);
         let (Figures { limit, used, asked: more }, place) = (&figures, self.on_label(partition));
-        let reason = if asked.fits(&account.max) {
+        let reason = if sliced {
+            let whole = self.figures(&most, &account.used, asked).limit;
+            let text = format!(
+                "{path} holds {used} here{place}, and its slice of its maximum of {whole} is {limit}, which leaves no room for {more}"
+            );
+            Reason::wait(ReasonCode::QueueMax, text + self.out_of_touch())
+        } else if asked.fits(&most) {
             Reason::wait(
                 ReasonCode::QueueMax,
                 format!(

@@ -16,6 +16,7 @@ mod audit;
 mod booking;
 mod containers;
 mod explain;
+mod federation;
 mod hdrf;
 mod headroom;
 mod history;
@@ -70,6 +71,8 @@ pub(crate) struct Options {
     pub(crate) records: bool,
     /// The first part of its container ids.
     pub(crate) sub_cluster: u32,
+    /// Its name in a federation, where `sub_cluster` is its number.
+    pub(crate) member: Option<Name>,
     /// Whether it runs under the checker of the promises.
     pub(crate) check: bool,
 }
@@ -102,6 +105,7 @@ pub(crate) struct Allocator {
     routes: Slab<RouteSlot, Route>,
     containers: Containers,
     preemption: preemption::State,
+    federation: federation::State,
 
     /// Waiting asks that a change of nodes can affect: those that are stuck or name places.
     watching_nodes: BTreeSet<AskSlot>,
@@ -148,6 +152,7 @@ impl Allocator {
             ToAllocator::RemoveQueue(queue) => self.remove_queue(queue),
             ToAllocator::Move { app, to } => {
                 let outcome = self.move_app(app, to, out);
+                self.guest_placed(app, outcome.clone().err(), out);
                 out.root.push(ToRoot::Committed(outcome));
             }
             ToAllocator::AddApp(app) => self.add_app(*app, out),
@@ -161,8 +166,9 @@ impl Allocator {
             ToAllocator::Node(report) => self.node_reported(*report, out),
             ToAllocator::RemoveNode(node) => self.remove_node(node, out),
             ToAllocator::Ended { container, cause } => self.container_ended(container, cause, out),
-            ToAllocator::Release(containers) => self.stop_released(&containers, out),
+            ToAllocator::Release(containers) => self.take_releases(&containers, out),
             ToAllocator::Pause { app, paused } => self.pause(app, paused, out),
+            ToAllocator::Federation(signal) => self.signal(*signal, out),
         }
         self.audit(StepKind::Message, first, out);
     }

@@ -205,6 +205,7 @@ impl Allocator {
 
     /// Takes a node out of its partition and rack. Its claims are checked before the next grant.
     fn withdraw_node(&mut self, id: NodeId) {
+        self.federation.roll_reported = false;
         self.stale.bounds = true;
         self.stale.nodes = true;
         let node = &mut self.nodes[id];
@@ -228,6 +229,7 @@ impl Allocator {
 
     /// Works out a node's room and, if it is running, puts it in its partition and rack.
     fn enter_node(&mut self, id: NodeId) {
+        self.federation.roll_reported = false;
         self.stale.bounds = true;
         self.stale.nodes = true;
         let node = &mut self.nodes[id];

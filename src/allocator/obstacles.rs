@@ -102,7 +102,9 @@ impl Allocator {
         let ask = &self.asks[slot];
         let (partition, whole) = (way.lane.partition, ask.size.times(ask.step()));
         let too_small = |queue: &QueueId| {
-            !way.lane.borrows && !whole.fits(&self.account(*queue, partition).max)
+            !way.lane.borrows
+                && !whole.fits(&self.account(*queue, partition).max)
+                && !whole.fits(&self.lasting_max(*queue, partition))
         };
         Some(match self.places_when_empty(slot, way, reach) {
             None => Obstacle::NoMatchingNode,

@@ -53,22 +53,13 @@ pub(super) struct Stale {
     interrupted: usize,
 }
 
-impl Stale {
-    pub(super) fn forget_queue(&mut self, queue: QueueId) {
-        self.shares.remove(&queue);
-    }
-
-    pub(super) fn forget_queues(&mut self) {
-        self.shares.clear();
-    }
-}
-
 impl Allocator {
     /// Runs what is due and makes a bounded number of grants. True if it left work for another.
     pub(crate) fn pass(&mut self, now: Time, out: &mut Outbox) -> bool {
         self.now = self.now.max(now);
         self.work.passes += 1;
         let first = out.records.len();
+        self.check_touch(out);
         self.evict_overdue(out);
         self.catch_up(out);
         let finished = self.serve_lanes(out);
@@ -81,6 +72,7 @@ impl Allocator {
         if finished && !self.has_news() && self.offered.is_none() {
             self.plan_preemption(out);
         }
+        self.conclude_pass(out);
         let whole = self.offered.is_none();
         let more = !finished
             || self.has_news()
@@ -111,6 +103,7 @@ impl Allocator {
         relaxation
             .into_iter()
             .chain(self.preemption_deadline())
+            .chain(self.federation_deadline())
             .min()
             .filter(|&at| at < Time::NEVER)
     }
@@ -307,7 +300,7 @@ impl Allocator {
             {
                 self.stale.immediate.push(slot);
             } else {
-                let reason = Box::new(self.explain(slot, obstacle));
+                let reason = Box::new(self.own_reason(self.explain(slot, obstacle)));
                 self.tell(app, EventKind::Refused { ask: id, reason }, out);
                 self.close_ask(slot, true, out);
             }

@@ -36,8 +36,6 @@ pub(super) struct QueueState {
     pub(super) draining: bool,
     /// With their arrivals, so that declared ones come first and the others by age.
     pub(super) children: BTreeSet<(u64, QueueId)>,
-    /// How many children have bounds that depend on their siblings.
-    entangled_children: usize,
 
     /// Live apps in or below it.
     pub(super) apps: u64,
@@ -159,7 +157,7 @@ impl Allocator {
         self.publish();
         let old = std::mem::take(&mut self.queues);
         self.limited_leaves.clear();
-        self.stale.forget_queues();
+        self.stale.shares.clear();
 
         self.features = Features { demand: config.preemption.is_some(), ..Features::default() };
         let packing = std::mem::replace(&mut self.config, config).packing;
@@ -198,7 +196,6 @@ impl Allocator {
             dynamic,
             draining,
             children: BTreeSet::new(),
-            entangled_children: 0,
             apps: 0,
             runnable: 0,
             held: BTreeSet::new(),
@@ -211,10 +208,8 @@ impl Allocator {
         };
         self.queues.put(id, queue);
         let Some(parent) = parent else { return };
-        let siblings = &mut self.queues[parent];
-        siblings.children.insert((arrival, id));
-        siblings.entangled_children += usize::from(!alone);
-        if self.stale.bounds || siblings.entangled_children > 0 && !alone {
+        self.queues[parent].children.insert((arrival, id));
+        if self.stale.bounds || !alone {
             self.stale.bounds = true;
         } else {
             self.partition_ids()
@@ -242,13 +237,10 @@ impl Allocator {
             queue.path
         );
         self.limited_leaves.remove(&id);
-        self.stale.forget_queue(id);
+        self.stale.shares.remove(&id);
         let parent = queue.parent.expect("root stays");
         self.queues[parent].children.remove(&(queue.arrival, id));
-        if !bounds::stands_alone(&queue.settings) {
-            self.queues[parent].entangled_children -= 1;
-            self.stale.bounds = true;
-        }
+        self.stale.bounds |= !bounds::stands_alone(&queue.settings);
         self.stale.shares.insert(parent);
     }
 
@@ -302,10 +294,17 @@ impl Allocator {
 
     fn set_bounds(&mut self, queue: QueueId, partition: PartitionId, bounds: Bounds) {
         self.work.queues_visited += 1;
-        let max = bounds.max.least(&Vector::UNLIMITED).greatest(&self.unenforced);
+        let max = bounds.max.least(&self.slice(queue, partition)).greatest(&self.unenforced);
         let account = self.account_mut(queue, partition);
         (account.bounds, account.max) = (bounds, max);
         account.guaranteed = !bounds.guarantee.is_zero();
+    }
+
+    /// A queue's own maximum in the enforced resources, whatever its slice of it is just now.
+    pub(super) fn lasting_max(&self, queue: QueueId, partition: PartitionId) -> Vector {
+        let whole =
+            if self.is_member() { self.whole_max(queue, partition) } else { Vector::UNLIMITED };
+        self.account(queue, partition).bounds.max.least(&whole).greatest(&self.unenforced)
     }
 
     /// The most that a queue can hold: its own maximum, its ancestors' and the partition's total.

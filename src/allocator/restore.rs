@@ -35,6 +35,12 @@ impl Allocator {
         self.record(out, || Fact::Epoch(self.containers.epoch));
         // What is put back is already on record.
         let unheard = &mut Outbox::default();
+        if let Some((name, _)) = saved.federation.joined.as_ref().filter(|_| !self.is_member()) {
+            let why =
+                format!("the store is that of sub-cluster {name:?}; start it in its federation");
+            return Err(Error::Invalid(why));
+        }
+        self.federation.books = saved.federation.clone();
         let mut nodes = Vec::new();
         for (id, (name, node)) in (0..).map(NodeId).zip(&saved.nodes) {
             let report = NodeReport {
@@ -81,7 +87,10 @@ impl Allocator {
         self.restore_containers(saved, &mut nodes, out)?;
         apps.sort_by_key(|&app| self.apps[app].started.is_none());
         apps.iter().for_each(|&app| self.admit(app, out));
-        self.asks.slots().into_iter().for_each(|ask| self.forget_if_done(ask, out));
+        for ask in self.asks.slots() {
+            self.tether(ask, out);
+            self.forget_if_done(ask, out);
+        }
         self.checker = self.options.check.then(|| Box::new(Checker::resume(saved)));
         self.audit(StepKind::Message, first, out);
         Ok(nodes)

@@ -8,7 +8,7 @@ use super::apps::AppSlot;
 use super::asks::AskSlot;
 use super::index::{Position, slot_type};
 use super::partitions::{Lane, PartitionId};
-use crate::model::{EventKind, LabelExpression, Name, NodeId, Time};
+use crate::model::{AskId, EventKind, LabelExpression, Name, NodeId, Time};
 use crate::protocol::Outbox;
 
 slot_type!(RouteSlot);
@@ -107,8 +107,13 @@ impl Allocator {
             self.watching_nodes.insert(slot);
         }
         if let Some(obstacle) = obstacle.filter(|_| !told) {
-            let reason = Box::new(self.explain(slot, obstacle));
-            self.tell(app, EventKind::Stuck { ask: id, reason }, out);
+            if self.is_member() && id != AskId::MASTER {
+                // Another sub-cluster may have the nodes.
+                self.federation.stuck.push(slot);
+            } else {
+                let reason = Box::new(self.own_reason(self.explain(slot, obstacle)));
+                self.tell(app, EventKind::Stuck { ask: id, reason }, out);
+            }
         }
         obstacle.is_some()
     }
@@ -160,18 +165,18 @@ impl Allocator {
         }
     }
 
+    /// An ask's own label expression, or else its queue's default.
+    pub(super) fn expression_of(&self, slot: AskSlot) -> LabelExpression {
+        let (ask, queue) = (&self.asks[slot], self.apps[self.asks[slot].app].queue);
+        let own = ask.spec.label.as_ref().filter(|text| !text.trim().is_empty());
+        let text = own.or(self.queues[queue].settings.default_label.as_ref());
+        text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default()
+    }
+
     /// Looks up what an ask names: nodes, racks and its label expression.
     fn resolve(&mut self, slot: AskSlot) {
-        let ask = &mut self.asks[slot];
-
-        let (spec, queue) = (&ask.spec, &self.queues[self.apps[ask.app].queue]);
-        let text = spec
-            .label
-            .as_ref()
-            .filter(|text| !text.trim().is_empty())
-            .or(queue.settings.default_label.as_ref());
-        let expression =
-            text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default();
+        let (expression, ask) = (self.expression_of(slot), &mut self.asks[slot]);
+        let spec = &ask.spec;
         if expression == LabelExpression::default()
             && spec.nodes.is_empty()
             && spec.racks.is_empty()

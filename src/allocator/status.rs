@@ -12,6 +12,13 @@ use crate::model::{AppId, Name, NodeId, QueueId, ReasonCode, Vector};
 
 impl Allocator {
     pub(crate) fn status(&mut self) -> Status {
+        let mut status = self.own_status();
+        status.apps.iter_mut().for_each(|app| self.add_federation(app));
+        status
+    }
+
+    /// Leaves out what its apps have in other sub-clusters.
+    pub(super) fn own_status(&mut self) -> Status {
         let queues = self.queue_statuses();
         let mut nodes: Vec<_> =
             self.nodes.iter().filter_map(|(id, _)| self.node_status(id)).collect();
@@ -39,13 +46,15 @@ impl Allocator {
         let queue = &self.queues[id];
         let partition = |partition| {
             let account = self.account(id, partition);
+            let slices = self.lineage(id).map(|above| self.account(above, partition).max);
+            let max = slices.fold(self.ceiling(id, partition), |most, own| most.least(&own));
             PartitionStatus {
                 label: self.partitions[partition.index()].label.to_string(),
                 used: self.names.resources(&account.used),
                 fair_share: self.names.resources(&account.share),
                 steady_share: self.names.resources(&account.steady_share),
                 guarantee: self.names.resources(&account.bounds.guarantee),
-                max: self.names.resources(&self.ceiling(id, partition)),
+                max: self.names.resources(&max),
             }
         };
         let mut partitions: Vec<_> = self.partition_ids().map(partition).collect();
@@ -81,7 +90,9 @@ impl Allocator {
     pub(crate) fn app_status(&mut self, id: AppId) -> Option<AppStatus> {
         let app = *self.app_slots.get(&id)?;
         self.refresh_for(app);
-        Some(self.describe_app(app))
+        let mut status = self.describe_app(app);
+        self.add_federation(&mut status);
+        Some(status)
     }
 
     /// The code of [`AppStatus::reason`] and the queue whose limit it is, without making text.
@@ -99,7 +110,7 @@ impl Allocator {
     }
 
     /// Brings up to date what an app's reasons depend on.
-    fn refresh_for(&mut self, app: AppSlot) {
+    pub(super) fn refresh_for(&mut self, app: AppSlot) {
         self.refresh_bounds();
         if self.limits_master_grants(self.apps[app].queue) {
             self.refresh_shares();
@@ -126,6 +137,7 @@ impl Allocator {
                 size: ask.spec.size.clone(),
                 pending: ask.pending(),
                 reason: self.explain(slot, self.obstacle(slot)),
+                sub_cluster: None,
             }
         };
         let waiting: Vec<_> = asks.iter().map(describe).collect();
@@ -152,6 +164,7 @@ impl Allocator {
                 _ => waiting.first().map(|ask| ask.reason.clone()),
             },
             waiting,
+            home: None,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::{Config, MasterBase, Queue, ROOT, unescape_name};
 use crate::model::{MEMORY, VCORES};
 
 /// The format that a config was read from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Dialect {
     #[default]
     Native,

@@ -26,7 +26,8 @@ pub(crate) use amount::Portion;
 pub use builder::ConfigBuilder;
 pub(crate) use diagnostic::Source;
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity};
-pub(crate) use federation::FederationSettings;
+pub(crate) use federation::{FederationSettings, Routing};
+pub use federation::{Home, Route};
 #[cfg(feature = "cli")]
 pub(crate) use keys::toml_path;
 pub(crate) use keys::{Dialect, Setting};
@@ -80,6 +81,7 @@ pub struct Config {
     pub(crate) packing: Packing,
     pub(crate) preemption: Option<Preemption>,
     pub(crate) federation: FederationSettings,
+    pub(crate) routing: Routing,
     /// Which file format's keys a reason names.
     pub(crate) dialect: Dialect,
 }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use super::keys::toml_path;
 use super::placement::{Action, VARIABLES};
-use super::{Amount, Config, PolicyName, Portion, PreemptionGoal, Queue, unescape_name};
+use super::{
+    Amount, Config, PolicyName, Portion, PreemptionGoal, Queue, Route, Routing, unescape_name,
+};
 use crate::model::{Name, Resources, limits};
 
 /// The greatest weight or factor. Their sums and products stay far from overflow.
@@ -33,6 +36,7 @@ impl Config {
         check.cluster(self);
         check.preemption(self);
         check.rules(self);
+        check.under(&["federation"], |check| check.routing(&self.routing));
         check.under(&["root"], |check| check.settings(&self.root));
         check.below(&self.root, 1, super::ROOT.len());
         check.count("queues", "queues", check.queues + 1, limits::QUEUES);
@@ -103,6 +107,33 @@ impl Check {
             self.refuse(key, "a name is empty");
         }
         self.count(key, "bytes in a name", name.len(), limits::NAME_BYTES);
+    }
+
+    fn routing(&mut self, routing: &Routing) {
+        let beat = routing.beat.unwrap_or(Duration::from_secs(1));
+        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&beat) {
+            self.refuse("beat", format!("{beat:?} is not between 1 ms and an hour"));
+        } else if routing.lost_after < beat * 8 {
+            self.refuse("lost_after", format!("it must be at least 8 beats of {beat:?}"));
+        }
+        self.route(&routing.default);
+        for (path, route) in &routing.queues {
+            self.under(&["queues", path], |check| {
+                if !path.starts_with("root.") {
+                    check.refuse("", "name the queue by its full path, such as \"root.eng\"");
+                }
+                check.route(route);
+            });
+        }
+    }
+
+    fn route(&mut self, route: &Route) {
+        for (key, weights) in [("weights", &route.weights), ("ask_weights", &route.ask_weights)] {
+            weights.values().for_each(|&weight| self.range(key, weight, MAX_WEIGHT));
+            if !weights.is_empty() && weights.values().all(|&weight| weight == 0.0) {
+                self.refuse(key, "every weight is 0, so no sub-cluster would take the work");
+            }
+        }
     }
 
     fn figures(&mut self, key: &str, figures: &Resources) {

@@ -143,7 +143,7 @@ impl AppHandle {
     pub async fn finish(&self) -> Result<(), Error> {
         let (home, app) = (self.state().home, self.id());
         let end = |call| AppCall::End { call: Some(call), end: AppEnd::Done };
-        self.0.engine.command(move |call| Letter::Queue(home, ToQueue::App(app, end(call)))).await
+        self.shared().command(move |call| Letter::Queue(home, ToQueue::App(app, end(call)))).await
     }
 
     /// Lets the app outlive its handles. [`Engine::app`] gives a new one.

@@ -1,6 +1,6 @@
 //! Streams of events. None is ever dropped: an app whose stream is not read is paused instead.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::{fmt, io, mem, thread};
 
@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Wait;
-use super::passes::AllocatorMail;
+use super::passes::{AllocatorMail, Passes};
 use super::shared::{Link, Shared};
+use super::shell::Mailbox;
 use crate::model::{AppId, Error, Event, EventKind};
 use crate::protocol::ToAllocator;
 
@@ -42,7 +43,8 @@ pub(super) struct Stream {
 struct State {
     unread: VecDeque<Event>,
     apps: usize,
-    paused: BTreeSet<AppId>,
+    /// With their allocators, which differ if the stream is a router's.
+    paused: BTreeMap<AppId, Mailbox<Passes>>,
 }
 
 impl Events {
@@ -54,7 +56,7 @@ impl Events {
 
     /// The next event, if one has come.
     pub fn try_next(&self) -> Option<Event> {
-        self.stream.read(&self.link, VecDeque::pop_front).ok().flatten()
+        self.stream.read(VecDeque::pop_front).ok().flatten()
     }
 
     /// As [`next`](Self::next), but appends all that have come. An empty `batch` costs no copy.
@@ -118,9 +120,10 @@ impl Stream {
         let mut state = self.state.lock();
         if state.unread.len() + events.len() > state.limit() {
             for Event { app, kind, .. } in events.iter() {
-                if matches!(kind, EventKind::Granted(_)) && state.paused.insert(*app) {
+                if matches!(kind, EventKind::Granted(_)) && !state.paused.contains_key(app) {
+                    state.paused.insert(*app, shared.allocator.clone());
                     tracing::warn!(%app, "paused until its events are read");
-                    pause(*app, true, shared);
+                    pause(*app, true, &shared.allocator);
                 }
             }
         }
@@ -136,24 +139,23 @@ impl Stream {
     ) -> Result<T, Error> {
         loop {
             let news = self.news.notified();
-            if let Some(taken) = self.read(shared, &mut take)? {
+            if let Some(taken) = self.read(&mut take)? {
                 return Ok(taken);
             }
             if let Err(error) = shared.unless_halted(news).await {
-                return self.read(shared, take)?.ok_or(error);
+                return self.read(take)?.ok_or(error);
             }
         }
     }
 
     fn read<T>(
         &self,
-        shared: &Shared,
         take: impl FnOnce(&mut VecDeque<Event>) -> Option<T>,
     ) -> Result<Option<T>, Error> {
         let mut state = self.state.lock();
         let taken = take(&mut state.unread);
         if !state.paused.is_empty() && state.unread.len() <= state.limit() / 2 {
-            mem::take(&mut state.paused).into_iter().for_each(|app| pause(app, false, shared));
+            mem::take(&mut state.paused).iter().for_each(|(&app, own)| pause(app, false, own));
         }
         match self.owner {
             Some(app) if taken.is_none() && state.apps == 0 => Err(Error::UnknownApp(app)),
@@ -168,8 +170,8 @@ impl State {
     }
 }
 
-fn pause(app: AppId, paused: bool, shared: &Shared) {
-    shared.allocator.send(AllocatorMail::Message(ToAllocator::Pause { app, paused }));
+fn pause(app: AppId, paused: bool, allocator: &Mailbox<Passes>) {
+    allocator.send(AllocatorMail::Message(ToAllocator::Pause { app, paused }));
 }
 
 impl fmt::Debug for Events {

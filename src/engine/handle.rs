@@ -47,7 +47,7 @@ impl Engine {
     /// Starts an engine with no nodes and no apps. If the config names a machine list or a resolver
     /// class, it blocks until the [resolver](Self::federation) has its first table.
     pub fn start(setup: impl Into<Setup>) -> Result<Self, Error> {
-        Ok(Self { link: Arc::new(start::start(setup.into(), None)?) })
+        Ok(Self { link: Arc::new(start::start(setup.into(), None, None)?) })
     }
 
     /// Starts from `saved`, which is empty the first time, and gives every batch of records to
@@ -61,7 +61,7 @@ impl Engine {
         let sink =
             move |records: Vec<_>, _| if records.is_empty() { Ok(()) } else { store(records) };
         let durable = start::Durable { saved, sink: Box::new(sink), streams: true };
-        Ok(Self { link: Arc::new(start::start(setup.into(), Some(durable))?) })
+        Ok(Self { link: Arc::new(start::start(setup.into(), Some(durable), None)?) })
     }
 
     /// The engine's clock, against which deadlines are given.
@@ -71,7 +71,7 @@ impl Engine {
 
     /// The sub-cluster resolver, if the config at the start named a machine list or a class.
     pub fn federation(&self) -> Option<&Federation> {
-        self.link.federation.as_ref()
+        self.link.federation.as_deref()
     }
 
     /// Adds a node, brings back a lost one, or restates a live one, which keeps its containers.
@@ -146,11 +146,7 @@ impl Engine {
 
     /// As [`submit`](Self::submit), with the app's events going to a shared stream.
     pub async fn submit_to(&self, app: impl Into<App>, to: &Events) -> Result<AppHandle, Error> {
-        if !Arc::ptr_eq(&self.link, &to.link) || to.stream.owner().is_some() {
-            return Err(Error::Invalid("the stream is not from this engine's new_stream".into()));
-        }
-        to.stream.check_backlog()?;
-        self.submit_with(app.into(), Some(to.stream.clone())).await
+        self.submit_with(app.into(), Some(self.shared_stream(to)?)).await
     }
 
     /// A detached handle to a live app, such as one that was restored.
@@ -179,35 +175,23 @@ impl Engine {
     /// Ends an app against its will.
     pub async fn kill(&self, app: AppId) -> Result<(), Error> {
         tracing::info!(%app, "killing an app");
-        self.command(move |call| Letter::Root(ToRoot::Kill { call, app })).await
+        self.link.command(move |call| Letter::Root(ToRoot::Kill { call, app })).await
     }
 
     /// Moves an app, with its containers and asks, to a leaf named by its path or its tenant.
     pub async fn move_app(&self, app: AppId, queue: &str) -> Result<(), Error> {
         tracing::info!(%app, queue, "moving an app");
         let to = Name::new(queue);
-        self.command(move |call| Letter::Root(ToRoot::Move { call, app, to })).await
+        self.link.command(move |call| Letter::Root(ToRoot::Move { call, app, to })).await
     }
 
     /// Replaces the config. A removed queue drains. A refused reload changes nothing. One that names
     /// another machine list or resolver class is refused.
     pub async fn reload(&self, config: impl Into<Arc<Config>>) -> Result<(), Error> {
         let config = config.into();
-        if self.federation().map_or(&Default::default(), Federation::settings) != &config.federation
-        {
-            // Nothing would try them before a restart from the stored config.
-            if config.federation != Default::default() {
-                let why = "a reload cannot change the federation's machine list or resolver class";
-                return Err(Error::Invalid(why.into()));
-            }
-            tracing::warn!("the resolver keeps the machine list and class that it started with");
-        }
-        let outcome = self.command(|call| Letter::Root(ToRoot::Reload { call, config })).await;
-        match &outcome {
-            Ok(()) => tracing::info!("reloaded the config"),
-            Err(error) => tracing::warn!(%error, "refused a reload"),
-        }
-        outcome
+        self.check_alone()?;
+        self.check_resolver(&config)?;
+        self.link.reload(config).await
     }
 
     /// Changes the weight of a queue, named by its path or its tenant, until the next reload.
@@ -280,7 +264,42 @@ impl Engine {
         }
     }
 
-    async fn submit_with(&self, app: App, stream: Option<Arc<Stream>>) -> Result<AppHandle, Error> {
+    /// The config in force.
+    pub(crate) fn config(&self) -> Arc<Config> {
+        self.link.config()
+    }
+
+    /// A stream that may take one more app.
+    pub(super) fn shared_stream(&self, events: &Events) -> Result<Arc<Stream>, Error> {
+        if !Arc::ptr_eq(&self.link, &events.link) || events.stream.owner().is_some() {
+            return Err(Error::Invalid("the stream is not from this engine's new_stream".into()));
+        }
+        events.stream.check_backlog().map(|()| events.stream.clone())
+    }
+
+    fn check_alone(&self) -> Result<(), Error> {
+        let why = "a sub-cluster has its federation's config; change that through a router";
+        self.link.courier.as_ref().map_or(Ok(()), |_| Err(Error::Invalid(why.into())))
+    }
+
+    pub(super) fn check_resolver(&self, config: &Config) -> Result<(), Error> {
+        if self.federation().map_or(&Default::default(), Federation::settings) != &config.federation
+        {
+            // Nothing would try them before a restart from the stored config.
+            if config.federation != Default::default() {
+                let why = "a reload cannot change the federation's machine list or resolver class";
+                return Err(Error::Invalid(why.into()));
+            }
+            tracing::warn!("the resolver keeps the machine list and class that it started with");
+        }
+        Ok(())
+    }
+
+    pub(super) async fn submit_with(
+        &self,
+        app: App,
+        stream: Option<Arc<Stream>>,
+    ) -> Result<AppHandle, Error> {
         app.check()?;
         let link = self.link.clone();
         let submission = self.link.call(move |post, caller| {
@@ -304,20 +323,14 @@ impl Engine {
     }
 
     async fn change(&self, queue: &str, change: QueueChange) -> Result<(), Error> {
-        tracing::info!(queue, ?change, "changing a queue");
-        let (queue, change) = (Name::new(queue), Box::new(change));
-        self.command(|call| Letter::Root(ToRoot::Change { call, queue, change })).await
+        self.check_alone()?;
+        self.change_here(queue, change).await
     }
 
-    pub(super) async fn command(
-        &self,
-        letter: impl FnOnce(CallId) -> Letter + Send + 'static,
-    ) -> Result<(), Error> {
-        let command = self.link.call(|post, caller| {
-            let call = post.next_call();
-            post.request(call, letter(call), |post, outcome| post.confirm(caller, outcome));
-        });
-        command.await
+    pub(super) async fn change_here(&self, queue: &str, change: QueueChange) -> Result<(), Error> {
+        tracing::info!(queue, ?change, "changing a queue");
+        let (queue, change) = (Name::new(queue), Box::new(change));
+        self.link.command(|call| Letter::Root(ToRoot::Change { call, queue, change })).await
     }
 
     async fn command_node(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::passes::AllocatorMail;
 use super::shared::Shared;
-use super::{Engine, start};
+use super::{Engine, Joining, start};
 use crate::config::Config;
 use crate::model::record::{Record, Saved};
 use crate::model::{AppId, ContainerId, Error};
@@ -30,9 +30,10 @@ impl Engine {
         saved: &Saved,
         sink: impl FnMut(Vec<Record>, Option<Arc<Config>>) -> io::Result<()> + Send + 'static,
         streams: bool,
+        joining: Option<Joining>,
     ) -> Result<Self, Error> {
         let durable = start::Durable { saved, sink: Box::new(sink), streams };
-        Ok(Self { link: Arc::new(start::start(setup, Some(durable))?) })
+        Ok(Self { link: Arc::new(start::start(setup, Some(durable), joining)?) })
     }
 
     pub(crate) fn brake(&self) -> Brake {

@@ -12,9 +12,12 @@ mod grant;
 mod handle;
 #[cfg(feature = "store")]
 mod hosted;
+mod lookout;
+mod member;
 mod passes;
 mod post;
 mod resolver;
+mod router;
 mod routes;
 mod shared;
 mod shell;
@@ -30,6 +33,10 @@ pub use grant::Grant;
 pub use handle::Engine;
 #[cfg(feature = "store")]
 pub(crate) use hosted::Brake;
+pub(crate) use lookout::Lookout;
+#[cfg(feature = "store")]
+pub(crate) use member::Joining;
 pub use resolver::Federation;
+pub use router::Router;
 pub use wait::Wait;
 pub use worker::Worker;

@@ -116,10 +116,11 @@ impl Driven for Passes {
                         _ => None,
                     };
                     self.allocator.handle(now, message, out);
-                    if offered.is_some()
+                    if let Some(offered) = offered
                         && matches!(out.root.last(), Some(ToRoot::Committed(Ok(()))))
                     {
-                        *config = offered;
+                        *self.shared.config.write() = offered.clone();
+                        *config = Some(offered);
                     }
                 }
                 self.queries.extend(queries);

@@ -197,6 +197,9 @@ impl Post {
                 ToHost::Command { node, number, command } => {
                     self.lines.command(node, number, command);
                 }
+                ToHost::Parcel(to, parcel) => {
+                    self.shared.courier.as_ref().expect("only a member has parcels")(&to, *parcel);
+                }
                 ToHost::Vacant { node, register } => {
                     self.lines.close(node);
                     self.directory.vacate(node, register);

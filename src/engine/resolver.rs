@@ -4,9 +4,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, System};
+use crossbeam::channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -17,6 +18,11 @@ use crate::federation::{
 };
 use crate::model::Time;
 
+/// The time between looks at the source's revision.
+const FOLLOW_TIME: Duration = Duration::from_millis(500);
+
+/// The source's revision when the last load began.
+type Revision = Arc<Mutex<Option<u64>>>;
 type Outcome = Result<Reloaded, ResolverError>;
 /// Takes the answer to an async or a blocking caller.
 type Caller = Box<dyn FnOnce(Outcome) + Send>;
@@ -49,6 +55,8 @@ pub struct Federation {
     actor: Addr<ResolverActor>,
     system: System,
     thread: Mutex<Option<JoinHandle<()>>>,
+    /// Dropping it ends the thread that follows the source.
+    following: Mutex<Option<Sender<()>>>,
     settings: FederationSettings,
 }
 
@@ -57,6 +65,8 @@ impl Federation {
     pub fn start(config: &Config, registry: &Registry) -> Result<Self, ResolverError> {
         let facade = Facade::new(config, registry)?;
         let resolver = facade.publisher.resolver();
+        let (source, loaded) = (facade.source.clone(), Arc::new(Mutex::new(None)));
+        let revision = Arc::clone(&loaded);
         let (ready, started) = crossbeam::channel::bounded(1);
         // A System cannot be made inside the host's runtime, so it gets a thread.
         let thread = thread::Builder::new().name("fairweave-resolver".into()).spawn(move || {
@@ -66,6 +76,7 @@ impl Federation {
                 facade,
                 origin: Instant::now(),
                 timer: None,
+                revision,
             };
             let _ = ready.send(runner.block_on(async { (shell.start(), System::current()) }));
             let _ = runner.run();
@@ -73,8 +84,15 @@ impl Federation {
         let thread = Mutex::new(Some(thread.map_err(|_| ResolverError::Stopped)?));
         let (actor, system) = started.recv().map_err(|_| ResolverError::Stopped)?;
         let (warnings, settings) = (Diagnostics::default(), config.federation.clone());
-        let mut this = Self { resolver, warnings, actor, system, thread, settings };
+        let (following, stopped) = crossbeam::channel::bounded(0);
+        let (address, following) = (actor.clone(), Mutex::new(Some(following)));
+        let mut this = Self { resolver, warnings, actor, system, thread, following, settings };
         this.warnings = this.reload_blocking()?.warnings;
+        if loaded.lock().is_some() {
+            let work = move || follow(&*source, &loaded, &address, &stopped);
+            let thread = thread::Builder::new().name("fairweave-follow".into()).spawn(work);
+            thread.map_err(|_| ResolverError::Stopped)?;
+        }
         Ok(this)
     }
 
@@ -91,7 +109,13 @@ impl Federation {
         &self.settings
     }
 
+    /// Replaces the tables of the nodes that have registered.
+    pub(super) fn learn(&self, tables: Vec<Arc<Table>>) {
+        self.actor.do_send(Step(Input::Learnt(tables)));
+    }
+
     pub(super) fn stop(&self) {
+        *self.following.lock() = None;
         let Some(thread) = self.thread.lock().take() else { return };
         self.system.stop();
         if thread.join().is_err() {
@@ -139,6 +163,7 @@ struct ResolverActor {
     facade: Facade,
     origin: Instant,
     timer: Option<SpawnHandle>,
+    revision: Revision,
 }
 
 struct Step(Input<Caller, Diagnostics>);
@@ -160,7 +185,9 @@ impl Handler<Step> for ResolverActor {
         self.machine.handle(now, input, &mut effects);
         let Facade { source, publisher } = &mut self.facade;
         publisher.apply(effects, |errand| match errand {
-            Errand::Load(load) => start_load(load, Arc::clone(source), context.address()),
+            Errand::Load(load) => {
+                start_load(load, Arc::clone(source), self.revision.clone(), context.address())
+            }
             Errand::Answer { callers, outcome } => answer(callers, outcome),
         });
         // Deadlines only move later, so a timer that is set fires early at worst.
@@ -190,17 +217,52 @@ fn answer(callers: Vec<Caller>, outcome: Result<(u64, Diagnostics), Failure<Diag
     callers.into_iter().for_each(|caller| caller(outcome.clone()));
 }
 
-fn start_load(load: u64, source: Arc<dyn TableSource>, actor: Addr<ResolverActor>) {
+/// Asks for a reload whenever the source has a new revision that has stopped changing. A file that
+/// is still being written has not.
+fn follow(
+    source: &dyn TableSource,
+    loaded: &Revision,
+    actor: &Addr<ResolverActor>,
+    stop: &Receiver<()>,
+) {
+    let mut before = None;
+    while stop.recv_timeout(FOLLOW_TIME).is_err_and(|error| error.is_timeout()) {
+        let now = source.revision();
+        if std::mem::replace(&mut before, now) == now
+            && std::mem::replace(&mut *loaded.lock(), now) != now
+        {
+            actor.do_send(Step(Input::Reload(Box::new(drop))));
+        }
+    }
+}
+
+fn start_load(
+    load: u64,
+    source: Arc<dyn TableSource>,
+    revision: Revision,
+    actor: Addr<ResolverActor>,
+) {
     let reply = actor.clone();
-    let work = move || reply.do_send(Step(Input::Loaded { load, outcome: load_from(&*source) }));
+    let work = move || {
+        reply.do_send(Step(Input::Loaded { load, outcome: load_from(&*source, &revision) }))
+    };
     if let Err(error) = thread::Builder::new().name("fairweave-load".into()).spawn(work) {
         let outcome = Err(problem(format!("cannot start a thread to load the table: {error}")));
         actor.do_send(Step(Input::Loaded { load, outcome }));
     }
 }
 
-fn load_from(source: &dyn TableSource) -> Result<(Table, Diagnostics), Diagnostics> {
-    match catch_unwind(AssertUnwindSafe(|| source.load())) {
+fn load_from(
+    source: &dyn TableSource,
+    revision: &Revision,
+) -> Result<(Table, Diagnostics), Diagnostics> {
+    let load = || {
+        // It is read first, so that an edit during the load causes another.
+        let now = source.revision();
+        *revision.lock() = now;
+        source.load()
+    };
+    match catch_unwind(AssertUnwindSafe(load)) {
         Ok(Ok(loaded)) => Ok((loaded.table, loaded.warnings)),
         Ok(Err(error)) => Err(error.downcast().map_or_else(|e| problem(e.to_string()), |own| *own)),
         Err(_) => Err(problem("the resolver's source panicked".into())),

@@ -15,12 +15,15 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
 
 use super::Federation;
+use super::member::Courier;
 use super::passes::{AllocatorMail, Passes};
 use super::post::{Input, Post};
 use super::shell::Mailbox;
+use crate::config::Config;
 use crate::model::status::Status;
-use crate::model::{AskId, ContainerId, Error, Time};
-use crate::protocol::Outbox;
+use crate::model::{AskId, CallId, ContainerId, Error, Time};
+use crate::protocol::{Outbox, ToRoot};
+use crate::scheduler::{Letter, Setup};
 
 /// Asks and calls that are on their way to the allocator. A few passes' worth keeps it busy.
 const INTAKE: u32 = 8192;
@@ -31,7 +34,12 @@ const SPARE_OUTBOXES: usize = 4;
 
 pub(super) struct Shared {
     origin: (Instant, Time),
-    pub(super) federation: Option<Federation>,
+    pub(super) federation: Option<Arc<Federation>>,
+    pub(super) sub_cluster: u32,
+    /// Set if it is a member of a federation.
+    pub(super) courier: Option<Courier>,
+    /// The one that the allocator has.
+    pub(super) config: RwLock<Arc<Config>>,
     pub(super) intake: Room,
     pub(super) releases: Room,
     post: mpsc::UnboundedSender<Input>,
@@ -64,12 +72,16 @@ impl Shared {
         post: mpsc::UnboundedSender<Input>,
         allocator: Mailbox<Passes>,
         first_claim: AskId,
-        federation: Option<Federation>,
+        setup: &Setup,
+        (federation, courier): (Option<Arc<Federation>>, Option<Courier>),
     ) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             origin: (Instant::now(), Time::ZERO + since_epoch),
             federation,
+            sub_cluster: setup.options.sub_cluster,
+            courier,
+            config: RwLock::new(setup.config.clone()),
             intake: Room::new(INTAKE),
             releases: Room::new(RELEASES),
             post,
@@ -88,6 +100,31 @@ impl Shared {
     /// Wall-clock time at the start, plus a clock that never goes back.
     pub(super) fn now(&self) -> Time {
         self.origin.1 + self.origin.0.elapsed()
+    }
+
+    pub(super) fn config(&self) -> Arc<Config> {
+        self.config.read().clone()
+    }
+
+    /// Sends a letter that carries a call, and waits until its effect is stored.
+    pub(super) async fn command(
+        &self,
+        letter: impl FnOnce(CallId) -> Letter + Send + 'static,
+    ) -> Result<(), Error> {
+        let command = self.call(|post, caller| {
+            let call = post.next_call();
+            post.request(call, letter(call), |post, outcome| post.confirm(caller, outcome));
+        });
+        command.await
+    }
+
+    pub(super) async fn reload(&self, config: Arc<Config>) -> Result<(), Error> {
+        let outcome = self.command(|call| Letter::Root(ToRoot::Reload { call, config })).await;
+        match &outcome {
+            Ok(()) => tracing::info!("reloaded the config"),
+            Err(error) => tracing::warn!(%error, "refused a reload"),
+        }
+        outcome
     }
 
     pub(super) fn new_claim(&self) -> AskId {

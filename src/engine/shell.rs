@@ -55,6 +55,12 @@ impl<D: Driven> Mailbox<D> {
     }
 }
 
+impl<D: Driven> Clone for Mailbox<D> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<D: Driven> Unstarted<D> {
     pub(super) fn start(self, driven: D) {
         Context::with_receiver(self.0).run(Shell { driven, timer: None });

@@ -11,6 +11,7 @@ use tracing::Span;
 
 use super::Federation;
 use super::app::CLAIMS;
+use super::member::{Joining, Member};
 use super::passes::{self, AllocatorMail, Passes, Sink, UNSTORED_PASSES};
 use super::post::{Input, Post, Staff};
 use super::routes::Routes;
@@ -30,21 +31,33 @@ pub(super) struct Durable<'a> {
     pub(super) streams: bool,
 }
 
-pub(super) fn start(mut setup: Setup, durable: Option<Durable<'_>>) -> Result<Link, Error> {
+pub(super) fn start(
+    mut setup: Setup,
+    durable: Option<Durable<'_>>,
+    joining: Option<Joining>,
+) -> Result<Link, Error> {
     let streams = durable.as_ref().is_none_or(|durable| durable.streams);
     let (saved, sink) = durable.map(|durable| (durable.saved, durable.sink)).unzip();
     setup.options.records = sink.is_some();
+    let member = joining.map(|joining| Member::enrol(joining, &mut setup, saved)).transpose()?;
     let span = tracing::info_span!("fairweave", sub_cluster = setup.options.sub_cluster);
+    let is_guest = |app| saved.is_some_and(|saved| saved.federation.is_guest(app));
     let old_claims = || {
         let asks = saved.into_iter().flat_map(|saved| saved.asks.keys().copied());
-        asks.filter(|(_, id)| (CLAIMS..AskId::MASTER).contains(id))
+        asks.filter(|&(app, id)| (CLAIMS..AskId::MASTER).contains(&id) && !is_guest(app))
     };
     let first_claim = old_claims().map(|(_, id)| AskId(id.0 + 1)).max().unwrap_or(CLAIMS);
     let (post, inbox) = mpsc::unbounded_channel();
     let (mailbox, unstarted) = Mailbox::new();
-    let federation = Federation::configured(&setup.config, &setup.resolvers)
-        .map_err(|error| Error::Invalid(error.to_string()))?;
-    let shared = Arc::new(Shared::new(post, mailbox, first_claim, federation));
+    let lent = member.as_ref().and_then(Member::resolver);
+    let own = match (&member, &lent) {
+        (None, _) => Federation::configured(&setup.config, &setup.resolvers),
+        (Some(_), None) => Federation::start(&setup.config, &setup.resolvers).map(Some),
+        (Some(_), Some(_)) => Ok(None),
+    };
+    let own = own.map_err(|error| Error::Invalid(error.to_string()))?.map(Arc::new);
+    let others = (lent.or(own.clone()), member.as_ref().map(Member::courier));
+    let shared = Arc::new(Shared::new(post, mailbox, first_claim, &setup, others));
 
     let (now, mut out) = (shared.now(), Outbox::default());
     let Machines { mut allocator, root, queues, nodes, directory, .. } =
@@ -55,7 +68,7 @@ pub(super) fn start(mut setup: Setup, durable: Option<Durable<'_>>) -> Result<Li
     }
     *shared.view.write() = (now, Arc::new(allocator.status()));
     let (mut routes, mut lines) = (Routes::new(streams), Lines::default());
-    for (&id, app) in saved.iter().flat_map(|saved| &saved.apps) {
+    for (&id, app) in saved.iter().flat_map(|saved| &saved.apps).filter(|(id, _)| !is_guest(**id)) {
         let home = root.home(id).ok_or(Error::UnknownApp(id))?;
         let state = routes.open(id, home, app.queue.clone(), None);
         if app.ending.is_some() {
@@ -81,13 +94,16 @@ pub(super) fn start(mut setup: Setup, durable: Option<Durable<'_>>) -> Result<Li
             shared.halted().await;
         });
     })?);
+    if let Some(member) = member {
+        threads.push(spawn("fw-member", &shared, &span, |shared| member.run(shared))?);
+    }
     spawn("fw-actors", &shared, &span, move |shared| {
         run(shared, async {
             // A task of its own takes its turn in the same queue as the actors.
             drop(actix_rt::spawn(carry_mail(shared.clone(), staff, inbox)).await);
         });
         threads.into_iter().for_each(|thread| drop(thread.join()));
-        shared.federation.iter().for_each(Federation::stop);
+        own.iter().for_each(|resolver| resolver.stop());
         let _ = shared.exited.set(());
     })?;
     shared.allocator.send(AllocatorMail::Wake);

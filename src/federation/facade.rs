@@ -6,8 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{MachineList, Publisher, Table};
+use super::{MachineList, Publisher, Snapshot, Table};
 use crate::config::{Config, Diagnostic, Diagnostics};
+use crate::model::federation::Atlas;
 
 /// Hadoop's name for the resolver that reads a [`MachineList`]. It is the default.
 pub const DEFAULT_CLASS: &str =
@@ -17,6 +18,12 @@ pub const DEFAULT_CLASS: &str =
 pub trait TableSource: Send + Sync + 'static {
     /// Builds a whole new table. After an error or a panic the old table stays.
     fn load(&self) -> Result<Loaded, Box<dyn std::error::Error + Send + Sync>>;
+
+    /// Any number that changes when the next load would. It is asked twice a second, and a new one
+    /// that has held for two askings causes a reload. With `None`, only the host reloads.
+    fn revision(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// What a [`TableSource`] gives. A [`Table`] converts to one with no warnings.
@@ -126,6 +133,16 @@ impl Facade {
             known: registry.classes.keys().cloned().collect(),
         })?;
         Ok(Self { source: build(settings.machine_list.as_deref()), publisher: Publisher::new() })
+    }
+}
+
+impl Atlas for Snapshot {
+    fn node(&self, name: &str) -> Option<&str> {
+        self.sub_cluster_of_node(name).ok()
+    }
+
+    fn rack(&self, name: &str) -> Vec<&str> {
+        self.sub_clusters_of_rack(name).into_iter().flatten().map(String::as_str).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads Hadoop's machine list: lines of `node, subcluster, rack`.
 
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -47,6 +48,12 @@ impl TableSource for MachineList {
             return Err(format!("{name} is past the limit of {} MiB", FILE_BYTES >> 20).into());
         }
         Ok(parse(&Source::decode(name.to_string(), &bytes))?)
+    }
+
+    fn revision(&self) -> Option<u64> {
+        let file = self.path.as_ref()?.metadata().ok();
+        let stamp = file.map(|file| (file.len(), file.modified().ok()));
+        Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(stamp))
     }
 }
 

@@ -1,22 +1,39 @@
-//! The sub-cluster resolver: which sub-cluster holds a node, and which hold a rack.
+//! What the sub-clusters of a federation share: the resolver, and the state store.
 //!
+//! The resolver says which sub-cluster holds a node, and which hold a rack.
 //! [`Federation`](crate::Federation) starts it. Any thread reads it through a [`Resolver`], also
 //! while it reloads. A host with its own inventory implements [`TableSource`] and names it in a
 //! [`Registry`].
+//!
+//! A [`StateStore`] holds the members, the config and the homes of submissions. A
+//! [`Router`](crate::Router) runs a whole federation in one process.
 
 mod facade;
+mod homes;
 mod machine_list;
+mod membership;
+pub(crate) mod policies;
 mod published;
 mod resolver;
+mod slices;
+mod split;
+mod state;
 mod table;
+mod watch;
 
 pub(crate) use facade::Facade;
 pub use facade::{DEFAULT_CLASS, Loaded, Registry, Reloaded, ResolverError, TableSource};
+pub(crate) use homes::Choice;
 pub use machine_list::MachineList;
+pub(crate) use membership::{Membership, enrol, unreachable};
 pub(crate) use published::{Errand, Publisher};
 pub use published::{Resolver, Snapshot};
 pub(crate) use resolver::{Failure, Input, ResolverMachine};
+pub(crate) use slices::{Demand, cut};
+pub(crate) use split::{Bid, fill, split};
+pub use state::{MemoryState, Row, StateStore};
 pub use table::{Table, TableBuilder, UnknownName};
+pub(crate) use watch::{Rolls, Watch};
 
 #[cfg(test)]
 mod tests {

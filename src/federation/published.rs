@@ -58,7 +58,7 @@ impl fmt::Debug for Resolver {
 }
 
 impl Snapshot {
-    /// Counts the successful loads, from 1.
+    /// Counts the tables, from 1: one for each load, and for each change of the registered nodes.
     pub fn version(&self) -> u64 {
         self.version
     }

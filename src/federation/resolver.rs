@@ -4,6 +4,7 @@
 //! `loom-tests` includes this file, so it is generic over the caller `C` and a load's notes `N`.
 
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::table::Table;
@@ -20,6 +21,10 @@ pub(crate) struct ResolverMachine<C> {
     /// The number of the last load that was started.
     loads: u64,
     state: State<C>,
+    /// The source's last table.
+    listed: Arc<Table>,
+    /// The nodes that have registered. Where they are counts for more than any list.
+    learnt: Vec<Arc<Table>>,
 }
 
 enum State<C> {
@@ -38,6 +43,8 @@ pub(crate) enum Input<C, N> {
         load: u64,
         outcome: Result<(Table, N), N>,
     },
+    /// Replaces the nodes that have registered.
+    Learnt(Vec<Arc<Table>>),
     /// The deadline may have passed.
     Tick,
 }
@@ -65,7 +72,13 @@ pub(crate) enum Failure<N> {
 
 impl<C> ResolverMachine<C> {
     pub(crate) fn new() -> Self {
-        Self { version: 0, loads: 0, state: State::Idle }
+        Self {
+            version: 0,
+            loads: 0,
+            state: State::Idle,
+            listed: Arc::default(),
+            learnt: Vec::new(),
+        }
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
@@ -87,17 +100,27 @@ impl<C> ResolverMachine<C> {
             }
             (Input::Loaded { load, outcome }, State::Loading { .. }) if load == self.loads => {
                 let outcome = outcome.map_err(Failure::Source).map(|(table, notes)| {
-                    self.version += 1;
-                    out.push(Effect::Publish { version: self.version, table });
+                    self.listed = Arc::new(table);
+                    self.publish(out);
                     (self.version, notes)
                 });
                 self.finish(now, outcome, out);
+            }
+            (Input::Learnt(tables), _) => {
+                self.learnt = tables;
+                self.publish(out);
             }
             (Input::Tick, State::Loading { deadline, .. }) if *deadline <= now => {
                 self.finish(now, Err(Failure::TimedOut(LOAD_TIME)), out);
             }
             (Input::Loaded { .. } | Input::Tick, _) => {}
         }
+    }
+
+    fn publish<N>(&mut self, out: &mut Vec<Effect<C, N>>) {
+        self.version += 1;
+        let table = Table::stack(self.learnt.iter().chain([&self.listed]).cloned().collect());
+        out.push(Effect::Publish { version: self.version, table });
     }
 
     fn start<N>(&mut self, now: Time, callers: Vec<C>, out: &mut Vec<Effect<C, N>>) {

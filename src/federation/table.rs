@@ -1,7 +1,8 @@
 //! The table of nodes and racks, as plain data. `loom-tests` includes this file.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 /// Which sub-cluster holds each node, and which hold each rack. Names of nodes and racks match in
 /// any letter case.
@@ -17,6 +18,8 @@ use std::fmt;
 pub struct Table {
     nodes: HashMap<String, String>,
     racks: HashMap<String, BTreeSet<String>>,
+    /// More nodes. Of two that have the same one, the earlier wins.
+    layers: Vec<Arc<Table>>,
 }
 
 /// Collects the nodes of a [`Table`].
@@ -48,8 +51,21 @@ impl Table {
 
     /// The sub-cluster that holds a node.
     pub fn sub_cluster_of_node(&self, node: &str) -> Result<&str, UnknownName> {
-        let found = self.nodes.get(&fold(node));
-        found.map(String::as_str).ok_or_else(|| UnknownName::Node(node.into()))
+        self.find(&fold(node)).ok_or_else(|| UnknownName::Node(node.into()))
+    }
+
+    fn find(&self, folded: &str) -> Option<&str> {
+        let own = self.nodes.get(folded).map(String::as_str);
+        own.or_else(|| self.layers.iter().find_map(|layer| layer.find(folded)))
+    }
+
+    /// All of these as one, without copying their nodes.
+    pub(crate) fn stack(layers: Vec<Arc<Self>>) -> Self {
+        let mut racks = HashMap::<_, BTreeSet<_>>::new();
+        for (rack, holders) in layers.iter().flat_map(|layer| &layer.racks) {
+            racks.entry(rack.clone()).or_default().extend(holders.iter().cloned());
+        }
+        Self { nodes: HashMap::new(), racks, layers }
     }
 
     /// The sub-clusters that hold a node of a rack: at least one.
@@ -59,7 +75,8 @@ impl Table {
 
     /// How many nodes it holds.
     pub fn node_count(&self) -> usize {
-        self.nodes.len()
+        let stacked = self.layers.iter().flat_map(|layer| layer.nodes.keys());
+        self.nodes.len() + stacked.collect::<HashSet<_>>().len()
     }
 }
 

@@ -31,6 +31,12 @@ pub enum Error {
     /// No queue has this path.
     #[error("no queue is named {0:?}")]
     UnknownQueue(String),
+    /// No sub-cluster of the federation has this name.
+    #[error("no sub-cluster is named {0:?}")]
+    UnknownSubCluster(String),
+    /// No running sub-cluster has a weight for the queue with this path.
+    #[error("no running sub-cluster takes the apps of {0}")]
+    NoSubCluster(String),
     /// The engine was shut down.
     #[error("the engine has stopped")]
     Stopped,

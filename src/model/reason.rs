@@ -107,6 +107,8 @@ reason_codes! {
     Preempting = "preempting",
     /// The app has stopped reading its events.
     NotReading = "not-reading",
+    /// In a federation: the sub-cluster that has the ask has not answered, or cannot take the app.
+    SubCluster = "sub-cluster",
     /// Nothing forbids it: its turn comes in the next pass.
     InLine = "in-line",
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::federation::{Books, Note};
 use super::{
     App, AppEnd, AppId, Ask, AskId, ContainerId, Event, EventKind, Name, Node, NodeState, Time,
 };
@@ -36,6 +37,8 @@ pub(crate) enum Fact {
     ContainerEnded(ContainerId),
     /// An app was told something. [`EventKind::Finished`] removes it.
     Event(Event),
+    /// A change in its dealings with other sub-clusters.
+    Federation(Box<Note>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +97,7 @@ pub struct Saved {
     pub(crate) last_events: BTreeMap<AppId, u64>,
     pub(crate) asks: BTreeMap<(AppId, AskId), SavedAsk>,
     pub(crate) containers: BTreeMap<ContainerId, SavedContainer>,
+    pub(crate) federation: Books,
 }
 
 impl Saved {
@@ -122,10 +126,12 @@ impl Saved {
             Fact::Event(Event { app, kind: EventKind::Finished(_), .. }) => {
                 self.apps.remove(&app);
                 self.last_events.remove(&app);
+                self.federation.apps.remove(&app);
                 let asks = (app, AskId(0))..=(app, AskId::MASTER);
                 self.asks.extract_if(asks, |_, _| true).for_each(drop);
             }
             Fact::Event(event) => drop(self.last_events.insert(event.app, event.number)),
+            Fact::Federation(note) => self.federation.apply(*note),
         }
     }
 }

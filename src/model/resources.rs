@@ -50,6 +50,13 @@ impl Resources {
         }
     }
 
+    /// Adds `count` times `size`, saturating.
+    pub(crate) fn add(&mut self, size: &Self, count: u64) {
+        for (name, amount) in size.iter() {
+            self.set(name, self.get(name).saturating_add(amount.saturating_mul(count)));
+        }
+    }
+
     /// Names and amounts, in the order of the names.
     pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
         self.0.iter().map(|(name, amount)| (name.as_str(), *amount))

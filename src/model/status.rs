@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{AppId, AskId, NodeState, Reason, Resources, Time};
+use super::federation::Member;
+use super::{AppId, AskId, NodeState, Reason, Resources, SubClusterState, Time};
 
 /// Every queue, node and live app.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -104,6 +105,10 @@ pub struct AppStatus {
     pub reason: Option<Reason>,
     /// Each ask that waits, the master's included, in the order in which they are served.
     pub waiting: Vec<WaitingAsk>,
+    /// In a federation, the sub-cluster that it was submitted to. There its figures cover all
+    /// sub-clusters; any other shows only its own part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
 }
 
 /// An ask with containers still to be granted.
@@ -118,6 +123,42 @@ pub struct WaitingAsk {
     pub pending: u64,
     /// Why.
     pub reason: Reason,
+    /// In a federation, where these wait. An ask is listed once for each such sub-cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_cluster: Option<String>,
+}
+
+/// One sub-cluster of a federation, as of its last beat.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SubClusterStatus {
+    /// Its name.
+    pub name: String,
+    /// How it stands with the others.
+    pub state: SubClusterState,
+    /// Its running nodes.
+    pub nodes: u64,
+    /// Their size.
+    pub total: Resources,
+    /// What its containers hold.
+    pub used: Resources,
+    /// Live apps whose home it is.
+    pub apps: u64,
+    /// Containers that wait there, whatever their homes.
+    pub pending: u64,
+}
+
+impl From<&Member> for SubClusterStatus {
+    fn from(Member { card, state }: &Member) -> Self {
+        let (report, mut total, mut used) =
+            (&card.report, Resources::default(), Resources::default());
+        for room in &report.rooms {
+            total.add(&room.total, 1);
+            used.add(&room.used, 1);
+        }
+        let (name, nodes, apps) = (card.name.to_string(), report.nodes, report.apps);
+        Self { name, state: *state, nodes, total, used, apps, pending: report.waiting }
+    }
 }
 
 /// Work that the allocator has done since its start. The counts do not depend on the machine.

@@ -183,6 +183,7 @@ fn check_masters(books: &Books, step: &Step<'_>, app: &SavedApp, size: &Resource
 /// An app with no master starts the moment that it is admitted, so the limits must hold then.
 pub(super) fn check_start(books: &Books, step: &Step<'_>, id: AppId, app: &SavedApp) {
     if app.app.master.is_some()
+        || books.saved.federation.is_guest(id)
         || books.saved.apps.get(&id).is_some_and(|old| old.started.is_some())
     {
         return;

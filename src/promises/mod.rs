@@ -106,7 +106,13 @@ impl Checker {
             event.app,
             event.number
         );
+        let own = self.books.saved.federation.joined.as_ref().map(|&(_, number)| number);
         match event.kind {
+            // Its holder's checker has seen it.
+            EventKind::Notice { container, .. }
+            | EventKind::Spared { container }
+            | EventKind::Ended { container, .. }
+                if own.is_some_and(|own| own != container.sub_cluster) => {}
             EventKind::Notice { container, deadline } => {
                 let notice = step.config.preemption.as_ref().map(|rules| step.now + rules.notice);
                 promise!(

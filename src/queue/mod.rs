@@ -2,6 +2,7 @@
 //! it checks their asks, ends them when their time is up and delivers their events. [`Root`] places
 //! apps and keeps the tree. Neither knows which node is free.
 
+mod guests;
 mod reload;
 mod root;
 mod rules;
@@ -67,6 +68,10 @@ impl QueueMachine {
             }
             ToQueue::App(app, call) => self.serve(app, call, out),
             ToQueue::Submit(submission) => self.submit(submission, out),
+            ToQueue::Guest(app) => {
+                self.apps.insert(app.id, Resident { away: None, expiry: None, stage: Stage::Live });
+                out.allocator.push(ToAllocator::AddApp(app));
+            }
             ToQueue::Decided { app, outcome } => self.decided(app, outcome, out),
             ToQueue::Define(rules) => self.rules = Some(rules),
             ToQueue::Follow { app, rules } => {

@@ -12,8 +12,16 @@ use crate::protocol::{Answer, Outbox, QueueChange, ToAllocator, ToQueue};
 /// What root waits for the allocator to commit.
 #[derive(Clone, Debug)]
 pub(super) enum Operation {
-    Reload { call: CallId, tree: Box<Tree> },
-    Move { call: CallId, app: AppId, to: QueueId },
+    Reload {
+        call: CallId,
+        tree: Box<Tree>,
+    },
+    /// With no call for a guest, whose move the allocator asked for.
+    Move {
+        call: Option<CallId>,
+        app: AppId,
+        to: QueueId,
+    },
 }
 
 impl Root {
@@ -38,6 +46,7 @@ impl Root {
         queue: &str,
         out: &mut Outbox,
     ) -> Result<(), Error> {
+        self.check_home(app)?;
         let from = self.apps.get(&app).ok_or(Error::UnknownApp(app))?.queue;
         let to = self.move_target(now, queue, out)?;
         if to == from {
@@ -52,10 +61,20 @@ impl Root {
         for id in self.tree.route(to).into_iter().chain([QueueId::ROOT]).rev() {
             self.tree.rules(id).check_open().map_err(Error::Refused)?;
         }
+        self.propose_move(Some(call), app, to, out);
+        Ok(())
+    }
+
+    pub(super) fn propose_move(
+        &mut self,
+        call: Option<CallId>,
+        app: AppId,
+        to: QueueId,
+        out: &mut Outbox,
+    ) {
         self.tree.enter(to);
         out.allocator.push(ToAllocator::Move { app, to });
         self.operation = Some(Operation::Move { call, app, to });
-        Ok(())
     }
 
     /// The named queue. An idle tenant has none, so it is made if its parent makes such leaves.
@@ -88,7 +107,7 @@ impl Root {
                     self.define_all(out);
                     self.moved.iter().for_each(|&app| self.follow(app, out));
                 }
-                call
+                Some(call)
             }
             Some(Operation::Move { call, app, to }) => {
                 // The app was counted in both queues meanwhile.
@@ -97,7 +116,9 @@ impl Root {
                 call
             }
         };
-        out.reply(call, outcome.map(|()| Answer::Done));
+        if let Some(call) = call {
+            out.reply(call, outcome.map(|()| Answer::Done));
+        }
     }
 
     /// Returns the queue that the app has left.

@@ -19,7 +19,9 @@ pub(crate) struct Root {
     pub(super) apps: HashMap<AppId, Whereabouts>,
     /// The apps that are not in their home.
     pub(super) moved: BTreeSet<AppId>,
-    last_app: u64,
+    pub(super) last_app: u64,
+    /// In a federation, the number of this sub-cluster.
+    pub(super) member: Option<u32>,
     /// The reload or move that the allocator has yet to commit. All else is held meanwhile.
     pub(super) operation: Option<Operation>,
     held: VecDeque<ToRoot>,
@@ -33,10 +35,14 @@ pub(super) struct Whereabouts {
 
 impl Root {
     /// The config's queues, and those that the saved apps need.
-    pub(crate) fn new(config: Arc<Config>, saved: &Saved) -> Result<Self, Error> {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        saved: &Saved,
+        member: Option<u32>,
+    ) -> Result<Self, Error> {
         let (apps, moved, operation, held) = Default::default();
         let (tree, last_app) = (Tree::new(config)?, saved.last_app);
-        let mut root = Self { tree, apps, moved, last_app, operation, held };
+        let mut root = Self { tree, apps, moved, last_app, member, operation, held };
         for (&id, app) in &saved.apps {
             let leaf = root.tree.restore_leaf(&app.queue)?;
             root.lodge(id, leaf);
@@ -103,6 +109,7 @@ impl Root {
                 (call, config.and_then(|config| self.start_reload(call, Arc::new(config), out)))
             }
             ToRoot::Committed(outcome) => return self.conclude(now, outcome, out),
+            ToRoot::Guest(guest) => return self.host(now, *guest, out),
             ToRoot::Gone(app) => return self.forget(now, app),
             ToRoot::Tick => return,
         };
@@ -115,7 +122,8 @@ impl Root {
         app.check()?;
         Error::within("live apps", self.apps.len() + 1, limits::APPS)?;
         let placement = self.tree.config.place(&app, &self.tree).map_err(Error::Refused)?;
-        let id = AppId(self.last_app + 1);
+        let last = AppId(self.last_app);
+        let id = self.member.map_or(AppId(last.0 + 1), |own| last.next_at(own));
         let (route, guards) = Default::default();
         let mut submission = Box::new(Submission { call, id, app, submitted: now, route, guards });
         self.tree.rules(QueueId::ROOT).let_through(&mut submission).map_err(Error::Refused)?;
@@ -150,13 +158,14 @@ impl Root {
     }
 
     fn kill(&self, call: CallId, app: AppId, out: &mut Outbox) -> Result<(), Error> {
+        self.check_home(app)?;
         let home = self.home(app).ok_or(Error::UnknownApp(app))?;
         let end = AppCall::End { call: Some(call), end: AppEnd::Killed };
         out.queues.push((home, ToQueue::App(app, end)));
         Ok(())
     }
 
-    fn lodge(&mut self, app: AppId, leaf: QueueId) {
+    pub(super) fn lodge(&mut self, app: AppId, leaf: QueueId) {
         self.tree.enter(leaf);
         self.tree.add_resident(leaf);
         self.apps.insert(app, Whereabouts { queue: leaf, home: leaf });

@@ -57,7 +57,8 @@ impl Machines {
         saved: Option<&Saved>,
         out: &mut Outbox,
     ) -> Result<Self, Error> {
-        let root = Root::new(setup.config.clone(), saved.unwrap_or(&Saved::default()))?;
+        let member = setup.options.member.is_some().then_some(setup.options.sub_cluster);
+        let root = Root::new(setup.config.clone(), saved.unwrap_or(&Saved::default()), member)?;
         let mut machines = Self {
             allocator: Allocator::new(setup.config, root.definitions(), setup.options)?,
             root,
@@ -73,6 +74,7 @@ impl Machines {
         if let Some(saved) = saved {
             machines.restore(now, saved, out)?;
         }
+        machines.allocator.join(out);
         Ok(machines)
     }
 

@@ -2,6 +2,8 @@
 
 mod apps;
 mod machines;
+#[cfg(test)]
+mod member;
 mod nodes;
 mod setup;
 #[cfg(test)]
@@ -45,6 +47,8 @@ pub struct Scheduler {
     out: Outbox,
     now: Time,
     last_call: u64,
+    #[cfg(test)]
+    parcels: Vec<crate::model::federation::Parcel>,
 }
 
 impl Scheduler {
@@ -62,7 +66,14 @@ impl Scheduler {
     fn start(setup: Setup, saved: Option<&Saved>, now: Time) -> Result<Self, Error> {
         let mut out = Outbox::default();
         let machines = Machines::new(now, setup, saved, &mut out)?;
-        let mut scheduler = Self { machines, out, now, last_call: 0 };
+        let mut scheduler = Self {
+            machines,
+            out,
+            now,
+            last_call: 0,
+            #[cfg(test)]
+            parcels: Vec::new(),
+        };
         scheduler.settle();
         Ok(scheduler)
     }
@@ -202,6 +213,10 @@ impl Scheduler {
                 ToHost::Vacant { node, register } => self.machines.directory.vacate(node, register),
                 // The host reads them from the node, which keeps them until they are acknowledged.
                 ToHost::Command { .. } => {}
+                #[cfg(test)]
+                ToHost::Parcel(_, parcel) => self.parcels.push(*parcel),
+                #[cfg(not(test))]
+                ToHost::Parcel(..) => unreachable!("only an engine joins a federation"),
             }
         }
         reply

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::value::{Error as TextError, StrDeserializer};
 
 use crate::config::Dialect;
+use crate::model::federation::{Away, Guest, Loan, Message, Note, Part};
 use crate::model::record::{Fact, SavedApp, SavedAsk, SavedContainer, SavedNode};
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, Client, Container, ContainerId, EndCause, Event, EventKind,
@@ -254,6 +255,10 @@ fields! {
     SavedApp { app, queue, submitted, started, ending }
     SavedAsk { ask, granted, order, cancelled, transient }
     SavedContainer { app, ask, node, started, gang, stopping }
+    Guest { app, name, user, queue, priority, submitted }
+    Loan { lent, running, surplus, parts }
+    Part { holder, pending, recalled }
+    Away { app, ask, node, started }
 }
 
 variants! {
@@ -291,5 +296,27 @@ variants! {
         7 => Stopping(id, cause),
         8 => ContainerEnded(id),
         9 => Event(event),
+        10 => Federation(note),
+    }
+    Note {
+        0 => Joined(name, number),
+        1 => Link(peer, session),
+        2 => Sent(peer, message),
+        3 => Acknowledged(peer, count),
+        4 => Received(peer, count),
+        5 => Host(app, peer, hosts),
+        6 => Loan(app, ask, loan),
+        7 => Away(id, away),
+    }
+    Message {
+        0 => More { guest, id, ask },
+        1 => Less { app, id, count, to },
+        2 => Follow(guest),
+        3 => Release(containers),
+        4 => End(app),
+        5 => Event(app, event),
+        6 => Returned { app, id, asked, count, to },
+        7 => Bounced { app, id, count, reason },
+        8 => Left(app),
     }
 }

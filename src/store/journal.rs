@@ -13,6 +13,7 @@ use super::entry::{Entry, StoredConfig};
 use super::ledger::Ledger;
 use super::{Change, Lease, Store, StoreError};
 use crate::config::Config;
+use crate::engine::Joining;
 use crate::model::record::Record;
 use crate::model::{AppId, Error, Time};
 use crate::{Engine, Setup};
@@ -101,7 +102,11 @@ impl Journal {
     }
 
     /// Starts an engine from the ledger, with its records coming here.
-    pub(crate) fn start(self: &Arc<Self>, setup: Setup) -> Result<Engine, Error> {
+    pub(crate) fn start(
+        self: &Arc<Self>,
+        setup: Setup,
+        joining: Option<Joining>,
+    ) -> Result<Engine, Error> {
         let tenure = Tenure(self.clone());
         let sink = move |records: Vec<Record>, config: Option<Arc<Config>>| {
             let config = config.map(|config| Entry::Config(Box::new(StoredConfig::new(&config))));
@@ -109,7 +114,8 @@ impl Journal {
             Ok(tenure.0.commit(config.into_iter().chain(facts))?)
         };
         let mut ledger = self.ledger();
-        let engine = Engine::start_hosted(setup, &ledger.saved, sink, !ledger.keeps_events)?;
+        let engine =
+            Engine::start_hosted(setup, &ledger.saved, sink, !ledger.keeps_events, joining)?;
         ledger.attach(engine.brake(), engine.now());
         Ok(engine)
     }

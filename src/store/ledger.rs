@@ -8,9 +8,10 @@ use tokio::sync::Notify;
 
 use super::entry::{Account, Entry, StoredConfig, Token};
 use crate::engine::Brake;
+use crate::model::federation::Note;
 use crate::model::record::{Fact, Record, Saved, SavedApp, SavedContainer};
 use crate::model::{
-    AppId, ContainerId, EndCause, Event, EventKind, HashMap, MEMORY, Name, Time, VCORES,
+    AppId, AskId, ContainerId, EndCause, Event, EventKind, HashMap, MEMORY, Name, Time, VCORES,
 };
 
 /// Finished apps that are remembered. The one that finished first is forgotten first.
@@ -48,6 +49,7 @@ pub(crate) struct Ledger {
 #[derive(Default)]
 pub(crate) struct AppPage {
     pub(crate) account: Account,
+    /// In every sub-cluster, if this is its home.
     pub(crate) containers: HashSet<ContainerId, foldhash::fast::RandomState>,
     /// When its client was last heard from. It is not stored: leases restart with the process.
     pub(crate) heard: Time,
@@ -117,7 +119,8 @@ impl Ledger {
 
     /// Entries that rebuild this ledger. Containers come before their asks, which count them already.
     pub(crate) fn snapshot(&self, mut emit: impl FnMut(Entry)) {
-        let Saved { epoch, last_app, nodes, apps, asks, containers, last_events: _ } = &self.saved;
+        let Saved { epoch, last_app, nodes, apps, asks, containers, last_events: _, federation } =
+            &self.saved;
         let start = [Entry::Clock(self.clock), Entry::Founded(self.founded)];
         start.into_iter().chain([Entry::LastApp(*last_app)]).for_each(&mut emit);
         self.config.iter().for_each(|config| emit(Entry::Config(Box::new(config.clone()))));
@@ -134,6 +137,7 @@ impl Ledger {
         apps.iter().for_each(|(&id, app)| fact(Fact::App(id, app.clone().into())));
         containers.iter().for_each(|(&id, container)| fact(Fact::Container(id, container.clone())));
         asks.iter().for_each(|(&(app, id), ask)| fact(Fact::Ask(app, id, ask.clone().into())));
+        federation.notes(|note| fact(Fact::Federation(Box::new(note))));
         for &id in apps.keys().chain(self.history.iter().map(|(_, id)| id)) {
             emit(Entry::Account(id, Box::new(self.apps[&id].account.clone())));
         }
@@ -195,6 +199,13 @@ impl Ledger {
                 }
             }
             Fact::Event(event) => self.tell(event),
+            Fact::Federation(note) => {
+                if let Note::Away(id, new) = &**note
+                    && let Some(away) = new.as_ref().or(self.saved.federation.containers.get(id))
+                {
+                    self.count_for_app(*id, (away.app, away.ask), new.is_some());
+                }
+            }
             Fact::Epoch(_) | Fact::Node(..) | Fact::Ask(..) | Fact::AskForgotten(..) => {}
         }
     }
@@ -209,9 +220,13 @@ impl Ledger {
             let _ = if starts { page.containers.insert(id) } else { page.containers.remove(&id) };
             page.watchers.wake();
         }
-        let Some(page) = self.apps.get_mut(&container.app) else { return };
+        self.count_for_app(id, (container.app, container.ask), starts);
+    }
+
+    fn count_for_app(&mut self, id: ContainerId, ask: (AppId, AskId), starts: bool) {
+        let Some(page) = self.apps.get_mut(&ask.0) else { return };
         let _ = if starts { page.containers.insert(id) } else { page.containers.remove(&id) };
-        let Some(ask) = self.saved.asks.get(&(container.app, container.ask)) else { return };
+        let Some(ask) = self.saved.asks.get(&ask) else { return };
         page.account.granted += u64::from(starts);
         let (memory, vcores) = &mut page.account.meters;
         for (meter, resource) in [(memory, MEMORY), (vcores, VCORES)] {
@@ -224,6 +239,13 @@ impl Ledger {
     fn tell(&mut self, event: &Event) {
         let Some(page) = self.apps.get_mut(&event.app) else { return };
         page.account.last_event = event.number;
+        // A guest's client and history are at its home.
+        if self.saved.federation.is_guest(event.app) {
+            if let EventKind::Finished(_) = event.kind {
+                self.apps.remove(&event.app);
+            }
+            return;
+        }
         if self.keeps_events {
             page.account.unread.push_back(event.clone());
             page.regulate(event.app, self.brake.as_ref());

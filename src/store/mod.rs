@@ -41,7 +41,8 @@ pub use memory::Memory;
 #[cfg(feature = "postgres")]
 pub use postgres::{Database, Postgres};
 
-use crate::{Engine, Error, Setup};
+use crate::federation::StateStore;
+use crate::{Engine, Error, Router, Setup};
 use journal::Journal;
 
 /// Rows of bytes, by key. Keys are at most 1 KB. Calls may block, and come from one thread at a time.
@@ -124,6 +125,23 @@ impl Engine {
     /// Starts with the nodes, apps, asks and containers that `store` holds, and keeps them there.
     /// It is [`start_durable`](Self::start_durable) with the records looked after.
     pub fn start_stored(setup: impl Into<Setup>, store: impl Store) -> Result<Self, Error> {
-        Journal::open(Box::new(store), false)?.start(setup.into())
+        Journal::open(Box::new(store), false)?.start(setup.into(), None)
+    }
+}
+
+impl Router {
+    /// As [`start`](Self::start), with each sub-cluster's name and store, and the store that they
+    /// share. The config of `setup` replaces the one in `state`.
+    pub fn start_stored(
+        setup: impl Into<Setup>,
+        state: impl StateStore,
+        sub_clusters: impl IntoIterator<Item = (impl AsRef<str>, impl Store)>,
+    ) -> Result<Self, Error> {
+        let members = sub_clusters.into_iter().map(|(name, store)| {
+            let start =
+                |setup, joining| Journal::open(Box::new(store), false)?.start(setup, Some(joining));
+            (name.as_ref().into(), start)
+        });
+        Self::start_each(setup.into(), std::sync::Arc::new(state), members.collect())
     }
 }

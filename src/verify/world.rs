@@ -140,7 +140,7 @@ impl World {
                 self.machines.directory.vacate(node, register);
             }
             // Workers read them from the node, which keeps them until they are acknowledged.
-            Post::Host(ToHost::Command { .. }) => {}
+            Post::Host(ToHost::Command { .. } | ToHost::Parcel(..)) => {}
         }
     }
 

@@ -290,8 +290,15 @@ impl Allocator {
     pub(crate) fn release(&mut self, now: Time, containers: &[ContainerId], out: &mut Outbox) {
         self.advance(now);
         let first = out.records.len();
-        self.stop_released(containers, out);
+        self.take_releases(containers, out);
         self.audit(StepKind::Message, first, out);
+    }
+
+    pub(super) fn take_releases(&mut self, containers: &[ContainerId], out: &mut Outbox) {
+        if self.is_member() {
+            self.forward_releases(containers, out);
+        }
+        self.stop_released(containers, out);
     }
 
     pub(super) fn stop_released(&mut self, containers: &[ContainerId], out: &mut Outbox) {
@@ -404,10 +411,7 @@ impl Allocator {
         let owner = &mut self.apps[app];
         owner.roster.live -= 1;
         if owner.ending.is_some() {
-            if owner.roster.live == 0 {
-                self.finish_app(app, out);
-            }
-            return;
+            return self.finish_if_empty(app, out);
         }
         if cause != EndCause::Released {
             self.work.preemptions += u64::from(cause == EndCause::Preempted);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::tree::steps;
 use super::{
     Config, Diagnostic, Diagnostics, Locality, Packing, PlacementStyle, PolicyName, Preemption,
-    Queue, Reservations, Rule, escape_name,
+    Queue, ROOT, Reservations, Route, Rule, escape_name,
 };
 use crate::model::{Name, Resources};
 
@@ -223,6 +223,23 @@ impl ConfigBuilder {
     /// The name under which the resolver to use is registered.
     pub fn resolver_class(self, name: &str) -> Self {
         self.set(|config| config.federation.resolver_class = Some(name.into()))
+    }
+
+    /// In a federation, where the work of the queues with this full path, and of those below it,
+    /// goes. The default is `Route::default()` for `"root"`.
+    pub fn route(self, queue: &str, route: Route) -> Self {
+        self.set(|config| match queue {
+            ROOT => config.routing.default = route,
+            _ => drop(config.routing.queues.insert(queue.into(), route)),
+        })
+    }
+
+    /// In a federation, the time between a sub-cluster's reports, and the silence after which it
+    /// is fenced. The defaults are 50 ms (1 s in a service) and 60 s.
+    pub fn beat(self, beat: Duration, lost_after: Duration) -> Self {
+        self.set(|config| {
+            (config.routing.beat, config.routing.lost_after) = (Some(beat), lost_after)
+        })
     }
 
     /// Turns preemption on. [`Preemption::for_shares`] needs a timeout on root or a queue.

@@ -6,7 +6,7 @@ use super::value::{Expiry, Goal, Value};
 use crate::config::placement::Action;
 use crate::config::{
     Acl, Config, Locality, MasterBase, MasterLimit, Preemption, PreemptionGoal, PriorityAcl, Queue,
-    Reservations, Rule, UserLimit, WithinQueue,
+    Reservations, Route, Routing, Rule, UserLimit, WithinQueue,
 };
 use crate::model::Name;
 
@@ -88,6 +88,11 @@ pub(super) fn config(form: &mut impl Form, config: &mut Config) {
     form.group("federation", |form| {
         form.value("machine_list", &mut config.federation.machine_list);
         form.value("resolver_class", &mut config.federation.resolver_class);
+        let Routing { default, queues, beat, lost_after } = &mut config.routing;
+        form.value("beat", beat);
+        form.value_or("lost_after", lost_after, Routing::default().lost_after);
+        route(form, default);
+        form.map("queues", queues, false, route);
     });
     form.group("placement", |form| {
         form.value("style", &mut config.placement.style);
@@ -96,6 +101,12 @@ pub(super) fn config(form: &mut impl Form, config: &mut Config) {
     });
     form.group("root", |form| settings(form, &mut config.root));
     below(form, &mut config.root);
+}
+
+fn route(form: &mut impl Form, route: &mut Route) {
+    form.value("home", &mut route.home);
+    form.value("weights", &mut route.weights);
+    form.value("ask_weights", &mut route.ask_weights);
 }
 
 fn preemption(form: &mut impl Form, preemption: &mut Preemption) {

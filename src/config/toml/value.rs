@@ -8,7 +8,7 @@ use toml::de::DeValue;
 
 use crate::config::keys::{toml_path, toml_string};
 use crate::config::{
-    Acl, Amount, Create, Otherwise, Packing, PlacementStyle, PolicyName, Portion, units,
+    Acl, Amount, Create, Home, Otherwise, Packing, PlacementStyle, PolicyName, Portion, units,
 };
 use crate::model::{MEMORY, Name, Resources};
 
@@ -120,6 +120,7 @@ macro_rules! words {
 
 words! {
     Goal { "shares" => Shares, "guarantees" => Guarantees }
+    Home { "weighted" => Weighted, "least-loaded" => LeastLoaded, "locality" => Locality }
     Packing { "spread" => Spread, "pack" => Pack }
     PlacementStyle { "native" => Native, "fair" => Fair, "capacity" => Capacity }
     Create { "all" => All, "leaf" => Leaf, "nothing" => Nothing }

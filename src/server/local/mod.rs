@@ -65,7 +65,7 @@ impl Service {
         let restore = move || {
             let journal = Journal::open(store, true)?;
             setup.config = config::choose(&journal, setup.config, given)?;
-            Ok::<_, Error>((journal.start(setup.clone())?, journal, setup))
+            Ok::<_, Error>((journal.start(setup.clone(), None)?, journal, setup))
         };
         let (engine, journal, setup) = blocking(restore).await??;
         engine.exchange(Vec::new(), Vec::new()).await?;

@@ -65,10 +65,13 @@ impl From<Error> for Problem {
                 ..Fault::Refused.because(&error)
             },
             Error::Invalid(_) | Error::Limit { .. } => Fault::Refused.because(error),
-            Error::UnknownApp(_) | Error::UnknownNode(_) | Error::UnknownQueue(_) => {
-                Fault::NotFound.because(error)
+            Error::UnknownApp(_)
+            | Error::UnknownNode(_)
+            | Error::UnknownQueue(_)
+            | Error::UnknownSubCluster(_) => Fault::NotFound.because(error),
+            Error::Stopped | Error::Failed(_) | Error::NoSubCluster(_) => {
+                Fault::Unavailable.because(error)
             }
-            Error::Stopped | Error::Failed(_) => Fault::Unavailable.because(error),
         }
     }
 }

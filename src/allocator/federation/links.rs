@@ -1,0 +1,187 @@
+//! Carries messages to and from each other sub-cluster: once each, in order, and over restarts.
+//!
+//! A message is stored when it is sent, and kept until the far end has stored its effect. A link
+//! belongs to the two incarnations that it began with. When either end is fenced, both write off
+//! all that went by it.
+
+use std::collections::VecDeque;
+
+use crate::allocator::Allocator;
+use crate::model::federation::{Message, Note, Parcel, Session, View};
+use crate::model::{AppEnd, AppId, AskId, Reason};
+use crate::protocol::{Outbox, ToHost};
+
+/// A parcel takes no further message past about this many bytes.
+const PARCEL_BYTES: usize = 1 << 20;
+/// Messages that may be on their way unanswered: several passes' worth for each trip.
+const WINDOW: u64 = 1 << 15;
+
+/// What a restart may forget of a link. Counts are of messages since the link began.
+#[derive(Clone, Default)]
+pub(super) struct Wire {
+    sent: u64,
+    /// What had been sent at the last beat. If any of it is unanswered at the next, it goes again.
+    due: u64,
+    acknowledged: u64,
+    /// What had been acknowledged at the last beat.
+    progress: u64,
+    /// Whether the far end is to be told what has been received.
+    owes_receipt: bool,
+    /// Messages that have come and wait their turn, behind one whose guest root has yet to place.
+    inbox: VecDeque<Message>,
+    reasons: Vec<(AppId, AskId, Reason)>,
+}
+
+impl Allocator {
+    /// With no link the message is dropped: the far end writes off all that it had from this one.
+    pub(super) fn send(&mut self, to: u32, message: Message, out: &mut Outbox) {
+        if self.federation.books.links.contains_key(&to) {
+            self.note(Note::Sent(to, message), out);
+        }
+    }
+
+    pub(super) fn send_reason(&mut self, to: u32, reason: (AppId, AskId, Reason)) {
+        if self.federation.books.links.contains_key(&to) && self.federation.view.is_some() {
+            self.federation.wires.entry(to).or_default().reasons.push(reason);
+        }
+    }
+
+    pub(super) fn send_parcels(&mut self, out: &mut Outbox) {
+        let (from, state) = (self.number(), &mut self.federation);
+        for (&to, link) in &state.books.links {
+            let Some(member) = state.view.as_ref().and_then(|view| view.board.numbered(to)) else {
+                continue;
+            };
+            let wire = state.wires.entry(to).or_default();
+            wire.acknowledged = wire.acknowledged.max(link.acknowledged);
+            wire.sent = wire.sent.max(wire.acknowledged);
+            let end =
+                (link.acknowledged + link.outgoing.len() as u64).min(wire.acknowledged + WINDOW);
+            while wire.sent < end || wire.owes_receipt || !wire.reasons.is_empty() {
+                let at = |count: u64| (count - link.acknowledged) as usize;
+                let mut bytes = 0;
+                let unsent = link.outgoing.range(at(wire.sent)..at(end.max(wire.sent)));
+                let fits = |message: &&Message| {
+                    let before = bytes;
+                    bytes += message.weight();
+                    before == 0 || bytes <= PARCEL_BYTES
+                };
+                let parcel = Parcel {
+                    from,
+                    to,
+                    session: link.session,
+                    after: wire.sent,
+                    messages: unsent.take_while(fits).cloned().collect(),
+                    received: link.received,
+                    reasons: std::mem::take(&mut wire.reasons),
+                };
+                wire.sent += parcel.messages.len() as u64;
+                wire.owes_receipt = false;
+                out.host.push(ToHost::Parcel(member.card.clone(), Box::new(parcel)));
+            }
+        }
+    }
+
+    pub(super) fn take_parcel(&mut self, parcel: Parcel, out: &mut Outbox) {
+        let Parcel { from, to, session, after, messages, received, reasons } = parcel;
+        let link = self.federation.books.links.get(&from);
+        let current = |own: Session| to == self.number() && own == (session.1, session.0);
+        let Some(link) = link.filter(|link| current(link.session)) else { return };
+        let wire = self.federation.wires.entry(from).or_default();
+        let written = link.acknowledged + link.outgoing.len() as u64;
+        wire.acknowledged = wire.acknowledged.max(received.min(written));
+        wire.owes_receipt |= !messages.is_empty();
+        // After a gap nothing is taken, and the sender goes back to it.
+        if let Some(known) = (link.received + wire.inbox.len() as u64).checked_sub(after) {
+            let news: Vec<_> = messages.into_iter().skip(known as usize).collect();
+            news.iter().for_each(|message| self.announce_guest(message, out));
+            self.federation.wires.entry(from).or_default().inbox.extend(news);
+            self.read_inbox(from, out);
+        }
+        reasons.into_iter().for_each(|(app, id, reason)| self.hear_reason(from, (app, id), reason));
+    }
+
+    /// Acts on a link's messages, up to one that must wait for root.
+    pub(super) fn read_inbox(&mut self, from: u32, out: &mut Outbox) {
+        let Some(wire) = self.federation.wires.get_mut(&from) else { return };
+        let (mut inbox, mut count) = (std::mem::take(&mut wire.inbox), 0);
+        while inbox.front().is_some_and(|next| self.is_guest_settled(next, out))
+            && let Some(message) = inbox.pop_front()
+        {
+            count += 1;
+            self.read_message(from, message, out);
+        }
+        let wire = self.federation.wires.entry(from).or_default();
+        (wire.inbox, wire.owes_receipt) = (inbox, wire.owes_receipt || count > 0);
+        if let Some(link) = self.federation.books.links.get(&from).filter(|_| count > 0) {
+            self.note(Note::Received(from, link.received + count), out);
+        }
+    }
+
+    fn read_message(&mut self, from: u32, message: Message, out: &mut Outbox) {
+        match message {
+            Message::More { guest, id, ask } => self.guest_wants_more(&guest, id, ask, out),
+            Message::Less { app, id, count, to } => {
+                self.guest_wants_less((app, id), count, to, out)
+            }
+            Message::Follow(guest) => drop(self.federation.visas.remove(&guest.app)),
+            Message::Release(containers) => self.stop_released(&containers, out),
+            Message::End(app) => self.end_guest(app, out),
+            Message::Event(app, event) => self.hear_event(app, event, out),
+            Message::Returned { app, id, asked, count, to } => {
+                self.take_back(from, (app, id), (asked, count), to, out);
+            }
+            Message::Bounced { app, id, count, reason } => {
+                self.bar(from, (app, id), *reason);
+                self.take_back(from, (app, id), (0, count), None, out);
+            }
+            Message::Left(app) => self.host_left(from, app, out),
+        }
+    }
+
+    /// At each beat: drops what has been acknowledged, and goes back to what seems to be lost.
+    pub(super) fn tend_links(&mut self, out: &mut Outbox) {
+        let mut notes = Vec::new();
+        for (&peer, link) in &self.federation.books.links {
+            let wire = self.federation.wires.entry(peer).or_default();
+            if wire.acknowledged > link.acknowledged {
+                notes.push(Note::Acknowledged(peer, wire.acknowledged));
+            }
+            if wire.acknowledged < wire.due && wire.acknowledged == wire.progress {
+                wire.sent = wire.acknowledged;
+            }
+            (wire.due, wire.progress) = (wire.sent, wire.acknowledged);
+        }
+        notes.into_iter().for_each(|note| self.note(note, out));
+        self.explain_to_homes();
+    }
+
+    /// Ends the links that a fence has cut, and starts those that are missing.
+    pub(super) fn follow_members(&mut self, view: &View, out: &mut Outbox) {
+        let number = self.number();
+        let own = view.board.numbered(number).map_or(0, |own| own.card.incarnation);
+        let session = |peer: u32| {
+            let card = &view.board.numbered(peer)?.card;
+            (!card.lost && peer != number).then_some((own, card.incarnation))
+        };
+        let links = self.federation.books.links.iter();
+        let cut = links.filter(|&(&peer, link)| session(peer) != Some(link.session));
+        let cut: Vec<_> = cut.map(|(&peer, _)| peer).collect();
+        for &peer in &cut {
+            self.note(Note::Link(peer, None), out);
+            self.federation.wires.remove(&peer);
+            self.federation.visas.retain(|app, _| app.home() != peer);
+            for guest in self.guests(|home| home == peer) {
+                self.end_app(guest, AppEnd::Killed, out);
+            }
+        }
+        let orphans: Vec<_> = cut.iter().flat_map(|&peer| self.write_off(peer, out)).collect();
+        for peer in view.board.members.iter().map(|member| member.card.number) {
+            if session(peer).is_some() && !self.federation.books.links.contains_key(&peer) {
+                self.note(Note::Link(peer, session(peer)), out);
+            }
+        }
+        // Only now, or a part could go by a new link and be written off with the old one.
+        orphans.into_iter().for_each(|(ask, count)| self.rehouse(ask, count, None, out));
+    }
+}

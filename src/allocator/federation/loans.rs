@@ -1,0 +1,279 @@
+//! The home's books of each ask: what waits here, what waits elsewhere, and what runs there.
+//!
+//! Every container that an ask wants is in exactly one place. It leaves a holder only by that
+//! holder's own word, or when their link is cut, so none is granted twice.
+
+use std::collections::BTreeMap;
+
+use crate::allocator::Allocator;
+use crate::allocator::apps::AppSlot;
+use crate::allocator::asks::AskSlot;
+use crate::model::federation::{Away, Guest, Loan, Message, Note};
+use crate::model::{AppId, Ask, AskId, ContainerId, EndCause, EventKind};
+use crate::protocol::Outbox;
+
+/// Containers in one message, which keeps a parcel small.
+const RELEASES: usize = 4096;
+
+impl Allocator {
+    /// The ask of a live app.
+    pub(super) fn find_ask(&self, (app, id): (AppId, AskId)) -> Option<AskSlot> {
+        self.apps[self.live_app(app)?].asks.get(&id).copied()
+    }
+
+    pub(super) fn name_of(&self, slot: AskSlot) -> (AppId, AskId) {
+        (self.apps[self.asks[slot].app].id, self.asks[slot].id)
+    }
+
+    pub(super) fn loan(&self, slot: AskSlot) -> Option<&Loan> {
+        let (app, id) = self.name_of(slot);
+        self.federation.books.loan(app, id)
+    }
+
+    /// How many containers the app has ever wanted under an ask, and how many it still waits for.
+    pub(in crate::allocator) fn whole_counts(&self, slot: AskSlot) -> (u64, u64) {
+        let (ask, none) = (&self.asks[slot], Loan::default());
+        let loan = self.loan(slot).unwrap_or(&none);
+        let lent = loan.lent.saturating_sub(loan.surplus);
+        (ask.total.saturating_add(lent), ask.pending().saturating_add(loan.wanted()))
+    }
+
+    /// Sets how many an ask waits for in the whole federation. The ask may then be forgotten.
+    pub(in crate::allocator) fn set_wanted(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
+        let (wanted, here) = (self.whole_counts(slot).1, self.asks[slot].pending());
+        if let Some(mut more) = count.checked_sub(wanted) {
+            if self.loan(slot).is_some_and(|loan| loan.surplus > 0) {
+                self.change_loan(slot, out, |loan| {
+                    let kept = loan.surplus.min(more);
+                    (loan.surplus, more) = (loan.surplus - kept, more - kept);
+                });
+            }
+            return self.deal(slot, more, out);
+        }
+        let fewer = wanted - count;
+        self.call_off(slot, fewer.saturating_sub(here), out);
+        self.set_pending(slot, here.saturating_sub(fewer), out);
+    }
+
+    /// Recalls `count` of what waits elsewhere, for good.
+    pub(in crate::allocator) fn call_off(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
+        let Some(loan) = self.loan(slot).filter(|_| count > 0).cloned() else { return };
+        let surplus = loan.surplus.saturating_add(count.min(loan.wanted()));
+        let coming = loan.parts.iter().map(|part| part.pending - part.movable());
+        let mut missing = surplus.saturating_sub(coming.fold(0, u64::saturating_add));
+        for part in &loan.parts {
+            let count = part.movable().min(missing);
+            self.recall(slot, part.holder, count, None, out);
+            missing -= count;
+        }
+        self.change_loan(slot, out, |loan| loan.surplus = surplus);
+    }
+
+    /// Stores a loan as `change` leaves it. The ask stays for as long as any of it is elsewhere.
+    fn change_loan(&mut self, slot: AskSlot, out: &mut Outbox, change: impl FnOnce(&mut Loan)) {
+        let ((app, id), mut loan) =
+            (self.name_of(slot), self.loan(slot).cloned().unwrap_or_default());
+        change(&mut loan);
+        loan.tidy();
+        self.note(Note::Loan(app, id, Some(loan)), out);
+        self.tether(slot, out);
+    }
+
+    /// Notes whether any of an ask is elsewhere, and drops a loan that nothing will read again.
+    pub(in crate::allocator) fn tether(&mut self, slot: AskSlot, out: &mut Outbox) {
+        let Some(loan) = self.loan(slot) else { return };
+        let (abroad, lent) = (loan.running > 0 || !loan.parts.is_empty(), loan.lent);
+        self.asks[slot].abroad = abroad;
+        if !abroad && (self.asks[slot].transient || lent == 0) {
+            let (app, id) = self.name_of(slot);
+            self.note(Note::Loan(app, id, None), out);
+        }
+    }
+
+    /// Has another sub-cluster wait for `count` more.
+    pub(super) fn lend(&mut self, slot: AskSlot, to: u32, count: u64, out: &mut Outbox) {
+        let (guest, id) = (self.as_guest(self.asks[slot].app), self.asks[slot].id);
+        if self.federation.books.apps.get(&guest.app).is_none_or(|own| !own.hosts.contains(&to)) {
+            self.note(Note::Host(guest.app, to, true), out);
+        }
+        self.change_loan(slot, out, |loan| {
+            loan.lent = loan.lent.saturating_add(count);
+            loan.part(to).pending = loan.part(to).pending.saturating_add(count);
+        });
+        let ask = Box::new(Ask { count, ..(*self.asks[slot].spec).clone() });
+        self.send(to, Message::More { guest, id, ask }, out);
+    }
+
+    /// Asks a holder to give back `count`, which are then to go `to` another.
+    pub(super) fn recall(
+        &mut self,
+        slot: AskSlot,
+        holder: u32,
+        count: u64,
+        to: Option<u32>,
+        out: &mut Outbox,
+    ) {
+        if count > 0 {
+            let (app, id) = self.name_of(slot);
+            self.change_loan(slot, out, |loan| loan.part(holder).recalled += count);
+            self.send(holder, Message::Less { app, id, count, to }, out);
+        }
+    }
+
+    /// A holder no longer waits for `count`, in answer to a recall of `asked`.
+    pub(super) fn take_back(
+        &mut self,
+        holder: u32,
+        ask: (AppId, AskId),
+        (asked, count): (u64, u64),
+        to: Option<u32>,
+        out: &mut Outbox,
+    ) {
+        if let Some(slot) = self.find_ask(ask) {
+            let wanted = self.settle_part(slot, holder, (asked, count), out);
+            self.rehouse(ask, wanted, to, out);
+        }
+    }
+
+    /// Takes containers off a loan. Gives how many of them are still wanted.
+    fn settle_part(
+        &mut self,
+        slot: AskSlot,
+        holder: u32,
+        (asked, count): (u64, u64),
+        out: &mut Outbox,
+    ) -> u64 {
+        let mut wanted = 0;
+        self.change_loan(slot, out, |loan| {
+            let part = loan.part(holder);
+            let count = count.min(part.pending);
+            (part.pending, part.recalled) =
+                (part.pending - count, part.recalled.saturating_sub(asked));
+            wanted = count.saturating_sub(loan.surplus);
+            loan.lent = loan.lent.saturating_sub(count);
+            loan.surplus = loan.surplus.saturating_sub(count);
+        });
+        if self.asks[slot].cancelled { 0 } else { wanted }
+    }
+
+    /// Numbers and delivers what a holder says of a container.
+    pub(super) fn hear_event(&mut self, id: AppId, event: EventKind, out: &mut Outbox) {
+        let Some(app) = self.live_app(id) else { return };
+        let held = |container| self.federation.books.containers.contains_key(container);
+        match event {
+            EventKind::Granted(ref container) => {
+                let (ask, node) = (container.ask, container.node.clone());
+                let away = Away { app: id, ask, node, started: self.now };
+                self.note(Note::Away(container.id, Some(away)), out);
+                self.tell(app, event, out);
+            }
+            EventKind::Ended { container, cause, .. } => self.end_away(container, cause, out),
+            EventKind::Notice { ref container, .. } | EventKind::Spared { ref container }
+                if held(container) =>
+            {
+                self.tell(app, event, out);
+            }
+            _ => {}
+        }
+    }
+
+    fn end_away(&mut self, container: ContainerId, cause: EndCause, out: &mut Outbox) {
+        let Some(&Away { app, ask, .. }) = self.federation.books.containers.get(&container) else {
+            return;
+        };
+        self.note(Note::Away(container, None), out);
+        if let Some(slot) = self.find_ask((app, ask)) {
+            if cause != EndCause::Released {
+                self.tell(self.asks[slot].app, EventKind::Ended { container, ask, cause }, out);
+            }
+            self.tether(slot, out);
+            self.forget_if_done(slot, out);
+        }
+    }
+
+    /// Passes on the releases that concern another sub-cluster, as holder or as home.
+    pub(in crate::allocator) fn forward_releases(&mut self, ids: &[ContainerId], out: &mut Outbox) {
+        let mut by_holder = BTreeMap::<u32, Vec<_>>::new();
+        for &id in ids {
+            if self.federation.books.containers.contains_key(&id) {
+                self.end_away(id, EndCause::Released, out);
+                by_holder.entry(id.sub_cluster).or_default().push(id);
+            } else {
+                self.report_release(id, out);
+            }
+        }
+        for (holder, ids) in by_holder {
+            ids.chunks(RELEASES)
+                .for_each(|ids| self.send(holder, Message::Release(ids.into()), out));
+        }
+    }
+
+    fn as_guest(&self, app: AppSlot) -> Box<Guest> {
+        let app = &self.apps[app];
+        Box::new(Guest {
+            app: app.id,
+            name: app.spec.name.clone(),
+            user: app.spec.user.clone(),
+            queue: self.queues[app.queue].path.clone(),
+            priority: app.priority,
+            submitted: app.submitted,
+        })
+    }
+
+    fn hosts(&self, app: AppId) -> impl Iterator<Item = u32> {
+        self.federation.books.apps.get(&app).into_iter().flat_map(|own| own.hosts.iter().copied())
+    }
+
+    /// Whether another sub-cluster may still have any of the app.
+    pub(in crate::allocator) fn has_hosts(&self, app: AppSlot) -> bool {
+        self.hosts(self.apps[app].id).next().is_some()
+    }
+
+    /// Tells an app's hosts that it is ending or, if it is not, which queue it is in.
+    pub(in crate::allocator) fn tell_hosts(&mut self, slot: AppSlot, out: &mut Outbox) {
+        let (app, ending) = (self.apps[slot].id, self.apps[slot].ending.is_some());
+        for host in self.hosts(app).collect::<Vec<_>>() {
+            let message =
+                if ending { Message::End(app) } else { Message::Follow(self.as_guest(slot)) };
+            self.send(host, message, out);
+        }
+    }
+
+    pub(super) fn host_left(&mut self, host: u32, id: AppId, out: &mut Outbox) {
+        // For a live app it is about a guest that an earlier link left behind.
+        if self.app_slots.get(&id).is_some_and(|&app| self.apps[app].ending.is_some()) {
+            self.part_from(host, id, out);
+        }
+    }
+
+    /// Ends an app's containers in a sub-cluster that no longer has it.
+    fn part_from(&mut self, host: u32, id: AppId, out: &mut Outbox) {
+        let first = |sub_cluster| ContainerId { sub_cluster, epoch: 0, serial: 0 };
+        let journey = self.federation.books.apps.get(&id).into_iter();
+        let there = journey.flat_map(|own| own.containers.range(first(host)..first(host + 1)));
+        for container in there.copied().collect::<Vec<_>>() {
+            self.end_away(container, EndCause::NodeLost, out);
+        }
+        self.note(Note::Host(id, host, false), out);
+        self.finish_if_empty(self.app_slots[&id], out);
+    }
+
+    /// Takes back all that was lent by a link that is cut. Gives what now needs another place.
+    pub(super) fn write_off(&mut self, host: u32, out: &mut Outbox) -> Vec<((AppId, AskId), u64)> {
+        let (mut parts, mut apps) = (Vec::new(), Vec::new());
+        for (&app, journey) in &self.federation.books.apps {
+            apps.extend(journey.hosts.contains(&host).then_some(app));
+            for (&id, loan) in &journey.loans {
+                let there = loan.parts.iter().filter(|part| part.holder == host);
+                parts.extend(there.map(|&part| ((app, id), part)));
+            }
+        }
+        // The parts keep their asks from being forgotten until then.
+        apps.into_iter().for_each(|app| self.part_from(host, app, out));
+        let settle = |(ask, part): (_, crate::model::federation::Part)| {
+            let slot = self.find_ask(ask)?;
+            Some((ask, self.settle_part(slot, host, (part.recalled, part.pending), out)))
+        };
+        parts.into_iter().filter_map(settle).collect()
+    }
+}

@@ -1,0 +1,205 @@
+//! A queue's maximum over the whole federation.
+//!
+//! One that is a part of the cluster's size needs nothing: each sub-cluster applies it to its own.
+//! One that is a figure is cut into slices. A sub-cluster first publishes what it would hold, then
+//! reads what the others hold, and only then uses what both allow. Of any two that want the same
+//! room, the later one sees the other's claim, so the slices in force never add up to more.
+
+use crate::allocator::Allocator;
+use crate::allocator::asks::AskSlot;
+use crate::allocator::partitions::PartitionId;
+use crate::config::{Amount, Portion};
+use crate::federation::{Demand, cut};
+use crate::model::federation::{Slice, View};
+use crate::model::{HashMap, Name, QueueId, Resources, Vector};
+
+/// This sub-cluster's part in one queue's maximum on one label.
+#[derive(Clone, Default)]
+pub(super) struct Stake {
+    /// The most that may be in use here. It is never more than was last published.
+    slice: Resources,
+    /// What it will publish, and use if nobody else has meanwhile.
+    claim: Resources,
+    /// The maximum less what all sub-clusters use.
+    spare: Resources,
+    starved: u64,
+}
+
+impl Allocator {
+    /// A queue's maximum, in the resources where it does not grow with the cluster.
+    pub(in crate::allocator) fn whole_max(&self, queue: QueueId, partition: PartitionId) -> Vector {
+        let label = &self.partitions[partition.index()].label;
+        let lineage: Vec<_> = self.lineage(queue).collect();
+        let (mut above, mut own) = (Vector::UNLIMITED, Vector::UNLIMITED);
+        for &id in lineage.iter().rev() {
+            let settings = &self.queues[id].settings;
+            let labelled = settings.partitions.get(label).map(|own| (&own.guarantee, &own.max));
+            let amounts = if label.is_empty() {
+                Some((&settings.guarantee, &settings.max))
+            } else {
+                labelled
+            };
+            (above, own) = (above.least(&own), Vector::UNLIMITED);
+            for (at, name) in self.names.iter().enumerate() {
+                own[at] = amounts
+                    .and_then(|own| figure(own, name, above[at]))
+                    .unwrap_or(Vector::NO_LIMIT);
+            }
+        }
+        own.greatest(&self.unenforced)
+    }
+
+    /// What a queue may hold here of its maximum; no limit where that is not sliced.
+    pub(in crate::allocator) fn slice(&self, queue: QueueId, partition: PartitionId) -> Vector {
+        if !self.is_member() {
+            return Vector::UNLIMITED;
+        }
+        let (whole, stake) = (self.whole_max(queue, partition), self.stake(queue, partition));
+        let slice = stake.map_or(Vector::ZERO, |stake| self.names.vector(&stake.slice));
+        Vector::from_fn(|at| {
+            if whole[at] < Vector::NO_LIMIT { slice[at].min(whole[at]) } else { whole[at] }
+        })
+    }
+
+    fn stake(&self, queue: QueueId, partition: PartitionId) -> Option<&Stake> {
+        self.federation.stakes.get(&self.stake_key(queue, partition))
+    }
+
+    fn stake_key(&self, queue: QueueId, partition: PartitionId) -> (Name, Name) {
+        (self.queues[queue].path.clone(), self.partitions[partition.index()].label.clone())
+    }
+
+    /// The queues and partitions whose maximums are sliced, with those maximums.
+    fn sliced(&self) -> Vec<(QueueId, PartitionId, Vector)> {
+        let limited = self.queues.iter().filter(|(_, queue)| {
+            queue.settings.max != Amount::default() || !queue.settings.partitions.is_empty()
+        });
+        let accounts = limited.flat_map(|(id, _)| self.partition_ids().map(move |own| (id, own)));
+        let all = accounts.map(|(queue, own)| (queue, own, self.whole_max(queue, own)));
+        all.filter(|(.., whole)| *whole != Vector::UNLIMITED).collect()
+    }
+
+    /// Its stakes, for a report. Any that is left out is given up.
+    pub(super) fn report_slices(&mut self) -> Vec<Slice> {
+        let sliced = self.sliced();
+        let mut waits: HashMap<_, _> =
+            sliced.iter().map(|own| ((own.0, own.1), [Vector::ZERO; 2])).collect();
+        if !sliced.is_empty() {
+            self.refresh_shares();
+            self.add_up_waits(&mut waits);
+        }
+        let mut old = std::mem::take(&mut self.federation.stakes);
+        let report = |(queue, partition, _)| {
+            let key = self.stake_key(queue, partition);
+            let (mut stake, account) =
+                (old.remove(&key).unwrap_or_default(), self.account(queue, partition));
+            let [asked, unit] = waits[&(queue, partition)];
+            // More than it could place would only be kept from the others.
+            let usable =
+                self.idle(partition).greatest(&(account.share - account.used)).greatest(&unit);
+            let held = self.names.vector(&stake.slice).greatest(&self.names.vector(&stake.claim));
+            stake.starved = if unit.fits(&account.max) { 0 } else { stake.starved + 1 };
+            let named = |amount: &Vector| {
+                self.names.resources(&amount.least(&(Vector::UNLIMITED - Vector::from_fn(|_| 1))))
+            };
+            let slice = Slice {
+                queue: key.0.clone(),
+                label: key.1.clone(),
+                used: named(&account.used),
+                held: named(&held.greatest(&account.used)),
+                wanted: named(&asked.least(&usable)),
+                unit: named(&unit),
+                starved: stake.starved,
+            };
+            self.federation.stakes.insert(key, stake);
+            slice
+        };
+        sliced.into_iter().map(report).collect()
+    }
+
+    /// For each account, the sum of what waits in or below it, and its largest single grant.
+    fn add_up_waits(&self, waits: &mut HashMap<(QueueId, PartitionId), [Vector; 2]>) {
+        for (_, ask) in self.asks.iter() {
+            let lanes = ask.routes.iter().map(|&route| self.routes[route].way.lane);
+            for lane in lanes.filter(|lane| !lane.borrows) {
+                for queue in self.lineage(self.apps[ask.app].queue) {
+                    if let Some([asked, unit]) = waits.get_mut(&(queue, lane.partition)) {
+                        *asked = (*asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
+                        *unit = unit.greatest(&ask.size.times(ask.step()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Works out its slices from what all have published, its own last report included.
+    pub(super) fn recut_maximums(&mut self, view: &View) {
+        let mut published = HashMap::<_, Vec<_>>::default();
+        for card in view.board.present().map(|member| &member.card) {
+            for slice in &card.report.slices {
+                published
+                    .entry((&slice.queue, &slice.label))
+                    .or_default()
+                    .push((card.number, slice));
+            }
+        }
+        for (queue, partition, whole) in self.sliced() {
+            let key = self.stake_key(queue, partition);
+            let all = published.get(&(&key.0, &key.1)).map_or(&[][..], Vec::as_slice);
+            let own = all.iter().position(|&(member, _)| member == self.number());
+            let Some((own, stake)) = own.zip(self.federation.stakes.get_mut(&key)) else {
+                continue;
+            };
+            let before = std::mem::take(&mut stake.slice);
+            for (name, whole) in self.names.resources(&whole).iter() {
+                let demand = |(_, slice): &(u32, &Slice)| Demand {
+                    most: slice.used.get(name).saturating_add(slice.wanted.get(name)),
+                    unit: slice.unit.get(name),
+                    starved: slice.starved,
+                };
+                let target = cut(whole, &all.iter().map(demand).collect::<Vec<_>>())[own];
+                let others = all.iter().enumerate().filter(|&(at, _)| at != own);
+                let open =
+                    others.fold(whole, |left, (_, own)| left.saturating_sub(own.1.held.get(name)));
+                stake.claim.set(name, target.min(open));
+                stake.slice.set(name, target.min(open).min(all[own].1.held.get(name)));
+                let spare =
+                    all.iter().fold(whole, |left, own| left.saturating_sub(own.1.used.get(name)));
+                stake.spare.set(name, spare);
+            }
+            self.stale.bounds |= stake.slice != before;
+        }
+    }
+
+    pub(super) fn give_up_slices(&mut self) {
+        self.stale.bounds |= !self.federation.stakes.is_empty();
+        self.federation.stakes.clear();
+    }
+
+    /// How many more grants of an ask its queues' maximums allow, over all sub-clusters.
+    pub(super) fn headroom_in_federation(&self, slot: AskSlot) -> u64 {
+        let (ask, unit) = (&self.asks[slot], self.unit(slot));
+        let stakes =
+            self.lineage(self.apps[ask.app].queue).filter_map(|own| self.stake(own, ask.partition));
+        let figures = stakes.flat_map(|stake| stake.spare.iter());
+        let counts = figures.filter_map(|(name, spare)| spare.checked_div(ask.spec.size.get(name)));
+        counts.min().map_or(u64::MAX, |count| count / unit)
+    }
+}
+
+/// A maximum in one resource, if it is a figure or a part of the figure `above` it.
+fn figure((guarantee, max): (&Amount, &Amount), resource: &str, above: i64) -> Option<i64> {
+    let absolute = |figure: u64| figure.min(Vector::NO_LIMIT as u64) as i64;
+    let own = match max.portion(resource)? {
+        Portion::Absolute(figure) => absolute(figure),
+        Portion::PercentOfParent(part) if part < 100.0 && above < Vector::NO_LIMIT => {
+            (above as f64 * part / 100.0) as i64
+        }
+        _ => return None,
+    };
+    // As in one cluster, a guarantee lifts a lower maximum.
+    Some(match guarantee.portion(resource) {
+        Some(Portion::Absolute(figure)) => own.max(absolute(figure)),
+        _ => own,
+    })
+}

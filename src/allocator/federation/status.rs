@@ -1,0 +1,93 @@
+//! Makes an app's status that of the whole federation, and has each reason name its sub-cluster.
+
+use crate::allocator::Allocator;
+use crate::allocator::asks::AskSlot;
+use crate::model::status::{AppStatus, WaitingAsk};
+use crate::model::{Reason, ReasonCode, SubClusterState};
+
+impl Allocator {
+    pub(in crate::allocator) fn locate(&self, reason: Reason, member: u32) -> Reason {
+        if !self.is_member() {
+            return reason;
+        }
+        Reason {
+            text: format!("in sub-cluster {}: {}", self.member_name(member), reason.text),
+            ..reason
+        }
+    }
+
+    /// A reason that this sub-cluster itself gives.
+    pub(in crate::allocator) fn own_reason(&self, reason: Reason) -> Reason {
+        self.locate(reason, self.number())
+    }
+
+    /// Adds what an app holds and waits for elsewhere to what it has here.
+    pub(in crate::allocator) fn add_federation(&self, status: &mut AppStatus) {
+        if !self.is_member() {
+            return;
+        }
+        let app = &self.apps[self.app_slots[&status.id]];
+        status.home = Some(self.member_name(app.id.home()).into());
+        for own in &mut status.waiting {
+            own.reason = self.reason_at_home(app.asks[&own.id], own.reason.clone());
+            own.sub_cluster = Some(self.member_name(self.number()).into());
+        }
+        let journey = self.federation.books.apps.get(&app.id);
+        for (&id, loan) in journey.into_iter().flat_map(|journey| &journey.loans) {
+            let (slot, mut surplus) = (app.asks[&id], loan.surplus);
+            let size = &self.asks[slot].spec.size;
+            status.running += loan.running;
+            status.used.add(size, loan.running);
+            for part in loan.parts.iter().filter(|_| app.ending.is_none()) {
+                let unwanted = surplus.min(part.pending - part.movable());
+                surplus -= unwanted;
+                let pending = part.pending - unwanted;
+                status.pending = status.pending.saturating_add(pending);
+                status.waiting.extend((pending > 0).then(|| WaitingAsk {
+                    id,
+                    size: size.clone(),
+                    pending,
+                    reason: self.reason_abroad(slot, part.holder),
+                    sub_cluster: Some(self.member_name(part.holder).into()),
+                }));
+            }
+        }
+        status.waiting.sort_by_key(|own| self.asks[app.asks[&own.id]].key());
+        status.reason = match status.reason.take() {
+            Some(held) if status.started.is_none() => Some(self.own_reason(held)),
+            _ => status.waiting.first().map(|own| own.reason.clone()),
+        };
+    }
+
+    /// The holder's own word if it has sent any, or else what its last report shows.
+    fn reason_abroad(&self, slot: AskSlot, holder: u32) -> Reason {
+        let member = self.federation.view.as_ref().and_then(|view| view.board.numbered(holder));
+        let trail = self.federation.trails.get(&self.name_of(slot));
+        let heard = trail.and_then(|trail| trail.reasons.iter().find(|own| own.0 == holder));
+        let size = &self.asks[slot].spec.size;
+        let reason = match (member.filter(|_| self.is_in_touch()), heard) {
+            (None, _) => {
+                let text =
+                    "the app's home cannot reach the state store, so it has no news from there";
+                Reason::wait(ReasonCode::SubCluster, text)
+            }
+            (Some(member), _) if member.state != SubClusterState::Running => {
+                let text = format!(
+                    "it is silent; what waits there moves once it is fenced, after {:?} of silence",
+                    member.card.lost_after
+                );
+                Reason::wait(ReasonCode::SubCluster, text)
+            }
+            (_, Some((_, reason))) => return reason.clone(),
+            (Some(member), None) => {
+                let rooms = &member.card.report.rooms;
+                if rooms.iter().any(|room| self.config.places(size, &room.spot) > 0) {
+                    Reason::wait(ReasonCode::SubCluster, "it has been asked, and has yet to answer")
+                } else {
+                    Reason::wait(ReasonCode::NoRoom, format!("no node has {size} free"))
+                }
+            }
+        };
+        self.locate(reason, holder)
+    }
+}

@@ -1,0 +1,96 @@
+//! Picks the sub-cluster that a new app is submitted to.
+
+use super::split::apportion;
+use crate::config::placement::DeclaredTree;
+use crate::config::{Config, Home, ROOT};
+use crate::model::federation::{Atlas, Board, Member, Room};
+use crate::model::{App, Error, LabelExpression, Name, Resources, SubClusterState};
+
+/// Loads this close to the least count as equal, or every app of one beat would go to one home.
+const LOAD_MARGIN: f64 = 0.05;
+
+/// What a router knows when it picks a home.
+pub(crate) struct Choice<'a> {
+    pub(crate) config: &'a Config,
+    pub(crate) board: &'a Board,
+    pub(crate) atlas: &'a dyn Atlas,
+    /// Differs from one submission to the next.
+    pub(crate) turn: u64,
+}
+
+impl<'a> Choice<'a> {
+    /// The home for an app that would like to be `near` these nodes or racks, and whether it has a
+    /// node for the app's master, which runs nowhere else.
+    pub(crate) fn home(&self, app: &App, near: &[Name]) -> Result<(&'a Member, bool), Error> {
+        let queue = self.queue_of(app);
+        let route = self.config.routing.of(&queue);
+        let weight = |member: &Member| route.for_homes(&member.card.name);
+        let open = |own: &&Member| own.state == SubClusterState::Running && weight(own) > 0.0;
+        let mut members: Vec<_> = self.board.members.iter().filter(open).collect();
+        let label = self.default_label(&queue);
+        let holds = |member: &Member| {
+            let rooms = &member.card.report.rooms;
+            app.master
+                .as_ref()
+                .is_none_or(|size| rooms.iter().any(|own| self.takes(own, &label, size)))
+        };
+        let suits = members.iter().any(|member| holds(member));
+        members.retain(|member| !suits || holds(member));
+        match route.home {
+            Home::Weighted => {}
+            Home::LeastLoaded => {
+                let load = |member: &&Member| member.card.report.load;
+                let least = members.iter().map(load).fold(f64::INFINITY, f64::min);
+                members.retain(|member| load(member) <= least + LOAD_MARGIN);
+            }
+            Home::Locality => {
+                let places = |name: &Name| match self.atlas.node(name) {
+                    Some(holder) => vec![holder],
+                    None => self.atlas.rack(name),
+                };
+                let votes: Vec<_> = near.iter().flat_map(places).collect();
+                let count =
+                    |own: &&Member| votes.iter().filter(|&&name| own.card.name == name).count();
+                let most = members.iter().map(count).max();
+                members.retain(|member| Some(count(member)) == most);
+            }
+        }
+        let weights: Vec<_> = members.iter().map(|member| weight(member)).collect();
+        let at = apportion(1, &weights, self.turn).into_iter().position(|share| share == 1);
+        at.map(|at| (members[at], suits)).ok_or(Error::NoSubCluster(queue.into()))
+    }
+
+    /// Where the placement rules would put the app. The home has the last word, and any refusal.
+    fn queue_of(&self, app: &App) -> Name {
+        if self.config.routing.queues.is_empty() && app.master.is_none() {
+            return ROOT.into();
+        }
+        let placed = self.config.place(app, &DeclaredTree::new(&self.config.root));
+        placed.map_or(ROOT.into(), |placement| placement.path)
+    }
+
+    fn default_label(&self, path: &str) -> Name {
+        let mut steps = path.split('.').skip(1);
+        let line =
+            std::iter::successors(Some(&self.config.root), |own| own.children.get(steps.next()?));
+        let text = line.filter_map(|queue| queue.default_label.as_ref()).last();
+        text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default().label
+    }
+
+    fn takes(&self, room: &Room, label: &str, size: &Resources) -> bool {
+        self.config.opens(&room.label, label) && self.config.places(size, &room.largest) > 0
+    }
+}
+
+impl Config {
+    /// Whether an ask for any node with the label `wanted` may use the nodes with this one.
+    pub(crate) fn opens(&self, label: &Name, wanted: &str) -> bool {
+        label == wanted || wanted.is_empty() && self.shared_labels.contains(label)
+    }
+
+    /// How many of `size` fit in `room`, by the resources that are enforced.
+    pub(crate) fn places(&self, size: &Resources, room: &Resources) -> u64 {
+        let needs = size.iter().filter(|&(name, need)| need > 0 && self.resources.enforces(name));
+        needs.map(|(name, need)| room.get(name) / need).min().unwrap_or(u32::MAX.into())
+    }
+}

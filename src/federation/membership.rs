@@ -1,0 +1,115 @@
+//! One sub-cluster's dealings with the state store: it takes a number once, and then at each beat
+//! writes its card, reads the others' and fences those that are overdue.
+
+use std::io;
+
+use super::watch::{MEMBERS, ROLLS};
+use super::{StateStore, Watch};
+use crate::model::federation::{Board, Card, Report};
+use crate::model::record::Saved;
+use crate::model::{Error, Name, Time, limits};
+
+/// The highest number that a sub-cluster has taken.
+const LAST_NUMBER: (&str, &str) = ("numbers", "last");
+
+pub(crate) struct Membership {
+    /// What the next beat publishes, apart from its report.
+    pub(crate) card: Card,
+    /// A list of nodes that has yet to be written.
+    roll: Option<Vec<(Name, Name)>>,
+    watch: Watch,
+}
+
+/// The number of the sub-cluster whose records are `saved`. An empty store takes a new one, so that
+/// it reuses no id of a store that it replaces.
+pub(crate) fn enrol(
+    state: &(dyn StateStore + 'static),
+    name: &str,
+    saved: Option<&Saved>,
+) -> Result<u32, Error> {
+    Error::check_name("a sub-cluster's name", name)?;
+    let known = match saved.map(|saved| (&saved.federation.joined, saved.last_app)) {
+        Some((Some((own, _)), _)) if own != name => {
+            return Err(Error::Invalid(format!("the store is that of {own:?}, not of {name:?}")));
+        }
+        Some((None, 1..)) => {
+            let why = "the store has apps from outside the federation; join with a new one";
+            return Err(Error::Invalid(why.into()));
+        }
+        known => known.and_then(|(joined, _)| joined.as_ref()).map(|&(_, number)| number),
+    };
+    let members = state.list(MEMBERS).map_err(unreachable)?;
+    let others = members.iter().filter(|row| row.key != name);
+    Error::within("sub-clusters", others.clone().count() + 1, limits::SUB_CLUSTERS)?;
+    for row in others {
+        if Some(row.read::<Card>().map_err(unreachable)?.number) == known {
+            let why = format!("the store is from another federation: {:?} has its number", row.key);
+            return Err(Error::Invalid(why));
+        }
+    }
+    let raise = |row: Option<&super::Row>| {
+        let last: u32 = row.map_or(Ok(0), super::Row::read)?;
+        Ok(known.map_or(last.saturating_add(1), |own| own.max(last)))
+    };
+    let number = known.unwrap_or(state.update(LAST_NUMBER, raise).map_err(unreachable)?.0);
+    let most = limits::SUB_CLUSTER_NUMBERS as usize - 1;
+    Error::within("stores that have joined the federation", number as usize, most)?;
+    Ok(number)
+}
+
+pub(crate) fn unreachable(error: io::Error) -> Error {
+    Error::Failed(format!("the federation's state store: {error}"))
+}
+
+impl Membership {
+    pub(crate) fn new(card: Card) -> Self {
+        Self { card, roll: None, watch: Watch::default() }
+    }
+
+    /// Gives the board as it was after the report was published, and the time until which nobody
+    /// can fence this member.
+    pub(crate) fn beat(
+        &mut self,
+        state: &(dyn StateStore + 'static),
+        mut report: Report,
+        clock: &dyn Fn() -> Time,
+    ) -> io::Result<(Board, Time)> {
+        let start = clock();
+        self.roll = report.roll.take().or(self.roll.take());
+        self.card.report = report;
+        let published = self.publish(state, start);
+        // A member that cannot publish may be waiting for the one that has its name to be fenced.
+        let board = self.watch.read(state, clock)?;
+        self.watch.fence(state)?;
+        published.map(|()| (board, start + self.card.lost_after / 2))
+    }
+
+    fn publish(&mut self, state: &(dyn StateStore + 'static), now: Time) -> io::Result<()> {
+        let own = &self.card;
+        let next = |row: Option<&super::Row>| {
+            let incarnation = match row.map(super::Row::read::<Card>).transpose()? {
+                // No link can be left from an earlier row with this incarnation.
+                None => now.as_millis(),
+                Some(old) if old.lost => old.incarnation,
+                Some(old) if old.number != own.number => {
+                    let why = "another store is a member under this name, and has yet to be lost";
+                    return Err(io::Error::other(why));
+                }
+                Some(old) if old.report.epoch > own.report.epoch => {
+                    return Err(io::Error::other(
+                        "a later start of this sub-cluster is the member",
+                    ));
+                }
+                Some(old) => old.incarnation,
+            };
+            Ok(Card { incarnation, ..own.clone() })
+        };
+        state.update((MEMBERS, &own.name), next)?;
+        if let Some(roll) = &self.roll {
+            (_, self.card.roll) = state.update((ROLLS, &own.name), |_| Ok(roll))?;
+            self.roll = None;
+            return self.publish(state, now);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! Cuts one resource of a queue's maximum into slices that sum to it.
+
+use std::cmp::Reverse;
+
+/// One sub-cluster's call on the maximum.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    /// What it holds and could use.
+    pub(crate) most: u64,
+    /// Its largest single grant that waits. A slice is of use only in steps of this.
+    pub(crate) unit: u64,
+    /// For how long its slice has been less than that.
+    pub(crate) starved: u64,
+}
+
+/// Equal slices, but none more than its demand while another's is unmet. The longest starved gets
+/// one grant's worth first, so that a maximum too small to divide goes round.
+pub(crate) fn cut(whole: u64, demands: &[Demand]) -> Vec<u64> {
+    let mut order: Vec<_> = (0..demands.len()).collect();
+    order.sort_by_key(|&at| Reverse(demands[at].starved));
+    let (mut slices, mut left) = (vec![0; demands.len()], whole);
+    let first = order.first().copied().filter(|&at| demands[at].starved > 0);
+    if let Some(at) = first.filter(|&at| demands[at].unit <= whole) {
+        slices[at] = demands[at].unit.min(demands[at].most);
+        left -= slices[at];
+    }
+    let level = level(whole, demands);
+    for &at in &order {
+        let Demand { most, unit, .. } = demands[at];
+        let fair = if most <= level { most } else { level - level % unit.max(1) };
+        let more = fair.saturating_sub(slices[at]).min(left);
+        (slices[at], left) = (slices[at] + more, left - more);
+    }
+    for steps in [1, u64::MAX] {
+        for &at in &order {
+            let (unmet, unit) = (demands[at].most - slices[at], demands[at].unit.max(1));
+            let more = unmet.min(unit.saturating_mul(steps.min(left / unit)));
+            (slices[at], left) = (slices[at] + more, left - more);
+        }
+    }
+    // What nobody can use is spread, so that new demand anywhere can start at once.
+    let count = order.len() as u64;
+    for (rank, &at) in (0..).zip(&order) {
+        slices[at] += left / count + u64::from(rank < left % count);
+    }
+    slices
+}
+
+/// The highest figure to which all demands can be met.
+fn level(whole: u64, demands: &[Demand]) -> u64 {
+    let mut sizes: Vec<_> = demands.iter().map(|demand| demand.most).collect();
+    sizes.sort_unstable();
+    let mut left = whole;
+    for (met, &size) in sizes.iter().enumerate() {
+        let even = left / (sizes.len() - met) as u64;
+        if size > even {
+            return even;
+        }
+        left -= size;
+    }
+    u64::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn slices<const N: usize>(whole: u64, demands: [(u64, u64, u64); N]) -> Vec<u64> {
+        cut(whole, &demands.map(|(most, unit, starved)| Demand { most, unit, starved }))
+    }
+
+    #[test]
+    fn slices_follow_demand_and_are_equal_under_contention() {
+        assert_eq!(slices(100, [(500, 1, 0), (0, 0, 0)]), [100, 0]);
+        assert_eq!(slices(100, [(500, 1, 0), (10, 1, 0), (90, 1, 0)]), [45, 10, 45]);
+        assert_eq!(slices(100, [(20, 1, 0), (0, 0, 0)]), [60, 40]);
+    }
+
+    #[test]
+    fn a_maximum_of_one_container_is_not_halved_and_goes_to_the_longest_starved() {
+        assert_eq!(slices(8, [(8, 8, 0), (8, 8, 0)]), [8, 0]);
+        assert_eq!(slices(8, [(16, 8, 0), (8, 8, 3)]), [0, 8]);
+        assert_eq!(slices(8, [(100, 1, 0), (8, 8, 1)]), [0, 8]);
+    }
+
+    proptest! {
+        #[test]
+        fn slices_sum_to_the_whole(
+            whole in prop_oneof![0..200_u64, 0..1_u64 << 50],
+            demands in prop::collection::vec(
+                (prop_oneof![0..100_u64, any::<u64>()], 0..20_u64, 0..3_u64),
+                1..60,
+            ),
+        ) {
+            let demands: Vec<_> =
+                demands.into_iter().map(|(most, unit, starved)| Demand { most, unit, starved }).collect();
+            prop_assert_eq!(cut(whole, &demands).into_iter().sum::<u64>(), whole);
+        }
+    }
+}

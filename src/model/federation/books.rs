@@ -1,0 +1,192 @@
+//! A sub-cluster's lasting dealings with the others. They change only by [`Note`]s, which are
+//! stored with the allocator's other records.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Message, Session};
+use crate::model::{AppId, AskId, ContainerId, Name, Time};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Books {
+    /// Its name and number.
+    pub(crate) joined: Option<(Name, u32)>,
+    /// By the number of the far end.
+    pub(crate) links: BTreeMap<u32, Link>,
+    /// Its own apps that have had a part elsewhere.
+    pub(crate) apps: BTreeMap<AppId, Journey>,
+    /// Its own apps' containers that run elsewhere.
+    pub(crate) containers: BTreeMap<ContainerId, Away>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Link {
+    pub(crate) session: Session,
+    /// How many of the messages sent are known to be stored at the far end.
+    pub(crate) acknowledged: u64,
+    /// The rest of them.
+    pub(crate) outgoing: VecDeque<Message>,
+    pub(crate) received: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Journey {
+    /// The sub-clusters that may have the app as a guest.
+    pub(crate) hosts: BTreeSet<u32>,
+    pub(crate) loans: BTreeMap<AskId, Loan>,
+    pub(crate) containers: BTreeSet<ContainerId>,
+}
+
+/// What of one ask is not at its home. The home's own ask stands for the rest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Loan {
+    /// Containers that were granted elsewhere, or wait there.
+    pub(crate) lent: u64,
+    pub(crate) running: u64,
+    /// How many of those that are recalled are no longer wanted.
+    pub(crate) surplus: u64,
+    pub(crate) parts: Vec<Part>,
+}
+
+/// What waits at one holder, as far as the home has heard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub(crate) holder: u32,
+    pub(crate) pending: u64,
+    /// What the holder has been told to give back, and has yet to answer for.
+    pub(crate) recalled: u64,
+}
+
+/// A container in another sub-cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Away {
+    pub(crate) app: AppId,
+    pub(crate) ask: AskId,
+    pub(crate) node: Name,
+    pub(crate) started: Time,
+}
+
+/// One change to the [`Books`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Note {
+    Joined(Name, u32),
+    /// A link starts afresh, or ends.
+    Link(u32, Option<Session>),
+    Sent(u32, Message),
+    Acknowledged(u32, u64),
+    Received(u32, u64),
+    /// Whether a sub-cluster may have the app as a guest.
+    Host(AppId, u32, bool),
+    Loan(AppId, AskId, Option<Loan>),
+    /// A container was granted, which counts against its loan, or has ended.
+    Away(ContainerId, Option<Away>),
+}
+
+impl Loan {
+    /// Containers that wait elsewhere and are still wanted.
+    pub(crate) fn wanted(&self) -> u64 {
+        let pending = self.parts.iter().fold(0, |sum: u64, part| sum.saturating_add(part.pending));
+        pending.saturating_sub(self.surplus)
+    }
+
+    pub(crate) fn part(&mut self, holder: u32) -> &mut Part {
+        let at = self.parts.iter().position(|part| part.holder == holder).unwrap_or_else(|| {
+            self.parts.push(Part { holder, ..Part::default() });
+            self.parts.len() - 1
+        });
+        &mut self.parts[at]
+    }
+
+    /// Drops the parts that are settled, and the surplus that was granted before it came back.
+    pub(crate) fn tidy(&mut self) {
+        self.parts.retain(|part| part.pending > 0 || part.recalled > 0);
+        let due = self.parts.iter().map(|part| part.recalled.min(part.pending));
+        self.surplus = self.surplus.min(due.fold(0, u64::saturating_add));
+    }
+}
+
+impl Part {
+    /// What can still be recalled.
+    pub(crate) fn movable(&self) -> u64 {
+        self.pending.saturating_sub(self.recalled)
+    }
+}
+
+impl Books {
+    /// Whether the app has its home in another sub-cluster.
+    pub(crate) fn is_guest(&self, app: AppId) -> bool {
+        self.joined.as_ref().is_some_and(|&(_, number)| app.home() != number)
+    }
+
+    pub(crate) fn loan(&self, app: AppId, ask: AskId) -> Option<&Loan> {
+        self.apps.get(&app)?.loans.get(&ask)
+    }
+
+    pub(crate) fn apply(&mut self, note: Note) {
+        match note {
+            Note::Joined(name, number) => self.joined = Some((name, number)),
+            Note::Link(peer, None) => drop(self.links.remove(&peer)),
+            Note::Link(peer, Some(session)) => {
+                self.links.insert(peer, Link { session, ..Link::default() });
+            }
+            Note::Sent(peer, message) => self.link(peer, |link| link.outgoing.push_back(message)),
+            Note::Acknowledged(peer, count) => self.link(peer, |link| {
+                let news = count.saturating_sub(link.acknowledged).min(link.outgoing.len() as u64);
+                link.outgoing.drain(..news as usize);
+                link.acknowledged = count;
+            }),
+            Note::Received(peer, count) => self.link(peer, |link| link.received = count),
+            Note::Host(app, peer, hosts) => {
+                let known = &mut self.apps.entry(app).or_default().hosts;
+                let _ = if hosts { known.insert(peer) } else { known.remove(&peer) };
+            }
+            Note::Loan(app, ask, loan) => {
+                let loans = &mut self.apps.entry(app).or_default().loans;
+                drop(match loan {
+                    Some(loan) => loans.insert(ask, loan),
+                    None => loans.remove(&ask),
+                });
+            }
+            Note::Away(id, Some(away)) => {
+                let journey = self.apps.entry(away.app).or_default();
+                journey.containers.insert(id);
+                if let Some(loan) = journey.loans.get_mut(&away.ask) {
+                    let part = loan.part(id.sub_cluster);
+                    part.pending = part.pending.saturating_sub(1);
+                    loan.running += 1;
+                    loan.tidy();
+                }
+                self.containers.insert(id, away);
+            }
+            Note::Away(id, None) => {
+                let Some(away) = self.containers.remove(&id) else { return };
+                let journey = self.apps.entry(away.app).or_default();
+                journey.containers.remove(&id);
+                let loan = journey.loans.entry(away.ask);
+                loan.and_modify(|loan| loan.running = loan.running.saturating_sub(1));
+            }
+        }
+    }
+
+    fn link(&mut self, peer: u32, change: impl FnOnce(&mut Link)) {
+        self.links.get_mut(&peer).into_iter().next().map(change);
+    }
+
+    /// Notes that rebuild these books. Containers come before their loans, which count them already.
+    #[cfg(feature = "store")]
+    pub(crate) fn notes(&self, mut emit: impl FnMut(Note)) {
+        self.joined.iter().for_each(|(name, number)| emit(Note::Joined(name.clone(), *number)));
+        for (&peer, link) in &self.links {
+            emit(Note::Link(peer, Some(link.session)));
+            emit(Note::Acknowledged(peer, link.acknowledged));
+            emit(Note::Received(peer, link.received));
+            link.outgoing.iter().for_each(|message| emit(Note::Sent(peer, message.clone())));
+        }
+        self.containers.iter().for_each(|(&id, away)| emit(Note::Away(id, Some(away.clone()))));
+        for (&app, Journey { hosts, loans, .. }) in &self.apps {
+            hosts.iter().for_each(|&peer| emit(Note::Host(app, peer, true)));
+            loans.iter().for_each(|(&ask, loan)| emit(Note::Loan(app, ask, Some(loan.clone()))));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What each sub-cluster publishes at every beat, and what it reads of the others.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Name, Resources, Time};
+
+/// One sub-cluster's row in the state store.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Card {
+    pub(crate) name: Name,
+    /// It belongs to the sub-cluster's store, and is part of its app and container ids.
+    pub(crate) number: u32,
+    /// Rises when it is fenced, which voids all that it was doing for the others.
+    pub(crate) incarnation: u64,
+    /// Set by whoever fences it, until its next beat.
+    pub(crate) lost: bool,
+    /// The URL of its service; empty if it has none.
+    pub(crate) address: String,
+    /// The SHA-256, in hex, of the secret that it shows to the others.
+    pub(crate) digest: String,
+    pub(crate) beat: Duration,
+    /// It may be fenced after this long without a beat. It stops relying on the others at half.
+    pub(crate) lost_after: Duration,
+    /// The version of its list of nodes.
+    pub(crate) roll: u64,
+    /// The version of the shared config that it last tried.
+    pub(crate) config: u64,
+    /// Why it does not run that config.
+    pub(crate) refusal: Option<String>,
+    pub(crate) report: Report,
+}
+
+/// The allocator's part of a [`Card`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Report {
+    /// A leader has a higher one than any that it replaced.
+    pub(crate) epoch: u32,
+    pub(crate) nodes: u64,
+    /// Live apps whose home it is.
+    pub(crate) apps: u64,
+    /// Containers that are waited for here, its guests' included.
+    pub(crate) waiting: u64,
+    /// What it holds and waits for, as a part of its size in the most wanted resource.
+    pub(crate) load: f64,
+    pub(crate) rooms: Vec<Room>,
+    pub(crate) slices: Vec<Slice>,
+    /// Its nodes with their racks, if they have changed. They go to a row of their own.
+    #[serde(skip)]
+    pub(crate) roll: Option<Vec<(Name, Name)>>,
+}
+
+/// The running nodes of one label.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Room {
+    pub(crate) label: Name,
+    pub(crate) total: Resources,
+    pub(crate) used: Resources,
+    /// What is free on the nodes that are neither full nor reserved.
+    pub(crate) free: Resources,
+    /// The most that any of those has free, in each resource.
+    pub(crate) spot: Resources,
+    /// The most that any node has, in each resource.
+    pub(crate) largest: Resources,
+}
+
+/// One sub-cluster's stake in one queue's maximum.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Slice {
+    pub(crate) queue: Name,
+    pub(crate) label: Name,
+    pub(crate) used: Resources,
+    /// What the others must leave to it. It grants no further than this until it publishes more.
+    pub(crate) held: Resources,
+    /// What it could use on top of `used`.
+    pub(crate) wanted: Resources,
+    /// The largest single grant that waits.
+    pub(crate) unit: Resources,
+    /// For how many beats its slice has been too small for `unit`.
+    pub(crate) starved: u64,
+}
+
+/// How a sub-cluster stands with the rest of its federation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum SubClusterState {
+    /// It beats.
+    Running,
+    /// It has missed several beats, and gets no new apps or asks. It keeps what it has.
+    Silent,
+    /// It was fenced. What it ran for other homes has ended, and what waited there has moved.
+    Lost,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Member {
+    pub(crate) card: Arc<Card>,
+    pub(crate) state: SubClusterState,
+}
+
+/// Every sub-cluster at one instant.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Board {
+    /// By number.
+    pub(crate) members: Vec<Member>,
+    /// Rises once every member that is not lost has beaten since it last rose.
+    pub(crate) round: u64,
+}
+
+/// Which sub-clusters hold a node or a rack.
+pub(crate) trait Atlas: Debug + Send + Sync {
+    fn node(&self, name: &str) -> Option<&str>;
+    fn rack(&self, name: &str) -> Vec<&str>;
+}
+
+/// What an allocator is shown after its latest [`Report`] was published.
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    /// It was read after the report was written.
+    pub(crate) board: Board,
+    /// Nobody can fence the sub-cluster before this time.
+    pub(crate) until: Time,
+    pub(crate) atlas: Arc<dyn Atlas>,
+}
+
+impl Board {
+    pub(crate) fn numbered(&self, number: u32) -> Option<&Member> {
+        let at = self.members.binary_search_by_key(&number, |member| member.card.number);
+        at.ok().map(|at| &self.members[at])
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.card.name == name)
+    }
+
+    /// Those that are not lost.
+    pub(crate) fn present(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.state != SubClusterState::Lost)
+    }
+}

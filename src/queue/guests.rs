@@ -1,0 +1,62 @@
+//! Root's part in a federation: it finds or makes the queue of an app whose home is elsewhere.
+
+use super::Root;
+use super::tree::Origin;
+use crate::model::federation::Guest;
+use crate::model::{App, AppId, Error, Name, QueueId, Time, limits};
+use crate::protocol::{NewApp, Outbox, Signal, ToAllocator, ToQueue};
+
+impl Root {
+    /// The allocator gets one answer: the new app, the move, or why there is neither.
+    pub(super) fn host(&mut self, now: Time, guest: Guest, out: &mut Outbox) {
+        let app = guest.app;
+        if let Err(error) = self.place_guest(now, guest, out) {
+            out.allocator.push(ToAllocator::Federation(Box::new(Signal::Unplaced(app, error))));
+        }
+    }
+
+    fn place_guest(&mut self, now: Time, guest: Guest, out: &mut Outbox) -> Result<(), Error> {
+        let Guest { app: id, name, user, queue, priority, submitted } = guest;
+        let leaf = self.guest_leaf(now, &queue, out)?;
+        match self.apps.get(&id) {
+            Some(known) if known.queue != leaf => self.propose_move(None, id, leaf, out),
+            Some(_) => return Err(Error::Invalid(format!("{id} has yet to leave there"))),
+            None => {
+                Error::within("live apps", self.apps.len() + 1, limits::APPS)?;
+                self.last_app = self.last_app.max(id.0);
+                self.lodge(id, leaf);
+                let app = App::new(user).name(name).queue(queue).priority(priority);
+                let new = Box::new(NewApp { id, queue: leaf, app, submitted });
+                out.queues.push((leaf, ToQueue::Guest(new)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The leaf with this full path, made along with its parents if they are made on demand.
+    fn guest_leaf(&mut self, now: Time, path: &Name, out: &mut Outbox) -> Result<QueueId, Error> {
+        let (mut id, unknown) = (QueueId::ROOT, || Error::UnknownQueue(path.to_string()));
+        for end in path.match_indices('.').map(|(at, _)| at).skip(1).chain([path.len()]) {
+            id = match self.tree.find(&path[..end]) {
+                Some(found) => found,
+                None => match self.tree.undeclared(id, &path[..end], end == path.len()) {
+                    (settings, Origin::Dynamic) if !self.tree.definition(id).leaf => {
+                        self.make_queue(now, path[..end].into(), settings, out)?
+                    }
+                    _ => return Err(unknown()),
+                },
+            };
+        }
+        if self.tree.definition(id).leaf { Ok(id) } else { Err(unknown()) }
+    }
+
+    /// Refuses an app that is not here, or is only a guest.
+    pub(super) fn check_home(&self, app: AppId) -> Result<(), Error> {
+        match self.member {
+            Some(own) if app.home() != own && self.apps.contains_key(&app) => {
+                Err(Error::Invalid(format!("{app} has its home in another sub-cluster")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The scheduler as a member of a federation, for the simulation that drives several.
+
+use super::{Letter, Scheduler, Setup};
+use crate::model::federation::{Parcel, Report};
+use crate::protocol::{Answer, Signal, ToAllocator};
+
+impl Setup {
+    pub(crate) fn member(mut self, name: &str, number: u32) -> Self {
+        self.options.member = Some(name.into());
+        self.sub_cluster(number)
+    }
+}
+
+impl Scheduler {
+    /// The report to publish. The next view must be read after that.
+    pub(crate) fn beat(&mut self) -> Report {
+        match self.call(|call| letter(Signal::Beat(call))) {
+            Ok(Answer::Report(report)) => *report,
+            other => unreachable!("a beat was answered with {other:?}"),
+        }
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        self.send(letter(signal));
+    }
+
+    /// What the passes since the last call have for other sub-clusters.
+    pub(crate) fn take_parcels(&mut self) -> Vec<Parcel> {
+        std::mem::take(&mut self.parcels)
+    }
+}
+
+fn letter(signal: Signal) -> Letter {
+    Letter::Allocator(ToAllocator::Federation(Box::new(signal)))
+}
