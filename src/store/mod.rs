@@ -30,6 +30,7 @@ pub(crate) mod ledger;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod state;
 
 use std::io;
 
@@ -39,7 +40,8 @@ pub(crate) use embedded::private_file;
 pub use lease::Lease;
 pub use memory::Memory;
 #[cfg(feature = "postgres")]
-pub use postgres::{Database, Postgres};
+pub use postgres::{Database, Postgres, PostgresState};
+pub use state::StoredState;
 
 use crate::federation::StateStore;
 use crate::{Engine, Error, Router, Setup};

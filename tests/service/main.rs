@@ -11,6 +11,7 @@ mod program;
 mod reads;
 mod restarts;
 mod standby;
+mod state;
 mod stores;
 
 use axum::body::{Body, to_bytes};

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use fairweave::store::{Database, Postgres, Store, StoreError};
+use fairweave::federation::StateStore;
+use fairweave::store::{Database, Postgres, PostgresState, Store, StoreError};
 
 use crate::stores::{database_url, new_name, put, rows};
 
@@ -56,9 +57,9 @@ enum Mishap {
     Pause,
 }
 
-/// A relay to the server's socket, on which the first `count` writes meet a mishap. It gives its
-/// URL, and tells of each.
-fn relay(mishap: Mishap, count: usize) -> (Database, mpsc::Receiver<()>) {
+/// A relay to the server's socket, on which the first `count` calls of a procedure meet a mishap.
+/// It tells of each.
+fn relay(mishap: Mishap, count: usize, procedure: &'static str) -> (Database, mpsc::Receiver<()>) {
     const SYNC: &[u8] = b"S\0\0\0\x04";
     let socket = format!("{}/.s.PGSQL.{}", part("sslrootcert=", "/ca.pem"), part(".1:", "/"));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -79,7 +80,7 @@ fn relay(mishap: Mishap, count: usize) -> (Database, mpsc::Receiver<()>) {
         let mut bytes = [0; 4096];
         while let length @ 1.. = client.read(&mut bytes)? {
             let mut sent = &bytes[..length];
-            let chosen = String::from_utf8_lossy(sent).contains("CALL fairweave_write")
+            let chosen = String::from_utf8_lossy(sent).contains(procedure)
                 && left.fetch_update(SeqCst, SeqCst, |own| own.checked_sub(1)).is_ok();
             match mishap {
                 Mishap::LostReply if chosen => doomed.store(true, SeqCst),
@@ -148,7 +149,8 @@ async fn of_many_that_wait_one_leads_at_a_time() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_write_whose_reply_is_lost_is_made_once_and_a_late_copy_never() {
-    let (name, (database, mishaps)) = (new_name(), relay(Mishap::LostReply, 2));
+    let (name, (database, mishaps)) =
+        (new_name(), relay(Mishap::LostReply, 2, "CALL fairweave_write"));
     let mut store = Postgres::try_open(&database, &name).await.unwrap();
     store.write(&[put("k", "1")]).unwrap();
     store.write(&[put("k", "2")]).unwrap();
@@ -162,7 +164,7 @@ async fn a_write_whose_reply_is_lost_is_made_once_and_a_late_copy_never() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_leader_that_is_paused_within_a_write_holds_up_nobody() {
-    let (name, (database, mishaps)) = (new_name(), relay(Mishap::Pause, 1));
+    let (name, (database, mishaps)) = (new_name(), relay(Mishap::Pause, 1, "CALL fairweave_write"));
     let mut old = Postgres::try_open(&database, &name).await.unwrap();
     let write = thread::spawn(move || old.write(&[put("k", "old")]));
     mishaps.recv().unwrap();
@@ -237,5 +239,17 @@ async fn it_logs_in_by_socket_by_certificate_and_past_a_silent_host() {
         let mut store = Postgres::try_open(&database(&url), &new_name()).await.unwrap();
         store.write(&[put("k", "v")]).unwrap();
         assert!(!format!("{store:?}").contains(&part("fairweave:", "@")));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_swap_with_no_answer_fails_and_the_next_call_reconnects() {
+    for mishap in [Mishap::LostReply, Mishap::Pause] {
+        let (table, (database, _)) = (new_name(), relay(mishap, 1, "CALL fairweave_swap"));
+        let state = PostgresState::new(&database);
+        assert!(state.swap(&table, "k", None, Some(b"1")).is_err());
+        let row = state.get(&table, "k").unwrap().unwrap();
+        assert!(state.swap(&table, "k", Some(row.version), None).unwrap().is_some());
     }
 }

@@ -4,6 +4,7 @@
 mod claim;
 mod connection;
 mod database;
+mod state;
 mod url;
 
 use std::fmt;
@@ -17,6 +18,7 @@ use super::{Change, Lease, Store, StoreError, Visit};
 use claim::{Candidate, Claim, RETRY, overtaken};
 use connection::{Connection, PATIENCE, Trouble, patience};
 pub use database::Database;
+pub use state::PostgresState;
 
 /// Bytes in a store's name.
 const NAME_BYTES: usize = 256;

@@ -108,20 +108,18 @@ CREATE PROCEDURE fairweave_swap(
 DECLARE
     digest_ bytea := sha256(key_);
 BEGIN
-    version_ := nextval('fairweave_versions');
-    IF expected_ IS NULL AND value_ IS NULL THEN
-        PERFORM WHERE NOT EXISTS (SELECT FROM fairweave_state WHERE kind = kind_ AND digest = digest_);
-    ELSIF expected_ IS NULL THEN
-        INSERT INTO fairweave_state VALUES (kind_, digest_, key_, version_, value_)
-        ON CONFLICT DO NOTHING;
-    ELSIF value_ IS NULL THEN
-        DELETE FROM fairweave_state WHERE kind = kind_ AND digest = digest_ AND version = expected_;
-    ELSE
-        UPDATE fairweave_state SET version = version_, value = value_
-        WHERE kind = kind_ AND digest = digest_ AND version = expected_;
-    END IF;
-    IF NOT FOUND THEN
-        version_ := NULL;
+    -- A row that is not there cannot be locked, so the swaps of one key take turns here.
+    PERFORM pg_advisory_xact_lock(1717660018, hashtext(encode(kind_ || digest_, 'hex')));
+    IF expected_ IS NOT DISTINCT FROM
+        (SELECT version FROM fairweave_state WHERE kind = kind_ AND digest = digest_)
+    THEN
+        version_ := nextval('fairweave_versions');
+        IF value_ IS NULL THEN
+            DELETE FROM fairweave_state WHERE kind = kind_ AND digest = digest_;
+        ELSE
+            INSERT INTO fairweave_state VALUES (kind_, digest_, key_, version_, value_)
+            ON CONFLICT (kind, digest) DO UPDATE SET version = version_, value = value_;
+        END IF;
     END IF;
     COMMIT;
 END $$;
