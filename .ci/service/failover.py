@@ -31,6 +31,7 @@ class Trial:
         self.pair = Servers(Server(folder, *options), Server(folder, *options))
         self.database, self.run = database, Run(self.pair)
         self.began = 0.0
+        self.healthy: Callable[[], bool] = lambda: True
         self.times: dict[str, list[float]] = {}
 
     def kill(self, leader: Server, standby: Server) -> None:
@@ -102,11 +103,13 @@ class Trial:
         self.run.restarts += 1
 
     def carry_on(self) -> None:
-        """Waits until the load has had a fair number of answers."""
-        wanted = self.run.counts["acknowledged calls"] + 100
-        wait_for(lambda: self.run.counts["acknowledged calls"] >= wanted, "the load to go on")
+        """Waits until the load has had a fair number of answers, or has found a fault."""
+        counts, calls = self.run.counts, "acknowledged calls"
+        wanted = counts[calls] + 100
+        wait_for(lambda: counts[calls] >= wanted or not self.healthy(), "the load to go on")
 
     def upset(self, names: list[str], healthy: Callable[[], bool]) -> None:
+        self.healthy = healthy
         for name in names:
             self.carry_on()
             time.sleep(random.uniform(0.5, 1.5))
@@ -133,6 +136,7 @@ def main(names: list[str], database: Postgres, folder: Path) -> None:
             server.timeout = 8
         under_load(run, lambda healthy: trial.upset(names, healthy))
         # What counts is what the database holds, not what the last leader remembers.
+        trial.began = time.monotonic()
         trial.terminate(*sorted(servers, key=Server.serves, reverse=True))
         apps = run.call("GET /v1/apps?limit=100000")["apps"]
         assert {app["app"] for app in apps} == run.finishing, "an app was lost, or stored too late"

@@ -1,11 +1,13 @@
 //! `fairweave serve`, and the commands that call it.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
+
+use crate::stores::{database_url, new_name};
 
 struct Server {
     child: Child,
@@ -28,7 +30,10 @@ fn run(folder: &Path, arguments: &str) -> (bool, String) {
 
 impl Server {
     fn start(folder: &Path) -> Self {
-        let mut command = fairweave(folder, "serve --listen 127.0.0.1:0 --log-json");
+        Self::spawn(&mut fairweave(folder, "serve --listen 127.0.0.1:0 --log-json"))
+    }
+
+    fn spawn(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { child, url: line.strip_prefix("Listening on ").unwrap().into() }
@@ -116,4 +121,55 @@ fn plain_http_stays_on_loopback() {
     let (started, refusal) = run(folder.path(), "serve --listen 192.0.2.1:0");
     assert!(!started && refusal.contains("--behind-proxy"), "{refusal}");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+#[cfg(unix)]
+fn it_stands_by_for_a_silent_database_and_can_be_stopped() {
+    let (folder, silent) =
+        (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("postgres://ann:hunter2@{}/d", silent.local_addr().unwrap());
+    let mut command = fairweave(folder.path(), "serve --listen 127.0.0.1:0 --log-level trace");
+    let mut server = Server::spawn(command.env("FAIRWEAVE_DATABASE", url));
+    let reply = text(server.send("", "GET /health", &Value::Null));
+    assert!(reply.starts_with("HTTP/1.1 503") && reply.contains("standby"), "{reply}");
+    let signal = format!("kill -TERM {}", server.child.id());
+    assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    assert!(server.child.wait().unwrap().success());
+    assert!(!text(server.child.stderr.take().unwrap()).contains("hunter2"));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_database_that_is_half_named_starts_no_store_in_a_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    for (options, cause) in [
+        ("--name east", "--name needs --database"),
+        ("--database-ca ca.pem", "--database-ca needs --database"),
+        ("--database=", "must have the form"),
+    ] {
+        let (started, refusal) =
+            run(folder.path(), &format!("serve --listen 127.0.0.1:0 {options}"));
+        assert!(!started && refusal.contains(cause), "{refusal}");
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn two_stores_that_share_a_folder_lose_neither_first_token() {
+    let folder = tempfile::tempdir().unwrap();
+    let servers = [(); 2].map(|()| {
+        let options = format!("serve --listen 127.0.0.1:0 --data . --name {}", new_name());
+        let mut command = fairweave(folder.path(), &options);
+        let mut server = Server::spawn(command.env("FAIRWEAVE_DATABASE", database_url().unwrap()));
+        let mut logs = BufReader::new(server.child.stderr.as_mut().unwrap()).lines();
+        assert!(logs.any(|line| line.unwrap().ends_with("serving")));
+        server
+    });
+    for (server, file) in servers.iter().zip(["operator-token.1", "operator-token"]) {
+        let secret = std::fs::read_to_string(folder.path().join(file)).unwrap();
+        let reply = text(server.send(&secret, "GET /v1/whoami", &Value::Null));
+        assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
+    }
 }
