@@ -1,0 +1,87 @@
+//! Sub-clusters that stop, and come back.
+
+use fairweave::{AskId, EndCause, EventKind, SubClusterState};
+
+use super::*;
+
+#[test]
+fn what_waits_in_a_lost_sub_cluster_moves_once_it_is_fenced() {
+    let router = start(config(), &[("a", 2), ("b", 2)]);
+    let app = at(&router, "a", "ann");
+    app.ask(AskId(1), slots(10)).done().unwrap();
+    let held = grants(&app, 4);
+    settles_at(&router, 4, 6);
+    router.reload(config().beat(BEAT, Duration::from_secs(3)).build().unwrap()).done().unwrap();
+    catch_up(&router);
+    router.sub_cluster("b").unwrap().shutdown().done().unwrap();
+    router.resize_node("a", [("slots", 20)]).done().unwrap();
+
+    // Its own three come at once, and the other three only after the fence.
+    assert_eq!(by_node(&grants(&app, 3)), [("a", 3)]);
+    for lost in held.iter().filter(|own| own.node() == "b") {
+        let ended =
+            EventKind::Ended { container: lost.id(), ask: AskId(1), cause: EndCause::NodeLost };
+        assert_eq!(app.events().next().done().unwrap().kind, ended);
+    }
+    assert_eq!(by_node(&grants(&app, 3)), [("a", 3)]);
+    let status = router.app_status(app.id()).done().unwrap();
+    assert_eq!((status.running, status.pending), (8, 0));
+    until(|| (router.sub_clusters()[1].state == SubClusterState::Lost).then_some(()));
+    assert!((0..4).all(|_| router.submit("bob").done().is_ok()));
+}
+
+#[cfg(feature = "store")]
+mod stored {
+    use fairweave::federation::MemoryState;
+    use fairweave::store::Memory;
+    use fairweave::{Engine, Error};
+
+    use super::*;
+
+    #[derive(Clone, Default)]
+    struct Disks(MemoryState, [Memory; 2]);
+
+    impl Disks {
+        fn start(&self, names: [&str; 2]) -> Result<Router, Error> {
+            let setup = Setup::new(config().build().unwrap()).check_promises();
+            Router::start_stored(setup, self.0.clone(), names.into_iter().zip(self.1.clone()))
+        }
+    }
+
+    #[test]
+    fn a_restart_keeps_the_split_and_a_repeat_grants_nothing_twice() {
+        let disks = Disks::default();
+        let router = disks.start(["a", "b"]).unwrap();
+        add_nodes(&router, &[("a", 2), ("b", 2)]);
+        let app = at(&router, "a", "ann");
+        app.ask(AskId(1), slots(6)).done().unwrap();
+        let (held, id) = (grants(&app, 4), app.detach());
+        router.shutdown().done().unwrap();
+
+        let router = disks.start(["a", "b"]).unwrap();
+        let app = router.app(id).done().unwrap();
+        app.ask(AskId(1), slots(6)).done().unwrap();
+        settles_at(&router, 4, 2);
+        router.release(held.iter().map(Container::id)).done().unwrap();
+        assert!(grants(&app, 2).iter().all(|new| !held.contains(new)));
+        settles_at(&router, 2, 0);
+    }
+
+    #[test]
+    fn a_store_serves_only_the_sub_cluster_that_it_belongs_to() {
+        let disks = Disks::default();
+        disks.start(["a", "b"]).unwrap().shutdown().done().unwrap();
+        let refusal = disks.start(["b", "a"]).unwrap_err();
+        assert_eq!(refusal.to_string(), r#"the store is that of "a", not of "b""#);
+        let refusal = Engine::start_stored(Config::default(), disks.1[0].clone()).unwrap_err();
+        assert!(refusal.to_string().ends_with("start it in its federation"), "{refusal}");
+
+        let disks = Disks::default();
+        let alone = Engine::start_stored(Config::default(), disks.1[0].clone()).unwrap();
+        alone.submit("ann").done().unwrap();
+        alone.shutdown().done().unwrap();
+        assert!(
+            disks.start(["a", "b"]).unwrap_err().to_string().contains("outside the federation")
+        );
+    }
+}

@@ -1,0 +1,82 @@
+//! An operator's calls, over all sub-clusters.
+
+use fairweave::config::{Home, Route};
+use fairweave::{AskId, Queue};
+
+use super::*;
+
+fn queues_at(router: &Router, name: &str) -> Vec<(String, u64)> {
+    let queues = router.sub_cluster(name).unwrap().queues().done().unwrap();
+    let busy = queues.into_iter().filter(|own| own.leaf && !own.used.is_zero());
+    busy.map(|own| (own.path, own.used.get("slots"))).collect()
+}
+
+#[test]
+fn a_move_takes_the_containers_of_every_sub_cluster_along() {
+    let router = start(config(), &[("a", 2), ("b", 3)]);
+    let app = at(&router, "a", "ann");
+    app.ask(AskId(1), slots(5)).done().unwrap();
+    grants(&app, 5);
+    router.move_app(app.id(), "bob").done().unwrap();
+    until(|| (queues_at(&router, "b") == [("root.bob".into(), 3)]).then_some(()));
+    let refusal = router.sub_cluster("b").unwrap().kill(app.id()).done().unwrap_err();
+    assert!(refusal.to_string().ends_with("has its home in another sub-cluster"), "{refusal}");
+}
+
+#[test]
+fn a_reload_that_one_sub_cluster_refuses_is_undone_in_all() {
+    let router = start(config(), &[("a", 2), ("b", 2)]);
+    let _busy = at(&router, "b", "ann");
+    let parent = config().queue("ann", Queue::new().queue("inner", Queue::new())).build().unwrap();
+    let refusal = router.reload(parent.clone()).done().unwrap_err();
+    assert!(refusal.to_string().starts_with("in sub-cluster b: root.ann has apps"), "{refusal}");
+    assert_eq!(at(&router, "a", "ann").queue(), "root.ann");
+    let direct = router.sub_cluster("a").unwrap().reload(parent).done().unwrap_err();
+    assert!(direct.to_string().ends_with("through a router"), "{direct}");
+}
+
+#[test]
+fn a_node_goes_where_the_machine_list_says() {
+    let folder = tempfile::tempdir().unwrap();
+    let list = folder.path().join("machines");
+    std::fs::write(&list, "n1, b, r1\nn2, x, r1").unwrap();
+    let router = start(config().machine_list(&list), &[("a", 1), ("b", 1)]);
+    router.add_node("n1", [("slots", 1)]).done().unwrap();
+    assert_eq!(router.sub_cluster("b").unwrap().status().done().unwrap().nodes.len(), 2);
+    let refusal = router.add_node("n2", [("slots", 1)]).done().unwrap_err();
+    assert_eq!(refusal.to_string(), "no sub-cluster is named \"x\"");
+    // Where a node has registered counts for more than the list.
+    router.sub_cluster("a").unwrap().add_node("n2", [("slots", 1)]).done().unwrap();
+    until(|| {
+        router.federation().resolver().sub_cluster_of_node("n2").ok().filter(|own| own == "a")
+    });
+}
+
+#[test]
+fn routes_are_read_from_toml_and_checked() {
+    let text = r#"
+        [federation]
+        beat = "2s"
+        lost_after = "1m"
+        home = "Least-Loaded"
+        [federation.queues."root.eng"]
+        weights = { east = 2 }
+        ask_weights = { west = 1 }
+        [queues.eng]
+    "#;
+    let built = Config::builder()
+        .queue("eng", Queue::new())
+        .beat(Duration::from_secs(2), Duration::from_secs(60))
+        .route("root", Route::new(Home::LeastLoaded))
+        .route("root.eng", Route::default().weight("east", 2.0).ask_weight("west", 1.0));
+    assert_eq!(Config::from_toml(text).unwrap().to_toml(), built.build().unwrap().to_toml());
+    for (old, new, cause) in [
+        ("1m", "10s", "at least 8 beats"),
+        ("east = 2", "east = 0", "every weight is 0"),
+        ("root.eng", "eng", "full path"),
+    ] {
+        let problems = Config::from_toml(&text.replace(old, new)).unwrap_err().to_string();
+        assert!(problems.contains(cause), "{problems}");
+    }
+    assert!(Router::start(Config::default(), ["a", "a"]).is_err());
+}
