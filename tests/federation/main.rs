@@ -97,7 +97,10 @@ fn load(router: &Router) -> (u64, u64) {
 
 #[track_caller]
 fn settles_at(router: &Router, used: u64, pending: u64) {
-    until(|| (load(router) == (used, pending)).then_some(()));
+    // A part that is moving is in nobody's report, or in two.
+    let reached = || until(|| (load(router) == (used, pending)).then_some(()));
+    reached();
     catch_up(router);
-    assert_eq!(load(router), (used, pending));
+    assert_eq!(load(router).0, used);
+    reached();
 }
