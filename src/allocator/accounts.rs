@@ -163,12 +163,8 @@ impl Allocator {
         let ask = &self.asks[ask];
         let (app, partition) = (&mut self.apps[ask.app], ask.partition);
         app.seat_mut(partition).pending.add(&ask.size, count);
-        let (slot, leaf) = (ask.app, app.queue);
-        let mut next = Some(leaf);
-        while let Some(queue) = next {
-            self.queues[queue].accounts[partition.index()].pending.add(&ask.size, count);
-            next = self.queues[queue].parent;
-        }
+        let (slot, leaf, size) = (ask.app, app.queue, ask.size);
+        self.change_lineage(leaf, |own| own.accounts[partition.index()].pending.add(&size, count));
         self.touch_app(slot);
         self.touch_queue(leaf, partition);
     }

@@ -203,12 +203,9 @@ impl Allocator {
             self.count_master_room(app, partition, &Vector::from_fn(|at| sign * master[at]));
             self.charge_queues(app, partition, &Vector::from_fn(|at| sign * used[at]), sign < 0);
         }
-        let mut next = Some(self.apps[app].queue);
-        while let Some(queue) = next {
-            let queue = &mut self.queues[queue];
-            queue.apps = queue.apps.strict_add_signed(sign);
-            next = queue.parent;
-        }
+        self.change_lineage(self.apps[app].queue, |own| {
+            own.apps = own.apps.strict_add_signed(sign)
+        });
     }
 
     pub(super) fn move_app(

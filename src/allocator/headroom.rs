@@ -81,10 +81,8 @@ impl Allocator {
         partition: PartitionId,
         change: &Vector,
     ) {
-        let mut next = Some(self.apps[app].queue);
-        while let Some(queue) = next {
-            self.account_mut(queue, partition).held_by_masters += *change;
-            next = self.queues[queue].parent;
-        }
+        self.change_lineage(self.apps[app].queue, |queue| {
+            queue.accounts[partition.index()].held_by_masters += *change;
+        });
     }
 }

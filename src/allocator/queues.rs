@@ -125,6 +125,20 @@ impl Allocator {
         successors(Some(queue), |&queue| self.queues[queue].parent)
     }
 
+    /// Changes each queue of a [`lineage`](Self::lineage).
+    #[inline]
+    pub(super) fn change_lineage(
+        &mut self,
+        leaf: QueueId,
+        mut change: impl FnMut(&mut QueueState),
+    ) {
+        let mut next = Some(leaf);
+        while let Some(queue) = next {
+            change(&mut self.queues[queue]);
+            next = self.queues[queue].parent;
+        }
+    }
+
     /// Every queue, parents first.
     pub(super) fn top_down(&self) -> Vec<QueueId> {
         let mut order = vec![QueueId::ROOT];

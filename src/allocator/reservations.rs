@@ -132,13 +132,11 @@ impl Allocator {
         partition: PartitionId,
         change: &Vector,
     ) {
-        let mut next = Some(self.apps[app].queue);
-        while let Some(queue) = next {
-            let account = self.account_mut(queue, partition);
+        self.change_lineage(self.apps[app].queue, |queue| {
+            let account = &mut queue.accounts[partition.index()];
             account.reserved += *change;
             account.reserves = !account.reserved.is_zero();
-            next = self.queues[queue].parent;
-        }
+        });
         self.touch_queue(self.apps[app].queue, partition);
     }
 

@@ -53,6 +53,16 @@ fn no_headroom_is_kept_in_a_partition_whose_nodes_are_too_small() {
 }
 
 #[test]
+fn nothing_is_reserved_while_a_smaller_ask_that_came_first_lacks_room() {
+    let config = Config::builder().reservations(0.5, 1.0);
+    let mut cluster = Cluster::new(config).nodes("n", 2, slots(4));
+    cluster.run("old", Ask::many(6, slots(1)));
+    cluster.run("middling", Ask::many(2, slots(2)));
+    cluster.run("large", Ask::one(slots(4)));
+    assert_eq!(cluster.reserved().len(), 1);
+}
+
+#[test]
 fn one_app_reserves_only_some_nodes() {
     let mut cluster = Cluster::new(Config::builder()).nodes("n", 10, slots(8));
     cluster.run("old", Ask::many(10, slots(4)));
