@@ -1,8 +1,8 @@
 //! A cluster scheduler with Hadoop YARN's model: nodes and asks go in, grants come out.
 //!
 //! Describe the queues with [`Config::builder`], then start an [`Engine`], which runs on its own
-//! threads and has async and blocking handles, or drive a [`Scheduler`] from your own loop. Whatever
-//! waits has a [`Reason`].
+//! threads and has async and blocking handles, or drive a [`Scheduler`] from your own loop. A
+//! [`Router`] makes several engines act as one. Whatever waits has a [`Reason`].
 
 mod allocator;
 #[cfg(feature = "cli")]
@@ -41,6 +41,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/embedding.md")]
     struct Embedding;
+    #[doc = include_str!("../docs/federation.md")]
+    struct Federation;
     #[doc = include_str!("../docs/resolver.md")]
     struct Resolver;
 }
