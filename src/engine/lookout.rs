@@ -12,7 +12,9 @@ use tokio::sync::{oneshot, watch};
 
 use super::Federation;
 use crate::config::Config;
-use crate::federation::{Choice, Registry, Rolls, StateStore, Watch, policies, unreachable};
+use crate::federation::{
+    Choice, Registry, Rolls, StateStore, Watch, forget, policies, unreachable,
+};
 use crate::model::federation::{Board, Card};
 use crate::model::{App, Error, Name, SubClusterState, Time};
 
@@ -138,6 +140,14 @@ impl Lookout {
             self.adoption(version).await?;
         }
         Err(Error::Invalid(refusal))
+    }
+
+    /// Takes a lost sub-cluster off the board, and waits until it is out of sight.
+    pub(crate) async fn forget(&self, name: &str) -> Result<(), Error> {
+        let name = Name::new(name);
+        self.run(move |state| forget(state, &name)).await??;
+        // Errands take their turns, each followed by a read.
+        self.run(|_| Ok(())).await
     }
 
     /// Waits until every running sub-cluster has tried a config. Gives a refusal, if there is one.

@@ -57,6 +57,19 @@ pub(crate) fn enrol(
     Ok(number)
 }
 
+/// Removes the card of a lost sub-cluster. Its list of nodes stays, in case it was only paused.
+pub(crate) fn forget(state: &dyn StateStore, name: &str) -> io::Result<Result<(), Error>> {
+    let Some(row) = state.list(MEMBERS)?.into_iter().find(|row| row.key == name) else {
+        return Ok(Err(Error::UnknownSubCluster(name.into())));
+    };
+    if row.read::<Card>()?.lost && state.swap(MEMBERS, name, Some(row.version), None)?.is_some() {
+        return Ok(Ok(()));
+    }
+    Ok(Err(Error::Invalid(format!(
+        "sub-cluster {name:?} is not lost; stop it, and wait until it is"
+    ))))
+}
+
 pub(crate) fn unreachable(error: io::Error) -> Error {
     Error::Failed(format!("the federation's state store: {error}"))
 }

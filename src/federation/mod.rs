@@ -25,7 +25,7 @@ pub(crate) use facade::Facade;
 pub use facade::{DEFAULT_CLASS, Loaded, Registry, Reloaded, ResolverError, TableSource};
 pub(crate) use homes::Choice;
 pub use machine_list::MachineList;
-pub(crate) use membership::{Membership, enrol, unreachable};
+pub(crate) use membership::{Membership, enrol, forget, unreachable};
 pub(crate) use published::{Errand, Publisher};
 pub use published::{Resolver, Snapshot};
 pub(crate) use resolver::{Failure, Input, ResolverMachine};

@@ -30,6 +30,25 @@ fn what_waits_in_a_lost_sub_cluster_moves_once_it_is_fenced() {
     assert!((0..4).all(|_| router.submit("bob").done().is_ok()));
 }
 
+#[test]
+fn only_a_lost_sub_cluster_can_be_forgotten() {
+    let router = start(config(), &[("a", 2), ("b", 2)]);
+    let refusal = |name| router.forget(name).done().unwrap_err().to_string();
+    assert_eq!(refusal("b"), r#"sub-cluster "b" is not lost; stop it, and wait until it is"#);
+    assert_eq!(refusal("c"), r#"no sub-cluster is named "c""#);
+    router.reload(config().beat(BEAT, Duration::from_secs(3)).build().unwrap()).done().unwrap();
+    catch_up(&router);
+    router.sub_cluster("b").unwrap().shutdown().done().unwrap();
+    until(|| router.forget("b").done().ok());
+
+    assert_eq!(router.sub_clusters().iter().map(|own| &*own.name).collect::<Vec<_>>(), ["a"]);
+    assert!(router.federation().resolver().sub_cluster_of_node("b").is_err());
+    assert_eq!(
+        router.submit("ann").done().unwrap().acquire_many(slots(2)).done().unwrap().len(),
+        2
+    );
+}
+
 #[cfg(feature = "store")]
 mod stored {
     use fairweave::federation::MemoryState;

@@ -80,7 +80,9 @@ impl Router {
         for (name, start) in members {
             let known = letterboxes.clone();
             let courier = Arc::new(move |to: &Card, parcel: Parcel| {
-                known.read().get(&to.name).into_iter().next().map(|own| own.post(parcel));
+                if let Some(letterbox) = known.read().get(&to.name) {
+                    letterbox.post(parcel);
+                }
             });
             let (state, resolver) = (state.clone(), Some(inner.lookout.resolver().clone()));
             let (address, digest) = Default::default();
@@ -110,6 +112,11 @@ impl Router {
     /// Every sub-cluster as of its last beat, in the order in which they joined.
     pub fn sub_clusters(&self) -> Vec<SubClusterStatus> {
         self.0.lookout.sight().board.members.iter().map(SubClusterStatus::from).collect()
+    }
+
+    /// Takes a lost sub-cluster off the list. If it starts again, it joins as after any fence.
+    pub async fn forget(&self, sub_cluster: &str) -> Result<(), Error> {
+        self.0.lookout.forget(sub_cluster).await
     }
 
     /// The resolver that all of them share.
