@@ -122,7 +122,9 @@ fn files(
         let Some(name) = path.strip_prefix(from).ok().filter(|name| inside(name)) else { continue };
         if name == Path::new(SITE) {
             site = convert::with_settings(&read_source(path)?, &converted.site)?;
-        } else if let Ok(bytes) = fs::read(path) {
+        } else if path.is_file()
+            && let Ok(bytes) = fs::read(path)
+        {
             files.push((name.to_owned(), bytes));
         }
     }

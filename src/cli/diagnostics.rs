@@ -13,8 +13,6 @@ use crate::config::{Diagnostic, Diagnostics, Place, Severity};
 const MOST_SHOWN: usize = 1000;
 /// Bytes shown on either side of the culprit's start: a REST reply is one long line.
 const CONTEXT: usize = 400;
-/// Bytes shown of a message, which may quote a value of any length.
-const LONGEST: usize = 4000;
 
 /// Writes the problems to stderr.
 pub(super) fn show(problems: &Diagnostics) {
@@ -23,7 +21,7 @@ pub(super) fn show(problems: &Diagnostics) {
     for (problem, line) in shown(problems) {
         let _ = writeln!(io::stderr(), "{}\n", render(&renderer, problem, line));
     }
-    let hidden = problems.iter().count().saturating_sub(MOST_SHOWN);
+    let hidden = problems.found().saturating_sub(MOST_SHOWN);
     if hidden > 0 {
         output::note(format!("{hidden} more problems are not shown"));
     }
@@ -31,9 +29,7 @@ pub(super) fn show(problems: &Diagnostics) {
 
 /// The worst [`MOST_SHOWN`] and their lines, with errors last, where they stay on the screen.
 pub(super) fn shown(problems: &Diagnostics) -> Vec<(&Diagnostic, Option<usize>)> {
-    let mut shown: Vec<_> = problems.iter().collect();
-    shown.sort_by_key(|problem| std::cmp::Reverse(problem.severity));
-    shown.truncate(MOST_SHOWN);
+    let mut shown = problems.at_most(MOST_SHOWN);
     shown.sort_by_key(|problem| {
         let place = problem.place.as_ref().map(|place| (&place.source.name, place.span.start));
         (problem.severity, place)
@@ -54,14 +50,9 @@ fn line_after((earlier, line): (&Place, usize), place: &Place) -> Option<usize> 
     Arc::ptr_eq(&earlier.source, &place.source).then(|| line + between.matches('\n').count())
 }
 
-fn shortened(text: &str) -> String {
-    let (kept, cut) = text.split_at(text.floor_char_boundary(LONGEST));
-    format!("{}{}", harmless(kept), if cut.is_empty() { "" } else { "..." })
-}
-
 fn render(renderer: &Renderer, problem: &Diagnostic, number: Option<usize>) -> String {
     let level = if problem.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
-    let mut group = Group::with_title(level.primary_title(shortened(&problem.message)));
+    let mut group = Group::with_title(level.primary_title(harmless(&problem.message)));
     if let Some((place, number)) = problem.place.as_ref().zip(number) {
         let (line, culprit) = excerpt(place);
         let snippet = Snippet::source(line)
@@ -71,7 +62,7 @@ fn render(renderer: &Renderer, problem: &Diagnostic, number: Option<usize>) -> S
         group = group.element(snippet);
     }
     if let Some(fix) = &problem.fix {
-        group = group.element(Level::HELP.message(shortened(fix)));
+        group = group.element(Level::HELP.message(harmless(fix)));
     }
     renderer.render(&[group])
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Failure;
-use crate::config::Diagnostic;
+use crate::config::{Diagnostic, Source};
 use crate::server::client::Client;
 
 /// The default data folder.
@@ -64,12 +64,22 @@ impl RemoteOptions {
         };
         let mut bytes = Vec::new();
         let read =
-            File::open(&path).and_then(|file| file.take(TOKEN_BYTES).read_to_end(&mut bytes));
+            File::open(&path).and_then(|file| file.take(TOKEN_BYTES + 1).read_to_end(&mut bytes));
         read.map_err(|error| {
             Diagnostic::error(None, format!("cannot read {}: {error}", path.display()))
                 .with_fix(fix)
         })?;
-        Ok(crate::config::Source::decode("", &bytes).text.clone())
+        let source = Source::decode("", &bytes);
+        let secret = source.text.trim();
+        let plain = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
+        if !plain || bytes.len() as u64 > TOKEN_BYTES {
+            let cause = format!(
+                "{} must hold one token and nothing else, in at most {TOKEN_BYTES} bytes",
+                path.display()
+            );
+            return Err(refusal(cause));
+        }
+        Ok(secret.into())
     }
 }
 

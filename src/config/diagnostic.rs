@@ -4,6 +4,13 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// Problems kept of each severity. A file can have one for every few bytes.
+pub(super) const KEPT: usize = 1000;
+/// Problems in a `Display`. Finding the line of each takes a pass over its file.
+const DISPLAYED: usize = 100;
+/// Bytes kept of a message, which may quote a value of any length.
+const LONGEST: usize = 4000;
+
 /// One problem: its place, its cause and its fix.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -115,14 +122,18 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Every problem found in an input.
+/// The problems found in an input: the first thousand of each severity, and a count of the rest.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Diagnostics(Vec<Diagnostic>);
+pub struct Diagnostics {
+    kept: Vec<Diagnostic>,
+    /// By severity, kept or not.
+    counts: [usize; 3],
+}
 
 impl Diagnostics {
     /// The problems, in the order in which they were found.
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
-        self.0.iter()
+        self.kept.iter()
     }
 
     /// The severity of the worst.
@@ -130,20 +141,68 @@ impl Diagnostics {
         self.iter().map(|diagnostic| diagnostic.severity).max()
     }
 
-    pub(crate) fn push(&mut self, diagnostic: Diagnostic) {
-        self.0.push(diagnostic);
+    /// How many were found, kept or not.
+    pub(crate) fn found(&self) -> usize {
+        self.counts.iter().sum()
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn count(&self, severity: Severity) -> usize {
+        self.counts[severity as usize]
+    }
+
+    pub(crate) fn push(&mut self, mut diagnostic: Diagnostic) {
+        let count = &mut self.counts[diagnostic.severity as usize];
+        *count += 1;
+        if *count <= KEPT {
+            diagnostic.fix.iter_mut().chain([&mut diagnostic.message]).for_each(shorten);
+            self.kept.push(diagnostic);
+        }
+    }
+
+    /// Makes errors of the outdated ones.
+    #[cfg(feature = "cli")]
+    pub(crate) fn strict(mut self) -> Self {
+        let outdated = self.kept.iter_mut().filter(|own| own.severity == Severity::Outdated);
+        outdated.for_each(|own| own.severity = Severity::Error);
+        let [warnings, outdated, errors] = self.counts;
+        Self { counts: [warnings, 0, outdated + errors], ..self }
+    }
+
+    /// At most so many, the worst first if some must be left out.
+    pub(crate) fn at_most(&self, most: usize) -> Vec<&Diagnostic> {
+        let mut chosen: Vec<_> = self.iter().collect();
+        if chosen.len() > most {
+            chosen.sort_by_key(|problem| std::cmp::Reverse(problem.severity));
+            chosen.truncate(most);
+        }
+        chosen
+    }
+}
+
+/// Cuts the middle out of a long text: the subject comes first and the verdict last.
+fn shorten(text: &mut String) {
+    if text.len() > LONGEST {
+        let head = &text[..text.floor_char_boundary(LONGEST / 2)];
+        let tail = &text[text.ceil_char_boundary(text.len() - LONGEST / 2 + 3)..];
+        *text = format!("{head}...{tail}");
     }
 }
 
 impl From<Diagnostic> for Diagnostics {
     fn from(diagnostic: Diagnostic) -> Self {
-        Self(vec![diagnostic])
+        let mut one = Self::default();
+        one.push(diagnostic);
+        one
     }
 }
 
 impl fmt::Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.iter().map(Diagnostic::to_string).collect();
+        let mut lines: Vec<_> = self.at_most(DISPLAYED).iter().map(ToString::to_string).collect();
+        if self.found() > lines.len() {
+            lines.push(format!("{} more problems are not shown", self.found() - lines.len()));
+        }
         f.write_str(&lines.join("\n"))
     }
 }

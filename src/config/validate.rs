@@ -1,9 +1,10 @@
-//! The checks that a config from the builder or from TOML must pass.
+//! The checks that every config must pass, wherever it came from.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
+use super::diagnostic::KEPT;
 use super::keys::toml_path;
 use super::placement::{Action, VARIABLES};
 use super::{
@@ -15,6 +16,9 @@ use crate::model::{Name, Resources, limits};
 pub(crate) const MAX_WEIGHT: f64 = 1e15;
 /// Placement rules in one config. An app may have to try them all.
 pub(crate) const MAX_RULES: usize = 100_000;
+
+/// Levels that templates may add to the deepest queue: a Fair parent has three below it.
+const TEMPLATE_LEVELS: usize = 3;
 
 /// A setting whose value cannot be used.
 #[derive(Debug)]
@@ -85,8 +89,13 @@ impl Check {
 
     /// `key` is relative, dotted, and empty for the current table.
     fn refuse(&mut self, key: &str, cause: impl Into<String>) {
+        if self.problems.len() == KEPT {
+            return;
+        }
         let steps = key.split('.').filter(|step| !step.is_empty()).map(String::from);
-        let key = self.at.iter().cloned().chain(steps).collect();
+        let within =
+            |step: &String| step[..step.floor_char_boundary(2 * limits::NAME_BYTES)].into();
+        let key = self.at.iter().map(within).chain(steps).collect();
         self.problems.push(Problem { key, cause: cause.into() });
     }
 
@@ -178,7 +187,7 @@ impl Check {
         self.figures("resources.min_allocation", &rules.minimum);
         self.figures("resources.increment", &rules.increment);
         self.figures("resources.max_allocation", &rules.maximum);
-        for (name, least) in rules.minimum.iter() {
+        for (name, least) in rules.minimum.iter().take(limits::RESOURCE_KINDS) {
             if let Some(most) = rules.maximum.stated(name).filter(|&most| most < least) {
                 let cause = format!("{least} {name} is above max_allocation, which is {most}");
                 self.refuse("resources.min_allocation", cause);
@@ -235,13 +244,16 @@ impl Check {
             self.queues += usize::from(steps[0] == "queues");
             self.under(steps, |check| {
                 let bytes = bytes + 1 + name.len();
-                if levels == limits::QUEUE_DEPTH {
+                let named = steps.len() > 1;
+                if levels >= limits::QUEUE_DEPTH + if named { 0 } else { TEMPLATE_LEVELS } {
                     return check.count("", "levels of queues", levels + 1, limits::QUEUE_DEPTH);
+                }
+                if named && bytes > limits::NAME_BYTES {
+                    return check.count("", "bytes in a queue's path", bytes, limits::NAME_BYTES);
                 }
                 if name.is_empty() {
                     check.refuse("", "a queue's name is empty");
                 }
-                check.count("", "bytes in a queue's path", bytes, limits::NAME_BYTES);
                 if steps[0] != "queues" && !child.children.is_empty() {
                     check.refuse("queues", "a template cannot declare queues");
                 } else if steps[0] == "other_queues" && child.is_parent() {
@@ -283,6 +295,8 @@ impl Check {
             });
         }
         queue.labels.iter().flatten().for_each(|label| self.name("labels", label));
+        // Each queue below gets a copy of the list.
+        self.count("labels", "labels", queue.labels.as_ref().map_or(0, Vec::len), limits::LABELS);
         self.figures("max_allocation", &queue.max_allocation);
         self.range("master_share", queue.master_limit.map(|limit| limit.share), most_share);
         if let Some(limit) = &queue.user_limit {

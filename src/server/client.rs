@@ -14,8 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use super::listener::cryptography;
@@ -42,8 +41,7 @@ impl Client {
         let mut client = Self { url: parsed.ok_or_else(unusable)?, tls: None };
         match client.url.scheme_str() {
             Some("https") => {
-                let named = |why| format!("cannot read {}: {why}", authorities.display());
-                client.tls = Some(connector(authorities).map_err(named)?);
+                client.tls = Some(connector(authorities).map_err(|why| why.to_string())?);
             }
             Some("http") if client.is_local() => {}
             Some("http") => {
@@ -107,7 +105,7 @@ async fn send<T: DeserializeOwned>(
 
 fn connector(authorities: &Path) -> Result<TlsConnector, Failure> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_file_iter(authorities)?.flatten());
+    roots.add_parsable_certificates(super::pem::certificates(authorities)?);
     let config = ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)

@@ -23,7 +23,7 @@ pub(crate) const DETAILS: usize = 100;
 pub(crate) const TOKENS: usize = 1 << 20;
 /// Calls a second with one token. It may save up a second's worth.
 pub(crate) const CALLS_PER_SECOND: u32 = 10_000;
-/// Open connections. More are closed at once.
+/// Open connections. A new one then replaces one that has shown no token, or else is closed.
 pub(crate) const CONNECTIONS: usize = 50_000;
 /// How long a client may take over a handshake, a head or a body, stay idle, or leave a reply unread.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);

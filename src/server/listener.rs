@@ -1,30 +1,33 @@
 //! Sockets: TLS, and the limits on how many clients there are and how slow each may be.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::limits::{CONNECTIONS, GRACE, HEAD_BYTES, PATIENCE};
+use super::pem;
 
-/// The pause after a failed accept. The usual cause is that no file descriptor is left.
+/// The pause after a failed accept, if no connection can make room.
 const BACK_OFF: Duration = Duration::from_millis(100);
 
 /// A socket that serves HTTP/1.1, and drops clients that stall.
@@ -51,16 +54,15 @@ impl Listener {
 
     /// HTTPS, with a certificate chain and its private key from PEM files.
     pub async fn with_tls(address: SocketAddr, chain: &Path, key: &Path) -> io::Result<Self> {
-        let unusable = |path: &Path, why: &dyn std::fmt::Display| {
-            io::Error::other(format!("{} is not usable: {why}", path.display()))
-        };
-        let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
-        let certificates = certificates.map_err(|why| unusable(chain, &why))?;
-        let secret = PrivateKeyDer::from_pem_file(key).map_err(|why| unusable(key, &why))?;
+        let certificates = pem::certificates(chain).map_err(io::Error::other)?;
+        let secret = pem::key(key).map_err(io::Error::other)?;
+        let (chain, key) = (chain.display(), key.display());
         let config = ServerConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
             .and_then(|own| own.with_no_client_auth().with_single_cert(certificates, secret))
-            .map_err(|why| unusable(chain, &why))?;
+            .map_err(|why| {
+                io::Error::other(format!("{chain} and {key} are not a usable pair: {why}"))
+            })?;
         Ok(Self { socket: TcpListener::bind(address).await?, tls: Some(Arc::new(config)) })
     }
 
@@ -72,20 +74,28 @@ impl Listener {
 
     /// Serves until `stop` completes, then gives calls in progress ten seconds.
     pub async fn serve(self, routes: Router, stop: impl Future<Output = ()>) {
-        let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
+        self.serve_up_to(CONNECTIONS, routes, stop).await;
+    }
+
+    async fn serve_up_to(self, most: usize, routes: Router, stop: impl Future<Output = ()>) {
+        let (mut stop, mut open) = (pin!(stop), Connections::default());
         let (stopping, watcher) = watch::channel(());
         loop {
             let accepted = tokio::select! {
                 () = &mut stop => break,
-                Some(_) = connections.join_next() => continue,
+                Some(()) = open.next_end() => continue,
                 accepted = self.socket.accept() => accepted,
             };
             match accepted {
-                Ok((stream, _)) if connections.len() < CONNECTIONS => {
-                    let (tls, routes) = (self.tls.clone(), routes.clone());
-                    connections.spawn(attend(stream, tls, routes, watcher.clone()));
+                Ok((stream, _)) if open.tasks.len() < most || open.make_room().await => {
+                    let (tls, routes, known) = (self.tls.clone(), routes.clone(), Known::default());
+                    open.add(known.clone(), attend(stream, tls, (routes, known), watcher.clone()));
                 }
                 Ok((_, peer)) => tracing::debug!(%peer, "refused a connection: too many are open"),
+                // The client gave up while it waited.
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                // The usual cause is that no file descriptor is left.
+                Err(_) if open.make_room().await => {}
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(BACK_OFF).await;
@@ -93,7 +103,57 @@ impl Listener {
             }
         }
         drop((self, stopping));
-        let _ = timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await;
+        let _ = timeout(GRACE, async { while open.next_end().await.is_some() {} }).await;
+    }
+}
+
+/// Whether a connection has shown a valid token. Each of its requests carries this.
+#[derive(Clone, Default)]
+pub(super) struct Known(Arc<AtomicBool>);
+
+impl Known {
+    pub(super) fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+struct Connections {
+    /// Each ends with its number.
+    tasks: JoinSet<u64>,
+    /// By number, those that may never have shown a token.
+    strangers: BTreeMap<u64, (Known, AbortHandle)>,
+    accepted: u64,
+}
+
+impl Connections {
+    fn add(&mut self, known: Known, work: impl Future<Output = ()> + Send + 'static) {
+        self.accepted += 1;
+        let number = self.accepted;
+        let task = self.tasks.spawn(async move {
+            work.await;
+            number
+        });
+        self.strangers.insert(number, (known, task));
+    }
+
+    async fn next_end(&mut self) -> Option<()> {
+        if let Ok(number) = self.tasks.join_next().await? {
+            self.strangers.remove(&number);
+        }
+        Some(())
+    }
+
+    /// Closes the oldest that has shown no token, so that such clients cannot keep others out.
+    async fn make_room(&mut self) -> bool {
+        while let Some((_, (known, task))) = self.strangers.pop_first() {
+            if !known.0.load(Ordering::Relaxed) {
+                tracing::debug!("closing a connection with no token: too many are open");
+                task.abort();
+                return self.next_end().await.is_some();
+            }
+        }
+        false
     }
 }
 
@@ -108,7 +168,7 @@ pub(super) fn cryptography() -> Arc<crypto::CryptoProvider> {
 async fn attend(
     stream: TcpStream,
     tls: Option<Arc<ServerConfig>>,
-    routes: Router,
+    routes: (Router, Known),
     stopping: watch::Receiver<()>,
 ) {
     let _ = stream.set_nodelay(true);
@@ -123,12 +183,18 @@ async fn attend(
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    routes: Router,
+    (routes, known): (Router, Known),
     mut stopping: watch::Receiver<()>,
 ) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEAD_BYTES);
-    let service = TowerToHyperService::new(routes);
+    // The buffer may outgrow its limit by one read, so that alone lets longer heads in.
+    builder.max_header_size(HEAD_BYTES);
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: Request<_>| {
+        request.extensions_mut().insert(known.clone());
+        routes.call(request)
+    });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let outcome = tokio::select! {
         outcome = &mut connection => outcome,
@@ -180,5 +246,45 @@ impl AsyncWrite for Impatient {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
+    use super::*;
+    use crate::store::Memory;
+
+    /// The status of a call, or nothing if the connection is closed.
+    fn call(mut stream: &TcpStream, secret: &str) -> String {
+        let head = format!("HEAD /v1/whoami HTTP/1.1\r\nAuthorization: Bearer {secret}\r\n\r\n");
+        let (_, mut reply, mut byte) = (stream.write_all(head.as_bytes()), String::new(), [0]);
+        while !reply.ends_with("\r\n\r\n") && stream.read_exact(&mut byte).is_ok() {
+            reply.push(byte[0].into());
+        }
+        reply.split(' ').nth(1).unwrap_or_default().into()
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn at_the_cap_the_oldest_connection_without_a_token_makes_room() {
+        let service = crate::server::Service::start(crate::Config::default(), Memory::default());
+        let service = service.await.unwrap();
+        let secret = service.operator_token("test").await.unwrap();
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
+        let address = listener.socket.local_addr().unwrap();
+        tokio::spawn(listener.serve_up_to(3, service.router(), std::future::pending()));
+        let open = |secret, status| {
+            let stream = TcpStream::connect(address).unwrap();
+            assert_eq!(call(&stream, secret), status);
+            stream
+        };
+        let (first, older, newer) = (open(&secret, "200"), open("x", "401"), open("x", "401"));
+        let fourth = open(&secret, "200");
+        assert_eq!([call(&older, "x"), call(&newer, &secret)], ["", "200"]);
+        // All three have now shown a token, so the next is the one that is closed.
+        open(&secret, "");
+        assert_eq!([call(&first, &secret), call(&fourth, &secret)], ["200", "200"]);
     }
 }

@@ -128,3 +128,30 @@ variants! {
         10 => Account(app, account),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn bytes() -> impl Strategy<Value = Vec<u8>> {
+        // Small bytes are valid tags and lengths, so most inputs start with an entry.
+        let byte = prop_oneof![20 => 0..2_u8, 4 => 0..11_u8, 1 => any::<u8>()];
+        (0..11_u8, 0..10_u8, proptest::collection::vec(byte, 60))
+            .prop_map(|(entry, fact, rest)| [vec![entry, fact], rest].concat())
+    }
+
+    proptest! {
+        #[test]
+        fn an_entry_reads_back_and_no_part_of_one_reads(
+            entry in bytes().prop_filter_map("no entry", |bytes| Entry::take(&mut &bytes[..])),
+        ) {
+            let mut stored = Vec::new();
+            entry.put(&mut stored);
+            let mut rest = &stored[..];
+            prop_assert_eq!((Entry::take(&mut rest), rest.len()), (Some(entry), 0));
+            prop_assert!((0..stored.len()).all(|end| Entry::take(&mut &stored[..end]).is_none()));
+        }
+    }
+}

@@ -39,18 +39,9 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
         Ok(loaded) => examine(arguments, &loaded, &mut report),
         Err(problems) => problems,
     };
-    let mut problems = Diagnostics::default();
-    for problem in found.iter().cloned() {
-        // What Hadoop 3.5 refuses would fail the refresh that this check precedes.
-        let refused = problem.severity == Severity::Outdated;
-        problems.push(if refused {
-            Diagnostic { severity: Severity::Error, ..problem }
-        } else {
-            problem
-        });
-    }
-    let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
-    let warnings = problems.iter().count() - errors;
+    // What Hadoop 3.5 refuses would fail the refresh that this check precedes.
+    let problems = found.strict();
+    let [errors, warnings] = [Severity::Error, Severity::Warning].map(|own| problems.count(own));
     let written = match arguments.json {
         true => output::json(out, &report.with_problems(&problems)),
         false => report.write(out),

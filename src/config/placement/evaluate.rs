@@ -142,6 +142,10 @@ impl<T: LiveTree> Placer<'_, T> {
     fn expand(&self, target: &str) -> String {
         let mut path = String::new();
         for (at, step) in target.split('.').enumerate() {
+            // It is refused anyway, and `%default` could double with each rule.
+            if path.len() > limits::NAME_BYTES {
+                break;
+            }
             if at > 0 {
                 path.push('.');
             }
@@ -157,7 +161,7 @@ impl<T: LiveTree> Placer<'_, T> {
                 "%default" => self.default.as_str().into(),
                 literal => literal.into(),
             };
-            path.push_str(&value);
+            path.push_str(&value[..value.ceil_char_boundary(limits::NAME_BYTES + 1)]);
         }
         path
     }

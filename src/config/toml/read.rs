@@ -17,11 +17,20 @@ use crate::model::{Name, limits};
 /// Tables inside tables: room for the deepest queue's own, and a bound on the stack.
 const DEPTH: usize = limits::QUEUE_DEPTH + 4;
 
+/// A longer file gets only its first error of syntax, since the parser would keep them all.
+const RECOVERED_BYTES: usize = 256 << 10;
+
 type Item<'a> = &'a Spanned<DeValue<'a>>;
 
 pub(super) fn document(source: &Arc<Source>, problems: &mut Diagnostics) -> Config {
     let mut config = Config::default();
-    let (table, errors) = DeTable::parse_recoverable(&source.text);
+    let (table, errors) = match source.text.len() {
+        ..=RECOVERED_BYTES => DeTable::parse_recoverable(&source.text),
+        _ => match DeTable::parse(&source.text) {
+            Ok(table) => (table, Vec::new()),
+            Err(error) => (Spanned::new(0..0, DeTable::new()), vec![error]),
+        },
+    };
     for error in &errors {
         let place = source.at(error.span().unwrap_or_default());
         problems.push(Diagnostic::error(place, format!("not valid TOML: {}", error.message())));

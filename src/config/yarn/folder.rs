@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Files, Properties, ResourceTypes, capacity, closest, fair, mappings, variables, xml};
-use crate::config::{Config, Diagnostic, Diagnostics, Dialect, FederationSettings, Source};
+use crate::config::{
+    Config, Diagnostic, Diagnostics, Dialect, FederationSettings, Severity, Source,
+};
 
 const SITE: &str = "yarn-site.xml";
 const FAIR: &str = "fair-scheduler.xml";
@@ -98,6 +100,12 @@ impl Site {
         };
         super::unhonoured::report(&self.properties, problems);
         self.report_misspelt(problems);
+        // What loads here must also load from TOML, which is how it is converted and stored.
+        if problems.worst() < Some(Severity::Error) {
+            for problem in config.problems() {
+                problems.push(Diagnostic::error(source.at(0..0), problem.to_string()));
+            }
+        }
         Ok(Config { federation: self.federation(), ..config })
     }
 

@@ -85,10 +85,11 @@ fn old_rules(properties: &Properties, problems: &mut Diagnostics) -> Vec<(Rule, 
     let mut rules = Vec::new();
     for (key, shape) in [(BY_USER, "`u:USER:QUEUE` or `g:GROUP:QUEUE`"), (BY_APP, "`APP:QUEUE`")] {
         let Some(property) = properties.get(key) else { continue };
-        for mapping in java::list(&property.value) {
+        let list = property.value.trim_start();
+        for mapping in java::list(list) {
             let parts: Vec<_> =
                 mapping.split(':').map(str::trim).filter(|part| !part.is_empty()).collect();
-            let place = place_in(property, mapping);
+            let place = place_in(property, list, mapping);
             let rule = match (key, &parts[..]) {
                 (BY_USER, ["u", "%user", target]) => Rule::place(target),
                 (BY_USER, ["u", user, target]) => Rule::place(target).for_user(user),
@@ -107,9 +108,9 @@ fn old_rules(properties: &Properties, problems: &mut Diagnostics) -> Vec<(Rule, 
 }
 
 /// The place of a slice of a setting's value, or of the whole if the file spells it otherwise.
-fn place_in(property: &Property, part: &str) -> Place {
+fn place_in(property: &Property, value: &str, part: &str) -> Place {
     let Place { source, span } = &property.value_place;
-    let start = span.start + (part.as_ptr().addr() - property.value.trim_start().as_ptr().addr());
+    let start = span.start + (part.as_ptr().addr() - value.as_ptr().addr());
     let own = start..start + part.len();
     source.at(if source.text.get(own.clone()) == Some(part) { own } else { span.clone() })
 }

@@ -8,6 +8,9 @@ use std::ops::Bound;
 use super::java;
 use crate::config::{Diagnostic, Diagnostics, Place};
 
+/// Bytes quoted of a value that another meets.
+const QUOTED: usize = 200;
+
 /// The settings of one or more files, later ones over earlier ones.
 #[derive(Debug, Default)]
 pub(crate) struct Properties {
@@ -90,7 +93,9 @@ impl Properties {
         }
         if let Some(earlier) = self.entries.get(&property.key) {
             let (key, place) = (&property.key, property.key_place.clone());
-            let (file, old) = (&earlier.key_place.source.name, earlier.value.trim());
+            // A final value is quoted for each later one, so only its start is.
+            let old = earlier.value[..earlier.value.floor_char_boundary(QUOTED)].trim();
+            let file = &earlier.key_place.source.name;
             if earlier.is_final {
                 if earlier.value != property.value {
                     let message = format!("`{key}` is ignored: {file} made `{old}` final");

@@ -20,6 +20,7 @@ use super::bodies::Charge;
 use crate::model::HashMap;
 use crate::server::backend::Backend;
 use crate::server::limits;
+use crate::server::listener::Known;
 use crate::server::wire::{Fault, Identity, Problem};
 
 /// The page loads only its own files, and no other site can frame it.
@@ -69,6 +70,7 @@ pub(super) async fn authenticate(
             Fault::Unauthorized.because("send the header `Authorization: Bearer TOKEN`")
         })?;
     let who = shared.backend.identify(secret.trim()).await?;
+    request.extensions().get().into_iter().for_each(Known::set);
     shared.rates.admit(&who.name, Instant::now())?;
     // It is kept here until the reply, since a call that waits still holds what its body said.
     let charge = Arc::new(shared.bodies.open(&who.name));

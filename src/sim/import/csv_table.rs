@@ -51,6 +51,8 @@ struct Layout {
     separator: u8,
     headings: StringRecord,
     columns: BTreeMap<&'static str, usize>,
+    /// The columns that no rule reads, in order, with their headings in lower case.
+    others: Vec<(usize, Name)>,
 }
 
 struct Row<'a> {
@@ -78,9 +80,11 @@ impl Layout {
             let span = span_within(text, line);
             let start = text[..span.start].rfind(['\n', '\r']).map_or(0, |at| at + 1);
             let headings = reader(&text[start..span.end], separator).headers().ok()?.clone();
-            let simple: Vec<_> = headings.iter().map(simplify).collect();
-            let position =
-                |wanted: &str| simple.iter().position(|heading| *heading == simplify(wanted));
+            let mut simple = BTreeMap::new();
+            for (at, heading) in headings.iter().enumerate().filter(|(_, own)| !own.is_empty()) {
+                simple.entry(simplify(heading)).or_insert(at);
+            }
+            let position = |wanted: &str| simple.get(&simplify(wanted)).copied();
             let locate = |&(column, others): &(&'static str, &[&str])| match chosen.get(column) {
                 Some(heading) => Some((column, position(heading)?)),
                 None => Some((
@@ -90,21 +94,18 @@ impl Layout {
             };
             let columns: BTreeMap<_, _> = COLUMNS.iter().filter_map(locate).collect();
             let sized = SIZES.iter().any(|size| columns.contains_key(size));
-            (sized && columns.len() > 1).then_some(Self { start, separator, headings, columns })
+            (sized && columns.len() > 1).then_some(())?;
+            let unknown = |(at, heading): &(usize, &str)| {
+                !heading.is_empty() && columns.values().all(|known| known != at)
+            };
+            let others = headings.iter().enumerate().filter(unknown);
+            let others = others.map(|(at, heading)| (at, heading.to_lowercase().into())).collect();
+            Some(Self { start, separator, headings, columns, others })
         })
     }
 
     fn has(&self, column: &str) -> bool {
         self.columns.contains_key(column)
-    }
-
-    /// The columns that no rule reads, with their headings.
-    fn others(&self) -> impl Iterator<Item = (usize, &str)> {
-        let known = |at: &usize| self.columns.values().any(|known| known == at);
-        self.headings
-            .iter()
-            .enumerate()
-            .filter(move |(at, heading)| !known(at) && !heading.is_empty())
     }
 }
 
@@ -188,7 +189,7 @@ fn check_job_columns(
         let error = Diagnostic::error(top.clone(), "no column gives the jobs' duration or end");
         return Err(error.with_fix("name one with --column duration=HEADING"));
     }
-    let others: Vec<_> = layout.others().map(|(_, heading)| heading).collect();
+    let others: Vec<_> = layout.others.iter().map(|&(at, _)| &layout.headings[at]).collect();
     if !others.is_empty() {
         let warning =
             Diagnostic::warning(top.clone(), format!("columns not used: {}", others.join(", ")));
@@ -351,10 +352,9 @@ impl Row<'_> {
             findings.skipped(&self.place, "the node has no size");
             return Ok(());
         }
-        let attribute = |(at, heading): (usize, &str)| {
-            let value = self.record.get(at).filter(|value| !value.is_empty())?;
-            Some((heading.to_lowercase().into(), value.into()))
-        };
+        let others =
+            self.layout.others.iter().map_while(|(at, key)| Some((key, self.record.get(*at)?)));
+        let filled = others.filter(|(_, value)| !value.is_empty());
         let number = findings.file.nodes.as_ref().map_or(0, Vec::len) + 1;
         let dash = if self.cell("count").is_some() { "-" } else { "" };
         let entry = NodeEntry {
@@ -363,10 +363,9 @@ impl Row<'_> {
             rack: self.name("rack"),
             label: self.name("label").unwrap_or_default(),
             resources,
-            attributes: self.layout.others().filter_map(attribute).collect(),
+            attributes: filled.map(|(key, value)| (key.clone(), value.into())).collect(),
         };
-        findings.add_nodes(&self.place, entry);
-        Ok(())
+        findings.add_nodes(&self.place, entry)
     }
 }
 

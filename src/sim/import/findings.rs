@@ -7,10 +7,10 @@ use smol_str::format_smolstr;
 
 use super::yarn_apps::YarnApp;
 use crate::config::{Diagnostic, Diagnostics, Place};
-use crate::model::Name;
-use crate::sim::workload::APPS;
+use crate::model::{Name, limits};
 use crate::sim::workload::file::{AppEntry, NodeEntry, WorkloadFile};
 use crate::sim::workload::values::Span;
+use crate::sim::workload::{APPS, ATTRIBUTES, Places, add};
 
 /// A later submission is a Unix time: no trace spans ten years.
 const UNIX_TIME: Span = Span(10 * 365 * 86_400_000);
@@ -27,6 +27,8 @@ pub(super) struct Findings {
     pub(super) warnings: Diagnostics,
     /// By what was done and why: how many rows, and the first.
     odd_rows: BTreeMap<(&'static str, &'static str), (u64, Place)>,
+    places: Places,
+    attributes: u64,
     app_names: HashSet<Name>,
     node_names: HashSet<Name>,
 }
@@ -58,21 +60,29 @@ impl Findings {
             app.name = format_smolstr!("{}#{number}", app.name);
         }
         self.file.apps.push(app);
+        self.places.apps.push(place.clone());
         Ok(())
     }
 
-    pub(super) fn add_nodes(&mut self, place: &Place, entry: NodeEntry) {
+    pub(super) fn add_nodes(&mut self, place: &Place, entry: NodeEntry) -> Result<(), Diagnostic> {
         if entry.name.is_empty() {
             self.skipped(place, "the node has no name");
         } else if self.node_names.insert(entry.name.clone()) {
+            let (mut nodes, attributes) =
+                (self.places.nodes.len() as u64, entry.attributes.len() as u64);
+            add(&mut nodes, 1, "nodes", limits::NODES as u64)
+                .and_then(|()| add(&mut self.attributes, attributes, "attributes", ATTRIBUTES))
+                .map_err(|why| Diagnostic::error(place.clone(), why))?;
             self.file.nodes.get_or_insert_default().push(entry);
+            self.places.nodes.push(place.clone());
         } else {
             self.skipped(place, "the node is already listed");
         }
+        Ok(())
     }
 
-    /// The workload, the notes and the warnings.
-    pub(super) fn finish(mut self) -> (WorkloadFile, Vec<String>, Diagnostics) {
+    /// The workload with its places, the notes and the warnings.
+    pub(super) fn finish(mut self) -> ((WorkloadFile, Places), Vec<String>, Diagnostics) {
         if self.file.nodes.is_none() && !self.implied_nodes.is_empty() {
             let mut names = HashSet::new();
             self.implied_nodes.retain(|entry| names.insert(entry.name.clone()));
@@ -92,7 +102,7 @@ impl Findings {
                 if count == 1 { "1 row".into() } else { format!("{count} rows, from this one,") };
             self.warnings.push(Diagnostic::warning(first, format!("{rows} {done}: {why}")));
         }
-        (self.file, self.notes, self.warnings)
+        ((self.file, self.places), self.notes, self.warnings)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::format::lines;
 use crate::config::{Diagnostic, Diagnostics, Source};
-use crate::model::{HashMap, Name, limits};
+use crate::model::{Error, HashMap, Name, limits};
 use crate::sim::workload::file::AppEntry;
 use crate::sim::workload::span_within;
 
@@ -20,15 +20,19 @@ impl Groups {
         warnings: &mut Diagnostics,
     ) -> Result<Self, Diagnostic> {
         let mut members: HashMap<Name, Vec<Name>> = HashMap::default();
-        let mut by_id: HashMap<&str, &str> = HashMap::default();
+        let mut by_id: HashMap<&str, Name> = HashMap::default();
         let mut primary_ids: HashMap<&str, &str> = HashMap::default();
         let mut odd = Vec::new();
         for line in lines(&source.text).filter(|line| !line.starts_with('#')) {
             match line.splitn(8, ':').map(str::trim).collect::<Vec<_>>()[..] {
                 [group, _, id, users] if !group.is_empty() => {
-                    by_id.insert(id, group);
+                    let place = || source.at(span_within(&source.text, line));
+                    Error::check_text("a group's name", group)
+                        .map_err(|why| Diagnostic::error(place(), why.to_string()))?;
+                    let group = Name::new(group);
+                    by_id.insert(id, group.clone());
                     for user in users.split(',').map(str::trim).filter(|user| !user.is_empty()) {
-                        members.entry(user.into()).or_default().push(group.into());
+                        members.entry(user.into()).or_default().push(group.clone());
                     }
                 }
                 [user, _, _, id, _, _, _] => drop(primary_ids.insert(user, id)),
@@ -45,12 +49,13 @@ impl Groups {
                 .push(Diagnostic::warning(source.at(span_within(&source.text, first)), message));
         }
         // Without a passwd line, a group with the user's name is the primary one, as most systems have it.
-        let mut primary: HashMap<&str, &str> = by_id.values().map(|&name| (name, name)).collect();
-        primary.extend(primary_ids.iter().filter_map(|(&user, id)| Some((user, *by_id.get(id)?))));
+        let mut primary: HashMap<&str, &Name> =
+            by_id.values().map(|name| (name.as_str(), name)).collect();
+        primary.extend(primary_ids.iter().filter_map(|(&user, id)| Some((user, by_id.get(id)?))));
         for (user, group) in primary {
             let groups = members.entry(user.into()).or_default();
             groups.retain(|other| other != group);
-            groups.insert(0, group.into());
+            groups.insert(0, group.clone());
         }
         if members.values().any(|groups| groups.len() > limits::LIST) {
             let message = format!("a user's groups are past the limit of {}", limits::LIST);

@@ -7,7 +7,7 @@ use smol_str::format_smolstr;
 use super::findings::Findings;
 use super::format::lines;
 use super::sizes::size;
-use crate::config::Source;
+use crate::config::{Diagnostic, Source};
 use crate::sim::workload::file::NodeEntry;
 use crate::sim::workload::span_within;
 
@@ -28,12 +28,13 @@ pub(super) fn is_row(line: &str) -> bool {
     entry(line).is_some()
 }
 
-pub(super) fn read(source: &Arc<Source>, findings: &mut Findings) {
+pub(super) fn read(source: &Arc<Source>, findings: &mut Findings) -> Result<(), Diagnostic> {
     for line in lines(&source.text).filter(|line| !line.starts_with([';', '#'])) {
         let place = source.at(span_within(&source.text, line));
         match entry(line) {
-            Some(entry) => findings.add_nodes(&place, entry),
+            Some(entry) => findings.add_nodes(&place, entry)?,
             None => findings.skipped(&place, "expected id, name, nodes, CPUs, speed and memory"),
         }
     }
+    Ok(())
 }

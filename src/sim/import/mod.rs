@@ -26,6 +26,7 @@ use self::groups::Groups;
 use self::queue_map::QueueMap;
 use self::sizes::Sizes;
 use super::Workload;
+use super::workload::Places;
 use super::workload::file::WorkloadFile;
 use crate::config::{Diagnostic, Diagnostics, Source};
 use crate::model::Resources;
@@ -166,9 +167,7 @@ impl Import {
     ) -> Result<Format, Diagnostics> {
         let format = Format::of(source, &self.columns)?;
         match format {
-            Format::Workload => {
-                parts.push(Workload::new(WorkloadFile::parse(source)?, Some(source))?)
-            }
+            Format::Workload => parts.push(Workload::read(source)?),
             Format::RestApps => rest::apps(source, findings)?,
             Format::RestNodes => rest::nodes(source, findings)?,
             Format::SummaryLog => summary_log::read(source, findings)?,
@@ -176,7 +175,7 @@ impl Import {
             Format::SlsNodes => sls::nodes(source, findings)?,
             Format::SlsSynthetic => sls_synthetic::read(source, &self.sizes, findings)?,
             Format::Swf => swf::read(source, &self.sizes, !self.queue_map.is_empty(), findings)?,
-            Format::Machines => machines::read(source, findings),
+            Format::Machines => machines::read(source, findings)?,
             Format::Csv => csv_table::read(source, &self.columns, findings)?,
         }
         Ok(format)
@@ -189,7 +188,7 @@ impl Import {
             Nodes::Processors(count) => {
                 let nodes = vec![swf::processors(*count, &self.sizes)];
                 let file = WorkloadFile { nodes: Some(nodes), ..WorkloadFile::default() };
-                return Ok((Workload::new(file, None)?, Diagnostics::default()));
+                return Ok((Workload::new(file, Places::default())?, Diagnostics::default()));
             }
         };
         self.read_file(&read_source(path)?, &mut findings, &mut parts)?;
@@ -204,20 +203,22 @@ impl Import {
 }
 
 /// Joins workload files, each already checked, and what the traces gave.
-fn merge(mut parts: Vec<Workload>, mut all: WorkloadFile) -> Result<Workload, Diagnostics> {
+fn merge(
+    mut parts: Vec<Workload>,
+    (mut all, mut places): (WorkloadFile, Places),
+) -> Result<Workload, Diagnostics> {
     if parts.len() == 1 && all == WorkloadFile::default() {
         return Ok(parts.remove(0));
     }
-    let mut event_places = Vec::new();
-    for Workload { file, event_places: places, .. } in parts {
+    for Workload { file, event_places, .. } in parts {
         all.labels.extend(file.labels);
         all.apps.extend(file.apps);
         all.events.extend(file.events);
-        event_places.extend(places);
+        places.events.extend(event_places);
         // Two days of one cluster both list its nodes.
         if let Some(nodes) = file.nodes.filter(|nodes| Some(nodes) != all.nodes.as_ref()) {
             all.nodes.get_or_insert_default().extend(nodes);
         }
     }
-    Ok(Workload { event_places, ..Workload::new(all, None)? })
+    Workload::new(all, places)
 }

@@ -81,8 +81,7 @@ pub(super) fn nodes(source: &Arc<Source>, findings: &mut Findings) -> Result<(),
             resources,
             attributes: attributes.filter_map(attribute).collect(),
         };
-        findings.add_nodes(row.place, entry);
-        Ok(())
+        findings.add_nodes(row.place, entry)
     })
 }
 

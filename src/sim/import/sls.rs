@@ -49,9 +49,10 @@ fn stated(object: Object<'_>, prefix: &str, mut default: Size) -> Result<Size, D
 
 pub(super) fn nodes(source: &Arc<Source>, findings: &mut Findings) -> Result<(), Diagnostic> {
     each_object(source, |rack| {
+        let path = rack.text("rack").map(|path| rack_name(&path));
         for row in rack.list("nodes") {
             let name = row.text("node").unwrap_or_default();
-            let mut entry = node(name, rack.text("rack").map(|rack| rack_name(&rack)));
+            let mut entry = node(name, path.clone());
             entry.resources = stated(row, "", entry.resources)?;
             let labels = row.text("labels").unwrap_or_default();
             let (first, others) = labels.split_once(',').unwrap_or((&labels, ""));
@@ -63,7 +64,7 @@ pub(super) fn nodes(source: &Arc<Source>, findings: &mut Findings) -> Result<(),
             if option.to_lowercase().contains("false") {
                 findings.file.labels.insert(entry.label.clone(), LabelEntry { exclusive: false });
             }
-            findings.add_nodes(row.place, entry);
+            findings.add_nodes(row.place, entry)?;
         }
         Ok(())
     })
@@ -109,6 +110,8 @@ fn job(
 ) -> Result<AppEntry, Diagnostic> {
     let kind = row.text("am.type").or_else(|| row.text("yarn.sls.am.type"));
     let kind = kind.map_or("MAPREDUCE".into(), |kind| kind.to_uppercase());
+    let (label, container) =
+        (row.text("job.label.expression"), sizes.container(&kind, CONTAINER_MEMORY));
     let mut tasks = Vec::new();
     for task in row.list("job.tasks") {
         let (start, end) = (task.millis("container.start.ms")?, task.millis("container.end.ms")?);
@@ -124,12 +127,12 @@ fn job(
             hosts.entry(name.clone()).or_insert_with(|| Some(rack_name(rack)));
             Some(name)
         });
-        let resources = stated(task, "container.", sizes.container(&kind, CONTAINER_MEMORY))?;
+        let resources = stated(task, "container.", container.clone())?;
         let group = TaskGroup {
             after: task.millis("container.request.delay")?.unwrap_or_default(),
             // Hadoop serves the lowest number first.
             priority: -task.number("container.priority")?.unwrap_or(20.0) as i32,
-            label: row.text("job.label.expression"),
+            label: label.clone(),
             nodes: host.into_iter().collect(),
             ..TaskGroup::new(task.amount("count")?.unwrap_or(1).max(1), resources, Some(duration))
         };

@@ -1,6 +1,7 @@
 //! Draws jobs from the description that Hadoop's Scheduler Load Simulator calls SYNTH. The same
 //! seed gives the same jobs, though not those that Hadoop draws.
 
+use std::collections::HashSet;
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use super::json::{Object, each_object};
 use super::sizes::{Sizes, size};
 use super::sls::{CONTAINER_MEMORY, reduces_after_maps, uniform_nodes};
 use crate::config::{Diagnostic, Source};
-use crate::model::limits;
+use crate::model::{Error, Name, limits};
 use crate::sim::workload::file::{AppEntry, TaskGroup};
 use crate::sim::workload::values::Span;
 
@@ -99,18 +100,23 @@ pub(super) fn read(
             "a description is past the limit of {DESCRIPTION_BYTES} bytes"
         )));
     }
-    let mut groups = 0;
+    let (mut groups, mut cluster, mut names) = (0, (0, 0), HashSet::<Name>::new());
     each_object(source, |all| {
         let nodes = all.at_most("num_nodes", limits::NODES as u64)?.unwrap_or(0);
-        findings.implied_nodes =
-            uniform_nodes(nodes, all.amount("nodes_per_rack")?.unwrap_or(1)).collect();
+        cluster = (nodes, all.amount("nodes_per_rack")?.unwrap_or(1));
         let seed = all.number("rand_seed")?.unwrap_or(0.0) as i64;
         let random = &mut Random(seed.cast_unsigned());
         let jobs = all
             .at_most("num_jobs", JOBS)?
             .ok_or_else(|| all.error("num_jobs", "is not a count"))?;
         for _ in 0..jobs {
-            let app = job(all, sizes, random)?;
+            let mut app = job(all, sizes, random)?;
+            // All jobs of a class share one copy of its names.
+            for name in app.user.iter_mut().chain(&mut app.queue) {
+                Error::check_text("a name", name).map_err(|why| too_large(why.to_string()))?;
+                *name = names.get(name).unwrap_or(name).clone();
+                names.insert(name.clone());
+            }
             groups += app.tasks.len().max(1);
             if groups > GROUPS {
                 return Err(too_large(format!(
@@ -123,7 +129,9 @@ pub(super) fn read(
             "Drew {jobs} jobs with seed {seed}; reservations and deadlines are left out"
         ));
         Ok(())
-    })
+    })?;
+    findings.implied_nodes = uniform_nodes(cluster.0, cluster.1).collect();
+    Ok(())
 }
 
 fn job(all: Object<'_>, sizes: &Sizes, random: &mut Random) -> Result<AppEntry, Diagnostic> {

@@ -14,7 +14,9 @@ const TASKS: u64 = 2_000_000_000;
 /// Task groups, pools and `needs`, and names in lists and attributes, after expansion.
 const PARTS: u64 = 200_000_000;
 /// Attributes of all nodes. Each node holds its own.
-const ATTRIBUTES: u64 = 10_000_000;
+pub(crate) const ATTRIBUTES: u64 = 10_000_000;
+/// Bytes in the names of all nodes and apps. Each repetition has a name of its own.
+const NAMES: u64 = 1 << 30;
 /// Problems reported at once.
 const REPORTED: usize = 100;
 
@@ -40,6 +42,7 @@ struct Totals {
     apps: u64,
     tasks: u64,
     parts: u64,
+    names: u64,
 }
 
 /// Also fills in the links between task groups and pools.
@@ -75,7 +78,7 @@ pub(super) fn check(file: &mut WorkloadFile) -> Result<Runs, Vec<Problem>> {
 }
 
 /// Adds to a total, unless that passes its limit.
-fn add(total: &mut u64, more: u64, what: &str, limit: u64) -> Result<(), String> {
+pub(crate) fn add(total: &mut u64, more: u64, what: &str, limit: u64) -> Result<(), String> {
     let found = total.saturating_add(more);
     if found > limit {
         return Err(
@@ -99,6 +102,7 @@ fn check_nodes(entry: &NodeEntry, totals: &mut Totals) -> Result<(), String> {
     entry.node().check().map_err(text)?;
     let count = u64::from(entry.count.unwrap_or(1));
     add(&mut totals.nodes, count, "nodes", limits::NODES as u64)?;
+    add(&mut totals.names, count * entry.name.len() as u64, "bytes of names", NAMES)?;
     add(&mut totals.attributes, count * entry.attributes.len() as u64, "attributes", ATTRIBUTES)
 }
 
@@ -124,6 +128,7 @@ fn check_app(app: &mut AppEntry, totals: &mut Totals) -> Result<(), String> {
     let times = u64::from(app.times());
     require(times > 0, "repeat.times must be at least 1")?;
     add(&mut totals.apps, times, "apps", APPS)?;
+    add(&mut totals.names, times * app.name.len() as u64, "bytes of names", NAMES)?;
     let every = app.repeat.as_ref().map_or(0, |repeat| repeat.every.0);
     let last = app.submit.0.saturating_add(every.saturating_mul(times - 1));
     require(last <= LONGEST.0, "its last submission is past the limit of 1,000 years")?;

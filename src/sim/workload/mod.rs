@@ -9,9 +9,9 @@ pub(crate) mod values;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use self::check::APPS;
+pub(crate) use self::check::{APPS, ATTRIBUTES, add};
 use self::file::{AppEntry, WorkloadFile};
-pub(crate) use self::parse::{json_error, span_within};
+pub(crate) use self::parse::{Places, json_error, span_within};
 pub(crate) use self::runs::Runs;
 use crate::config::{Diagnostics, Place, Source};
 use crate::model::{Name, Node};
@@ -33,23 +33,25 @@ impl Workload {
 
     /// Reads a workload from JSON or TOML text. `name` stands for the file in errors.
     pub fn parse(name: &str, text: &str) -> Result<Self, Diagnostics> {
-        let source = Source::decode(name, text.as_bytes());
-        Self::new(WorkloadFile::parse(&source)?, Some(&source))
+        Self::read(&Source::decode(name, text.as_bytes()))
     }
 
-    /// Checks a file. With the `source` that it was parsed from, errors name their lines.
-    pub(crate) fn new(
-        mut file: WorkloadFile,
-        source: Option<&Arc<Source>>,
-    ) -> Result<Self, Diagnostics> {
-        let runs = check::check(&mut file).map_err(|problems| parse::locate(problems, source))?;
-        let source = source.filter(|_| !file.events.is_empty());
-        let event_places = source.map(parse::event_places).unwrap_or_default();
-        let folder = source.and_then(|source| Path::new(&source.name).parent());
+    pub(crate) fn read(source: &Arc<Source>) -> Result<Self, Diagnostics> {
+        let mut file = WorkloadFile::parse(source)?;
+        let places = || Places::in_file(source);
+        let runs = check::check(&mut file).map_err(|problems| places().locate(problems))?;
+        let event_places = if file.events.is_empty() { Vec::new() } else { places().events };
+        let folder = Path::new(&source.name).parent().unwrap_or(Path::new(""));
         for path in file.events.iter_mut().filter_map(|event| event.reload.as_mut()) {
-            *path = folder.unwrap_or(Path::new("")).join(&path);
+            *path = folder.join(&path);
         }
         Ok(Self { file, runs, event_places })
+    }
+
+    /// Checks what was gathered from traces and other files.
+    pub(crate) fn new(mut file: WorkloadFile, places: Places) -> Result<Self, Diagnostics> {
+        let runs = check::check(&mut file).map_err(|problems| places.locate(problems))?;
+        Ok(Self { file, runs, event_places: places.events })
     }
 
     /// How many apps it submits, each repetition counted. Their indexes follow the file's order.

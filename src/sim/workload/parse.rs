@@ -13,10 +13,18 @@ use crate::config::{Diagnostic, Diagnostics, Place, Source};
 
 /// TOML is parsed into a tree some forty times its size. JSON streams.
 const TOML_BYTES: usize = 32 << 20;
+/// Objects in JSON, told by their braces. An empty one takes a hundred times its text.
+const OBJECTS: usize = 32_000_000;
 
 impl WorkloadFile {
     pub(crate) fn parse(source: &Arc<Source>) -> Result<Self, Diagnostic> {
         if is_json(source) {
+            if source.text.len() > OBJECTS
+                && let Some((at, _)) = source.text.match_indices('{').nth(OBJECTS)
+            {
+                let message = format!("the objects in this file are past the limit of {OBJECTS}");
+                return Err(Diagnostic::error(source.at(at..at + 1), message));
+            }
             return serde_json::from_str(&source.text).map_err(|error| json_error(source, &error));
         }
         if source.text.len() > TOML_BYTES {
@@ -87,25 +95,32 @@ fn spans(source: &Source) -> Option<Lists<Range<usize>>> {
     Some(toml::from_str::<Lists<toml::Spanned<IgnoredAny>>>(text).ok()?.map(|entry| entry.span()))
 }
 
-pub(super) fn event_places(source: &Arc<Source>) -> Vec<Place> {
-    spans(source).into_iter().flat_map(|lists| lists.events).map(|span| source.at(span)).collect()
+/// Where the nodes, apps and events of a workload are written, as far as that is known.
+#[derive(Default)]
+pub(crate) struct Places {
+    pub(crate) nodes: Vec<Place>,
+    pub(crate) apps: Vec<Place>,
+    pub(crate) events: Vec<Place>,
 }
 
-pub(super) fn locate(problems: Vec<Problem>, source: Option<&Arc<Source>>) -> Diagnostics {
-    let lists = source.and_then(|source| spans(source));
-    let mut diagnostics = Diagnostics::default();
-    for problem in problems {
-        let place = source.zip(lists.as_ref()).and_then(|(source, lists)| {
-            let entries = match problem.list {
-                List::Nodes => &lists.nodes,
-                List::Apps => &lists.apps,
-                List::Events => &lists.events,
-            };
-            Some(source.at(entries.get(problem.index)?.clone()))
-        });
-        diagnostics.push(Diagnostic::error(place, problem.message));
+impl Places {
+    pub(super) fn in_file(source: &Arc<Source>) -> Self {
+        let lists = spans(source).map(|lists| lists.map(|span| source.at(span)));
+        lists.map(|Lists { nodes, apps, events }| Self { nodes, apps, events }).unwrap_or_default()
     }
-    diagnostics
+
+    pub(super) fn locate(&self, problems: Vec<Problem>) -> Diagnostics {
+        let mut diagnostics = Diagnostics::default();
+        for Problem { list, index, message } in problems {
+            let entries = match list {
+                List::Nodes => &self.nodes,
+                List::Apps => &self.apps,
+                List::Events => &self.events,
+            };
+            diagnostics.push(Diagnostic::error(entries.get(index).cloned(), message));
+        }
+        diagnostics
+    }
 }
 
 /// Where `part`, a slice of `text`, lies in it.

@@ -15,7 +15,8 @@ impl<'a> Reader<'a> {
     /// Whether the ResourceManager runs the monitor of this class.
     pub(super) fn monitors(&mut self, class: &str) -> bool {
         let enabled = self.flag(self.properties.get(&format!("{MONITOR}enable"))) == Some(true);
-        let listed = self.properties.text(&format!("{MONITOR}policies")).unwrap_or(POLICY);
+        let listed = self.properties.get(&format!("{MONITOR}policies"));
+        let listed = listed.map_or(POLICY, |own| &self.charge(own).value);
         enabled && java::list(listed).any(|listed| listed.rsplit('.').next() == Some(class))
     }
 

@@ -132,12 +132,13 @@ impl<'a> Reader<'a> {
     pub(super) fn user_limit(&mut self, scope: &Scope<'a>, own: &Inherited<'a>) -> UserLimit {
         let percent = self.own_or_global(scope, "minimum-user-limit-percent");
         let min_percent = self.bounded(percent, 100.0).unwrap_or(100.0);
-        let factor = match self.unless_flexible(scope, "user-limit-factor") {
+        let factor = self.unless_flexible(scope, "user-limit-factor");
+        let factor = match factor.map(|factor| self.charge(factor)) {
             Some(factor) if java::float(&factor.value) == Some(-1.0) => None,
             None if scope.origin == Origin::Flexible => None,
             factor => self.bounded(factor, MAX_WEIGHT).or(Some(1.0)),
         };
-        self.copies += own.user_weights.len();
+        self.copies += own.user_weights.keys().map(|user| 1 + user.len() / 16).sum::<usize>();
         let mut weights = BTreeMap::new();
         for (&user, &(weight, property)) in own.user_weights.iter() {
             if weight < 0.0 || weight as f32 > 100.0 / min_percent as f32 {

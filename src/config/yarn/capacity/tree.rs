@@ -74,7 +74,7 @@ impl<'a> Reader<'a> {
         self.queues += 1;
         if scope.origin != Origin::Declared {
             for property in scope.under("").into_values() {
-                self.copies += 1;
+                self.copies += 1 + property.key.len() / 256;
                 self.charge(property);
             }
         }

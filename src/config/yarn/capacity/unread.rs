@@ -58,6 +58,9 @@ const RENAMED: [(&str, &str); 3] = [
 /// Unread keys that are explained. Each costs a comparison with every known key.
 const EXPLAINED: usize = 2000;
 
+/// Undeclared queues for which the one that was meant is sought among the siblings.
+const SOUGHT: usize = 10;
+
 /// Why a key has no effect, and the fix.
 type Verdict = (String, String);
 
@@ -178,13 +181,17 @@ impl Reader<'_> {
             ))
         } else if template.is_none() && later.any(is_queue_setting) {
             let name = setting.split('.').next().unwrap_or_default();
+            if !undeclared.insert(format!("{path}.{name}")) {
+                return None;
+            }
+            let siblings = queue.children.keys().map(|name| name.as_str());
             let near =
-                closest(name, queue.children.keys().map(|name| name.as_str()).take(EXPLAINED));
+                closest(name, siblings.take(if undeclared.len() > SOUGHT { 0 } else { EXPLAINED }));
             let add = format!("add it to `{PREFIX}{path}.queues`, or remove its keys");
             let fix = near.map_or(add.clone(), |near| format!("write `{near}`, or {add}"));
             let cause =
                 format!("{path} has no queue `{name}`, so all keys of that queue are ignored");
-            idle(&cause, &fix).filter(|_| undeclared.insert(format!("{path}.{name}")))
+            idle(&cause, &fix)
         } else {
             Some(unknown(inner, queue_settings()))
         }

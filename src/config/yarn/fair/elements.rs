@@ -159,7 +159,9 @@ impl Reader<'_> {
         let message = format!("Hadoop makes `root.{name}` of this, and ignores all settings in it");
         self.warn(node, message, "write `root` in lower case");
         self.child(node, ROOT, root);
-        root.children.values_mut().for_each(Written::forget_settings);
+        if queues == 1 {
+            root.children.values_mut().for_each(Written::forget_settings);
+        }
     }
 
     fn child<'a>(&mut self, node: Node<'a, 'a>, above: &str, parent: &mut Written<'a>) {
