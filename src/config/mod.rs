@@ -9,6 +9,8 @@ mod diagnostic;
 mod federation;
 mod keys;
 mod load;
+#[cfg(any(feature = "server", feature = "postgres"))]
+pub(crate) mod pem;
 pub(crate) mod placement;
 mod queue;
 mod settings;

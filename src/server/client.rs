@@ -105,7 +105,7 @@ async fn send<T: DeserializeOwned>(
 
 fn connector(authorities: &Path) -> Result<TlsConnector, Failure> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(super::pem::certificates(authorities)?);
+    roots.add_parsable_certificates(crate::config::pem::certificates(authorities)?);
     let config = ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)

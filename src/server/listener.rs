@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::limits::{CONNECTIONS, GRACE, HEAD_BYTES, PATIENCE};
-use super::pem;
+use crate::config::pem;
 
 /// The pause after a failed accept, if no connection can make room.
 const BACK_OFF: Duration = Duration::from_millis(100);

@@ -27,7 +27,6 @@ pub(crate) mod http;
 pub(crate) mod limits;
 mod listener;
 pub(crate) mod local;
-mod pem;
 mod standby;
 pub(crate) mod wire;
 

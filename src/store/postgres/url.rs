@@ -8,11 +8,10 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, Host, SslMode, SslNegotiation, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use super::connection::describe;
+use crate::config::pem;
 
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const EXAMPLE: &str = "postgres://USER:PASSWORD@HOST/DATABASE";
@@ -125,7 +124,7 @@ impl Trust {
     fn connector(&self) -> Result<MakeRustlsConnect, String> {
         let path = self.authorities.as_deref().unwrap_or(Path::new(SYSTEM_AUTHORITIES));
         let mut roots = RootCertStore::empty();
-        if roots.add_parsable_certificates(certificates(path)?).0 == 0 {
+        if roots.add_parsable_certificates(pem::certificates(path)?).0 == 0 {
             return Err(unusable(path, "it holds no certificate"));
         }
         #[allow(deprecated, reason = "it builds with only a C compiler")]
@@ -137,8 +136,8 @@ impl Trust {
         let mut config = match (&self.certificate, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(chain), Some(key)) => {
-                let secret = PrivateKeyDer::from_pem_file(key).map_err(|why| unusable(key, why))?;
-                let config = builder.with_client_auth_cert(certificates(chain)?, secret);
+                let secret = pem::key(key)?;
+                let config = builder.with_client_auth_cert(pem::certificates(chain)?, secret);
                 config.map_err(|why| unusable(chain, why))?
             }
             _ => return Err("sslcert and sslkey go together".into()),
@@ -147,11 +146,6 @@ impl Trust {
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(MakeRustlsConnect::new(config))
     }
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-    read.map_err(|why| unusable(path, why))
 }
 
 fn unusable(path: &Path, why: impl std::fmt::Display) -> String {
@@ -167,7 +161,7 @@ mod tests {
         let joint = if url.contains('?') { '&' } else { '?' };
         match parse(&format!("{url}{joint}sslkey=k"), None) {
             Ok(servers) => servers.iter().all(|own| own.config.get_ssl_mode() == SslMode::Disable),
-            Err(why) if why.contains("go together") || why.starts_with("cannot use") => false,
+            Err(why) if why.contains("go together") || why.starts_with("cannot ") => false,
             Err(why) => panic!("{url}: {why}"),
         }
     }
