@@ -7,7 +7,7 @@ use std::sync::Arc;
 /// Problems kept of each severity. A file can have one for every few bytes.
 pub(super) const KEPT: usize = 1000;
 /// Problems in a `Display`. Finding the line of each takes a pass over its file.
-const DISPLAYED: usize = 100;
+const DISPLAYED: usize = 200;
 /// Bytes kept of a message, which may quote a value of any length.
 const LONGEST: usize = 4000;
 

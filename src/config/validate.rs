@@ -8,7 +8,8 @@ use super::diagnostic::KEPT;
 use super::keys::toml_path;
 use super::placement::{Action, VARIABLES};
 use super::{
-    Amount, Config, PolicyName, Portion, PreemptionGoal, Queue, Route, Routing, unescape_name,
+    Amount, Config, PlacementStyle, PolicyName, Portion, PreemptionGoal, Queue, Route, Routing,
+    unescape_name,
 };
 use crate::model::{Name, Resources, limits};
 
@@ -230,6 +231,11 @@ impl Check {
                 continue;
             };
             let key = format!("placement.rules.{at}");
+            // Hadoop takes any target, and an unknown variable for a queue's name.
+            if config.placement.style != PlacementStyle::Native {
+                self.count(&key, "bytes in a name", target.len(), limits::NAME_BYTES);
+                continue;
+            }
             self.name(&key, target);
             let unknown = |step: &&str| step.starts_with('%') && !VARIABLES.contains(step);
             if let Some(step) = target.split('.').find(unknown) {

@@ -65,3 +65,11 @@ fn a_mapping_that_leads_nowhere_is_refused() {
         assert!(load(&[("mapping-rule-format", "json"), ("mapping-rule-json", rules)]).is_err());
     }
 }
+
+#[test]
+fn an_unknown_variable_is_a_name_as_in_hadoop_and_survives_toml() {
+    let rule = r#"{"type": "user", "matches": "*", "policy": "setDefaultQueue", "value": "%team"}"#;
+    let rules = format!(r#"{{"rules": [{rule}]}}"#);
+    let config = load(&[("mapping-rule-format", "json"), ("mapping-rule-json", &rules)]).unwrap();
+    assert!(Config::from_toml(&config.to_toml()).unwrap().to_toml().contains("%team"));
+}

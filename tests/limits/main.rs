@@ -108,5 +108,5 @@ fn a_flood_of_problems_is_counted_and_hides_no_error() {
     assert!(
         text.starts_with("error: TOML:1501: weight") && text.lines().all(|own| own.len() < 4100)
     );
-    assert!(text.ends_with("\n1401 more problems are not shown"));
+    assert!(text.ends_with("\n1301 more problems are not shown"));
 }

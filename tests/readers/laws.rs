@@ -47,12 +47,12 @@ pub fn site(lines: &str) -> String {
     format!("<configuration>\n{body}</configuration>")
 }
 
-/// Each problem points into its file, and an error that cannot names the file. True if none is one.
+/// Each error has a place in its file, or else names the file. True if there is no error.
 fn placed(problems: &Diagnostics, folder: &Path) -> bool {
     for problem in problems.iter() {
         let named = problem.message.contains(folder.to_str().unwrap());
         let right = match &problem.place {
-            Some(place) => place.source.text.get(place.span.clone()).is_some(),
+            Some(place) => Path::new(place.file()).starts_with(folder) && place.line() > 0,
             None => named || problem.severity < Severity::Error,
         };
         assert!(right, "{problem:?}");

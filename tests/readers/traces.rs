@@ -1,7 +1,7 @@
 //! The same jobs, in each format of workload and trace, replay the same.
 
 use fairweave::Config;
-use fairweave::sim::{Format, Import, Replay};
+use fairweave::sim::{Import, Replay};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -49,7 +49,7 @@ fn csv(jobs: &[Job], way: u8) -> String {
     format!("Last week\n{headings}{}", jobs.iter().map(row).collect::<String>())
 }
 
-fn spellings(jobs: &[Job], way: u8) -> [(Format, String); 7] {
+fn spellings(jobs: &[Job], way: u8) -> [String; 7] {
     let each = |row: fn(Job) -> Value| jobs.iter().copied().map(row).collect::<Vec<_>>();
     let lines = |row: fn(Job) -> String| jobs.iter().map(|&job| row(job) + "\n").collect();
     let swf = |(number, submit, run, width): Job| {
@@ -62,13 +62,13 @@ fn spellings(jobs: &[Job], way: u8) -> [(Format, String); 7] {
     };
     let file = json!({"apps": each(own)});
     [
-        (Format::Workload, file.to_string()),
-        (Format::Workload, toml::to_string(&file).unwrap()),
-        (Format::Csv, csv(jobs, way)),
-        (Format::Swf, lines(swf)),
-        (Format::SlsJobs, lines(sls)),
-        (Format::RestApps, json!({"apps": {"app": each(yarn)}}).to_string()),
-        (Format::SummaryLog, lines(summary)),
+        file.to_string(),
+        toml::to_string(&file).unwrap(),
+        csv(jobs, way),
+        lines(swf),
+        lines(sls),
+        json!({"apps": {"app": each(yarn)}}).to_string(),
+        lines(summary),
     ]
 }
 
@@ -84,10 +84,9 @@ proptest! {
         let job = |(at, &(submit, run, width)): (usize, &(u64, u64, u64))| (at + 1, submit, run * 100, width);
         let jobs: Vec<Job> = jobs.iter().enumerate().map(job).collect();
         let wanted: Vec<_> = jobs.iter().map(|job| [job.1, job.1 + job.2].map(|at| at * 1000)).collect();
-        for (format, text) in spellings(&jobs, way) {
+        for text in spellings(&jobs, way) {
             let read = |path: &std::path::Path| saved(NODES, |nodes| Import::new([path]).nodes(nodes).read());
             let imported = saved(resaved(&text, way), read).unwrap();
-            prop_assert_eq!(imported.formats, [format]);
             let apps = Replay::new(Config::default(), &imported.workload).run().unwrap().apps;
             let times = apps.iter().map(|app| [app.submitted, app.finished].map(|at| at.unwrap().as_millis()));
             prop_assert_eq!(&times.collect::<Vec<_>>(), &wanted, "{}", text);

@@ -207,7 +207,7 @@ mod tests {
             ("postgres://u:hunter2@localhost/d?sslcrl=x", "unknown option `sslcrl`"),
             ("postgres://u:hunter2@localhost/d?sslmode=no-verify", "sslmode must be"),
             ("postgres://u:hunter2@localhost/d?sslrootcert=Cargo.toml", "holds no certificate"),
-            ("postgres://u:hunter2@localhost/d?sslrootcert=no%20file", "cannot use no file"),
+            ("postgres://u:hunter2@localhost/d?sslrootcert=no%20file", "cannot read no file"),
             ("postgres://u:hunter2@localhost/d?target_session_attrs=read-only", "allow writes"),
         ] {
             let why = parse(url, None).err().unwrap();
