@@ -69,20 +69,46 @@ impl RemoteOptions {
             Diagnostic::error(None, format!("cannot read {}: {error}", path.display()))
                 .with_fix(fix)
         })?;
-        let source = Source::decode("", &bytes);
-        let secret = source.text.trim();
-        let plain = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
-        if !plain || bytes.len() as u64 > TOKEN_BYTES {
-            let cause = format!(
-                "{} must hold one token and nothing else, in at most {TOKEN_BYTES} bytes",
-                path.display()
-            );
-            return Err(refusal(cause));
-        }
-        Ok(secret.into())
+        token(&bytes).ok_or_else(|| {
+            let file = path.display();
+            refusal(format!(
+                "{file} must hold one token and nothing else, in at most {TOKEN_BYTES} bytes"
+            ))
+        })
     }
+}
+
+fn token(file: &[u8]) -> Option<String> {
+    let source = Source::decode("", file);
+    let secret = source.text.trim();
+    let plain = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
+    (plain && file.len() as u64 <= TOKEN_BYTES).then(|| secret.into())
 }
 
 pub(super) fn refusal(cause: impl ToString) -> Failure {
     Diagnostic::error(None, cause.to_string()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_token_file_holds_one_token_however_it_is_saved(
+            secret in "[!-~]{1,80}",
+            blank in "[ \t\r\n]{0,3}",
+        ) {
+            let text = format!("{blank}{secret}{blank}");
+            let marked = format!("\u{feff}{text}");
+            let wide = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            for file in [text.into_bytes(), marked.into_bytes(), wide] {
+                prop_assert_eq!(token(&file), Some(secret.clone()));
+            }
+            prop_assert_eq!(token(format!("{secret}\n{secret}").as_bytes()), None);
+            prop_assert_eq!(token(blank.as_bytes()), None);
+        }
+    }
 }

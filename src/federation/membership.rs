@@ -126,3 +126,23 @@ impl Membership {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::federation::MemoryState;
+
+    #[test]
+    fn members_and_numbers_stop_at_their_limits() {
+        let state: &dyn StateStore = &MemoryState::default();
+        for name in (0..limits::SUB_CLUSTERS).map(|at| at.to_string()) {
+            let card = Card { number: enrol(state, &name, None).unwrap(), ..Card::default() };
+            state.put((MEMBERS, &name), None, &card).unwrap();
+        }
+        let refusal = |name| enrol(state, name, None).unwrap_err().to_string();
+        assert!(refusal("one more").ends_with("limit of 256"));
+        state.update(LAST_NUMBER, |_| Ok(9998)).unwrap();
+        assert_eq!(enrol(state, "0", None).unwrap(), 9999);
+        assert!(refusal("0").ends_with("limit of 9999"));
+    }
+}

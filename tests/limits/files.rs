@@ -3,6 +3,7 @@
 use std::fs;
 
 use fairweave::config::{Diagnostics, Loaded};
+use fairweave::federation::{MachineList, TableSource};
 use fairweave::sim::Workload;
 use fairweave::{Config, limits};
 
@@ -115,6 +116,15 @@ fn workloads() {
     });
     let titled = |lines| workload("A title\n".repeat(lines) + "duration,cpu\n1,1");
     assert!(titled(49).is_ok() && titled(50).is_err());
+}
+
+#[test]
+fn a_name_in_a_machine_list() {
+    edge(limits::NAME_BYTES, |n| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, format!("{},east,rack", "x".repeat(n))).unwrap();
+        MachineList::new(file.path()).load()
+    });
 }
 
 #[test]

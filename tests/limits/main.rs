@@ -87,6 +87,14 @@ fn configs() {
 }
 
 #[test]
+#[cfg(feature = "postgres")]
+fn a_databases_url() {
+    use fairweave::store::Database;
+    edge(16_384, |n| Database::new(&format!("postgres://localhost/{}", "d".repeat(n - 21))));
+    edge(32, |n| Database::new(&format!("postgres://{}/d", vec!["localhost"; n].join(","))));
+}
+
+#[test]
 fn a_default_queue_that_doubles_with_each_rule_is_refused() {
     let double = |config: fairweave::config::ConfigBuilder, _| {
         config.rule(Rule::set_default("%default.%default"))

@@ -72,5 +72,6 @@ proptest! {
     #[test]
     fn any_row_of_a_store(row in vec(prop_oneof![9 => 0..4_u8, 3 => 0..11_u8, 1 => any::<u8>()], 0..60)) {
         laws::read(b'j', &row, Path::new(""));
+        laws::read(b'f', &row, Path::new(""));
     }
 }

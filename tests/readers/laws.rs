@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use fairweave::config::{Diagnostics, Severity};
-use fairweave::federation::{MachineList, TableSource};
+use fairweave::federation::{MachineList, StateStore, TableSource};
 use fairweave::sim::{Import, Replay};
-use fairweave::store::{Change, Memory, Store};
+use fairweave::store::{Change, Database, Memory, Store, StoredState};
 use fairweave::{App, Ask, AskId, Config, Engine, Node, Scheduler, Setup, Time};
 
 /// Gives `bytes` to the reader with this initial, and says whether it took them.
@@ -31,6 +31,8 @@ pub fn read(reader: u8, bytes: &[u8], folder: &Path) -> bool {
         },
         b'e' => schedule(Config::default(), &text),
         b'j' => journal(bytes),
+        b'f' => federation_state(bytes),
+        b'u' => url(&text),
         _ => false,
     }
 }
@@ -122,11 +124,37 @@ fn workload(import: Import, replay: bool, folder: &Path) -> bool {
 
 /// Reads `row` as a store's first. A gap comes next, so that no engine starts.
 fn journal(row: &[u8]) -> bool {
-    let put = |key: &[u8], value: &[u8]| Change::Put { key: key.into(), value: value.into() };
     let mut store = Memory::default();
     let rows = [put(b"head", &[1, 0, 1]), put(b"row\0\0\0\0\0\0\0\0", row), put(b"rows", &[])];
     store.write(&rows).unwrap();
     let error = Engine::start_stored(Config::default(), store).err().unwrap().to_string();
     assert!(error.contains("damaged: row "), "{error}");
     error.contains("row 1 is missing")
+}
+
+/// A row that is taken is there in full, at the end of what was stored.
+fn federation_state(row: &[u8]) -> bool {
+    let mut store = Memory::default();
+    store.write(&[put(b"state", &[1, 1]), put(b"state\0\0\0\0\0\0\0\x01", row)]).unwrap();
+    let state = StoredState::open(store);
+    match &state {
+        Ok(state) => assert!(state.list("").unwrap().iter().all(|own| row.ends_with(&own.value))),
+        Err(error) => assert!(error.to_string().contains("damaged"), "{error}"),
+    }
+    state.is_ok()
+}
+
+fn put(key: &[u8], value: &[u8]) -> Change {
+    Change::Put { key: key.into(), value: value.into() }
+}
+
+/// Whatever follows a password, nothing shows it. No connection is made.
+fn url(rest: &str) -> bool {
+    // The first three would open whatever file the input names.
+    if ["sslrootcert", "sslcert", "sslkey", "hunter"].iter().any(|word| rest.contains(word)) {
+        return false;
+    }
+    let database = Database::new(&format!("postgres://ann:hunter2@{rest}"));
+    assert!(!format!("{database:?}").contains("hunter2"));
+    database.is_ok()
 }

@@ -1,5 +1,5 @@
 //! Properties of every reader: damage is refused with a place, and spelling changes nothing.
-#![cfg(all(feature = "sim", feature = "store"))]
+#![cfg(all(feature = "sim", feature = "postgres"))]
 
 mod configs;
 mod damage;

@@ -101,3 +101,24 @@ pub(crate) fn word(value: impl Serialize) -> String {
         .and_then(|own| own.as_str().map(Into::into))
         .unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_containers_name_is_refused_or_reads_back(
+            text in "container(-(0|[1-9][0-9]{0,20}|[+é]1|)){2,4}",
+        ) {
+            let numbers: Vec<_> = text.split('-').skip(1).collect();
+            let small = |own: &&str| own.len() < 5 && own.starts_with(|c: char| c.is_ascii_digit());
+            match serde_json::from_value::<ContainerName>(text.as_str().into()) {
+                Ok(name) => prop_assert_eq!(&name.0.to_string(), &text),
+                Err(_) => prop_assert!(numbers.len() != 3 || !numbers.iter().all(small)),
+            }
+        }
+    }
+}

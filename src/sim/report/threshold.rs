@@ -167,3 +167,26 @@ impl Threshold {
             .then(|| format!("{found}{unit} against a limit of {limit}{unit}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_condition_means_what_is_written_and_damage_is_never_a_panic(
+            (user, sign, amount) in ("[a-zé:<>]{1,5}", "[<>]=?", 0..9999_u32),
+            (damage, at) in ("[-+%=<>:é .e9]{1,3}", any::<prop::sample::Index>()),
+        ) {
+            let mut text = format!("user:{user}:Wait_P95 {sign} {amount}m");
+            let read: Threshold = text.parse().unwrap();
+            prop_assert!(matches!(read.scope, Scope::User(name) if name == user));
+            prop_assert!(matches!(read.limit, Limit::Value(own) if own == f64::from(amount * 60)));
+            prop_assert_eq!((read.above, read.inclusive), (sign.contains('>'), sign.contains('=')));
+            text.insert_str(text.floor_char_boundary(at.index(text.len() + 1)), &damage);
+            prop_assert_ne!(text.parse::<Threshold>().err(), Some(String::new()));
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! What a URL says: the servers to try, and how each is trusted. No message here repeats the URL.
 
+use std::cell::OnceCell;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +16,10 @@ use crate::config::pem;
 
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const EXAMPLE: &str = "postgres://USER:PASSWORD@HOST/DATABASE";
+/// Room for a cloud's signed token as the password.
+const URL_BYTES: usize = 16 << 10;
+/// They are tried in turn, each for some seconds.
+const HOSTS: usize = 32;
 
 /// One host of a URL.
 pub(super) struct Server {
@@ -33,10 +38,15 @@ struct Trust {
     authorities: Option<PathBuf>,
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
+    /// The files are read once for all hosts.
+    tls: OnceCell<Result<MakeRustlsConnect, String>>,
 }
 
 /// `authorities` stands in for `sslrootcert`.
 pub(super) fn parse(url: &str, authorities: Option<&Path>) -> Result<Vec<Server>, String> {
+    if url.len() > URL_BYTES {
+        return Err(format!("it is past the limit of {URL_BYTES} bytes"));
+    }
     let rest = match url.trim().split_once("://") {
         Some(("postgres" | "postgresql", rest)) => rest,
         _ => return Err(format!("it must have the form {EXAMPLE}")),
@@ -48,6 +58,9 @@ pub(super) fn parse(url: &str, authorities: Option<&Path>) -> Result<Vec<Server>
     }
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (hosts, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    if hosts.split(',').count() > HOSTS {
+        return Err(format!("its hosts are past the limit of {HOSTS}"));
+    }
     let (mut trust, mut others) = (Trust::default(), Vec::new());
     for parameter in query.split('&').filter(|own| !own.is_empty()) {
         let (key, value) = parameter.split_once('=').ok_or("a parameter has no value")?;
@@ -97,7 +110,8 @@ fn server(mut config: Config, trust: &Trust) -> Result<Server, String> {
     if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
         config.password(password);
     }
-    Ok(Server { config, tls: encrypted.then(|| trust.connector()).transpose()?, place })
+    let tls = encrypted.then(|| trust.tls.get_or_init(|| trust.connector()).clone());
+    Ok(Server { config, tls: tls.transpose()?, place })
 }
 
 impl Trust {
@@ -154,7 +168,30 @@ fn unusable(path: &Path, why: impl std::fmt::Display) -> String {
 
 #[cfg(test)]
 mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #[test]
+        fn each_host_gets_the_login_as_it_was_written(
+            words in proptest::array::uniform3(".{1,9}"),
+            ports in proptest::collection::vec(1..u16::MAX, 1..4),
+        ) {
+            let [user, password, name] =
+                words.each_ref().map(|word| utf8_percent_encode(word, NON_ALPHANUMERIC));
+            let hosts: Vec<_> = ports.iter().map(|port| format!("localhost:{port}")).collect();
+            let url = format!("postgres://{user}:{password}@{}/{name}", hosts.join(","));
+            let servers = parse(&url, None).unwrap();
+            prop_assert!(servers.iter().map(|own| &own.place).eq(&hosts));
+            for Server { config, .. } in servers {
+                prop_assert_eq!(config.get_user(), Some(&*words[0]));
+                prop_assert_eq!(config.get_password(), Some(words[1].as_bytes()));
+                prop_assert_eq!(config.get_dbname(), Some(&*words[2]));
+            }
+        }
+    }
 
     /// A connector is built only for TLS, and with a key alone that fails before any file matters.
     fn is_plain(url: &str) -> bool {
