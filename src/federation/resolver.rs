@@ -4,11 +4,11 @@
 //! `loom-tests` includes this file, so it is generic over the caller `C` and a load's notes `N`.
 
 use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::table::Table;
 use crate::model::Time;
+use crate::sync::Arc;
 
 /// A source that hangs must not block every later reload.
 const LOAD_TIME: Duration = Duration::from_secs(60);

@@ -51,8 +51,10 @@ pub(crate) fn apportion(count: u64, weights: &[f64], turn: u64) -> Vec<u64> {
     }
     let parts = || weights.iter().map(|weight| (weight / most * PARTS).ceil() as u128);
     let whole: u128 = parts().sum();
-    // Multiples of the golden ratio cover a range more evenly than any others.
-    let offset = (whole * u128::from(turn.wrapping_mul(0x9E37_79B9_7F4A_7C15))) >> 64;
+    // Multiples of the golden ratio cover a range more evenly than any others. The nudge keeps turn 0
+    // off the edge, where the rounding of parts would take one from a share that is whole.
+    let point = turn.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1 << 48);
+    let offset = (whole * u128::from(point)) >> 64;
     let (mut so_far, mut given) = (0, 0);
     let share = |part| {
         so_far += part;

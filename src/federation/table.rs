@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::sync::Arc;
+
+use crate::sync::Arc;
 
 /// Which sub-cluster holds each node, and which hold each rack. Names of nodes and racks match in
 /// any letter case.
@@ -14,7 +15,7 @@ use std::sync::Arc;
 /// assert_eq!(table.sub_cluster_of_node("HOST-1"), Ok("east"));
 /// assert!(table.sub_clusters_of_rack("host-1").is_err());
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Table {
     nodes: HashMap<String, String>,
     racks: HashMap<String, BTreeSet<String>>,
@@ -79,6 +80,17 @@ impl Table {
         self.nodes.len() + stacked.collect::<HashSet<_>>().len()
     }
 }
+
+/// By hand, since loom's `Arc` has no equality.
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        let (own, others) = (self.layers.iter(), other.layers.iter());
+        (&self.nodes, &self.racks) == (&other.nodes, &other.racks)
+            && own.map(|layer| &**layer).eq(others.map(|layer| &**layer))
+    }
+}
+
+impl Eq for Table {}
 
 impl TableBuilder {
     /// Places a node. If it was placed elsewhere before, gives the sub-cluster and rack replaced.

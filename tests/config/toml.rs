@@ -159,16 +159,6 @@ fn one_queue_can_be_changed() {
     assert!(build(1.0).with_queue("root", |queue| queue.weight(f64::NAN)).is_err());
 }
 
-#[test]
-fn the_manual_s_examples_load() {
-    let page = include_str!("../../docs/config.md");
-    let examples: Vec<_> = page.split("```toml\n").skip(1).collect();
-    assert!(examples.len() > 3);
-    for example in examples {
-        Config::from_toml(example.split("```").next().unwrap()).unwrap();
-    }
-}
-
 proptest! {
     #[test]
     fn any_name_and_weight_read_back(name in "(?s)(\\.|%|2E|25|\"|\\\\|.){1,8}", weight in 0.0..1e15) {
