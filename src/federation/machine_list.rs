@@ -12,6 +12,8 @@ use crate::model::limits;
 
 /// Room for a million nodes with long host names.
 const FILE_BYTES: u64 = 256 << 20;
+/// Lines that name a node. A short one takes some thirty times its text.
+const ENTRIES: usize = 2_000_000;
 /// Lines reported one by one. The rest are counted.
 const REPORTED: usize = 100;
 
@@ -60,11 +62,18 @@ impl TableSource for MachineList {
 fn parse(source: &Arc<Source>) -> Result<Loaded, Diagnostics> {
     let mut builder = Table::builder();
     let mut warnings = Diagnostics::default();
-    let (mut start, mut problems) = (0, 0);
+    let (mut start, mut entries, mut problems) = (0, 0, 0);
     for line in source.text.split_inclusive(['\n', '\r']) {
         let span = start..start + line.trim_end().len();
         start += line.len();
-        let problem = match entry(line) {
+        let entry = entry(line);
+        entries += usize::from(matches!(entry, Ok(Some(_))));
+        if entries > ENTRIES {
+            let message = format!("the machine list is past the limit of {ENTRIES} nodes");
+            warnings.push(Diagnostic::error(source.at(span), message));
+            return Err(warnings);
+        }
+        let problem = match entry {
             Ok(None) => continue,
             Ok(Some([node, sub_cluster, rack])) => match builder.insert(node, sub_cluster, rack) {
                 None => continue,

@@ -8,6 +8,8 @@ use crate::model::{Error, HashMap, Name, limits};
 use crate::sim::workload::file::AppEntry;
 use crate::sim::workload::span_within;
 
+/// Each user takes some twenty times the text of their name.
+const FILE_BYTES: usize = 32 << 20;
 /// Groups given to apps, summed. Each app holds its own list.
 const MEMBERSHIPS: usize = 200_000_000;
 
@@ -19,6 +21,10 @@ impl Groups {
         source: &Arc<Source>,
         warnings: &mut Diagnostics,
     ) -> Result<Self, Diagnostic> {
+        if source.text.len() > FILE_BYTES {
+            let message = format!("{} is past the limit of {} MiB", source.name, FILE_BYTES >> 20);
+            return Err(Diagnostic::error(None, message));
+        }
         let mut members: HashMap<Name, Vec<Name>> = HashMap::default();
         let mut by_id: HashMap<&str, Name> = HashMap::default();
         let mut primary_ids: HashMap<&str, &str> = HashMap::default();
