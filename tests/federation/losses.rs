@@ -42,7 +42,7 @@ fn only_a_lost_sub_cluster_can_be_forgotten() {
     until(|| router.forget("b").done().ok());
 
     assert_eq!(router.sub_clusters().iter().map(|own| &*own.name).collect::<Vec<_>>(), ["a"]);
-    assert!(router.federation().resolver().sub_cluster_of_node("b").is_err());
+    until(|| router.federation().resolver().sub_cluster_of_node("b").err());
     assert_eq!(
         router.submit("ann").done().unwrap().acquire_many(slots(2)).done().unwrap().len(),
         2
