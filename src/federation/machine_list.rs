@@ -66,12 +66,20 @@ fn parse(source: &Arc<Source>) -> Result<Loaded, Diagnostics> {
     for line in source.text.split_inclusive(['\n', '\r']) {
         let span = start..start + line.trim_end().len();
         start += line.len();
+        let refuse = |cause: String| Err(Diagnostic::error(source.at(span.clone()), cause).into());
         let entry = entry(line);
-        entries += usize::from(matches!(entry, Ok(Some(_))));
-        if entries > ENTRIES {
-            let message = format!("the machine list is past the limit of {ENTRIES} nodes");
-            warnings.push(Diagnostic::error(source.at(span), message));
-            return Err(warnings);
+        if let Ok(Some(names)) = entry {
+            let column = |title| names.iter().position(|name| name.eq_ignore_ascii_case(title));
+            match (column("node"), column("rack")) {
+                (Some(0), Some(2)) => continue,
+                (Some(_), Some(_)) => {
+                    return refuse("put the columns in the order `node, subcluster, rack`".into());
+                }
+                _ if entries == ENTRIES => {
+                    return refuse(format!("the list is past the limit of {ENTRIES} nodes"));
+                }
+                _ => entries += 1,
+            }
         }
         let problem = match entry {
             Ok(None) => continue,
@@ -102,7 +110,7 @@ fn parse(source: &Arc<Source>) -> Result<Loaded, Diagnostics> {
     Ok(Loaded { table, warnings })
 }
 
-/// A line's three names; `None` for a blank line, a comment or the names of the columns.
+/// A line's three names; `None` for a blank line or a comment.
 fn entry(line: &str) -> Result<Option<[&str; 3]>, String> {
     let blank = |c: char| c.is_whitespace() || c == '"';
     let separator = [',', ';', '\t'].into_iter().find(|&c| line.contains(c)).unwrap_or(',');
@@ -124,6 +132,8 @@ fn entry(line: &str) -> Result<Option<[&str; 3]>, String> {
     if names.iter().any(|name| name.len() > limits::NAME_BYTES) {
         return Err(format!("a name is past the limit of {} bytes", limits::NAME_BYTES));
     }
-    let heading = node.eq_ignore_ascii_case("node") && rack.eq_ignore_ascii_case("rack");
-    Ok((!heading).then_some(names))
+    if names.iter().any(|name| name.contains(char::is_control)) {
+        return Err("a name holds a control character".into());
+    }
+    Ok(Some(names))
 }

@@ -68,6 +68,15 @@ fn skipped_and_conflicting_lines_are_reported_by_number() {
 }
 
 #[test]
+fn columns_in_another_order_and_control_characters_are_not_misread() {
+    let (federation, path, _folder) = start("a,east,r1\nb\0,east,r1\nc,\u{1b}[1meast,r1");
+    assert_eq!(lines(federation.start_warnings()), [2, 3]);
+    fs::write(path, "subcluster,node,rack\neast,a,r1").unwrap();
+    let refusal = federation.reload_blocking().unwrap_err().to_string();
+    assert!(refusal.contains(":1: put the columns in the order"), "{refusal}");
+}
+
+#[test]
 fn a_flood_of_bad_lines_is_counted() {
     let (federation, ..) = start(format!("a,east,r1\n{}", "junk\n".repeat(250)));
     assert_eq!(federation.start_warnings().iter().count(), 101);
