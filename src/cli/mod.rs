@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod config;
 mod convert;
+mod daemon;
 mod database;
 mod diagnostics;
 mod example;
@@ -15,6 +16,7 @@ mod output;
 mod progress;
 mod remote;
 mod report;
+mod router;
 mod serve;
 mod simulate;
 mod status;
@@ -55,6 +57,8 @@ enum Command {
     Convert(convert::Arguments),
     /// Run the scheduler as a durable HTTP service
     Serve(serve::Arguments),
+    /// Serve the API of one service for a whole federation of them
+    Router(router::Arguments),
     /// Show the queues, apps and nodes of a running service
     Status(status::Arguments),
     /// Make, list and revoke the tokens of a running service
@@ -88,6 +92,7 @@ pub fn run() -> ExitCode {
         Command::Import(arguments) => import::run(&arguments, &mut out),
         Command::Convert(arguments) => convert::run(&arguments, &mut out),
         Command::Serve(arguments) => serve::run(&arguments, &mut out),
+        Command::Router(arguments) => router::run(&arguments, &mut out),
         Command::Status(arguments) => status::run(&arguments, &mut out),
         Command::Token(arguments) => token::run(&arguments, &mut out),
         Command::Completions { shell } => completions(shell, &mut out),

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use axum::http::Method;
 use serde::Serialize;
@@ -10,13 +11,14 @@ use serde::de::DeserializeOwned;
 
 use super::Failure;
 use crate::config::{Diagnostic, Source};
-use crate::server::client::Client;
+use crate::server::client::{AUTHORITIES, Client};
 
 /// The default data folder.
 pub(super) const DATA: &str = "fairweave-data";
 /// Where in a data folder the first token is written.
 pub(super) const TOKEN_FILE: &str = "operator-token";
 const SERVER: &str = "http://127.0.0.1:8088";
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// Far more than any token.
 const TOKEN_BYTES: u64 = 4096;
 
@@ -30,7 +32,7 @@ pub(super) struct RemoteOptions {
     token_file: Option<PathBuf>,
     /// The PEM certificates to trust for https
     #[arg(long, value_name = "FILE", global = true)]
-    #[arg(default_value = "/etc/ssl/certs/ca-certificates.crt")]
+    #[arg(default_value = AUTHORITIES)]
     ca: PathBuf,
 }
 
@@ -48,8 +50,9 @@ impl RemoteOptions {
         let client = Client::new(self.server.as_deref().unwrap_or(SERVER), &self.ca);
         let client = client.map_err(refusal)?;
         let secret = self.secret(&client)?;
+        let body = body.map(serde_json::to_vec).transpose().map_err(refusal)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let call = client.call(secret.trim(), (method, path), body);
+        let call = client.send(secret.trim(), (method, path), body.unwrap_or_default(), TIMEOUT);
         runtime.map_err(refusal)?.block_on(call).map_err(|problem| refusal(problem.message))
     }
 

@@ -1,5 +1,6 @@
 //! `fairweave status`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use serde_json::json;
@@ -31,6 +32,11 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let cluster: Cluster = remote.get("/v1/cluster")?;
     let nodes: Nodes = remote.get(&format!("/v1/nodes?limit={limit}"))?;
     let apps: Apps = remote.get(&format!("/v1/apps?live=true&limit={limit}"))?;
+    let missing = [&cluster.unanswered, &nodes.unanswered, &apps.unanswered].into_iter().flatten();
+    let missing: BTreeMap<_, _> = missing.map(|own| (&own.sub_cluster, &own.message)).collect();
+    for message in missing.values() {
+        output::note(format!("warning: the figures and lists leave out {}", harmless(message)));
+    }
     if arguments.json {
         let all = json!({"cluster": cluster, "nodes": nodes.nodes, "apps": apps.apps});
         return Ok(output::json(out, &all)?);
@@ -39,6 +45,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let line = format!("{containers} containers run and {pending} wait");
     writeln!(out, "{}", harmless(&format!("{line}; using {} of {}", used.0, total.0)))?;
     let tables = [
+        (sub_cluster_table(&cluster), false, cluster.sub_clusters.len()),
         (queue_table(&cluster), false, cluster.queues.len()),
         (app_table(&apps), apps.next.is_some(), apps.apps.len()),
         (node_table(&nodes), nodes.next.is_some(), nodes.nodes.len()),
@@ -55,6 +62,17 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
 
 fn shown(amounts: &Amounts) -> String {
     if amounts.0.is_zero() { String::new() } else { amounts.0.to_string() }
+}
+
+fn sub_cluster_table(cluster: &Cluster) -> Table {
+    let mut table =
+        Table::new(["SUB-CLUSTER", "STATE", "NODES", "APPS", "PENDING", "USED", "SIZE"]);
+    for own in &cluster.sub_clusters {
+        let [nodes, apps, pending] = [own.nodes, own.apps, own.pending].map(|n| n.to_string());
+        let (used, total) = (shown(&own.used), shown(&own.total));
+        table.row([&own.name, &own.state, &nodes, &apps, &pending, &used, &total]);
+    }
+    table
 }
 
 fn queue_table(cluster: &Cluster) -> Table {
@@ -86,9 +104,11 @@ fn app_table(apps: &Apps) -> Table {
 }
 
 fn node_table(nodes: &Nodes) -> Table {
-    let mut table = Table::new(["NODE", "RACK", "LABEL", "STATE", "CONTAINERS", "USED", "SIZE"]);
+    let mut table =
+        Table::new(["NODE", "SUB-CLUSTER", "RACK", "LABEL", "STATE", "CONTAINERS", "USED", "SIZE"]);
     for node in &nodes.nodes {
-        let place = [&node.name, &node.rack, &node.label].map(String::clone);
+        let holder = node.sub_cluster.clone().unwrap_or_default();
+        let place = [&node.name, &holder, &node.rack, &node.label].map(String::clone);
         let figures = [node.containers.to_string(), shown(&node.used), shown(&node.resources)];
         table.row(place.into_iter().chain([word(node.state)]).chain(figures));
     }

@@ -34,8 +34,12 @@ pub use handle::Engine;
 #[cfg(feature = "store")]
 pub(crate) use hosted::Brake;
 pub(crate) use lookout::Lookout;
+#[cfg(feature = "server")]
+pub(crate) use lookout::{ADOPTION, Sight};
 #[cfg(feature = "store")]
 pub(crate) use member::Joining;
+#[cfg(feature = "server")]
+pub(crate) use member::{Courier, Letterbox};
 pub use resolver::Federation;
 pub use router::Router;
 pub use wait::Wait;

@@ -11,6 +11,7 @@ use crate::model::{Error, Name, Time, limits};
 
 /// The highest number that a sub-cluster has taken.
 const LAST_NUMBER: (&str, &str) = ("numbers", "last");
+const STATE_STORE: &str = "the federation's state store";
 
 pub(crate) struct Membership {
     /// What the next beat publishes, apart from its report.
@@ -71,7 +72,13 @@ pub(crate) fn forget(state: &dyn StateStore, name: &str) -> io::Result<Result<()
 }
 
 pub(crate) fn unreachable(error: io::Error) -> Error {
-    Error::Failed(format!("the federation's state store: {error}"))
+    Error::Failed(format!("{STATE_STORE}: {error}"))
+}
+
+/// Whether the state store was the cause, so that a later try may work.
+#[cfg(feature = "cli")]
+pub(crate) fn is_unreachable(error: &Error) -> bool {
+    matches!(error, Error::Failed(cause) if cause.starts_with(STATE_STORE))
 }
 
 impl Membership {

@@ -25,6 +25,8 @@ pub(crate) use facade::Facade;
 pub use facade::{DEFAULT_CLASS, Loaded, Registry, Reloaded, ResolverError, TableSource};
 pub(crate) use homes::Choice;
 pub use machine_list::MachineList;
+#[cfg(feature = "cli")]
+pub(crate) use membership::is_unreachable;
 pub(crate) use membership::{Membership, enrol, forget, unreachable};
 pub(crate) use published::{Errand, Publisher};
 pub use published::{Resolver, Snapshot};

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// Bytes in a request's body: a config of 100,000 properties, or a full batch.
 pub(crate) const BODY_BYTES: usize = 16 << 20;
+/// Bytes in a member's call to another: an ask as large as a body, among other messages.
+pub(crate) const PARCEL_BYTES: usize = 64 << 20;
 /// Bytes in the bodies of one token's unanswered calls.
 pub(crate) const OPEN_BODY_BYTES: usize = 256 << 20;
 /// Bytes in a request's line and headers.
@@ -29,6 +31,8 @@ pub(crate) const CONNECTIONS: usize = 50_000;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// The longest that a call waits for news.
 pub(crate) const WAIT: Duration = Duration::from_secs(30);
+/// How long a router waits for a member that still beats, on top of any wait for news.
+pub(crate) const FORWARD: Duration = Duration::from_secs(15);
 /// How long calls in progress get when the service stops.
 pub(crate) const GRACE: Duration = Duration::from_secs(10);
 /// An app's lease, and a worker's timeout, unless the call says otherwise.

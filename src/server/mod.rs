@@ -18,11 +18,13 @@
 //! ```
 //!
 //! `wire` is what travels. `http` checks a call's token and size and hands it to a `Backend`,
-//! and knows no engine. `local` is the backend that has one. `listener` owns the sockets.
+//! and knows no engine. `local` is the backend that has one, and `gateway` the one that passes calls
+//! on to the members of a federation; `federated` is what those share. `listener` owns the sockets.
 
 pub(crate) mod backend;
-#[cfg(feature = "cli")]
 pub(crate) mod client;
+mod federated;
+mod gateway;
 pub(crate) mod http;
 pub(crate) mod limits;
 mod listener;
@@ -30,6 +32,8 @@ pub(crate) mod local;
 mod standby;
 pub(crate) mod wire;
 
+pub use federated::Federated;
+pub use gateway::Gateway;
 pub use listener::Listener;
 pub use local::Service;
 pub use standby::Standby;

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::codec::{Codec, fields, variants};
 use crate::config::{Config, Diagnostics, Dialect};
 use crate::model::record::{Fact, SavedApp};
@@ -40,7 +42,7 @@ pub(crate) struct StoredConfig {
     pub(crate) dialect: Dialect,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Token {
     /// The SHA-256 of its secret, in hex.
     pub(crate) digest: String,
@@ -48,7 +50,7 @@ pub(crate) struct Token {
     pub(crate) made: Time,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Holder {
     Operator,
     Node(Name),

@@ -80,10 +80,15 @@ impl Watchers {
 }
 
 impl Ledger {
-    /// The record of a live or remembered app.
+    /// The record of a live or remembered app. A guest is not this sub-cluster's app.
     pub(crate) fn app(&self, id: AppId) -> Option<&SavedApp> {
         let finished = || Some(&*self.apps.get(&id)?.account.finished.as_ref()?.1);
-        self.saved.apps.get(&id).or_else(finished)
+        self.saved.apps.get(&id).or_else(finished).filter(|_| !self.saved.federation.is_guest(id))
+    }
+
+    /// The live apps from this id on, without the guests.
+    pub(crate) fn live(&self, from: AppId) -> impl Iterator<Item = (&AppId, &SavedApp)> {
+        self.saved.apps.range(from..).filter(|(id, _)| !self.saved.federation.is_guest(**id))
     }
 
     pub(crate) fn apply(&mut self, entry: Entry) {

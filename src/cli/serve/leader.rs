@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::sync::SetOnce;
 
 use super::{Arguments, first_token, plainly};
-use crate::Config;
 use crate::cli::Failure;
 use crate::cli::remote::refusal;
-use crate::server::{Service, Standby};
+use crate::federation::is_unreachable;
+use crate::server::{Federated, Service, Standby};
 use crate::store::{Database, Embedded, Lease, Postgres, Store};
+use crate::{Config, Error};
 
 /// How long a deposed leader leaves the lease to others, who may have a better link.
 const DEFERENCE: Duration = Duration::from_secs(1);
@@ -19,6 +20,8 @@ const DEFERENCE: Duration = Duration::from_secs(1);
 pub(super) struct Process<'a> {
     pub(super) arguments: &'a Arguments,
     pub(super) config: Option<Config>,
+    /// Its federation, and the address on its card.
+    pub(super) membership: Option<(Federated, String)>,
     pub(super) front: Standby,
     /// Whether `--reset-token` is still to be carried out.
     pub(super) resets_token: AtomicBool,
@@ -31,16 +34,17 @@ pub(super) struct Process<'a> {
 impl Process<'_> {
     /// `ready` is called once calls are served.
     pub(super) async fn lead_alone(&self, ready: impl FnOnce()) -> Result<(), Failure> {
-        self.term(Embedded::open(&self.arguments.data).map_err(refusal)?, ready).await
+        self.term(Embedded::open(&self.arguments.data).map_err(refusal)?, ready)
+            .await
+            .map_err(plainly)
     }
 
     pub(super) async fn lead_in_turn(&self, database: &Database) -> Result<(), Failure> {
-        let (name, mut pause) =
-            (self.arguments.name.as_deref().unwrap_or("default"), Duration::ZERO);
+        let mut pause = Duration::ZERO;
         loop {
             let turn = async {
                 tokio::time::sleep(pause).await;
-                Postgres::open(database, name).await
+                Postgres::open(database, self.name()).await
             };
             let store = tokio::select! {
                 biased;
@@ -48,21 +52,30 @@ impl Process<'_> {
                 store = turn => store.map_err(refusal)?,
             };
             let lease = store.held();
-            let outcome = self.term(store, || {}).await;
-            if !lease.is_lost() {
-                return outcome;
+            match self.term(store, || {}).await {
+                _ if lease.is_lost() => {
+                    tracing::warn!(cause = %lease.ended().await, "stepping down")
+                }
+                Err(cause) if is_unreachable(&cause) => tracing::warn!(%cause, "cannot join yet"),
+                outcome => return outcome.map_err(plainly),
             }
-            tracing::warn!(cause = %lease.ended().await, "stepping down");
             pause = DEFERENCE;
         }
     }
 
+    fn name(&self) -> &str {
+        self.arguments.name.as_deref().unwrap_or("default")
+    }
+
     /// One term as leader: from reading the store until the process stops, the engine fails or the
     /// lease is lost. It leaves no engine running.
-    async fn term(&self, store: impl Store, ready: impl FnOnce()) -> Result<(), Failure> {
-        let (lease, setup) = (store.lease(), self.config.clone().unwrap_or_default().into());
-        let service = Service::open(setup, self.config.is_some(), Box::new(store)).await;
-        let service = service.map_err(plainly)?;
+    async fn term(&self, store: impl Store, ready: impl FnOnce()) -> Result<(), Error> {
+        let (lease, setup): (_, crate::Setup) =
+            (store.lease(), self.config.clone().unwrap_or_default().into());
+        let service = match &self.membership {
+            Some((federated, url)) => federated.member(self.name(), url, setup, store).await?,
+            None => Service::open(setup, self.config.is_some(), Box::new(store)).await?,
+        };
         let served = async {
             self.admit_operator(&service).await?;
             self.front.lead(service.router());
@@ -81,13 +94,16 @@ impl Process<'_> {
         };
         let served = served.await;
         self.front.step_down();
-        served.and(service.engine().shutdown().await.map_err(plainly))
+        served.and(service.engine().shutdown().await)
     }
 
-    async fn admit_operator(&self, service: &Service) -> Result<(), Failure> {
+    async fn admit_operator(&self, service: &Service) -> Result<(), Error> {
         let founded = service.has_operator();
         if !founded || self.resets_token.load(Ordering::Relaxed) {
-            first_token::issue(service, &self.arguments.data, founded).await?;
+            match &self.membership {
+                Some(_) if !founded => first_token::contend(service, &self.arguments.data).await?,
+                _ => first_token::issue(service, &self.arguments.data, founded).await?,
+            }
             self.resets_token.store(false, Ordering::Relaxed);
         }
         Ok(())

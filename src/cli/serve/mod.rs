@@ -1,21 +1,21 @@
-//! `fairweave serve`: its options, its socket and its signals. `leader` runs the service.
+//! `fairweave serve`: its options, and the life of its process. `leader` runs the service.
 
 mod first_token;
 mod leader;
 
-use std::io::{self, IsTerminal, Write};
-use std::net::SocketAddr;
+use std::io::Write;
 use std::path::PathBuf;
 
 use tokio::sync::SetOnce;
-use tracing::Level;
 
 use super::Failure;
 use super::config::ConfigOptions;
+use super::daemon::{self, DaemonOptions, plainly, stop_signal};
 use super::database::DatabaseOptions;
 use super::remote::{DATA, refusal};
-use crate::server::{Listener, Standby};
-use crate::{Config, Error};
+use crate::config::{Config, Diagnostic};
+use crate::server::{Federated, Standby};
+use crate::store::Database;
 use leader::Process;
 
 #[derive(clap::Args)]
@@ -24,9 +24,8 @@ pub(super) struct Arguments {
     /// at first, a queue for each user]
     #[arg(long)]
     config: Option<PathBuf>,
-    /// The address and port; port 0 takes a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8088")]
-    listen: SocketAddr,
+    #[command(flatten)]
+    daemon: DaemonOptions,
     /// The folder that holds the state or, with a database, only the first token
     #[arg(long, value_name = "DIR", default_value = DATA)]
     data: PathBuf,
@@ -36,41 +35,24 @@ pub(super) struct Arguments {
     /// stand by [default: default]
     #[arg(long)]
     name: Option<String>,
-    /// Serve HTTPS with this PEM certificate chain
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's PEM private key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// Serve plain HTTP beyond loopback, since a proxy in front provides TLS
-    #[arg(long, conflicts_with = "tls_cert")]
-    behind_proxy: bool,
+    /// Be the sub-cluster of that name in the database's federation
+    #[arg(long, requires = "name")]
+    federate: bool,
+    /// Where routers and other sub-clusters reach this process [default: where it listens]
+    #[arg(long, value_name = "URL", requires = "federate")]
+    advertise: Option<String>,
     /// Replace the token named `operator`, and write the new one to the data folder
     #[arg(long)]
     reset_token: bool,
-    /// The least that is logged: error, warn, info, debug or trace
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    log_level: Level,
-    /// Log one JSON object a line
-    #[arg(long)]
-    log_json: bool,
     #[command(flatten)]
     config_options: ConfigOptions,
 }
 
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
-    let logs = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    let logs = logs.with_max_level(arguments.log_level).with_target(false);
-    let logs = if io::stderr().is_terminal() { logs } else { logs.with_ansi(false) };
-    if arguments.log_json {
-        logs.json().init()
-    } else {
-        logs.init()
-    }
+    arguments.daemon.start_log();
     let loaded = arguments.config.as_ref().map(|path| arguments.config_options.load(path));
     let config = loaded.transpose()?.map(|loaded| loaded.config);
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
-    runtime.map_err(refusal)?.block_on(serve(arguments, config, out))
+    daemon::block_on(serve(arguments, config, out))
 }
 
 async fn serve(
@@ -82,19 +64,19 @@ async fn serve(
     if database.is_none() && arguments.name.is_some() {
         return Err(refusal("--name needs --database"));
     }
-    let listener = listen(arguments).await?;
+    let listener = arguments.daemon.listen().await?;
     let (signal, url) = (stop_signal().map_err(refusal)?, listener.url().map_err(refusal)?);
     let process = Process {
         arguments,
         config,
+        membership: membership(arguments, database.as_ref(), &url)?,
         front: Standby::new(),
         resets_token: arguments.reset_token.into(),
         stopping: SetOnce::new(),
         drained: SetOnce::new(),
     };
     let mut announce = || {
-        // A closed stdout is no reason to stop serving.
-        let _ = writeln!(out, "Listening on {url}").and_then(|()| out.flush());
+        daemon::announce(&url, out);
         tracing::info!(url, data = ?arguments.data, ?database, "listening");
     };
     let leading = async {
@@ -122,40 +104,26 @@ async fn serve(
     tokio::join!(leading, listening).0
 }
 
-fn plainly(error: Error) -> Failure {
-    if let Error::Failed(cause) = error { refusal(cause) } else { error.into() }
-}
-
-async fn listen(arguments: &Arguments) -> Result<Listener, Failure> {
-    let address = arguments.listen;
-    let listener = match arguments.tls_cert.as_ref().zip(arguments.tls_key.as_ref()) {
-        Some((chain, key)) => Listener::with_tls(address, chain, key).await,
-        None if arguments.behind_proxy => Listener::behind_proxy(address).await,
-        None => Listener::bind(address).await,
-    };
-    listener.map_err(|error| {
-        let fix = match error.kind() {
-            io::ErrorKind::InvalidInput => "; give --tls-cert and --tls-key, or --behind-proxy",
-            _ => "",
+/// The federation to join, and the address that its other processes are to call.
+fn membership(
+    arguments: &Arguments,
+    database: Option<&Database>,
+    own: &str,
+) -> Result<Option<(Federated, String)>, Failure> {
+    let Some(database) = database.filter(|_| arguments.federate) else {
+        // With no database, `--name` has been refused.
+        return match arguments.daemon.peer_ca {
+            Some(_) => Err(refusal("--peer-ca needs --federate")),
+            None => Ok(None),
         };
-        refusal(format!("cannot listen on {address}: {error}{fix}"))
-    })
-}
-
-/// Completes at SIGTERM or Ctrl-C. Both count from this call on, not from the first poll.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let (mut terminate, mut interrupt) = {
-        use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
     };
-    #[cfg(windows)]
-    let (mut terminate, mut interrupt) =
-        (tokio::signal::windows::ctrl_shutdown()?, tokio::signal::windows::ctrl_c()?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
+    let federated = arguments.daemon.federated(database)?;
+    let url = arguments.advertise.as_deref().unwrap_or(own);
+    let fix = "give --advertise the https URL at which the routers and other sub-clusters reach it";
+    let refused = |why| Diagnostic::error(None, why).with_fix(fix);
+    federated.check_address(url).map_err(refused)?;
+    if own.starts_with("https:") && !url.starts_with("https:") {
+        return Err(refused(format!("{url} is plain HTTP, but this process serves HTTPS")).into());
+    }
+    Ok(Some((federated, url.into())))
 }

@@ -5,42 +5,48 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use axum::body::Body;
 use hyper::body::Body as _;
 use parking_lot::Mutex;
 
 use crate::model::HashMap;
-use crate::server::limits::{BODY_BYTES, OPEN_BODY_BYTES};
+use crate::server::limits::{OPEN_BODY_BYTES, PATIENCE};
 use crate::server::wire::{Fault, Problem};
 
 /// For each token, the bytes that its unanswered calls have sent.
 #[derive(Clone, Default)]
-pub(super) struct Bodies(Arc<Mutex<HashMap<String, usize>>>);
+pub(crate) struct Bodies(Arc<Mutex<HashMap<String, usize>>>);
 
 /// One call's part of that. Dropping it gives the bytes back.
-pub(super) struct Charge {
+pub(crate) struct Charge {
     bodies: Bodies,
     token: String,
     bytes: AtomicUsize,
 }
 
 impl Bodies {
-    pub(super) fn open(&self, token: &str) -> Charge {
+    pub(crate) fn open(&self, token: &str) -> Charge {
         Charge { bodies: self.clone(), token: token.into(), bytes: AtomicUsize::new(0) }
     }
 }
 
 impl Charge {
-    pub(super) async fn read(&self, mut body: axum::body::Body) -> Result<Vec<u8>, Problem> {
-        let too_large =
-            || Fault::TooLarge.because(format!("a body may have {} MiB", BODY_BYTES >> 20));
-        if body.size_hint().lower() > BODY_BYTES as u64 {
+    /// `most` is in bytes.
+    pub(crate) async fn read(&self, body: Body, most: usize) -> Result<Vec<u8>, Problem> {
+        let too_slow = |_| Fault::TooSlow.because(format!("a body may take {PATIENCE:?}"));
+        tokio::time::timeout(PATIENCE, self.collect(body, most)).await.map_err(too_slow)?
+    }
+
+    async fn collect(&self, mut body: Body, most: usize) -> Result<Vec<u8>, Problem> {
+        let too_large = || Fault::TooLarge.because(format!("a body may have {} MiB", most >> 20));
+        if body.size_hint().lower() > most as u64 {
             return Err(too_large());
         }
         let mut bytes = Vec::new();
         while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
             let frame = frame.map_err(|cut| Fault::Malformed.because(cut))?;
             let Some(data) = frame.data_ref().filter(|data| !data.is_empty()) else { continue };
-            if bytes.len() + data.len() > BODY_BYTES {
+            if bytes.len() + data.len() > most {
                 return Err(too_large());
             }
             self.add(data.len())?;
@@ -83,7 +89,7 @@ mod tests {
     async fn a_tokens_open_bodies_are_bounded_and_take_none_of_anothers_room() {
         let bodies = Bodies::default();
         let send = async |token: &str| {
-            let read = bodies.open(token).read("{}".into()).await;
+            let read = bodies.open(token).read("{}".into(), 2).await;
             read.map_err(|problem| problem.error.status())
         };
         let earlier = bodies.open("ann");

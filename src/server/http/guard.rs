@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, MatchedPath, Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{self, HeaderValue};
+use axum::http::header::{self, HeaderMap, HeaderValue};
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -58,18 +58,21 @@ impl Rates {
     }
 }
 
+/// The secret that a call shows.
+pub(crate) fn bearer(headers: &HeaderMap) -> Result<&str, Problem> {
+    let header = headers.get(header::AUTHORIZATION).and_then(|own| own.to_str().ok());
+    let bearer = header.and_then(|own| own.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let missing = || Fault::Unauthorized.because("send the header `Authorization: Bearer TOKEN`");
+    Ok(bearer.ok_or_else(missing)?.1.trim())
+}
+
 pub(super) async fn authenticate(
     State(shared): State<Arc<Shared>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let header = request.headers().get(header::AUTHORIZATION).and_then(|own| own.to_str().ok());
-    let bearer = header.and_then(|own| own.split_once(' '));
-    let (_, secret) =
-        bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(|| {
-            Fault::Unauthorized.because("send the header `Authorization: Bearer TOKEN`")
-        })?;
-    let who = shared.backend.identify(secret.trim()).await?;
+    let who = shared.backend.identify(bearer(request.headers())?).await?;
     request.extensions().get().into_iter().for_each(Known::set);
     shared.rates.admit(&who.name, Instant::now())?;
     // It is kept here until the reply, since a call that waits still holds what its body said.
@@ -127,10 +130,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         let (mut parts, body) = request.into_parts();
         let charge = parts.extensions.remove::<Arc<Charge>>();
         let charge = charge.ok_or_else(|| Fault::Unauthorized.because("no token"))?;
-        let too_slow =
-            |_| Fault::TooSlow.because(format!("a body may take {:?}", limits::PATIENCE));
-        let bytes = tokio::time::timeout(limits::PATIENCE, charge.read(body)).await;
-        let bytes = bytes.map_err(too_slow)??;
+        let bytes = charge.read(body, limits::BODY_BYTES).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let read = parse(text);
         read.map(Self).map_err(|error| Fault::Malformed.because(format!("in the body: {error}")))

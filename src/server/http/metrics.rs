@@ -16,7 +16,7 @@ use prometheus_client::registry::Registry;
 
 use super::Shared;
 use super::guard::Call;
-use crate::server::wire::{Amounts, Cluster, Fault, PartitionView, Problem, QueueView};
+use crate::server::wire::{Amounts, Cluster, Fault, PartitionView, Problem, QueueView, SubCluster};
 
 type Labels = Vec<(&'static str, String)>;
 /// A metric's name and help, and where its value is.
@@ -27,6 +27,15 @@ const QUEUE_COUNTS: [Column<QueueView, u64>; 4] = [
     ("queue_runnable_apps", "Those that no limit holds back", |own| &own.runnable_apps),
     ("queue_containers", "Containers that run", |own| &own.containers),
     ("queue_pending_containers", "Containers that are waited for", |own| &own.pending),
+];
+const SUB_CLUSTER_COUNTS: [Column<SubCluster, u64>; 3] = [
+    ("sub_cluster_nodes", "Its running nodes", |own| &own.nodes),
+    ("sub_cluster_apps", "Live apps whose home it is", |own| &own.apps),
+    ("sub_cluster_pending_containers", "Containers that wait there", |own| &own.pending),
+];
+const SUB_CLUSTER_AMOUNTS: [Column<SubCluster, Amounts>; 2] = [
+    ("sub_cluster_total", "The size of its running nodes", |own| &own.total),
+    ("sub_cluster_used", "What its containers hold", |own| &own.used),
 ];
 const QUEUE_AMOUNTS: [Column<PartitionView, Amounts>; 5] = [
     ("queue_used", "What the queue's containers hold", |own| &own.used),
@@ -98,6 +107,9 @@ fn describe(cluster: &Cluster) -> Registry {
     ] {
         gauges(name, help, &mut amounts.0.iter().map(|(own, n)| (vec![label("resource", own)], n)));
     }
+    if !cluster.sub_clusters.is_empty() {
+        describe_sub_clusters(cluster, &mut gauges);
+    }
     for (name, help, count) in QUEUE_COUNTS {
         let row = |queue: &QueueView| (vec![label("queue", &queue.path)], *count(queue));
         gauges(name, help, &mut cluster.queues.iter().map(row));
@@ -127,4 +139,30 @@ fn describe(cluster: &Cluster) -> Registry {
         registry.register(name, help, ConstCounter::new(count));
     }
     registry
+}
+
+fn describe_sub_clusters(
+    cluster: &Cluster,
+    gauges: &mut impl FnMut(&str, &str, &mut dyn Iterator<Item = (Labels, u64)>),
+) {
+    let (all, named) = (&cluster.sub_clusters, |own: &SubCluster| label("sub_cluster", &own.name));
+    let mut states = all.iter().flat_map(|own| {
+        let row = |state| (vec![named(own), label("state", state)], (own.state == state).into());
+        ["running", "silent", "lost"].map(row)
+    });
+    gauges("sub_cluster_state", "1 for the state that it is in", &mut states);
+    let mut missing = all.iter().map(|own| {
+        (vec![named(own)], cluster.unanswered.iter().any(|it| it.sub_cluster == own.name).into())
+    });
+    gauges("sub_cluster_unanswered", "1 if a router's totals leave it out", &mut missing);
+    for (name, help, count) in SUB_CLUSTER_COUNTS {
+        gauges(name, help, &mut all.iter().map(|own| (vec![named(own)], *count(own))));
+    }
+    for (name, help, amounts) in SUB_CLUSTER_AMOUNTS {
+        let mut rows = all.iter().flat_map(|own| {
+            let labels = move |resource| vec![named(own), label("resource", resource)];
+            own.total.0.iter().map(move |(name, _)| (labels(name), amounts(own).0.get(name)))
+        });
+        gauges(name, help, &mut rows);
+    }
 }

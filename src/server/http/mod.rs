@@ -22,6 +22,8 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::backend::Backend;
 use super::wire::{Fault, Problem};
+pub(super) use bodies::Bodies;
+pub(super) use guard::bearer;
 
 /// The page, which needs no token to load, and shows nothing without one.
 const FILES: [(&str, &str, &str); 6] = [

@@ -32,7 +32,7 @@ impl<'a> Rights<'a> {
         id: AppId,
     ) -> Result<&'l SavedApp, Problem> {
         self.who.check_person()?;
-        let app = ledger.app(id).ok_or_else(|| unknown(id))?;
+        let app = find(ledger, id)?;
         let rule = "only the app's user, an administrator of its queue or an operator may do this";
         self.who.check(self.oversees(app), rule)?;
         Ok(app)
@@ -86,11 +86,19 @@ pub(super) fn own_app<'l>(
     id: AppId,
 ) -> Result<&'l SavedApp, Problem> {
     who.check_person()?;
-    let app = ledger.app(id).ok_or_else(|| unknown(id))?;
+    let app = find(ledger, id)?;
     who.check(speaks_for(who, app), "only the app's user or an operator may do this")?;
     Ok(app)
 }
 
-pub(super) fn unknown(id: AppId) -> Problem {
+fn find(ledger: &Ledger, id: AppId) -> Result<&SavedApp, Problem> {
+    if ledger.saved.federation.is_guest(id) {
+        let why = format!("this sub-cluster is not the home of {id}; call a router");
+        return Err(Fault::NotFound.because(why));
+    }
+    ledger.app(id).ok_or_else(|| unknown(id))
+}
+
+pub(crate) fn unknown(id: AppId) -> Problem {
     Fault::NotFound.because(format!("{id} was never submitted, or has left the history"))
 }

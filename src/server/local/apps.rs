@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::access::{Rights, own_app};
 use super::{KEY_LOCKS, Local, check_batch, silence};
+use crate::config::Config;
 use crate::engine::check_id;
 use crate::model::{App, AppEnd, AppId, Ask, AskId, Client, ContainerId, Error, Name};
 use crate::protocol::{AppCall, AskMode};
@@ -35,7 +36,7 @@ impl Local {
         submission: Submission,
     ) -> Result<Submitted, Problem> {
         let key = Name::new(&submission.key);
-        let app = describe(&who, submission, !self.config().root.is_parent())?;
+        let app = describe(&who, submission, &self.config())?;
         let key = (app.user.clone(), key);
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&key);
         let _turn = self.key_locks[hash as usize % KEY_LOCKS].lock().await;
@@ -57,8 +58,7 @@ impl Local {
         call: Allocate,
     ) -> Result<Allocated, Problem> {
         who.check_person()?;
-        let items = |own: &wire::AppCall| 1 + own.asks.len() + own.cancel.len() + own.release.len();
-        check_batch(call.apps.iter().map(items).sum())?;
+        check_batch(call.items())?;
         self.engine.check_running()?;
         let mut patience = Duration::from_millis(call.wait_ms).min(limits::WAIT);
         let (mut exchange, mut readers, mut apps) = (Exchange::default(), Vec::new(), Vec::new());
@@ -71,13 +71,7 @@ impl Local {
                         patience = patience.min(lease / 2);
                         readers.push(AppId(app));
                     }
-                    Err(problem) => {
-                        apps.push(AppNews {
-                            app,
-                            events: Vec::new(),
-                            problem: Some(problem.into()),
-                        });
-                    }
+                    Err(problem) => apps.push(AppNews::refused(app, problem)),
                 }
             }
         }
@@ -187,7 +181,7 @@ impl Local {
         let (now, mut calls) = (self.engine.now(), Vec::new());
         {
             let ledger = self.journal.ledger();
-            for (id, app) in ledger.saved.apps.iter().filter(|(_, app)| app.ending.is_none()) {
+            for (id, app) in ledger.live(AppId(0)).filter(|(_, app)| app.ending.is_none()) {
                 if ledger.apps[id].heard + lease(&app.app) <= now {
                     tracing::info!(app = %id, "its lease ran out");
                     calls.push((*id, AppCall::End { call: None, end: AppEnd::Expired }));
@@ -212,8 +206,8 @@ fn lease(app: &App) -> Duration {
     app.client.as_ref().map_or(Duration::MAX, |client| client.lease)
 }
 
-/// The app as the engine takes it. `by_user` gives each user a queue unless they name one.
-fn describe(who: &Identity, own: Submission, by_user: bool) -> Result<App, Problem> {
+/// The app as the engine takes it. With no queues declared, each user has one unless they name one.
+pub(crate) fn describe(who: &Identity, own: Submission, config: &Config) -> Result<App, Problem> {
     who.check_person()?;
     let user = own.user.unwrap_or_else(|| who.subject.clone());
     let groups = own.groups.unwrap_or_else(|| who.groups.clone());
@@ -222,9 +216,10 @@ fn describe(who: &Identity, own: Submission, by_user: bool) -> Result<App, Probl
     let kind = Name::new(own.kind.as_deref().unwrap_or("YARN"));
     Error::check_name("the submission's key", &own.key)?;
     Error::check_text("the app's kind", &kind)?;
+    Error::within("nodes and racks near an app", own.near.len(), crate::model::limits::LIST)?;
     let mut app = match own.queue {
         Some(queue) => App::new(&user).queue(queue),
-        None if by_user => App::tenant(&user),
+        None if !config.root.is_parent() => App::tenant(&user),
         None => App::new(&user),
     };
     if !groups.is_empty() {

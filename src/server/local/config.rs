@@ -50,7 +50,7 @@ impl Local {
         sent: ConfigFiles,
     ) -> Result<(Option<Arc<Config>>, Verdict), Problem> {
         who.check_operator()?;
-        let setup = self.setup.lock().clone();
+        let setup = self.setup.clone();
         let judge = move || {
             let mut problems = Diagnostics::default();
             let config = parse(sent.files, &mut problems).and_then(|config| {
@@ -79,8 +79,10 @@ impl Local {
         };
         let _turn = self.operating.lock().await;
         tracing::info!(token = ?who.name, "reloading the config");
-        self.engine.reload(config.clone()).await?;
-        self.setup.lock().config = config;
+        match &self.commons {
+            Some(commons) => commons.lookout.reload(config).await?,
+            None => self.engine.reload(config).await?,
+        }
         Ok(verdict)
     }
 }

@@ -4,6 +4,7 @@
 mod access;
 mod apps;
 mod config;
+mod member;
 mod nodes;
 mod tokens;
 mod views;
@@ -12,11 +13,11 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
 use super::backend::{Answer, Backend};
+use super::federated::{Commons, parcels};
 use super::wire::*;
 use super::{http, limits, standby};
 use crate::config::Config;
@@ -26,8 +27,11 @@ use crate::store::journal::Journal;
 use crate::store::{Lease, Store};
 use crate::{Engine, Setup};
 
-#[cfg(feature = "cli")]
+pub(super) use access::unknown;
+pub(super) use apps::describe;
 pub(crate) use tokens::new_secret;
+pub(super) use tokens::{fingerprint, identity, unknown_token};
+pub(super) use views::page_size;
 
 /// Submissions with the same key take turns, at one of this many locks.
 const KEY_LOCKS: usize = 1024;
@@ -39,8 +43,10 @@ pub struct Service(Arc<Local>);
 struct Local {
     engine: Engine,
     journal: Arc<Journal>,
-    /// With the config in force.
-    setup: Mutex<Setup>,
+    /// As at the start.
+    setup: Setup,
+    /// In a federation, which then has the config and the tokens.
+    commons: Option<Arc<Commons>>,
     started: Time,
     /// Held over a change of the config or the tokens.
     operating: tokio::sync::Mutex<()>,
@@ -64,16 +70,31 @@ impl Service {
     ) -> Result<Self, Error> {
         let restore = move || {
             let journal = Journal::open(store, true)?;
+            if let Some((name, _)) = &journal.ledger().saved.federation.joined {
+                let why =
+                    format!("the store is sub-cluster {name:?} of a federation; start it as that");
+                return Err(Error::Invalid(why));
+            }
             setup.config = config::choose(&journal, setup.config, given)?;
             Ok::<_, Error>((journal.start(setup.clone(), None)?, journal, setup))
         };
         let (engine, journal, setup) = blocking(restore).await??;
+        Self::serve(engine, journal, setup, None).await
+    }
+
+    async fn serve(
+        engine: Engine,
+        journal: Arc<Journal>,
+        setup: Setup,
+        commons: Option<Arc<Commons>>,
+    ) -> Result<Self, Error> {
         engine.exchange(Vec::new(), Vec::new()).await?;
         let local = Arc::new(Local {
             started: engine.now(),
             engine,
             journal,
-            setup: setup.into(),
+            setup,
+            commons,
             operating: Default::default(),
             key_locks: (0..KEY_LOCKS).map(|_| Default::default()).collect(),
             latest: Default::default(),
@@ -92,7 +113,10 @@ impl Service {
     ///
     /// The prefix must capture nothing: axum would hand its captures to these routes as theirs.
     pub fn router(&self) -> axum::Router {
-        let routes = http::router(Arc::new(self.clone()));
+        let mut routes = http::router(Arc::new(self.clone()));
+        if let Some((commons, (_, number))) = self.0.commons.clone().zip(self.0.joined()) {
+            routes = parcels::receive(routes, number, commons, self.0.engine.letterbox());
+        }
         self.0.journal.lease.clone().into_iter().fold(routes, standby::while_held)
     }
 
@@ -110,7 +134,7 @@ impl Service {
 
 impl Local {
     fn config(&self) -> Arc<Config> {
-        self.setup.lock().config.clone()
+        self.engine.config()
     }
 
     /// Stores entries of the service's own. If that fails, so does the engine.
@@ -143,7 +167,7 @@ async fn stop_when_deposed(lease: Lease, service: Weak<Local>) {
     }
 }
 
-async fn blocking<T: Send + 'static>(
+pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::Failed(error.to_string()))
@@ -161,7 +185,7 @@ fn silence(millis: Option<u64>, default: Duration) -> Duration {
     millis.map_or(default, Duration::from_millis).clamp(limits::SILENCES.0, limits::SILENCES.1)
 }
 
-fn check_batch(items: usize) -> Result<(), Problem> {
+pub(super) fn check_batch(items: usize) -> Result<(), Problem> {
     Error::within("items in a call", items, limits::BATCH)
         .map_err(|error| Fault::TooLarge.because(error))
 }
@@ -173,7 +197,7 @@ impl Backend for Service {
     }
 
     fn identify<'a>(&'a self, secret: &'a str) -> Answer<'a, Identity> {
-        Box::pin(async { self.0.identify(secret) })
+        Box::pin(self.0.identify(secret))
     }
 
     fn submit(&self, who: Identity, app: Submission) -> Answer<'_, Submitted> {
@@ -245,7 +269,7 @@ impl Backend for Service {
     }
 
     fn tokens(&self, who: Identity) -> Answer<'_, Tokens> {
-        Box::pin(async move { self.0.tokens(&who) })
+        Box::pin(async move { self.0.tokens(&who).await })
     }
 
     fn issue(&self, who: Identity, name: String, holder: Holder) -> Answer<'_, Secret> {

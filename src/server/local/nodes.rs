@@ -32,6 +32,13 @@ impl Local {
         let (name, instance) = (Name::from(name), own.instance.map(Name::from));
         Error::check_name("a node's name", &name)?;
         Error::check_text("a worker's instance", instance.as_deref().unwrap_or_default())?;
+        let here = self.joined().map(|(name, _)| name);
+        if let Some(wanted) = own.sub_cluster.filter(|wanted| here.as_deref() != Some(wanted)) {
+            Error::check_name("a sub-cluster's name", &wanted)?;
+            return Err(
+                Fault::Refused.because(format!("this service is not sub-cluster {wanted:?}"))
+            );
+        }
         let (label, known, held) = {
             let ledger = self.journal.ledger();
             let label = ledger.saved.nodes.get(&name).map(|known| known.node.label.clone());

@@ -1,5 +1,6 @@
 //! Tokens. Only the digest of a secret is kept; secrets are random, so it needs no salt.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
@@ -14,34 +15,45 @@ use crate::store::entry::{Entry, Holder, Token};
 impl Service {
     /// Whether an operator has a token. A new store has none, and then nobody can call.
     pub fn has_operator(&self) -> bool {
-        self.0.journal.ledger().tokens.values().any(|token| token.holder == Holder::Operator)
+        self.0.with_tokens(|all| all.values().any(|token| token.holder == Holder::Operator))
     }
 
     /// Makes or replaces an operator's token, and returns its secret. That operator can make all
     /// other tokens over HTTP.
     pub async fn operator_token(&self, name: &str) -> Result<String, Error> {
         let secret = new_secret()?;
-        self.admit_operator(name, &secret).await?;
+        self.admit_operator(name, &secret, true).await?;
         Ok(secret)
     }
 
-    pub(crate) async fn admit_operator(&self, name: &str, secret: &str) -> Result<(), Error> {
+    /// False if the token is not to be `replaced`, and another member has made it meanwhile.
+    pub(crate) async fn admit_operator(
+        &self,
+        name: &str,
+        secret: &str,
+        replaced: bool,
+    ) -> Result<bool, Error> {
         let _turn = self.0.operating.lock().await;
-        self.0.admit(name, Holder::Operator, secret).await
+        self.0.admit(name, Holder::Operator, secret, replaced).await
     }
 }
 
 impl Local {
-    pub(super) fn identify(&self, secret: &str) -> Result<Identity, Problem> {
+    pub(super) async fn identify(&self, secret: &str) -> Result<Identity, Problem> {
+        if let Some(commons) = &self.commons {
+            return commons.keyring.identify(secret).await;
+        }
         let (digest, ledger) = (fingerprint(secret), self.journal.ledger());
         let known = ledger.digests.get(&digest).map(|name| identity(name, &ledger.tokens[name]));
-        known.ok_or_else(|| Fault::Unauthorized.because("the token is unknown or revoked"))
+        known.ok_or_else(unknown_token)
     }
 
-    pub(super) fn tokens(&self, who: &Identity) -> Result<Tokens, Problem> {
+    pub(super) async fn tokens(&self, who: &Identity) -> Result<Tokens, Problem> {
         who.check_operator()?;
-        let ledger = self.journal.ledger();
-        Ok(Tokens { tokens: ledger.tokens.iter().map(|(name, own)| identity(name, own)).collect() })
+        self.check_current(who).await?;
+        let tokens =
+            self.with_tokens(|all| all.iter().map(|(name, own)| identity(name, own)).collect());
+        Ok(Tokens { tokens })
     }
 
     pub(super) async fn issue(
@@ -63,8 +75,8 @@ impl Local {
             Role::Operator => Holder::Operator,
         };
         let (secret, _turn) = (new_secret()?, self.operating.lock().await);
-        self.check_current(&who)?;
-        self.admit(&name, holder, &secret).await?;
+        self.check_current(&who).await?;
+        self.admit(&name, holder, &secret, true).await?;
         tracing::info!(?name, role = ?own.role, token = ?who.name, "made a token");
         Ok(Secret { secret })
     }
@@ -77,30 +89,57 @@ impl Local {
         who.check_operator()?;
         check_other(&who, &name)?;
         let _turn = self.operating.lock().await;
-        self.check_current(&who)?;
-        if self.journal.ledger().tokens.contains_key(&*name) {
+        self.check_current(&who).await?;
+        if self.with_tokens(|all| all.contains_key(&*name)) || self.commons.is_some() {
             tracing::info!(?name, token = ?who.name, "revoking a token");
-            self.store(vec![Entry::Revoked(name.into())]).await?;
+            self.put_token(&name, None, true).await?;
         }
         Ok(())
     }
 
     /// A call that was slow to arrive must not outlast its token.
-    fn check_current(&self, who: &Identity) -> Result<(), Problem> {
-        let ledger = self.journal.ledger();
-        let current = ledger.tokens.get(&*who.name).map(|token| identity(&who.name, token));
+    async fn check_current(&self, who: &Identity) -> Result<(), Problem> {
+        if let Some(commons) = &self.commons {
+            commons.keyring.refresh().await?;
+        }
+        let current =
+            self.with_tokens(|all| all.get(&*who.name).map(|own| identity(&who.name, own)));
         who.check(current.as_ref() == Some(who), "it has been revoked")
     }
 
-    async fn admit(&self, name: &str, holder: Holder, secret: &str) -> Result<(), Error> {
+    async fn admit(
+        &self,
+        name: &str,
+        holder: Holder,
+        secret: &str,
+        replaced: bool,
+    ) -> Result<bool, Error> {
         Error::check_name("a token's name", name)?;
-        {
-            let tokens = &self.journal.ledger().tokens;
-            let count = tokens.len() + usize::from(!tokens.contains_key(name));
-            Error::within("tokens", count, limits::TOKENS)?;
-        }
+        let count = self.with_tokens(|all| all.len() + usize::from(!all.contains_key(name)));
+        Error::within("tokens", count, limits::TOKENS)?;
         let token = Token { digest: fingerprint(secret), holder, made: self.engine.now() };
-        self.store(vec![Entry::Token(name.into(), Box::new(token))]).await
+        self.put_token(name, Some(token), replaced).await
+    }
+
+    fn with_tokens<T>(&self, read: impl FnOnce(&BTreeMap<Name, Token>) -> T) -> T {
+        match &self.commons {
+            Some(commons) => read(&commons.keyring.keys().tokens),
+            None => read(&self.journal.ledger().tokens),
+        }
+    }
+
+    async fn put_token(
+        &self,
+        name: &str,
+        token: Option<Token>,
+        replaced: bool,
+    ) -> Result<bool, Error> {
+        let entry = match (&self.commons, token) {
+            (Some(commons), token) => return commons.keyring.put(name, token, replaced).await,
+            (None, Some(token)) => Entry::Token(name.into(), Box::new(token)),
+            (None, None) => Entry::Revoked(name.into()),
+        };
+        self.store(vec![entry]).await.map(|()| true)
     }
 }
 
@@ -110,7 +149,11 @@ fn check_other(who: &Identity, name: &str) -> Result<(), Problem> {
     if who.name == name { Err(Fault::Refused.because(why)) } else { Ok(()) }
 }
 
-fn identity(name: &str, token: &Token) -> Identity {
+pub(crate) fn unknown_token() -> Problem {
+    Fault::Unauthorized.because("the token is unknown or revoked")
+}
+
+pub(crate) fn identity(name: &str, token: &Token) -> Identity {
     let (role, subject, groups) = match &token.holder {
         Holder::Operator => (Role::Operator, name, &[][..]),
         Holder::Node(node) => (Role::Node, node.as_str(), &[][..]),
@@ -126,6 +169,7 @@ fn identity(name: &str, token: &Token) -> Identity {
         subject: subject.into(),
         groups,
         made: token.made.as_millis(),
+        secret: Default::default(),
     }
 }
 
@@ -135,7 +179,7 @@ pub(crate) fn new_secret() -> Result<String, Error> {
     Ok(format!("fw_{}", hex(&bytes)))
 }
 
-fn fingerprint(secret: &str) -> String {
+pub(crate) fn fingerprint(secret: &str) -> String {
     hex(digest(&SHA256, secret.as_bytes()).as_ref())
 }
 

@@ -11,7 +11,7 @@ use super::Local;
 use super::access::{Rights, unknown};
 use crate::config::{Dialect, lineage};
 use crate::model::status::{AppStatus, Status};
-use crate::model::{self, AppId, AskId, Error, HashMap, Resources, Time};
+use crate::model::{self, AppId, AskId, ContainerId, Error, HashMap, Time};
 use crate::server::limits;
 use crate::server::wire::*;
 use crate::store::ledger::Ledger;
@@ -52,9 +52,10 @@ impl Local {
             Dialect::Capacity => "capacity",
         };
         let zeros = |words: &[&str]| words.iter().map(|&word| (word.into(), 0)).collect();
+        let founded = self.journal.ledger().founded;
         let mut cluster = Cluster {
             version: env!("CARGO_PKG_VERSION").into(),
-            founded: self.journal.ledger().founded.as_millis(),
+            founded: self.commons.as_ref().map_or(founded, |own| own.founded).as_millis(),
             started: self.started.as_millis(),
             now: self.engine.now().as_millis(),
             dialect: dialect.into(),
@@ -75,6 +76,8 @@ impl Local {
                 store_micros: traffic.micros.load(Ordering::Relaxed),
             },
             queues: status.queues.iter().map(QueueView::from).collect(),
+            sub_clusters: self.commons.iter().flat_map(|own| own.sub_clusters()).collect(),
+            unanswered: Vec::new(),
         };
         for queue in &mut cluster.queues {
             let stops = |path| config.declared(path).is_some_and(|queue| queue.stopped);
@@ -82,7 +85,7 @@ impl Local {
         }
         for node in &status.nodes {
             *cluster.nodes.entry(word(node.state)).or_default() += 1;
-            add(&mut cluster.total, &node.size, (node.state == model::NodeState::Running).into());
+            cluster.total.0.add(&node.size, (node.state == model::NodeState::Running).into());
         }
         count_apps(&status, &self.journal.ledger(), &mut cluster);
         Ok(cluster)
@@ -96,11 +99,12 @@ impl Local {
         let mut nodes: Vec<_> = page.map(NodeView::from).collect();
         let ledger = self.journal.ledger();
         for node in &mut nodes {
+            node.sub_cluster = own_name(&ledger);
             let known = ledger.saved.nodes.get(&*node.name);
             let pairs = known.into_iter().flat_map(|known| &known.node.attributes);
             node.attributes.extend(pairs.map(|(key, value)| (key.to_string(), value.to_string())));
         }
-        Ok(Nodes { nodes, next: rest.next().map(|node| node.name.clone()) })
+        Ok(Nodes { nodes, next: rest.next().map(|node| node.name.clone()), unanswered: Vec::new() })
     }
 
     pub(super) async fn apps(&self, who: Identity, filter: AppFilter) -> Result<Apps, Problem> {
@@ -120,7 +124,7 @@ impl Local {
         };
         let mut ids = Vec::new();
         if filter.live != Some(false) {
-            let live = ledger.saved.apps.range(from..).map(|(&id, _)| id);
+            let live = ledger.live(from).map(|(&id, _)| id);
             ids.extend(live.filter(&mut wanted).take(size + 1));
         }
         if filter.live != Some(true) {
@@ -128,12 +132,12 @@ impl Local {
             ids.extend(finished.filter(&mut wanted));
         }
         ids.sort_unstable();
-        let view = |&id: &AppId| {
-            let at = status.apps.binary_search_by_key(&id, |app| app.id).ok();
-            describe(&ledger, id, at.map(|at| &status.apps[at]), now)
-        };
+        let shown = &ids[..size.min(ids.len())];
+        let shown = status.apps.iter().filter(|app| shown.binary_search(&app.id).is_ok());
+        let statuses: HashMap<_, _> = shown.map(|app| (app.id, app)).collect();
+        let view = |id: &AppId| describe(&ledger, *id, statuses.get(id).copied(), now);
         let apps = ids.iter().take(size).map(view).collect::<Result<_, _>>()?;
-        Ok(Apps { apps, next: ids.get(size).map(|id| id.0) })
+        Ok(Apps { apps, next: ids.get(size).map(|id| id.0), unanswered: Vec::new() })
     }
 
     pub(super) async fn app(&self, who: Identity, id: AppId) -> Result<AppView, Problem> {
@@ -149,22 +153,36 @@ impl Local {
         let (mut rights, ledger) = (Rights::new(who, self.config()), self.journal.ledger());
         rights.find(&ledger, id)?;
         let page = &ledger.apps[&id];
-        let view = |&container| {
-            let own = &ledger.saved.containers[&container];
+        let (sight, books) =
+            (self.commons.as_ref().map(|own| own.lookout.sight()), &ledger.saved.federation);
+        let view = |&container: &ContainerId| {
+            let (ask, node, started, stopping) = match books.containers.get(&container) {
+                Some(away) => (away.ask, &away.node, away.started, false),
+                None => {
+                    let own = &ledger.saved.containers[&container];
+                    (own.ask, &own.node, own.started, own.stopping.is_some())
+                }
+            };
+            let holder = sight.as_ref().and_then(|own| own.board.numbered(container.sub_cluster));
             ContainerView {
                 container: ContainerName(container),
-                ask: ask_number(own.ask),
-                node: own.node.to_string(),
-                started: own.started.as_millis(),
-                stopping: own.stopping.is_some(),
+                ask: ask_number(ask),
+                node: node.to_string(),
+                started: started.as_millis(),
+                stopping,
+                sub_cluster: holder.map(|own| own.card.name.to_string()),
             }
         };
         let asks = ledger.saved.asks.range((id, AskId(0))..(id, AskId::MASTER));
-        let asks = asks.map(|((_, id), own)| AskView {
-            id: id.0,
-            total: own.ask.count,
-            granted: own.granted,
-            cancelled: own.cancelled,
+        let asks = asks.map(|(&(_, ask), own)| {
+            let loan = books.loan(id, ask).cloned().unwrap_or_default();
+            let lent = loan.lent.saturating_sub(loan.surplus);
+            AskView {
+                id: ask.0,
+                total: own.ask.count.saturating_add(lent),
+                granted: own.granted.saturating_add(lent.saturating_sub(loan.wanted())),
+                cancelled: own.cancelled,
+            }
         });
         let (last_event, asks) = (page.account.last_event, asks.collect());
         let mut containers: Vec<_> = page.containers.iter().map(view).collect();
@@ -174,14 +192,12 @@ impl Local {
     }
 }
 
-fn page_size(limit: Option<u64>) -> usize {
-    limit.unwrap_or(limits::PAGE).min(limits::LARGEST_PAGE) as usize
+fn own_name(ledger: &Ledger) -> Option<String> {
+    ledger.saved.federation.joined.as_ref().map(|(name, _)| name.to_string())
 }
 
-fn add(sum: &mut Amounts, size: &Resources, times: u64) {
-    for (name, amount) in size.iter() {
-        sum.0.set(name, sum.0.get(name).saturating_add(amount.saturating_mul(times)));
-    }
+pub(crate) fn page_size(limit: Option<u64>) -> usize {
+    limit.unwrap_or(limits::PAGE).min(limits::LARGEST_PAGE) as usize
 }
 
 fn pending(app: &AppStatus) -> u64 {
@@ -191,7 +207,16 @@ fn pending(app: &AppStatus) -> u64 {
 fn count_apps(status: &Status, ledger: &Ledger, cluster: &mut Cluster) {
     let paths = status.queues.iter().map(|queue| queue.path.as_str());
     let places: HashMap<_, _> = paths.zip(0..).collect();
+    let mut exists = cluster.total.0.clone();
+    cluster.sub_clusters.iter().for_each(|own| exists.add(&own.total.0, 1));
     for app in &status.apps {
+        if ledger.saved.federation.is_guest(app.id) {
+            for &at in lineage(&app.queue).filter_map(|path| places.get(path)) {
+                let QueueView { apps, runnable_apps, .. } = &mut cluster.queues[at];
+                (*apps, *runnable_apps) = (apps.saturating_sub(1), runnable_apps.saturating_sub(1));
+            }
+            continue;
+        }
         let containers = ledger.apps.get(&app.id).map_or(0, |page| page.containers.len() as u64);
         let pending = pending(app);
         for &at in lineage(&app.queue).filter_map(|path| places.get(path)) {
@@ -201,15 +226,15 @@ fn count_apps(status: &Status, ledger: &Ledger, cluster: &mut Cluster) {
         }
         // An ask may name any resource, and only those that exist are worth a total.
         for ask in &app.waiting {
-            let known = ask.size.iter().filter(|(name, _)| cluster.total.0.stated(name).is_some());
-            add(&mut cluster.asked, &known.collect(), ask.pending);
+            let known = ask.size.iter().filter(|(name, _)| exists.stated(name).is_some());
+            cluster.asked.0.add(&known.collect(), ask.pending);
         }
         if let Some(reason) = &app.reason {
             *cluster.waits.entry(reason.code.as_str().into()).or_default() += 1;
         }
     }
     cluster.pending = cluster.queues[0].pending;
-    let live = ledger.saved.apps.values().map(|app| word(state(app, false)));
+    let live = ledger.live(AppId(0)).map(|(_, app)| word(state(app, false)));
     let ends = ledger.history.iter().filter_map(|&(_, id)| ledger.app(id)?.ending.map(word));
     live.chain(ends).for_each(|word| *cluster.apps.entry(word).or_default() += 1);
 }
@@ -237,6 +262,7 @@ fn describe(
         resources: Amounts(ask.size.clone()),
         pending: ask.pending,
         reason: (&ask.reason).into(),
+        sub_cluster: ask.sub_cluster.clone(),
     });
     Ok(AppView {
         app: id.0,
@@ -264,5 +290,6 @@ fn describe(
         last_event: account.last_event,
         reason: status.and_then(|own| own.reason.as_ref()).map(Into::into),
         waiting: waiting.take(limits::DETAILS).collect(),
+        home: own_name(ledger),
     })
 }

@@ -32,6 +32,9 @@ pub(crate) struct Submission {
     pub(crate) lifetime_ms: Option<u64>,
     /// It is ended if no `allocate` names it for this long. The default is 10 minutes.
     pub(crate) lease_ms: Option<u64>,
+    /// Nodes and racks. A router goes by them if the queue's homes are chosen by locality.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) near: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -53,12 +56,12 @@ pub(crate) struct Allocate {
 }
 
 /// One app's part of a call. It renews the app's lease.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub(crate) struct AppCall {
     pub(crate) app: u64,
     /// The number of the last event that the client has dealt with. Those up to it are dropped.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) after: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) asks: Vec<Ask>,
@@ -80,28 +83,31 @@ pub(crate) struct Ask {
     pub(crate) total: u64,
     pub(crate) resources: Amounts,
     /// Among an app's asks, higher goes first.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) priority: i32,
     /// Preferred nodes.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) nodes: Vec<String>,
     /// Preferred racks.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) racks: Vec<String>,
     /// Takes only the named nodes and racks.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) strict: bool,
     /// Nodes never to take.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) avoid: Vec<String>,
     /// A label, `key=value` or `key!=value`, or several joined by `&&`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) label: Option<String>,
     /// Granted this many at a time, or none.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) gang: Option<u64>,
     /// How long each container will run at most.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) estimate_ms: Option<u64>,
     /// Comes back with each grant, and goes to the worker with each launch.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) tag: u64,
 }
 
@@ -116,7 +122,8 @@ pub(crate) struct AppNews {
     pub(crate) app: u64,
     /// In order. They come again until `after` passes them.
     pub(crate) events: Vec<Event>,
-    /// If set, none of this app's asks, cancels and releases was carried out.
+    /// If set, none of this app's asks, cancels and releases was carried out. Only after
+    /// `unavailable`, from a router, may they have been; send them again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) problem: Option<Box<Problem>>,
 }
@@ -176,6 +183,19 @@ pub(crate) enum EventKind {
 pub(crate) struct Move {
     /// The full path of a leaf.
     pub(crate) queue: String,
+}
+
+impl Allocate {
+    /// What counts against the limit on a batch.
+    pub(crate) fn items(&self) -> usize {
+        self.apps.iter().map(|own| 1 + own.asks.len() + own.cancel.len() + own.release.len()).sum()
+    }
+}
+
+impl AppNews {
+    pub(crate) fn refused(app: u64, problem: Problem) -> Self {
+        Self { app, events: Vec::new(), problem: Some(problem.into()) }
+    }
 }
 
 impl From<Ask> for (AskId, model::Ask) {

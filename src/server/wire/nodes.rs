@@ -27,6 +27,9 @@ pub(crate) struct Registration {
     /// Any text that is new each time that the worker starts with nothing running. When it
     /// changes, the node's containers have ended, and are not launched again.
     pub(crate) instance: Option<String>,
+    /// In a federation, the one that it belongs to. A router needs it for a new node that is not in
+    /// the machine list.
+    pub(crate) sub_cluster: Option<String>,
 }
 
 /// All that a worker has. Each container is in one of the lists.

@@ -78,6 +78,18 @@ pub(crate) struct Identity {
     pub(crate) subject: String,
     pub(crate) groups: Vec<String>,
     pub(crate) made: u64,
+    #[serde(skip)]
+    pub(crate) secret: Bearer,
+}
+
+/// At a router, the secret that the caller showed. It goes to the members, and into no reply or log.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Bearer(pub(crate) crate::model::Name);
+
+impl std::fmt::Debug for Bearer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl Identity {

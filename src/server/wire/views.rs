@@ -37,6 +37,36 @@ pub(crate) struct Cluster {
     pub(crate) counters: Counters,
     /// Parents before their children.
     pub(crate) queues: Vec<QueueView>,
+    /// In a federation, all of them. A router's other figures are their sums, and a member's its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sub_clusters: Vec<SubCluster>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unanswered: Vec<Unanswered>,
+}
+
+/// One sub-cluster, as of its last beat.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct SubCluster {
+    pub(crate) name: String,
+    /// `running`, `silent` or `lost`.
+    pub(crate) state: String,
+    /// Its running nodes.
+    pub(crate) nodes: u64,
+    pub(crate) total: Amounts,
+    pub(crate) used: Amounts,
+    /// Live apps whose home it is.
+    pub(crate) apps: u64,
+    /// Containers that wait there, whatever their homes.
+    pub(crate) pending: u64,
+}
+
+/// A sub-cluster that a router's answer leaves out, with its nodes and the apps whose home it is.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Unanswered {
+    pub(crate) sub_cluster: String,
+    /// Whether it has been fenced, so that trying again soon is of no use.
+    pub(crate) lost: bool,
+    pub(crate) message: String,
 }
 
 /// Work done since the process started.
@@ -97,6 +127,8 @@ pub(crate) struct Nodes {
     pub(crate) nodes: Vec<NodeView>,
     /// The `from` of the next page, if there is one.
     pub(crate) next: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unanswered: Vec<Unanswered>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -111,6 +143,9 @@ pub(crate) struct NodeView {
     pub(crate) containers: u64,
     /// The apps that its room is kept for.
     pub(crate) reserved_for: Vec<u64>,
+    /// In a federation, the one that has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sub_cluster: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
@@ -134,6 +169,8 @@ pub(crate) struct Apps {
     pub(crate) apps: Vec<AppView>,
     /// The `from` of the next page, if there is one.
     pub(crate) next: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unanswered: Vec<Unanswered>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -165,6 +202,9 @@ pub(crate) struct AppView {
     pub(crate) reason: Option<Reason>,
     /// The first 100 asks that wait, in the order in which they are served.
     pub(crate) waiting: Vec<WaitingAsk>,
+    /// In a federation, the sub-cluster that keeps it. Its figures cover all sub-clusters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) home: Option<String>,
 }
 
 /// An app is `waiting` until it starts, and `ending` while its last containers stop.
@@ -184,6 +224,9 @@ pub(crate) struct WaitingAsk {
     pub(crate) resources: Amounts,
     pub(crate) pending: u64,
     pub(crate) reason: Reason,
+    /// In a federation, where these wait. An ask is listed once for each such sub-cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sub_cluster: Option<String>,
 }
 
 /// All that a client needs to take over an app.
@@ -204,6 +247,9 @@ pub(crate) struct ContainerView {
     pub(crate) started: u64,
     /// Whether it was released or killed, and its worker has yet to report its end.
     pub(crate) stopping: bool,
+    /// In a federation, where it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sub_cluster: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -241,7 +287,7 @@ impl From<&QueueStatus> for QueueView {
 }
 
 impl From<&NodeStatus> for NodeView {
-    /// Leaves out the attributes.
+    /// Leaves out the attributes and the sub-cluster.
     fn from(node: &NodeStatus) -> Self {
         Self {
             name: node.name.clone(),
@@ -253,6 +299,7 @@ impl From<&NodeStatus> for NodeView {
             used: Amounts(node.used.clone()),
             containers: node.containers,
             reserved_for: node.reserved_for.iter().map(|(app, _)| app.0).collect(),
+            sub_cluster: None,
         }
     }
 }

@@ -77,6 +77,7 @@ pub(super) async fn list(
         let (user, limit) = (query.text("user").map(String::from), Some(LARGEST_PAGE));
         let page = AppFilter { from, limit, user, ..AppFilter::default() };
         let page = backend.apps(who.clone(), page).await?;
+        super::check_whole(&page.unanswered)?;
         let wanted = page.apps.iter().filter(|app| filter.admits(app)).take(most - rows.len());
         rows.extend(wanted.map(|app| row(app, &cluster)));
         from = page.next;

@@ -16,7 +16,7 @@ use super::Shared;
 use super::guard::{Call, Checked};
 use crate::model::{MEMORY, Resources, VCORES};
 use crate::server::limits::LARGEST_PAGE;
-use crate::server::wire::{Amounts, Fault, NodeFilter, NodeState, NodeView, Problem};
+use crate::server::wire::{Amounts, Fault, NodeFilter, NodeState, NodeView, Problem, Unanswered};
 
 type Reply = Result<Json<Value>, Problem>;
 
@@ -63,6 +63,7 @@ async fn info(Call(backend, who): Call) -> Reply {
 
 async fn metrics(Call(backend, who): Call) -> Reply {
     let own = backend.cluster(who).await?;
+    check_whole(&own.unanswered)?;
     let apps = |states: &[&str]| states.iter().filter_map(|&at| own.apps.get(at)).sum::<u64>();
     let nodes = |state: &str| own.nodes.get(state).copied().unwrap_or(0);
     let free = free(&own.total, &own.used);
@@ -105,6 +106,7 @@ async fn nodes(Call(backend, who): Call, Checked(query): Checked<Query<Parameter
     while from.is_some() {
         let page =
             backend.nodes(who.clone(), NodeFilter { from, limit: Some(LARGEST_PAGE) }).await?;
+        check_whole(&page.unanswered)?;
         let wanted = page.nodes.iter().filter(|node| states.admit(node_state(node)));
         rows.extend(wanted.map(node_row));
         from = page.next;
@@ -115,8 +117,17 @@ async fn nodes(Call(backend, who): Call, Checked(query): Checked<Query<Parameter
 async fn node(Call(backend, who): Call, Checked(Path(name)): Checked<Path<String>>) -> Reply {
     let page = backend.nodes(who, NodeFilter { from: Some(name.clone()), limit: Some(1) }).await?;
     let node = page.nodes.iter().find(|node| node.name == name);
+    if node.is_none() {
+        check_whole(&page.unanswered)?;
+    }
     let node = node.ok_or_else(|| Fault::NotFound.because(format!("no node is named {name:?}")))?;
     Ok(Json(json!({"node": node_row(node)})))
+}
+
+/// Hadoop's shapes cannot say that a part is missing. A lost sub-cluster is no longer a part.
+fn check_whole(unanswered: &[Unanswered]) -> Result<(), Problem> {
+    let missing = unanswered.iter().find(|own| !own.lost);
+    missing.map_or(Ok(()), |own| Err(Fault::Unavailable.because(&own.message)))
 }
 
 fn node_state(node: &NodeView) -> &'static str {

@@ -15,6 +15,7 @@ type Rest<'a> = Peekable<Iter<'a, QueueView>>;
 
 pub(super) async fn serve(Call(backend, who): Call) -> Reply {
     let cluster = backend.cluster(who).await?;
+    super::check_whole(&cluster.unanswered)?;
     let mut rest = cluster.queues.iter().peekable();
     let root = rest.next().expect("there is always a root");
     let info = if cluster.dialect == "capacity" {

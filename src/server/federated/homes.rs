@@ -1,0 +1,123 @@
+//! The home of each submission's key, so that a repeat through any router meets the first app.
+//!
+//! A router writes the row before each forward. The home removes it once it knows no app of that
+//! key, and the row has gone unwritten for far longer than a forward can take.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::federation::StateStore;
+use crate::model::Name;
+use crate::model::federation::Board;
+
+const TABLE: &str = "homes";
+/// The time between a member's sweeps.
+pub(crate) const SWEEP: Duration = Duration::from_secs(300);
+
+/// A user, and the key of their submission.
+pub(crate) type Key = (Name, Name);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Home {
+    pub(crate) name: Name,
+    pub(crate) number: u32,
+}
+
+impl Home {
+    /// Whether a new store has taken the sub-cluster's name. The old one's apps are then gone.
+    fn is_replaced(&self, board: &Board) -> bool {
+        board.named(&self.name).is_some_and(|member| member.card.number > self.number)
+    }
+}
+
+/// The key's home, which is `pick` if it had none. For such a new row, also its version.
+pub(crate) fn claim(
+    state: &(dyn StateStore + 'static),
+    key: &Key,
+    pick: Option<&Home>,
+    board: &Board,
+) -> io::Result<Option<(Home, Option<u64>)>> {
+    let (key, mut old) = (serde_json::to_string(key)?, None);
+    // Most keys are new, so the first try reads nothing.
+    let mut row = if pick.is_some() { None } else { state.get(TABLE, &key)? };
+    loop {
+        if let Some(row) = &row {
+            old = Some(row.read::<Home>()?).filter(|home| !home.is_replaced(board));
+        }
+        let Some(home) = old.as_ref().or(pick) else { return Ok(None) };
+        if let Some(version) = state.put((TABLE, &key), row.map(|row| row.version), home)? {
+            return Ok(Some((home.clone(), old.is_none().then_some(version))));
+        }
+        (row, old) = (state.get(TABLE, &key)?, None);
+    }
+}
+
+/// Frees a key whose only submission was refused, unless another has come since.
+pub(crate) fn release(state: &dyn StateStore, key: &Key, version: u64) -> io::Result<()> {
+    state.swap(TABLE, &serde_json::to_string(key)?, Some(version), None).map(drop)
+}
+
+/// Removes the rows of this member, or of a replaced one, that have no app and are among the
+/// `suspects` of its last sweep. Gives the suspects for the next.
+pub(crate) fn sweep(
+    state: &dyn StateStore,
+    (number, board): (u32, &Board),
+    has_app: impl Fn(&Key) -> bool,
+    suspects: &BTreeSet<(String, u64)>,
+) -> io::Result<BTreeSet<(String, u64)>> {
+    let mut next = BTreeSet::new();
+    for row in state.list(TABLE)? {
+        let home: Home = row.read()?;
+        if home.is_replaced(board)
+            || home.number == number && !has_app(&serde_json::from_str(&row.key)?)
+        {
+            let suspect = (row.key, row.version);
+            if suspects.contains(&suspect) {
+                state.swap(TABLE, &suspect.0, Some(suspect.1), None)?;
+            } else {
+                next.insert(suspect);
+            }
+        }
+    }
+    Ok(next)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::federation::MemoryState;
+    use crate::model::SubClusterState;
+    use crate::model::federation::{Card, Member};
+
+    #[test]
+    fn a_row_lasts_as_long_as_its_app_or_its_repeats() {
+        let (state, mut board) = (&MemoryState::default(), Board::default());
+        let [east, west] =
+            [("east", 1), ("west", 2)].map(|(name, number)| Home { name: name.into(), number });
+        let home = |key: &str, pick, board: &Board| {
+            claim(state, &("ann".into(), key.into()), pick, board).unwrap().map(|own| own.0.number)
+        };
+        let swept = |board: &Board, suspects| {
+            sweep(state, (1, board), |key| key.1 == "live", &suspects).unwrap()
+        };
+        for key in ["live", "forgotten", "repeated"] {
+            assert_eq!(home(key, Some(&east), &board), Some(1));
+        }
+        assert_eq!(home("elsewhere", Some(&west), &board), Some(2));
+        let suspects = swept(&board, BTreeSet::new());
+        assert_eq!(home("repeated", Some(&west), &board), Some(1));
+        swept(&board, suspects);
+        let left =
+            ["live", "forgotten", "repeated", "elsewhere"].map(|key| home(key, None, &board));
+        assert_eq!(left, [Some(1), None, Some(1), Some(2)]);
+
+        let card = Card { name: "west".into(), number: 3, ..Card::default() }.into();
+        board.members.push(Member { card, state: SubClusterState::Running });
+        assert_eq!(home("elsewhere", None, &board), None);
+        swept(&board, swept(&board, BTreeSet::new()));
+        assert_eq!(state.list(TABLE).unwrap().len(), 1);
+    }
+}

@@ -1,0 +1,177 @@
+//! What the members and routers of a federation have in common: the state store, their copies of
+//! what it holds, and connections to the members.
+
+pub(super) mod homes;
+mod keyring;
+pub(super) mod parcels;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use parking_lot::Mutex;
+
+use super::client::{AUTHORITIES, Client};
+use super::local::blocking;
+use super::wire::{Amounts, Fault, Problem, SubCluster, word};
+use super::{Gateway, Service};
+use crate::Setup;
+use crate::engine::Lookout;
+use crate::federation::{Row, StateStore, unreachable};
+use crate::model::federation::Card;
+use crate::model::status::SubClusterStatus;
+use crate::model::{Error, HashMap, Time};
+use crate::store::Store;
+use crate::store::journal::wall_clock;
+use keyring::Keyring;
+
+/// The time between beats, unless the config sets one.
+pub(super) const BEAT: Duration = Duration::from_secs(1);
+/// When the first process joined. It is part of an app's id in YARN's form.
+const FOUNDED: (&str, &str) = ("numbers", "founded");
+
+/// Starts the services and routers of one federation, in any number of processes.
+///
+/// ```
+/// use fairweave::Config;
+/// use fairweave::federation::MemoryState;
+/// use fairweave::server::{Federated, Listener};
+/// use fairweave::store::Memory;
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let federated = Federated::new(MemoryState::default());
+/// for name in ["east", "west"] {
+///     let listener = Listener::bind("127.0.0.1:0".parse()?).await?;
+///     let service = federated.member(name, &listener.url()?, Config::default(), Memory::default());
+///     tokio::spawn(listener.serve(service.await?.router(), std::future::pending()));
+/// }
+/// let routes = federated.gateway(Config::default()).await?.router();
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Federated {
+    pub(super) state: Arc<dyn StateStore>,
+    authorities: PathBuf,
+}
+
+/// One service's or router's link to its federation.
+pub(super) struct Commons {
+    pub(super) state: Arc<dyn StateStore>,
+    pub(super) lookout: Lookout,
+    pub(super) keyring: Keyring,
+    pub(super) clients: Arc<Clients>,
+    pub(super) founded: Time,
+}
+
+/// A client for the present address of each member, by its number.
+pub(super) struct Clients {
+    authorities: PathBuf,
+    known: Mutex<HashMap<u32, (String, Arc<Client>)>>,
+}
+
+impl Federated {
+    /// The federation whose members, config and tokens are in `state`.
+    pub fn new(state: impl StateStore) -> Self {
+        Self { state: Arc::new(state), authorities: AUTHORITIES.into() }
+    }
+
+    /// Trusts the PEM certificates in this file for members' `https` addresses, in place of those
+    /// in `/etc/ssl/certs/ca-certificates.crt`.
+    pub fn trusting(self, authorities: impl Into<PathBuf>) -> Self {
+        Self { authorities: authorities.into(), ..self }
+    }
+
+    /// As [`Service::start`], as the sub-cluster `name`. The others reach its routes at `url`, which
+    /// must be `https` unless it is on loopback. The config of `setup` is taken only by a
+    /// federation that has none yet.
+    pub async fn member(
+        &self,
+        name: &str,
+        url: &str,
+        setup: impl Into<Setup>,
+        store: impl Store,
+    ) -> Result<Service, Error> {
+        self.check_address(url).map_err(Error::Invalid)?;
+        Service::join(self.clone(), (name.into(), url.into()), setup.into(), Box::new(store)).await
+    }
+
+    /// Starts a router. It fails until a member has stored the federation's config. Of `setup` it
+    /// takes only the resolver's settings, if there are any, and the registry of its classes.
+    pub async fn gateway(&self, setup: impl Into<Setup>) -> Result<Gateway, Error> {
+        let (own, setup) = (self.clone(), setup.into());
+        let start = move || match crate::federation::policies::fetch(&*own.state, 0) {
+            Ok(Some(_)) => own.connect(&setup),
+            Ok(None) => Err(unreachable(io::Error::other("no sub-cluster has joined yet"))),
+            Err(error) => Err(unreachable(error)),
+        };
+        Ok(Gateway::new(blocking(start).await??))
+    }
+
+    /// Refuses an address that the others could not call, or not safely.
+    pub(crate) fn check_address(&self, url: &str) -> Result<(), String> {
+        if Client::new(url, &self.authorities)?.is_wildcard() {
+            return Err(format!("{url} names no host and port that others can call"));
+        }
+        Ok(())
+    }
+
+    /// It blocks, and needs a runtime.
+    pub(super) fn connect(&self, setup: &Setup) -> Result<Commons, Error> {
+        let state = self.state.clone();
+        let found = |row: Option<&Row>| row.map_or(Ok(wall_clock()), Row::read);
+        let (authorities, known) = (self.authorities.clone(), Mutex::default());
+        Ok(Commons {
+            founded: state.update(FOUNDED, found).map_err(unreachable)?.0,
+            lookout: Lookout::start(state.clone(), &setup.config, &setup.resolvers, BEAT)?,
+            keyring: Keyring::start(state.clone()).map_err(unreachable)?,
+            clients: Arc::new(Clients { authorities, known }),
+            state,
+        })
+    }
+}
+
+impl Commons {
+    pub(super) fn sub_clusters(&self) -> Vec<SubCluster> {
+        let view = |own: SubClusterStatus| SubCluster {
+            name: own.name,
+            state: word(own.state),
+            nodes: own.nodes,
+            total: Amounts(own.total),
+            used: Amounts(own.used),
+            apps: own.apps,
+            pending: own.pending,
+        };
+        self.lookout.sight().board.members.iter().map(|member| view(member.into())).collect()
+    }
+}
+
+impl Clients {
+    pub(super) fn of(&self, card: &Card) -> Result<Arc<Client>, Problem> {
+        let mut known = self.known.lock();
+        if let Some((_, client)) = known.get(&card.number).filter(|own| own.0 == card.address) {
+            return Ok(client.clone());
+        }
+        let client = Client::new(&card.address, &self.authorities);
+        let client =
+            Arc::new(client.map_err(|why| Fault::Unavailable.because(why))?.of(card.number));
+        known.insert(card.number, (card.address.clone(), client.clone()));
+        Ok(client)
+    }
+}
+
+/// Calls the state store, off the runtime's own threads.
+pub(super) async fn consult<T: Send + 'static>(
+    state: &Arc<dyn StateStore>,
+    work: impl FnOnce(&(dyn StateStore + 'static)) -> io::Result<T> + Send + 'static,
+) -> Result<T, Error> {
+    let state = state.clone();
+    blocking(move || work(&*state)).await?.map_err(unreachable)
+}
+
+impl fmt::Debug for Federated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Federated").field("authorities", &self.authorities).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,133 @@
+//! Parcels between members. They have connections, a route and a budget of their own, and count
+//! against no client's limits. Any may be dropped: the link sends again what is unanswered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{Method, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::routing::post;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::{Clients, Commons};
+use crate::engine::{Courier, Letterbox};
+use crate::model::HashMap;
+use crate::model::federation::{Card, Parcel};
+use crate::server::client::MEANT_FOR;
+use crate::server::http::{Bodies, bearer};
+use crate::server::limits::PARCEL_BYTES;
+use crate::server::listener::Known;
+use crate::server::local::{blocking, fingerprint};
+use crate::server::wire::{Fault, Problem};
+
+const PATH: &str = "/v1/parcels";
+/// Parcels that wait for one peer. Further ones are dropped.
+const QUEUE: usize = 1024;
+/// A call takes no further parcel past this many bytes.
+const BATCH_BYTES: usize = 1 << 20;
+/// How long a call may take, with one second more for each megabyte.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The way to one term of one peer. Dropping it ends its task, and any call that hangs.
+struct Line {
+    digest: String,
+    queue: mpsc::Sender<Parcel>,
+    _task: JoinSet<()>,
+}
+
+struct Reception {
+    commons: Arc<Commons>,
+    letterbox: Letterbox,
+    bodies: Bodies,
+}
+
+/// It shows `secret` to the peers. Its tasks run on the caller's runtime.
+pub(crate) fn courier(clients: Arc<Clients>, secret: String) -> Courier {
+    let (runtime, lines) = (Handle::current(), Mutex::new(HashMap::<_, Line>::default()));
+    Arc::new(move |to: &Card, parcel| {
+        let mut lines = lines.lock();
+        if lines.get(&to.name).is_none_or(|line| line.digest != to.digest) {
+            let ((queue, parcels), mut task) = (mpsc::channel(QUEUE), JoinSet::new());
+            task.spawn_on(carry(clients.clone(), to.clone(), secret.clone(), parcels), &runtime);
+            lines.insert(to.name.clone(), Line { digest: to.digest.clone(), queue, _task: task });
+        }
+        let _ = lines[&to.name].queue.try_send(parcel);
+    })
+}
+
+/// One call at a time keeps the parcels in order. Its body is one JSON value after another.
+async fn carry(clients: Arc<Clients>, to: Card, secret: String, mut queue: mpsc::Receiver<Parcel>) {
+    let mut failures = 0;
+    while let Some(first) = queue.recv().await {
+        let (mut body, mut next) = (Vec::new(), Some(first));
+        while let Some(parcel) = next {
+            serde_json::to_writer(&mut body, &parcel).expect("a parcel is plain data");
+            next = if body.len() < BATCH_BYTES { queue.try_recv().ok() } else { None };
+        }
+        let patience = PATIENCE + Duration::from_secs(body.len() as u64 >> 20);
+        let call =
+            async { clients.of(&to)?.send(&secret, (Method::POST, PATH), body, patience).await };
+        match call.await {
+            Ok(()) => failures = 0_u64,
+            Err(Problem { message, .. }) => {
+                // A peer refuses the first few, until it has read this term's card.
+                failures += 1;
+                if failures >= 8 && failures.is_power_of_two() {
+                    tracing::warn!(sub_cluster = ?to.name, failures, cause = message, "cannot deliver");
+                }
+                // What follows a gap would not be taken.
+                while queue.try_recv().is_ok() {}
+            }
+        }
+    }
+}
+
+/// Adds the route that takes parcels to those of the member with this number.
+pub(crate) fn receive(
+    routes: Router,
+    number: u32,
+    commons: Arc<Commons>,
+    letterbox: Letterbox,
+) -> Router {
+    let reception = Arc::new(Reception { commons, letterbox, bodies: Bodies::default() });
+    routes
+        .route(PATH, post(take).with_state(reception))
+        .layer(from_fn_with_state(number, check_meant))
+}
+
+/// An address on an old card may have passed to another member.
+async fn check_meant(
+    State(number): State<u32>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    if request.headers().get(MEANT_FOR).is_some_and(|meant| *meant != number.to_string()) {
+        return Err(Fault::Unavailable.because("another sub-cluster has its address"));
+    }
+    Ok(next.run(request).await)
+}
+
+async fn take(State(own): State<Arc<Reception>>, request: Request) -> Result<StatusCode, Problem> {
+    let (digest, sight) = (fingerprint(bearer(request.headers())?), own.commons.lookout.sight());
+    let sender = sight.board.members.iter().find(|member| member.card.digest == digest);
+    let stranger = || Fault::Unauthorized.because("only a member of the federation may post here");
+    let sender = sender.ok_or_else(stranger)?.card.clone();
+    request.extensions().get().into_iter().for_each(Known::set);
+    let charge = own.bodies.open(&sender.name);
+    let body = charge.read(request.into_body(), PARCEL_BYTES).await?;
+    let read = move || serde_json::Deserializer::from_slice(&body).into_iter().collect();
+    let parcels: serde_json::Result<Vec<Parcel>> = blocking(read).await?;
+    let parcels = parcels.map_err(|why| Fault::Malformed.because(format!("in the body: {why}")))?;
+    if parcels.iter().any(|parcel| parcel.from != sender.number) {
+        let why = format!("sub-cluster {:?} may post only its own parcels", sender.name);
+        return Err(Fault::Forbidden.because(why));
+    }
+    parcels.into_iter().for_each(|parcel| own.letterbox.post(parcel));
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,119 @@
+//! An app's calls: a submission gets a home, and all later calls go there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::http::Method;
+use serde::de::DeserializeOwned;
+
+use super::{Errand, Gateway};
+use crate::model::federation::Card;
+use crate::model::{AppId, Error, Name};
+use crate::server::backend::Answer;
+use crate::server::federated::consult;
+use crate::server::federated::homes::{self, Home};
+use crate::server::local::{check_batch, describe, unknown};
+use crate::server::wire::*;
+
+impl Gateway {
+    pub(super) async fn submit_app(
+        &self,
+        who: Identity,
+        mut submission: Submission,
+    ) -> Result<Submitted, Problem> {
+        let commons = &self.0.commons;
+        let app = describe(&who, submission.clone(), &self.sight().config)?;
+        app.check()?;
+        let near: Vec<_> = submission.near.drain(..).map(Name::from).collect();
+        let pick = commons.lookout.home(&app, &near).await;
+        let home =
+            pick.as_ref().ok().map(|own| Home { name: own.name.clone(), number: own.number });
+        let (key, sight) = ((app.user, Name::new(&submission.key)), self.sight());
+        let own = key.clone();
+        let claim = consult(&commons.state, move |state| {
+            homes::claim(state, &own, home.as_ref(), &sight.board)
+        });
+        let Some((home, new)) = claim.await? else {
+            return Err(pick.expect_err("a pick is always claimed").into());
+        };
+        let sight = self.sight_with(|board| board.numbered(home.number).is_some()).await?;
+        let gone = || Fault::Unavailable.because(Error::UnknownSubCluster(home.name.to_string()));
+        let home = &sight.board.numbered(home.number).ok_or_else(gone)?.card;
+        let errand = Errand::new(&who, Method::POST, "/v1/apps").with(&submission);
+        let outcome: Result<Submitted, _> = self.call(home, errand).await;
+        let refused = outcome.as_ref().is_err_and(|problem| problem.error != Fault::Unavailable);
+        if let Some(version) = new.filter(|_| refused) {
+            // If this fails, the home's sweep does it.
+            let _ =
+                consult(&commons.state, move |state| homes::release(state, &key, version)).await;
+        }
+        outcome
+    }
+
+    pub(super) fn call_home<T: DeserializeOwned>(&self, app: u64, errand: Errand) -> Answer<'_, T> {
+        Box::pin(async move {
+            let id = AppId(app);
+            let sight = self.sight_with(|board| board.numbered(id.home()).is_some()).await?;
+            let home = sight.board.numbered(id.home()).ok_or_else(|| unknown(id))?;
+            self.call(&home.card, errand).await
+        })
+    }
+
+    /// With several homes it first has all the changes stored, and only then waits for news.
+    pub(super) async fn allocate_at_homes(
+        &self,
+        who: Identity,
+        call: Allocate,
+    ) -> Result<Allocated, Problem> {
+        who.check_person()?;
+        check_batch(call.items())?;
+        let home = |own: &AppCall| AppId(own.app).home();
+        let sight = self
+            .sight_with(|board| call.apps.iter().all(|own| board.numbered(home(own)).is_some()));
+        let (sight, mut news) = (sight.await?, Vec::new());
+        let mut parts = BTreeMap::<u32, (Arc<Card>, Vec<AppCall>)>::new();
+        for own in call.apps {
+            match sight.board.numbered(home(&own)) {
+                Some(to) => {
+                    parts.entry(home(&own)).or_insert((to.card.clone(), Vec::new())).1.push(own)
+                }
+                None => news.push(AppNews::refused(own.app, unknown(AppId(own.app)))),
+            }
+        }
+        let errand = |apps, wait_ms| {
+            let errand = Errand::new(&who, Method::POST, "/v1/allocate");
+            errand.with(&Allocate { apps, wait_ms }).waiting(wait_ms)
+        };
+        if parts.len() == 1
+            && news.is_empty()
+            && let Some((_, (home, apps))) = parts.pop_first()
+        {
+            return self.call(&home, errand(apps, call.wait_ms)).await;
+        }
+        let news_of = |(home, reply): (Arc<Card>, Result<Allocated, Problem>)| match reply {
+            Ok(reply) => reply.apps,
+            Err(problem) => {
+                let apps = parts[&home.number].1.iter();
+                apps.map(|own| AppNews::refused(own.app, problem.clone())).collect()
+            }
+        };
+        let changes = parts.values().map(|(home, apps)| (home.clone(), errand(apps.clone(), 0)));
+        let replies = self.scatter::<Allocated>(changes).join_all().await;
+        if let Some((_, Err(problem))) = replies.first()
+            && replies.iter().all(|(_, reply)| reply.is_err())
+        {
+            return Err(problem.clone());
+        }
+        news.extend(replies.into_iter().flat_map(news_of));
+        if news.is_empty() && call.wait_ms > 0 {
+            let read =
+                |own: &AppCall| AppCall { app: own.app, after: own.after, ..AppCall::default() };
+            let wait = |(home, apps): &(Arc<Card>, Vec<_>)| {
+                (home.clone(), errand(apps.iter().map(read).collect(), call.wait_ms))
+            };
+            let mut waits = self.scatter(parts.values().map(wait));
+            news.extend(waits.join_next().await.into_iter().flatten().flat_map(news_of));
+        }
+        Ok(Allocated { apps: news })
+    }
+}

@@ -1,0 +1,161 @@
+//! Reads of the whole federation: the sub-clusters' answers as one, and who gave none.
+
+use std::collections::BTreeMap;
+
+use axum::http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Errand, Gateway};
+use crate::server::client::escape;
+use crate::server::local::page_size;
+use crate::server::wire::*;
+
+impl Gateway {
+    /// There is at least one answer.
+    async fn gather<T: DeserializeOwned + Send + 'static>(
+        &self,
+        who: &Identity,
+        path: String,
+    ) -> Result<(Vec<T>, Vec<Unanswered>), Problem> {
+        who.check_person()?;
+        let (mut answers, mut missing) = (Vec::new(), Vec::new());
+        for (card, reply) in self.call_all(Errand::new(who, Method::GET, path)).await {
+            match reply {
+                Ok(answer) => answers.push(answer),
+                Err(Problem { error: Fault::Unavailable, message, .. }) => {
+                    let sub_cluster = card.name.to_string();
+                    missing.push(Unanswered { sub_cluster, lost: card.lost, message });
+                }
+                Err(problem) => return Err(problem),
+            }
+        }
+        if answers.is_empty() {
+            let first = missing.first().map_or("none has joined yet", |own| &own.message);
+            return Err(Fault::Unavailable.because(format!("no sub-cluster answers; {first}")));
+        }
+        Ok((answers, missing))
+    }
+
+    pub(super) async fn whole_cluster(&self, who: Identity) -> Result<Cluster, Problem> {
+        let (parts, unanswered) = self.gather::<Cluster>(&who, "/v1/cluster".into()).await?;
+        let mut queues = BTreeMap::new();
+        let parts = parts.into_iter().map(|mut part| {
+            for queue in part.queues.drain(..) {
+                let steps: Vec<_> = queue.path.split('.').map(String::from).collect();
+                queues.entry(steps).and_modify(|sum| add_queue(sum, &queue)).or_insert(queue);
+            }
+            part
+        });
+        let whole = parts.reduce(add_cluster).expect("one has answered");
+        // A label that only some sub-clusters have is missing from queues that only the others have.
+        let mut queues: Vec<_> = queues.into_values().collect();
+        let labels: Vec<_> = queues[0].partitions.iter().map(|own| own.label.clone()).collect();
+        for queue in &mut queues {
+            labels.iter().for_each(|label| _ = partition(queue, label));
+        }
+        Ok(Cluster { queues, sub_clusters: self.0.commons.sub_clusters(), unanswered, ..whole })
+    }
+
+    pub(super) async fn all_nodes(
+        &self,
+        who: Identity,
+        filter: NodeFilter,
+    ) -> Result<Nodes, Problem> {
+        let (pages, unanswered) = self.gather::<Nodes>(&who, query("/v1/nodes", &filter)).await?;
+        let pages = pages.into_iter().map(|page| (page.nodes, page.next));
+        let (nodes, next) = first_page(pages, page_size(filter.limit), |node| &node.name);
+        Ok(Nodes { nodes, next, unanswered })
+    }
+
+    pub(super) async fn all_apps(&self, who: Identity, filter: AppFilter) -> Result<Apps, Problem> {
+        let (pages, unanswered) = self.gather::<Apps>(&who, query("/v1/apps", &filter)).await?;
+        let pages = pages.into_iter().map(|page| (page.apps, page.next));
+        let (apps, next) = first_page(pages, page_size(filter.limit), |app| &app.app);
+        Ok(Apps { apps, next, unanswered })
+    }
+}
+
+fn query(path: &str, filter: &impl Serialize) -> String {
+    let pair = |(name, value): (&String, &Value)| match value {
+        Value::Null => None,
+        Value::String(text) => Some(format!("{name}={}", escape(text))),
+        other => Some(format!("{name}={other}")),
+    };
+    let fields = serde_json::to_value(filter).unwrap_or_default();
+    let pairs: Vec<_> = fields.as_object().into_iter().flatten().filter_map(pair).collect();
+    format!("{path}?{}", pairs.join("&"))
+}
+
+/// Each part's first `size` rows include all of its rows among the first `size` of the whole.
+fn first_page<Row, Key: Clone + Ord>(
+    pages: impl Iterator<Item = (Vec<Row>, Option<Key>)>,
+    size: usize,
+    key: fn(&Row) -> &Key,
+) -> (Vec<Row>, Option<Key>) {
+    let (pages, nexts): (Vec<_>, Vec<_>) = pages.unzip();
+    let mut rows: Vec<_> = pages.into_iter().flatten().collect();
+    rows.sort_by(|one, other| key(one).cmp(key(other)));
+    // A node that has moved is listed by two, and the next page must start past both.
+    let repeats = |&at: &usize| at > 0 && key(&rows[at]) == key(&rows[at - 1]);
+    let end = size + (size..rows.len()).take_while(repeats).count();
+    let next = nexts.into_iter().flatten().chain(rows.get(end).map(key).cloned()).min();
+    rows.truncate(end);
+    (rows, next)
+}
+
+fn add_counts<const N: usize>(pairs: [(&mut u64, u64); N]) {
+    pairs.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
+}
+
+fn add_cluster(mut sum: Cluster, more: Cluster) -> Cluster {
+    (sum.started, sum.now) = (sum.started.max(more.started), sum.now.max(more.now));
+    sum.total.0.add(&more.total.0, 1);
+    sum.used.0.add(&more.used.0, 1);
+    sum.asked.0.add(&more.asked.0, 1);
+    let (own, other) = (&mut sum.counters, more.counters);
+    add_counts([
+        (&mut sum.containers, more.containers),
+        (&mut sum.pending, more.pending),
+        (&mut own.grants, other.grants),
+        (&mut own.preemptions, other.preemptions),
+        (&mut own.passes, other.passes),
+        (&mut own.store_commits, other.store_commits),
+        (&mut own.store_bytes, other.store_bytes),
+        (&mut own.store_micros, other.store_micros),
+    ]);
+    for (sums, counts) in
+        [(&mut sum.nodes, more.nodes), (&mut sum.apps, more.apps), (&mut sum.waits, more.waits)]
+    {
+        counts.into_iter().for_each(|(word, count)| *sums.entry(word).or_default() += count);
+    }
+    sum
+}
+
+fn add_queue(sum: &mut QueueView, more: &QueueView) {
+    sum.used.0.add(&more.used.0, 1);
+    add_counts([
+        (&mut sum.apps, more.apps),
+        (&mut sum.runnable_apps, more.runnable_apps),
+        (&mut sum.containers, more.containers),
+        (&mut sum.pending, more.pending),
+    ]);
+    for more in &more.partitions {
+        let sum = partition(sum, &more.label);
+        sum.used.0.add(&more.used.0, 1);
+        sum.fair_share.0.add(&more.fair_share.0, 1);
+        sum.steady_share.0.add(&more.steady_share.0, 1);
+        sum.guarantee.0.add(&more.guarantee.0, 1);
+        sum.max.0.add(&more.max.0, 1);
+    }
+}
+
+/// Adds an empty one if there is none.
+fn partition<'a>(queue: &'a mut QueueView, label: &str) -> &'a mut PartitionView {
+    let found = queue.partitions.binary_search_by(|own| own.label.as_str().cmp(label));
+    if let Err(at) = found {
+        queue.partitions.insert(at, PartitionView { label: label.into(), ..Default::default() });
+    }
+    &mut queue.partitions[found.unwrap_or_else(|at| at)]
+}

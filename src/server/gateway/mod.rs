@@ -1,0 +1,281 @@
+//! The backend that has no engine: it passes each call to the sub-clusters that it concerns. The
+//! caller's own token goes along, so the members decide who may do what.
+
+mod apps;
+mod merge;
+mod nodes;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::SetOnce;
+use tokio::task::JoinSet;
+
+use super::backend::{Answer, Backend};
+use super::client::escape;
+use super::federated::Commons;
+use super::wire::*;
+use super::{http, limits};
+use crate::engine::{ADOPTION, Sight};
+use crate::model::federation::{Board, Card};
+use crate::model::{Error, SubClusterState};
+
+/// A router: the API of one [`Service`](super::Service) for a whole federation. It keeps no state,
+/// so any number can run. [`Federated`](super::Federated) starts it. Clones are cheap.
+#[derive(Clone)]
+pub struct Gateway(Arc<Inner>);
+
+struct Inner {
+    commons: Commons,
+    closing: SetOnce<()>,
+}
+
+/// A call to pass on.
+#[derive(Clone)]
+struct Errand {
+    secret: Bearer,
+    method: Method,
+    path: String,
+    body: axum::body::Bytes,
+    /// How long the member may rightly wait before it answers.
+    wait: Duration,
+}
+
+/// What each sub-cluster said.
+type Replies<T> = Vec<(Arc<Card>, Result<T, Problem>)>;
+
+impl Errand {
+    fn new(who: &Identity, method: Method, path: impl Into<String>) -> Self {
+        let (secret, path) = (who.secret.clone(), path.into());
+        Self { secret, method, path, body: Default::default(), wait: Duration::ZERO }
+    }
+
+    fn with(self, body: &impl Serialize) -> Self {
+        Self { body: serde_json::to_vec(body).expect("a body is plain data").into(), ..self }
+    }
+
+    fn waiting(self, millis: u64) -> Self {
+        Self { wait: Duration::from_millis(millis).min(limits::WAIT), ..self }
+    }
+}
+
+impl Gateway {
+    pub(super) fn new(commons: Commons) -> Self {
+        Self(Arc::new(Inner { commons, closing: SetOnce::new() }))
+    }
+
+    /// Every route, as [`Service::router`](super::Service::router) gives them.
+    pub fn router(&self) -> axum::Router {
+        http::router(Arc::new(self.clone()))
+    }
+
+    /// Answers the calls that wait for news with 503, as the first step of a graceful stop.
+    pub fn stop_waiting(&self) {
+        let _ = self.0.closing.set(());
+    }
+
+    fn sight(&self) -> Arc<Sight> {
+        self.0.commons.lookout.sight()
+    }
+
+    /// The latest sight or, if its board is not `enough`, one that was read after this call.
+    async fn sight_with(&self, enough: impl Fn(&Board) -> bool) -> Result<Arc<Sight>, Problem> {
+        let mut sight = self.sight();
+        // The first read to end may have begun before.
+        for _ in 0..2 {
+            if !enough(&sight.board) {
+                sight = self.0.commons.lookout.next_sight().await?;
+            }
+        }
+        match sight.trouble.as_ref().filter(|_| !enough(&sight.board)) {
+            Some(why) => Err(crate::federation::unreachable(std::io::Error::other(&**why)).into()),
+            None => Ok(sight),
+        }
+    }
+
+    /// Gives up as soon as the member is silent or has a new leader, since its old one may be paused.
+    async fn call<T: DeserializeOwned>(&self, to: &Card, errand: Errand) -> Result<T, Problem> {
+        let Errand { secret, method, path, body, wait } = errand;
+        let exchange = async {
+            let client = self.0.commons.clients.of(to)?;
+            client.send(&secret.0, (method, &path), body, wait + limits::FORWARD).await
+        };
+        let unavailable = |why| Err(Fault::Unavailable.because(why));
+        let outcome = tokio::select! {
+            biased;
+            why = self.upset(to) => unavailable(why),
+            outcome = exchange => outcome,
+            _ = self.0.closing.wait(), if !wait.is_zero() && wait <= limits::WAIT => {
+                unavailable("this router is stopping")
+            }
+        };
+        outcome.map_err(|problem| match problem.error {
+            Fault::Unavailable => {
+                Fault::Unavailable.because(format!("sub-cluster {}: {}", to.name, problem.message))
+            }
+            _ => problem,
+        })
+    }
+
+    /// Completes once the leader with this card should no longer be waited for.
+    async fn upset(&self, card: &Card) -> &'static str {
+        let mut sight = Ok::<_, Error>(self.sight());
+        while let Ok(Sight { board, .. }) = sight.as_deref() {
+            match board.numbered(card.number).map(|own| (own.state, own.card.digest == card.digest))
+            {
+                Some((SubClusterState::Running, true)) => {}
+                Some((SubClusterState::Running, false)) => return "it has a new leader; try again",
+                Some((SubClusterState::Silent, _)) => return "it is silent; try again",
+                Some((SubClusterState::Lost, _)) | None => return "it is lost, until it returns",
+            }
+            sight = self.0.commons.lookout.next_sight().await;
+        }
+        "this router has failed"
+    }
+
+    /// Starts the calls side by side. Dropping the set hangs up on those that are left.
+    fn scatter<T: DeserializeOwned + Send + 'static>(
+        &self,
+        calls: impl IntoIterator<Item = (Arc<Card>, Errand)>,
+    ) -> JoinSet<(Arc<Card>, Result<T, Problem>)> {
+        let start = |(to, errand): (Arc<Card>, _)| {
+            let own = self.clone();
+            async move { (to.clone(), own.call(&to, errand).await) }
+        };
+        calls.into_iter().map(start).collect()
+    }
+
+    /// The replies are in the order in which the sub-clusters joined.
+    async fn call_all<T: DeserializeOwned + Send + 'static>(&self, errand: Errand) -> Replies<T> {
+        let sight = self.sight();
+        let calls =
+            self.scatter(sight.board.members.iter().map(|own| (own.card.clone(), errand.clone())));
+        let mut replies = calls.join_all().await;
+        replies.sort_by_key(|(card, _)| card.number);
+        replies
+    }
+
+    /// For what all members share: the first that is there does it.
+    fn call_any<T: DeserializeOwned + Send>(&self, errand: Errand) -> Answer<'_, T> {
+        Box::pin(async move {
+            let mut failure = Fault::Unavailable.because("no sub-cluster has joined yet");
+            for member in &self.sight_with(|board| !board.members.is_empty()).await?.board.members {
+                match self.call(&member.card, errand.clone()).await {
+                    Err(problem) if problem.error == Fault::Unavailable => failure = problem,
+                    outcome => return outcome,
+                }
+            }
+            Err(failure)
+        })
+    }
+}
+
+impl Backend for Gateway {
+    fn health(&self) -> Result<(), Problem> {
+        Ok(self.0.commons.keyring.check_age()?)
+    }
+
+    fn identify<'a>(&'a self, secret: &'a str) -> Answer<'a, Identity> {
+        Box::pin(async {
+            let who = self.0.commons.keyring.identify(secret).await?;
+            Ok(Identity { secret: Bearer(secret.into()), ..who })
+        })
+    }
+
+    fn submit(&self, who: Identity, app: Submission) -> Answer<'_, Submitted> {
+        Box::pin(self.submit_app(who, app))
+    }
+
+    fn allocate(&self, who: Identity, call: Allocate) -> Answer<'_, Allocated> {
+        Box::pin(self.allocate_at_homes(who, call))
+    }
+
+    fn finish(&self, who: Identity, app: u64) -> Answer<'_, ()> {
+        self.call_home(app, Errand::new(&who, Method::POST, format!("/v1/apps/{app}/finish")))
+    }
+
+    fn kill(&self, who: Identity, app: u64) -> Answer<'_, ()> {
+        self.call_home(app, Errand::new(&who, Method::POST, format!("/v1/apps/{app}/kill")))
+    }
+
+    fn move_app(&self, who: Identity, app: u64, to: Move) -> Answer<'_, ()> {
+        self.call_home(
+            app,
+            Errand::new(&who, Method::POST, format!("/v1/apps/{app}/move")).with(&to),
+        )
+    }
+
+    fn register(&self, who: Identity, node: String, as_: Registration) -> Answer<'_, ()> {
+        Box::pin(self.register_node(who, node, as_))
+    }
+
+    fn heartbeat(&self, who: Identity, node: String, beat: Heartbeat) -> Answer<'_, Orders> {
+        let errand = Errand::new(&who, Method::POST, nodes::path(&node) + "/heartbeat");
+        Box::pin(self.call_holder(node, errand.with(&beat).waiting(beat.wait_ms)))
+    }
+
+    fn change_node(&self, who: Identity, node: String, change: NodeChange) -> Answer<'_, ()> {
+        let errand = Errand::new(&who, Method::PATCH, nodes::path(&node));
+        Box::pin(self.call_holder(node, errand.with(&change)))
+    }
+
+    fn remove_node(&self, who: Identity, node: String) -> Answer<'_, ()> {
+        Box::pin(self.remove_everywhere(who, node))
+    }
+
+    fn cluster(&self, who: Identity) -> Answer<'_, Cluster> {
+        Box::pin(self.whole_cluster(who))
+    }
+
+    fn nodes(&self, who: Identity, filter: NodeFilter) -> Answer<'_, Nodes> {
+        Box::pin(self.all_nodes(who, filter))
+    }
+
+    fn apps(&self, who: Identity, filter: AppFilter) -> Answer<'_, Apps> {
+        Box::pin(self.all_apps(who, filter))
+    }
+
+    fn app(&self, who: Identity, app: u64) -> Answer<'_, AppView> {
+        self.call_home(app, Errand::new(&who, Method::GET, format!("/v1/apps/{app}")))
+    }
+
+    fn containers(&self, who: Identity, app: u64) -> Answer<'_, Containers> {
+        self.call_home(app, Errand::new(&who, Method::GET, format!("/v1/apps/{app}/containers")))
+    }
+
+    fn config(&self, who: Identity) -> Answer<'_, ConfigFiles> {
+        self.call_any(Errand::new(&who, Method::GET, "/v1/config"))
+    }
+
+    fn check_config(&self, who: Identity, files: ConfigFiles) -> Answer<'_, Verdict> {
+        self.call_any(Errand::new(&who, Method::POST, "/v1/config/check").with(&files))
+    }
+
+    fn reload(&self, who: Identity, files: ConfigFiles) -> Answer<'_, Verdict> {
+        let errand = Errand::new(&who, Method::PUT, "/v1/config").with(&files);
+        self.call_any(Errand { wait: ADOPTION, ..errand })
+    }
+
+    fn tokens(&self, who: Identity) -> Answer<'_, Tokens> {
+        self.call_any(Errand::new(&who, Method::GET, "/v1/tokens"))
+    }
+
+    fn issue(&self, who: Identity, name: String, holder: Holder) -> Answer<'_, Secret> {
+        let path = format!("/v1/tokens/{}", escape(&name));
+        self.call_any(Errand::new(&who, Method::PUT, path).with(&holder))
+    }
+
+    fn revoke(&self, who: Identity, name: String) -> Answer<'_, ()> {
+        self.call_any(Errand::new(&who, Method::DELETE, format!("/v1/tokens/{}", escape(&name))))
+    }
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gateway").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! A node's calls go where the resolver has it. That is a beat or two behind, and leaves out lost
+//! nodes, so the other sub-clusters are tried after its pick.
+
+use axum::http::Method;
+use serde::de::DeserializeOwned;
+
+use super::{Errand, Gateway};
+use crate::model::Error;
+use crate::server::client::escape;
+use crate::server::wire::{Fault, Identity, Problem, Registration};
+
+pub(super) fn path(node: &str) -> String {
+    format!("/v1/nodes/{}", escape(node))
+}
+
+impl Gateway {
+    fn pick(&self, node: &str) -> Option<String> {
+        self.0.commons.lookout.resolver().resolver().sub_cluster_of_node(node).ok()
+    }
+
+    pub(super) async fn register_node(
+        &self,
+        who: Identity,
+        node: String,
+        own: Registration,
+    ) -> Result<(), Problem> {
+        who.check_node(&node)?;
+        Error::check_name("a node's name", &node)?;
+        let pick = self.pick(&node);
+        let Some(name) = own.sub_cluster.as_ref().or(pick.as_ref()) else {
+            return Err(Fault::Refused.because(format!(
+                "no sub-cluster is known for node {node:?}; give `sub_cluster`, or put it in the \
+                 machine list"
+            )));
+        };
+        Error::check_name("a sub-cluster's name", name)?;
+        let sight = self.sight_with(|board| board.named(name).is_some()).await?;
+        let Some(holder) = sight.board.named(name) else {
+            let names: Vec<_> = sight.board.members.iter().map(|own| &own.card.name).collect();
+            let why =
+                format!("node {node:?} is for sub-cluster {name:?}, but there are only {names:?}");
+            return Err(Fault::NotFound.because(why));
+        };
+        // Two sub-clusters would each give out the node's room.
+        if let Some(other) =
+            sight.board.present().find(|own| pick.as_deref() == Some(&own.card.name))
+            && other.card.name != *name
+        {
+            return Err(Fault::Refused.because(format!(
+                "node {node:?} belongs to sub-cluster {:?}; remove it, or change the machine list",
+                other.card.name
+            )));
+        }
+        self.call(&holder.card, Errand::new(&who, Method::PUT, path(&node)).with(&own)).await
+    }
+
+    pub(super) async fn call_holder<T: DeserializeOwned>(
+        &self,
+        node: String,
+        errand: Errand,
+    ) -> Result<T, Problem> {
+        let (pick, sight) = (self.pick(&node), self.sight());
+        let pick = pick.and_then(|name| sight.board.named(&name)).map(|own| &own.card);
+        let is_pick = |number| pick.is_some_and(|pick| pick.number == number);
+        let others = sight.board.present().map(|own| &own.card).filter(|own| !is_pick(own.number));
+        let mut failure = Error::UnknownNode(node).into();
+        for card in pick.into_iter().chain(others) {
+            match self.call(card, errand.clone()).await {
+                Err(problem) if problem.error == Fault::NotFound => {}
+                Err(problem) if problem.error == Fault::Unavailable => {
+                    failure = problem;
+                    if is_pick(card.number) && !card.lost {
+                        break;
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+        Err(failure)
+    }
+
+    /// It fails unless each sub-cluster that may have the node has answered.
+    pub(super) async fn remove_everywhere(
+        &self,
+        who: Identity,
+        node: String,
+    ) -> Result<(), Problem> {
+        who.check_node(&node)?;
+        let pick = self.pick(&node);
+        for (card, reply) in
+            self.call_all::<()>(Errand::new(&who, Method::DELETE, path(&node))).await
+        {
+            if pick.as_ref().map_or(!card.lost, |name| card.name == *name) {
+                reply?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! The service as a sub-cluster: how it joins, and what it does for the federation meanwhile.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+
+use super::{Local, Service, blocking, fingerprint, new_secret};
+use crate::Setup;
+use crate::engine::Joining;
+use crate::federation::{policies, unreachable};
+use crate::model::{Error, Name};
+use crate::server::federated::{BEAT, Federated, consult, homes, parcels};
+use crate::store::Store;
+use crate::store::journal::Journal;
+
+impl Service {
+    /// Each term has a secret of its own, which only its card's digest vouches for.
+    pub(in crate::server) async fn join(
+        federated: Federated,
+        (name, address): (Name, String),
+        mut setup: Setup,
+        store: Box<dyn Store>,
+    ) -> Result<Self, Error> {
+        let restore = move || {
+            let (journal, state) = (Journal::open(store, true)?, federated.state.clone());
+            setup.config = policies::adopt(&*state, &setup.config).map_err(unreachable)?.1.into();
+            let (commons, secret) = (Arc::new(federated.connect(&setup)?), new_secret()?);
+            let joining = Joining {
+                name,
+                address,
+                digest: fingerprint(&secret),
+                state,
+                courier: parcels::courier(commons.clients.clone(), secret),
+                beat: BEAT,
+                resolver: Some(commons.lookout.resolver().clone()),
+            };
+            Ok::<_, Error>((journal.start(setup.clone(), Some(joining))?, journal, setup, commons))
+        };
+        let (engine, journal, setup, commons) = blocking(restore).await??;
+        let service = Self::serve(engine, journal, setup, Some(commons)).await?;
+        tokio::spawn(sweep_homes(Arc::downgrade(&service.0)));
+        Ok(service)
+    }
+}
+
+impl Local {
+    /// Its name and number, if it is a sub-cluster.
+    pub(super) fn joined(&self) -> Option<(Name, u32)> {
+        self.journal.ledger().saved.federation.joined.clone()
+    }
+}
+
+async fn sweep_homes(service: Weak<Local>) {
+    let mut suspects = Arc::new(BTreeSet::new());
+    loop {
+        tokio::time::sleep(homes::SWEEP).await;
+        let Some(own) = service.upgrade() else { return };
+        let Some((commons, (_, number))) = own.commons.clone().zip(own.joined()) else { return };
+        let (sight, last) = (commons.lookout.sight(), suspects.clone());
+        // A deposed leader may not know of every app.
+        let has_app = move |key: &homes::Key| {
+            own.journal.ledger().keys.contains_key(key) || own.journal.check_lease().is_err()
+        };
+        let sweep = consult(&commons.state, move |state| {
+            homes::sweep(state, (number, &sight.board), has_app, &last)
+        });
+        match sweep.await {
+            Ok(next) => suspects = next.into(),
+            Err(error) => tracing::warn!(%error, "cannot sweep the homes of old submissions"),
+        }
+    }
+}
