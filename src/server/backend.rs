@@ -28,6 +28,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     fn apps(&self, who: Identity, filter: AppFilter) -> Answer<'_, Apps>;
     fn app(&self, who: Identity, app: u64) -> Answer<'_, AppView>;
     fn containers(&self, who: Identity, app: u64) -> Answer<'_, Containers>;
+    fn forget(&self, who: Identity, sub_cluster: String) -> Answer<'_, ()>;
 
     fn config(&self, who: Identity) -> Answer<'_, ConfigFiles>;
     fn check_config(&self, who: Identity, files: ConfigFiles) -> Answer<'_, Verdict>;

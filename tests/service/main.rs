@@ -3,6 +3,7 @@
 mod access;
 mod apps;
 mod config;
+mod federation;
 mod formats;
 mod nodes;
 #[cfg(unix)]

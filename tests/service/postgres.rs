@@ -26,7 +26,7 @@ fn part(after: &str, before: &str) -> String {
     url().split_once(after).unwrap().1.split_once(before).unwrap().0.into()
 }
 
-fn sql(statement: &str) -> String {
+pub(crate) fn sql(statement: &str) -> String {
     let mut psql = Command::new("psql");
     psql.env("PGOPTIONS", r"-c default_transaction_isolation=read\ committed");
     let output = psql.args(["-XAtqc", statement, &url()]).output().unwrap();

@@ -60,7 +60,7 @@ pub(crate) fn release(state: &dyn StateStore, key: &Key, version: u64) -> io::Re
     state.swap(TABLE, &serde_json::to_string(key)?, Some(version), None).map(drop)
 }
 
-/// Removes the rows of this member, or of a replaced one, that have no app and are among the
+/// Removes the rows of this member, or of one that is gone, that have no app and are among the
 /// `suspects` of its last sweep. Gives the suspects for the next.
 pub(crate) fn sweep(
     state: &dyn StateStore,
@@ -71,7 +71,7 @@ pub(crate) fn sweep(
     let mut next = BTreeSet::new();
     for row in state.list(TABLE)? {
         let home: Home = row.read()?;
-        if home.is_replaced(board)
+        if board.numbered(home.number).is_none()
             || home.number == number && !has_app(&serde_json::from_str(&row.key)?)
         {
             let suspect = (row.key, row.version);
@@ -94,7 +94,12 @@ mod tests {
 
     #[test]
     fn a_row_lasts_as_long_as_its_app_or_its_repeats() {
-        let (state, mut board) = (&MemoryState::default(), Board::default());
+        let member = |name: &str, number| Member {
+            card: Card { name: name.into(), number, ..Card::default() }.into(),
+            state: SubClusterState::Running,
+        };
+        let mut board = Board { members: vec![member("east", 1), member("west", 2)], round: 0 };
+        let state = &MemoryState::default();
         let [east, west] =
             [("east", 1), ("west", 2)].map(|(name, number)| Home { name: name.into(), number });
         let home = |key: &str, pick, board: &Board| {
@@ -114,8 +119,7 @@ mod tests {
             ["live", "forgotten", "repeated", "elsewhere"].map(|key| home(key, None, &board));
         assert_eq!(left, [Some(1), None, Some(1), Some(2)]);
 
-        let card = Card { name: "west".into(), number: 3, ..Card::default() }.into();
-        board.members.push(Member { card, state: SubClusterState::Running });
+        board.members[1] = member("west", 3);
         assert_eq!(home("elsewhere", None, &board), None);
         swept(&board, swept(&board, BTreeSet::new()));
         assert_eq!(state.list(TABLE).unwrap().len(), 1);

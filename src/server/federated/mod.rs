@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::client::{AUTHORITIES, Client};
 use super::local::blocking;
-use super::wire::{Amounts, Fault, Problem, SubCluster, word};
+use super::wire::{Amounts, Fault, Identity, Problem, SubCluster, word};
 use super::{Gateway, Service};
 use crate::Setup;
 use crate::engine::Lookout;
@@ -133,6 +133,15 @@ impl Federated {
 }
 
 impl Commons {
+    pub(super) async fn forget(&self, who: &Identity, name: &str) -> Result<(), Problem> {
+        who.check_operator()?;
+        tracing::info!(sub_cluster = ?name, token = ?who.name, "forgetting a sub-cluster");
+        match self.lookout.forget(name).await {
+            Err(Error::UnknownSubCluster(_)) => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+
     pub(super) fn sub_clusters(&self) -> Vec<SubCluster> {
         let view = |own: SubClusterStatus| SubCluster {
             name: own.name,

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Errand, Gateway};
 use crate::model::federation::Card;
-use crate::model::{AppId, Error, Name};
+use crate::model::{AppId, Name};
 use crate::server::backend::Answer;
 use crate::server::federated::consult;
 use crate::server::federated::homes::{self, Home};
@@ -37,7 +37,10 @@ impl Gateway {
             return Err(pick.expect_err("a pick is always claimed").into());
         };
         let sight = self.sight_with(|board| board.numbered(home.number).is_some()).await?;
-        let gone = || Fault::Unavailable.because(Error::UnknownSubCluster(home.name.to_string()));
+        let gone = || {
+            let why = format!("the key's home, {:?}, has been forgotten; use a new key", home.name);
+            Fault::Refused.because(why)
+        };
         let home = &sight.board.numbered(home.number).ok_or_else(gone)?.card;
         let errand = Errand::new(&who, Method::POST, "/v1/apps").with(&submission);
         let outcome: Result<Submitted, _> = self.call(home, errand).await;

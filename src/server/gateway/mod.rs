@@ -247,6 +247,10 @@ impl Backend for Gateway {
         self.call_home(app, Errand::new(&who, Method::GET, format!("/v1/apps/{app}/containers")))
     }
 
+    fn forget(&self, who: Identity, sub_cluster: String) -> Answer<'_, ()> {
+        Box::pin(async move { self.0.commons.forget(&who, &sub_cluster).await })
+    }
+
     fn config(&self, who: Identity) -> Answer<'_, ConfigFiles> {
         self.call_any(Errand::new(&who, Method::GET, "/v1/config"))
     }

@@ -31,6 +31,7 @@ pub(super) fn routes() -> OpenApiRouter<std::sync::Arc<super::Shared>> {
         .routes(routes!(register, change_node, remove_node))
         .routes(routes!(heartbeat))
         .routes(routes!(cluster))
+        .routes(routes!(forget))
         .routes(routes!(config, reload))
         .routes(routes!(check_config))
         .routes(routes!(whoami))
@@ -154,6 +155,14 @@ async fn remove_node(Call(backend, who): Call, Checked(node): NamePath) -> Done 
     responses((status = 200, description = "The cluster", body = Cluster)))]
 async fn cluster(Call(backend, who): Call) -> Reply<Cluster> {
     backend.cluster(who).await.map(Json)
+}
+
+/// Take a lost sub-cluster off the list
+#[utoipa::path(delete, path = "/v1/sub-clusters/{name}", tag = "cluster",
+    params(("name" = String, Path)),
+    responses((status = 204, description = "There is no such sub-cluster now")))]
+async fn forget(Call(backend, who): Call, Checked(name): NamePath) -> Done {
+    backend.forget(who, name.0).await.map(done)
 }
 
 /// Show the config in force, as TOML

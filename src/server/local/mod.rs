@@ -256,6 +256,15 @@ impl Backend for Service {
         Box::pin(async move { self.0.containers(&who, AppId(app)) })
     }
 
+    fn forget(&self, who: Identity, sub_cluster: String) -> Answer<'_, ()> {
+        Box::pin(async move {
+            match &self.0.commons {
+                Some(commons) => commons.forget(&who, &sub_cluster).await,
+                None => who.check_operator(),
+            }
+        })
+    }
+
     fn config(&self, who: Identity) -> Answer<'_, ConfigFiles> {
         Box::pin(async move { self.0.config_files(&who) })
     }

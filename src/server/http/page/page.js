@@ -8,12 +8,15 @@
  *   partitions: Partition[]}} Queue
  * @typedef {{now: number, used: Amounts, total: Amounts}} Sample
  * @typedef {Sample & {nodes: Amounts, apps: Amounts, containers: number, pending: number,
- *   queues: Queue[]}} Cluster
+ *   queues: Queue[], sub_clusters?: SubCluster[]}} Cluster
+ * @typedef {{name: string, state: string, nodes: number, total: Amounts, used: Amounts,
+ *   apps: number, pending: number}} SubCluster
+ * @typedef {{unanswered?: {sub_cluster: string, message: string}[]}} Reply
  * @typedef {{app: number, name: string, user: string, queue: string, state: string, end: string,
- *   used: Amounts, pending: number,
+ *   used: Amounts, pending: number, home?: string,
  *   reason: ?{text: string, key: ?string, waiting_helps: boolean}}} App
  * @typedef {{name: string, state: string, rack: string, label: string, resources: Amounts,
- *   used: Amounts, containers: number}} Machine
+ *   used: Amounts, containers: number, sub_cluster?: string}} Machine
  */
 
 /**
@@ -148,6 +151,31 @@ function drawTotals(cluster) {
   byId("totals").replaceChildren(...totals.map(tile));
 }
 
+/** @param {Reply[]} replies */
+function drawMissing(replies) {
+  const all = replies.flatMap((reply) => reply.unanswered ?? []);
+  const causes = [...new Map(all.map((own) => [own.sub_cluster, own.message])).values()];
+  byId("missing").hidden = causes.length === 0;
+  byId("missing").textContent = `The figures and lists leave out ${causes.join(". And ")}.`;
+}
+
+/** @param {Cluster} cluster @param {string} resource */
+function drawSubClusters({ sub_clusters: all = [] }, resource) {
+  /** @type {Column<SubCluster>[]} */
+  const columns = [
+    ["Sub-cluster", (own) => own.name],
+    ["State", (own) => element("span", own.state === "running" ? "" : "bad", own.state)],
+    ["Nodes", (own) => count(own.nodes), "figure"],
+    [resource, (own) => bar(held(own.total, resource), held(own.used, resource))],
+    ["Used", (own) => amounts(own.used)],
+    ["Size", (own) => amounts(own.total)],
+    ["Apps", (own) => count(own.apps), "figure"],
+    ["Pending", (own) => count(own.pending), "figure"],
+  ];
+  byId("federation").hidden = all.length === 0;
+  table("sub-clusters", columns, all, false);
+}
+
 /** @param {Sample} sample */
 function drawChart({ now, used, total }) {
   const names = Object.keys(total);
@@ -255,6 +283,7 @@ function drawApps({ apps, next }) {
     ["Pending", (app) => count(app.pending), "figure"],
     ["Why it waits", why],
   ];
+  if (apps[0]?.home) columns.splice(4, 0, ["Home", (app) => app.home ?? ""]);
   table("apps", columns, apps, next !== null);
 }
 
@@ -271,6 +300,7 @@ function drawNodes({ nodes, next }, resource) {
     ["Size", (node) => amounts(node.resources)],
     ["Containers", (node) => count(node.containers), "figure"],
   ];
+  if (nodes[0]?.sub_cluster) columns.splice(2, 0, ["Sub-cluster", (own) => own.sub_cluster ?? ""]);
   table("nodes", columns, nodes, next !== null);
 }
 
@@ -322,7 +352,9 @@ async function refresh() {
       (a, b) => Number(b === "memory") - Number(a === "memory"),
     );
     const resource = choice("resource", names);
+    drawMissing([cluster, apps, nodes]);
     drawTotals(cluster);
+    drawSubClusters(cluster, resource);
     drawChart(cluster);
     drawQueues(cluster, resource);
     drawApps(apps);

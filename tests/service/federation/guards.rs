@@ -1,0 +1,89 @@
+//! Who may do what in a federation.
+
+use fairweave::Config;
+use fairweave::federation::MemoryState;
+use fairweave::server::{Federated, Service};
+use fairweave::store::Memory;
+use serde_json::{Value, json};
+
+use super::{until, world};
+use crate::column;
+
+/// The SHA-256 of `abc`.
+const DIGEST: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_token_has_the_same_rights_everywhere_until_it_is_revoked() {
+    let world = world("").await;
+    let (router, anns) = (&world.routers[0], world.app_near("w", "k").await);
+    let bob = router.user("bob").await;
+    let all = world.routers.iter().chain(world.members.iter().map(|own| &own.client));
+    let all: Vec<_> = all.map(|own| own.with(&bob.secret)).collect();
+    for client in &all {
+        assert_eq!(client.get("/v1/whoami").await["subject"], "bob");
+    }
+    let bobs = bob.submit(json!({"key": "k", "near": ["w"]})).await;
+    assert_eq!(column(&bob.get("/v1/apps").await["apps"], "app"), [bobs]);
+    for (line, body) in [
+        (&*format!("POST /v1/apps/{anns}/kill"), Value::Null),
+        ("POST /v1/apps", json!({"key": "k", "user": "ann"})),
+        ("POST /v1/nodes/w/heartbeat", json!({"running": []})),
+        ("PUT /v1/tokens/own", json!({"role": "operator"})),
+        ("DELETE /v1/nodes/w", Value::Null),
+        ("DELETE /v1/sub-clusters/west", Value::Null),
+        ("GET /v1/config", Value::Null),
+    ] {
+        assert_eq!(bob.status(line, body).await, 403, "{line}");
+    }
+    world.members[1].client.ok("DELETE /v1/tokens/bob", Value::Null).await;
+    for client in &all {
+        until(client, "/v1/whoami", |own| own["error"] == "unauthorized").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_a_member_posts_parcels_and_only_its_own() {
+    let world = world("").await;
+    let east = &world.members[0].client;
+    let card = json!({"name": "mock", "number": 7, "digest": DIGEST, "lost": true}).to_string();
+    world.state.swap("members", "mock", None, Some(card.as_bytes())).unwrap();
+    until(east, "/v1/cluster", |own| own["sub_clusters"][2]["name"] == "mock").await;
+    let parcel = |from: u32| {
+        let empty = r#""session":[0,0],"after":0,"messages":[],"received":0,"reasons":[]"#;
+        format!(r#"{{"from":{from},"to":1,{empty}}}"#)
+    };
+    for (secret, body, status) in [
+        ("abc", parcel(7) + &parcel(7), 204),
+        ("abc", " ".repeat(20 << 20) + &parcel(7), 204),
+        ("abc", parcel(7) + &parcel(2), 403),
+        ("abc", "[".into(), 400),
+        ("abc", " ".repeat((64 << 20) + 1), 413),
+        (DIGEST, " ".repeat((64 << 20) + 1), 401),
+        (&east.secret, parcel(7), 401),
+        ("", parcel(7), 401),
+    ] {
+        assert_eq!(east.with(secret).send("POST /v1/parcels", body).await.0, status);
+    }
+    assert_eq!(east.with("abc").status("GET /v1/cluster", Value::Null).await, 401);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_start_that_cannot_work_is_refused() {
+    let (federated, store) = (Federated::new(MemoryState::default()), Memory::default());
+    let start = |url| federated.member("east", url, Config::default(), store.clone());
+    let early = federated.gateway(Config::default()).await.unwrap_err();
+    assert!(early.to_string().contains("no sub-cluster has joined"), "{early}");
+    for (url, words) in [
+        ("http://0.0.0.0:8088", "in the clear"),
+        ("http://127.0.0.1:0", "names no host and port"),
+        ("http://ann@127.0.0.1:8088", "is not a URL"),
+        ("127.0.0.1:8088", "is not a URL"),
+    ] {
+        let refusal = start(url).await.unwrap_err().to_string();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    // It has no peer, so nothing calls this address.
+    start("http://127.0.0.1:8088").await.unwrap().engine().shutdown().await.unwrap();
+    let alone = Service::start(Config::default(), store).await.unwrap_err();
+    assert!(alone.to_string().contains(r#"sub-cluster "east" of a federation"#), "{alone}");
+}
