@@ -124,6 +124,26 @@ test("it follows the cluster, and names stay text", async (context) => {
   assert.equal(await page.$eval("html", (html) => html.scrollWidth), 420);
 });
 
+test("a router's sub-clusters are shown, and those that it left out", async (context) => {
+  const page = await signIn(context, token);
+  await shows(page, "#totals", "running");
+  assert.equal(await page.$eval("#federation", (section) => section.hidden), true);
+  const figures = { nodes: 2, total: { vcores: 8 }, used: { vcores: 6 }, apps: 1, pending: 3 };
+  const body = JSON.stringify({
+    ...(await call("GET", "cluster")),
+    sub_clusters: [{ name: MARKUP, state: "silent", ...figures }],
+    unanswered: [{ sub_cluster: MARKUP, lost: false, message: `sub-cluster ${MARKUP}` }],
+  });
+  await page.setRequestInterception(true);
+  page.on("request", (request) =>
+    request.url().includes("/v1/cluster") ? request.respond({ body }) : request.continue(),
+  );
+  await shows(page, "#missing", `leave out sub-cluster ${MARKUP}`);
+  assert.deepEqual(await rows(page, "sub-clusters"), [
+    [MARKUP, "silent", "2", "", "6 vcores", "8 vcores", "1", "3"],
+  ]);
+});
+
 test("a user sees their own apps, and is told when the service is gone", async (context) => {
   const { secret } = await call("PUT", "tokens/ann", { role: "user" });
   const page = await signIn(context, secret);

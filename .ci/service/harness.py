@@ -1,4 +1,4 @@
-"""A `fairweave serve` of our own, on a free loopback port."""
+"""A `fairweave serve` or `fairweave router` of our own, on a free loopback port."""
 
 import http.client
 import json
@@ -20,8 +20,8 @@ os.environ.pop("FAIRWEAVE_DATABASE", None)
 
 
 class Server:
-    def __init__(self, folder: Path, *options: str) -> None:
-        self.folder, self.options = folder, options
+    def __init__(self, folder: Path, *options: str, command: str = "serve") -> None:
+        self.folder, self.options, self.command = folder, options, command
         self.log = folder / "log"
         self.url, self.port, self.token = "", 0, ""
         self.timeout = 60.0
@@ -35,7 +35,7 @@ class Server:
 
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [PROGRAM, "serve", "--listen", f"127.0.0.1:{port}", *self.options],
+                [PROGRAM, self.command, "--listen", f"127.0.0.1:{port}", *self.options],
                 cwd=self.folder,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -9,7 +9,7 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -37,6 +37,8 @@ class Run:
         self.given_up: set[str] = set()
         self.owners: dict[str, int] = {}
         self.finishing: set[int] = set()
+        # Whether a sub-cluster may be fenced, which ends containers that nobody gave up.
+        self.fencing = False
 
     def call(self, line: str, body: object = None) -> Any:
         for _ in range(6000):
@@ -61,8 +63,8 @@ class Run:
 
 
 class App:
-    def __init__(self, run: Run, key: str) -> None:
-        self.run, self.submission = run, {"key": key, "queue": random.choice("ab")}
+    def __init__(self, run: Run, key: str, queue: str = "") -> None:
+        self.run, self.submission = run, {"key": key, "queue": queue or random.choice("ab")}
         self.id = run.call("POST /v1/apps", self.submission)["app"]
         run.once("apps", self.id)
         self.events: list[dict[str, Any]] = []
@@ -87,6 +89,9 @@ class App:
                 self.granted[event["ask"]] += 1
                 assert self.granted[event["ask"]] <= self.totals[event["ask"]], "granted too many"
             elif event["kind"] == "ended":
+                if event["cause"] == "node-lost" and self.run.fencing:
+                    self.run.given_up.add(event["container"])
+                    self.run.count("fenced containers")
                 assert event["container"] in self.run.given_up, f"it should still run: {event}"
                 self.held.discard(event["container"])
 
@@ -131,8 +136,8 @@ def client(run: Run, name: str) -> None:
         last = app.id
 
 
-def worker(run: Run, name: str) -> None:
-    run.call(f"PUT /v1/nodes/{name}", {"resources": {"slots": SLOTS}, "instance": "only"})
+def worker(run: Run, name: str, **more: str) -> None:
+    run.call(f"PUT /v1/nodes/{name}", {"resources": {"slots": SLOTS}, "instance": "only", **more})
     running: set[str] = set()
     exited: set[str] = set()
     while not run.workers_done.is_set():
@@ -144,7 +149,7 @@ def worker(run: Run, name: str) -> None:
         exited = set(orders["stop"])
         for container in exited & running:
             wanted = container in run.given_up or run.owners[container] in run.finishing
-            assert wanted, f"{container} was stopped for no reason"
+            assert wanted or run.fencing, f"{container} was stopped for no reason"
         running -= exited
         for launch in orders["launch"]:
             run.once("launches", launch["container"])
@@ -174,11 +179,17 @@ def operator(run: Run) -> None:
         assert [token["name"] for token in tokens] == ["operator", f"t{step}"]
 
 
-def under_load(run: Run, upset: Callable[[Callable[[], bool]], None]) -> None:
+def under_load(
+    run: Run,
+    upset: Callable[[Callable[[], bool]], None],
+    node: Callable[[Run, str], None] = worker,
+    others: Sequence[Callable[[Run], None]] = (operator,),
+) -> None:
     """`upset` is given a test of whether all is still well. It counts in `run.restarts`."""
     with ThreadPoolExecutor(16) as pool:
-        workers = [pool.submit(worker, run, name) for name in NODES]
-        clients = [pool.submit(client, run, name) for name in "abcd"] + [pool.submit(operator, run)]
+        workers = [pool.submit(node, run, name) for name in NODES]
+        clients = [pool.submit(client, run, name) for name in "abcd"]
+        clients += [pool.submit(other, run) for other in others]
         try:
             upset(lambda: not any(thread.done() for thread in workers + clients))
             run.clients_done.set()

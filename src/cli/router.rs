@@ -48,7 +48,7 @@ async fn route(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failur
         front.lead(gateway.router());
         tracing::info!("routing");
         let _ = started.set(gateway);
-        std::future::pending().await
+        std::future::pending::<Result<(), Failure>>().await
     };
     let stop = async {
         signal.await;

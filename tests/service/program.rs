@@ -147,12 +147,32 @@ fn a_database_that_is_half_named_starts_no_store_in_a_folder() {
         ("--name east", "--name needs --database"),
         ("--database-ca ca.pem", "--database-ca needs --database"),
         ("--database=", "must have the form"),
+        ("--federate --name east", "--name needs --database"),
+        ("--peer-ca ca.pem", "--peer-ca needs --federate"),
     ] {
         let (started, refusal) =
             run(folder.path(), &format!("serve --listen 127.0.0.1:0 {options}"));
         assert!(!started && refusal.contains(cause), "{refusal}");
     }
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_member_that_others_could_not_call_safely_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    // It is refused before it connects, and no server has this socket.
+    let database = format!("--database postgres:///none?host={}&user=ann", folder.path().display());
+    for (options, cause) in [
+        ("--advertise http://0.0.0.0:8088", "in the clear"),
+        ("--advertise http://127.0.0.1:0", "names no host and port"),
+        ("--peer-ca none.pem", "none.pem"),
+    ] {
+        let line =
+            format!("serve --listen 127.0.0.1:0 --federate --name east {database} {options}");
+        let (started, refusal) = run(folder.path(), &line);
+        assert!(!started && refusal.contains(cause), "{refusal}");
+    }
+    assert!(run(folder.path(), "router --listen 127.0.0.1:0").1.contains("give --database"));
 }
 
 #[test]

@@ -48,7 +48,7 @@ struct Reception {
 }
 
 /// It shows `secret` to the peers. Its tasks run on the caller's runtime.
-pub(crate) fn courier(clients: Arc<Clients>, secret: String) -> Courier {
+pub(in crate::server) fn courier(clients: Arc<Clients>, secret: String) -> Courier {
     let (runtime, lines) = (Handle::current(), Mutex::new(HashMap::<_, Line>::default()));
     Arc::new(move |to: &Card, parcel| {
         let mut lines = lines.lock();
@@ -89,7 +89,7 @@ async fn carry(clients: Arc<Clients>, to: Card, secret: String, mut queue: mpsc:
 }
 
 /// Adds the route that takes parcels to those of the member with this number.
-pub(crate) fn receive(
+pub(in crate::server) fn receive(
     routes: Router,
     number: u32,
     commons: Arc<Commons>,

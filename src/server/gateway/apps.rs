@@ -53,7 +53,11 @@ impl Gateway {
         outcome
     }
 
-    pub(super) fn call_home<T: DeserializeOwned>(&self, app: u64, errand: Errand) -> Answer<'_, T> {
+    pub(super) fn call_home<T: DeserializeOwned + Send>(
+        &self,
+        app: u64,
+        errand: Errand,
+    ) -> Answer<'_, T> {
         Box::pin(async move {
             let id = AppId(app);
             let sight = self.sight_with(|board| board.numbered(id.home()).is_some()).await?;
@@ -101,7 +105,7 @@ impl Gateway {
             }
         };
         let changes = parts.values().map(|(home, apps)| (home.clone(), errand(apps.clone(), 0)));
-        let replies = self.scatter::<Allocated>(changes).join_all().await;
+        let replies = self.scatter::<Allocated>(changes.collect()).join_all().await;
         if let Some((_, Err(problem))) = replies.first()
             && replies.iter().all(|(_, reply)| reply.is_err())
         {
@@ -114,7 +118,7 @@ impl Gateway {
             let wait = |(home, apps): &(Arc<Card>, Vec<_>)| {
                 (home.clone(), errand(apps.iter().map(read).collect(), call.wait_ms))
             };
-            let mut waits = self.scatter(parts.values().map(wait));
+            let mut waits = self.scatter(parts.values().map(wait).collect());
             news.extend(waits.join_next().await.into_iter().flatten().flat_map(news_of));
         }
         Ok(Allocated { apps: news })

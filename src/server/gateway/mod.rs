@@ -140,7 +140,7 @@ impl Gateway {
     /// Starts the calls side by side. Dropping the set hangs up on those that are left.
     fn scatter<T: DeserializeOwned + Send + 'static>(
         &self,
-        calls: impl IntoIterator<Item = (Arc<Card>, Errand)>,
+        calls: Vec<(Arc<Card>, Errand)>,
     ) -> JoinSet<(Arc<Card>, Result<T, Problem>)> {
         let start = |(to, errand): (Arc<Card>, _)| {
             let own = self.clone();
@@ -152,9 +152,8 @@ impl Gateway {
     /// The replies are in the order in which the sub-clusters joined.
     async fn call_all<T: DeserializeOwned + Send + 'static>(&self, errand: Errand) -> Replies<T> {
         let sight = self.sight();
-        let calls =
-            self.scatter(sight.board.members.iter().map(|own| (own.card.clone(), errand.clone())));
-        let mut replies = calls.join_all().await;
+        let calls = sight.board.members.iter().map(|own| (own.card.clone(), errand.clone()));
+        let mut replies = self.scatter(calls.collect()).join_all().await;
         replies.sort_by_key(|(card, _)| card.number);
         replies
     }

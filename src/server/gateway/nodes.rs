@@ -64,7 +64,8 @@ impl Gateway {
         let is_pick = |number| pick.is_some_and(|pick| pick.number == number);
         let others = sight.board.present().map(|own| &own.card).filter(|own| !is_pick(own.number));
         let mut failure = Error::UnknownNode(node).into();
-        for card in pick.into_iter().chain(others) {
+        let cards: Vec<_> = pick.into_iter().chain(others).collect();
+        for card in cards {
             match self.call(card, errand.clone()).await {
                 Err(problem) if problem.error == Fault::NotFound => {}
                 Err(problem) if problem.error == Fault::Unavailable => {
