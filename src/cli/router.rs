@@ -10,9 +10,9 @@ use super::Failure;
 use super::daemon::{self, DaemonOptions, plainly, stop_signal};
 use super::database::DatabaseOptions;
 use super::remote::refusal;
-use crate::Config;
 use crate::federation::is_unreachable;
 use crate::server::{Federated, Gateway, Standby};
+use crate::{Config, Error};
 
 /// The time between tries, until the database answers and a sub-cluster has joined.
 const RETRY: Duration = Duration::from_millis(500);
@@ -65,8 +65,8 @@ async fn start(federated: &Federated, own: Config) -> Result<Gateway, Failure> {
     let mut last = String::new();
     loop {
         match federated.gateway(own.clone()).await {
-            Err(cause) if is_unreachable(&cause) => {
-                if std::mem::replace(&mut last, cause.to_string()) != last {
+            Err(Error::Failed(cause)) if is_unreachable(&cause) => {
+                if std::mem::replace(&mut last, cause.clone()) != last {
                     tracing::warn!(%cause, "waiting");
                 }
             }

@@ -75,10 +75,10 @@ pub(crate) fn unreachable(error: io::Error) -> Error {
     Error::Failed(format!("{STATE_STORE}: {error}"))
 }
 
-/// Whether the state store was the cause, so that a later try may work.
-#[cfg(feature = "cli")]
-pub(crate) fn is_unreachable(error: &Error) -> bool {
-    matches!(error, Error::Failed(cause) if cause.starts_with(STATE_STORE))
+/// Whether the cause of an [`Error::Failed`] is the state store, so that a later try may work.
+#[cfg(feature = "server")]
+pub(crate) fn is_unreachable(cause: &str) -> bool {
+    cause.starts_with(STATE_STORE)
 }
 
 impl Membership {

@@ -25,7 +25,7 @@ pub(crate) use facade::Facade;
 pub use facade::{DEFAULT_CLASS, Loaded, Registry, Reloaded, ResolverError, TableSource};
 pub(crate) use homes::Choice;
 pub use machine_list::MachineList;
-#[cfg(feature = "cli")]
+#[cfg(feature = "server")]
 pub(crate) use membership::is_unreachable;
 pub(crate) use membership::{Membership, enrol, forget, unreachable};
 pub(crate) use published::{Errand, Publisher};

@@ -56,7 +56,9 @@ impl Process<'_> {
                 _ if lease.is_lost() => {
                     tracing::warn!(cause = %lease.ended().await, "stepping down")
                 }
-                Err(cause) if is_unreachable(&cause) => tracing::warn!(%cause, "cannot join yet"),
+                Err(Error::Failed(cause)) if is_unreachable(&cause) => {
+                    tracing::warn!(%cause, "cannot join yet")
+                }
                 outcome => return outcome.map_err(plainly),
             }
             pause = DEFERENCE;

@@ -102,7 +102,9 @@ impl Keyring {
             }
         });
         let stored = stored.await?;
-        self.refresh().await.map(|()| stored)
+        // It is stored, whether or not this copy can show that yet.
+        let _ = self.refresh().await;
+        Ok(stored)
     }
 }
 

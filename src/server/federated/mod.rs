@@ -152,7 +152,10 @@ impl Commons {
             apps: own.apps,
             pending: own.pending,
         };
-        self.lookout.sight().board.members.iter().map(|member| view(member.into())).collect()
+        let sight = self.lookout.sight();
+        let mut all: Vec<_> = sight.board.members.iter().map(|own| view(own.into())).collect();
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all
     }
 }
 

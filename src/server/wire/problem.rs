@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Finding, Reason};
+use crate::federation::is_unreachable;
 use crate::model::Error;
 
 /// Why a call, or one app's part of it, was not carried out.
@@ -69,6 +70,7 @@ impl From<Error> for Problem {
             | Error::UnknownNode(_)
             | Error::UnknownQueue(_)
             | Error::UnknownSubCluster(_) => Fault::NotFound.because(error),
+            Error::Failed(cause) if is_unreachable(cause) => Fault::Unavailable.because(cause),
             Error::Stopped | Error::Failed(_) | Error::NoSubCluster(_) => {
                 Fault::Unavailable.because(error)
             }

@@ -37,7 +37,7 @@ pub(crate) struct Cluster {
     pub(crate) counters: Counters,
     /// Parents before their children.
     pub(crate) queues: Vec<QueueView>,
-    /// In a federation, all of them. A router's other figures are their sums, and a member's its own.
+    /// In a federation, all, by name. A router's other figures are their sums, and a member's its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) sub_clusters: Vec<SubCluster>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -47,7 +47,7 @@ async fn only_a_member_posts_parcels_and_only_its_own() {
     let east = &world.members[0].client;
     let card = json!({"name": "mock", "number": 7, "digest": DIGEST, "lost": true}).to_string();
     world.state.swap("members", "mock", None, Some(card.as_bytes())).unwrap();
-    until(east, "/v1/cluster", |own| own["sub_clusters"][2]["name"] == "mock").await;
+    until(east, "/v1/cluster", |own| own["sub_clusters"][1]["name"] == "mock").await;
     let parcel = |from: u32| {
         let empty = r#""session":[0,0],"after":0,"messages":[],"received":0,"reasons":[]"#;
         format!(r#"{{"from":{from},"to":1,{empty}}}"#)

@@ -200,7 +200,9 @@ function drawChart({ now, used, total }) {
     const series = names.map((label, at) => ({ label, stroke: COLOURS[at], width: 2, value }));
     /** @type {uPlot.Scales} */
     const scales = {
-      x: { range: (_, from, to) => [Math.min(from, to - 60), to] },
+      x: {
+        range: ({ data: [at] }) => [Math.min(at[0], at[at.length - 1] - 60), at[at.length - 1]],
+      },
       y: { range: [0, 105] },
     };
     /** @type {uPlot.Axis[]} */
