@@ -131,11 +131,11 @@ impl Allocator {
         let accepted = outcome.is_ok();
         out.queues.push((home, ToQueue::Decided { app: id, outcome }));
         if accepted {
-            let master = new.app.master.clone();
+            let master = new.app.master_ask();
             let app = self.insert_app(new);
             self.record_app(app, out);
-            if let Some(size) = master {
-                self.open_ask(app, AskId::MASTER, Box::new(Ask::one(size)), AskMode::Total, out);
+            if let Some(ask) = master {
+                self.open_ask(app, AskId::MASTER, Box::new(ask), AskMode::Total, out);
             }
             self.attach(app, out);
         }

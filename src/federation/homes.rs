@@ -27,7 +27,7 @@ impl<'a> Choice<'a> {
         let weight = |member: &Member| route.for_homes(&member.card.name);
         let open = |own: &&Member| own.state == SubClusterState::Running && weight(own) > 0.0;
         let mut members: Vec<_> = self.board.members.iter().filter(open).collect();
-        let label = self.default_label(&queue);
+        let label = self.master_label(app, &queue);
         let holds = |member: &Member| {
             let rooms = &member.card.report.rooms;
             app.master
@@ -69,11 +69,12 @@ impl<'a> Choice<'a> {
         placed.map_or(ROOT.into(), |placement| placement.path)
     }
 
-    fn default_label(&self, path: &str) -> Name {
+    fn master_label(&self, app: &App, path: &str) -> Name {
         let mut steps = path.split('.').skip(1);
         let line =
             std::iter::successors(Some(&self.config.root), |own| own.children.get(steps.next()?));
-        let text = line.filter_map(|queue| queue.default_label.as_ref()).last();
+        let own = app.master_label.as_ref().filter(|text| !text.trim().is_empty());
+        let text = own.or(line.filter_map(|queue| queue.default_label.as_ref()).last());
         text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default().label
     }
 

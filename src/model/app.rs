@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Name, Resources, limits};
+use super::{Ask, LabelExpression, Error, Name, Resources, limits};
 
 /// An app to submit: who runs it, and in which queue.
 ///
@@ -23,6 +23,9 @@ pub struct App {
     /// `None` takes the queue's default.
     pub(crate) priority: Option<i32>,
     pub(crate) master: Option<Resources>,
+    /// `None` takes the queue's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) master_label: Option<Name>,
     pub(crate) lifetime: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) client: Option<Box<Client>>,
@@ -59,6 +62,7 @@ impl App {
             queue: QueueChoice::Path("default".into()),
             priority: None,
             master: None,
+            master_label: None,
             lifetime: None,
             client: None,
         }
@@ -95,6 +99,16 @@ impl App {
         Self { master: Some(size.into()), ..self }
     }
 
+    /// A [label expression](Ask::label) for the master, in place of the queue's default one.
+    pub fn master_label(self, expression: impl AsRef<str>) -> Self {
+        Self { master_label: Some(Name::new(expression)), ..self }
+    }
+
+    /// The ask for its master, if it has one.
+    pub(crate) fn master_ask(&self) -> Option<Ask> {
+        Some(Ask { label: self.master_label.clone(), ..Ask::one(self.master.clone()?) })
+    }
+
     /// Kills the app this long after its submission. The queue may set a shorter time.
     pub fn lifetime(self, lifetime: Duration) -> Self {
         Self { lifetime: Some(lifetime), ..self }
@@ -108,6 +122,7 @@ impl App {
         Error::check_text("the app's queue", queue)?;
         Error::within("groups of a user", self.groups.len(), limits::LIST)?;
         self.groups.iter().try_for_each(|group| Error::check_name("a group's name", group))?;
+        self.master_label.as_deref().map(LabelExpression::parse).transpose()?;
         self.master.as_ref().map_or(Ok(()), Resources::check)
     }
 }

@@ -245,7 +245,7 @@ stored_as! {
 fields! {
     ContainerId { sub_cluster, epoch, serial }
     Node { size, rack, label, attributes, worker }
-    App { name, user, groups, queue, priority, master, lifetime, client }
+    App { name, user, groups, queue, priority, master, master_label, lifetime, client }
     Client { key, kind, lease }
     Ask { count, size, priority, nodes, racks, strict, avoid, label, gang, estimate, tag, patient }
     Container { id, ask, node, tag }

@@ -203,3 +203,22 @@ fn a_limit_that_the_next_pass_lifts_is_not_blamed() {
     desk.write("conf.xml", &capacity(settings));
     assert_eq!(desk.json(&format!("explain application_1_1 {SAVED}"))["reason"], Value::Null);
 }
+
+#[test]
+fn a_master_waits_for_the_label_that_its_row_gives_it() {
+    let reason = |labels: Value, more: &str| {
+        let desk = saved(&["ann a 0 0"]);
+        let mut reply: Value = serde_json::from_str(&desk.read("apps.json")).unwrap();
+        let row = reply["apps"]["app"][0].as_object_mut().unwrap();
+        row.extend(labels.as_object().unwrap().clone());
+        desk.write("apps.json", &reply.to_string());
+        desk.write("conf.xml", &capacity("accessible-node-labels=*"));
+        desk.json(&format!("explain application_1_1 {SAVED}{more}"))["reason"]["code"].clone()
+    };
+    for more in ["", " --replay"] {
+        assert_eq!(reason(json!({"amNodeLabelExpression": "core"}), more), "no-matching-node");
+        assert_eq!(reason(json!({"appNodeLabelExpression": "core"}), more), "no-matching-node");
+        let plain = json!({"amNodeLabelExpression": "", "appNodeLabelExpression": "core"});
+        assert_eq!(reason(plain, more), Value::Null);
+    }
+}

@@ -167,8 +167,10 @@ impl<'a> Builder<'a> {
                 held = held.iter().map(|(name, all)| (name, all - master.get(name))).collect();
                 count -= 1;
             }
-            let master = Ask::one(master.clone());
-            self.ask(id, AskId::MASTER, master, started.then_some(own.as_ref()));
+        }
+        if let Some(master) = app.master_ask() {
+            let label = app.master_label.as_ref().or(own.as_ref());
+            self.ask(id, AskId::MASTER, master, started.then_some(label));
         }
         if count > 0 && !held.is_zero() {
             let label = entry.pools.first().and_then(|pool| pool.label.as_ref()).or(own.as_ref());

@@ -49,6 +49,9 @@ impl YarnApp {
             );
             return Ok(());
         };
+        // Hadoop gives the app's label to a master that has none of its own.
+        let keys = ["amNodeLabelExpression", "appNodeLabelExpression"];
+        let master_label = keys.into_iter().find(|key| row.has(key)).and_then(|key| label(row, key));
         let app = Self {
             place: row.place.clone(),
             entry: AppEntry {
@@ -57,6 +60,7 @@ impl YarnApp {
                 queue: row.text("queue"),
                 priority: row.number("priority")?.map(|priority| priority as i32),
                 submit,
+                master_label,
                 ..AppEntry::default()
             },
             recorded: recorded(row)?,

@@ -66,6 +66,8 @@ pub(crate) struct AppEntry {
     pub(crate) repeat: Option<Repeat>,
     #[serde(default, skip_serializing_if = "unset")]
     pub(crate) master: Option<Size>,
+    #[serde(default, skip_serializing_if = "unset")]
+    pub(crate) master_label: Option<Name>,
     /// How long the app stays after its last task.
     #[serde(default, skip_serializing_if = "unset")]
     pub(crate) linger: Option<Span>,
@@ -256,6 +258,7 @@ impl AppEntry {
         app.name = name;
         app.priority = self.priority;
         app.master = self.master.clone().map(|size| size.0);
+        app.master_label = self.master_label.clone();
         if !self.groups.is_empty() {
             app.groups = self.groups.to_vec();
         }
