@@ -181,7 +181,7 @@ fn a_queues_maximum_allocation_names_every_resource() {
 #[test]
 fn a_container_larger_than_any_node_also_needs_a_node() {
     let told = values("state=RUNNING", "resources = { memory = 16384, vcores = 1 }");
-    assert_eq!(told, ["16384", "1 node of memory=16384 vcores=8"]);
+    assert_eq!(told, ["16384", "add 1 node of memory=16384 vcores=8"]);
 }
 
 #[test]
@@ -221,4 +221,62 @@ fn a_master_waits_for_the_label_that_its_row_gives_it() {
         let plain = json!({"amNodeLabelExpression": "", "appNodeLabelExpression": "core"});
         assert_eq!(reason(plain, more), Value::Null);
     }
+}
+
+/// What Ann is told when a config refuses her app. An empty list means that it runs.
+fn way_in(file: &str, config: &str, queue: &str) -> Vec<String> {
+    let size = "resources = { memory = 1024, vcores = 1 }";
+    let workload = format!(
+        "nodes = [{{ name = 'n', count = 10, {size} }}]\n[[apps]]\nname = 'x'\nuser = 'ann'\n\
+         queue = '{queue}'\npriority = 5\ntasks = [{{ duration = 1, {size} }}]"
+    );
+    let desk = Desk::new(&[(file, config), ("w.toml", &workload)]);
+    let text = desk.text(&format!("explain x --config {file} --workload w.toml"));
+    let told = text.split_once("as a trial shows:\n").map_or("", |(_, told)| told);
+    assert_eq!(told.is_empty(), text.contains("finished in the replay"), "{text}");
+    told.lines().map(|line| line.trim().into()).collect()
+}
+
+#[test]
+fn a_stopped_queue_is_started_and_an_acl_gains_the_user() {
+    let told = way_in("c.xml", &capacity("state=STOPPED"), "a");
+    assert_eq!(told, ["set yarn.scheduler.capacity.root.a.state to RUNNING"]);
+    let closed = "[queues.a]\nstopped = true\nsubmit_acl = { users = ['bo'], groups = ['ops'] }";
+    let acl = r#"{ users = ["bo", "ann"], groups = ["ops"] }"#;
+    let told = way_in("c.toml", closed, "a");
+    assert_eq!(told, ["set queues.a.stopped to false", &format!("set queues.a.submit_acl to {acl}")]);
+    assert!(way_in("c.toml", &format!("[queues.a]\nsubmit_acl = {acl}"), "a").is_empty());
+    let guarded = |acl: &str| {
+        format!(
+            "<allocations><queue name='root'><aclSubmitApps> </aclSubmitApps>\
+             <aclAdministerApps> </aclAdministerApps>\
+             <queue name='a'><aclSubmitApps>{acl}</aclSubmitApps></queue></queue></allocations>"
+        )
+    };
+    let told = way_in("c.xml", &guarded(" ops"), "a");
+    assert_eq!(told, ["set <aclSubmitApps> of root.a to ann ops"]);
+    assert!(way_in("c.xml", &guarded("ann ops"), "a").is_empty());
+    let told = way_in("c.toml", "[[queues.a.priority_acls]]\nmax = 1", "a");
+    assert_eq!(told, ["let ann use priority 5 in queues.a.priority_acls"]);
+}
+
+#[test]
+fn an_app_with_no_queue_is_shown_a_way_to_one() {
+    assert_eq!(way_in("c.xml", &capacity("state=STOPPED"), "gone"), ["submit it to root.b"]);
+    let ruled = |rules: &str| {
+        format!(
+            "<allocations><queue name='adhoc'/><queue name='finance'/>\
+             <queuePlacementPolicy>{rules}</queuePlacementPolicy></allocations>"
+        )
+    };
+    let declared = ruled("<rule name='specified' create='false'/><rule name='reject'/>");
+    assert_eq!(way_in("c.xml", &declared, "finanse"), ["submit it to root.finance"]);
+    assert_eq!(way_in("c.xml", &declared, "ml"), ["declare the queue root.ml"]);
+    let (by_group, last) = (
+        "<rule name='primaryGroup' create='false'/>",
+        r#"<rule name="default" queue="root.finance"/>"#,
+    );
+    let told = way_in("c.xml", &ruled(&format!("{by_group}<rule name='reject'/>")), "finance");
+    assert_eq!(told, [format!("make {last} the last rule, with no reject")]);
+    assert!(way_in("c.xml", &ruled(&format!("{by_group}{last}")), "finance").is_empty());
 }

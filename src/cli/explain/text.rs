@@ -34,7 +34,12 @@ pub(super) fn write(out: &mut impl Write, answer: &Answer, rows: usize) -> io::R
             let when = at.map(|at| format!(" at {}", seconds(at))).unwrap_or_default();
             let verb = if *state == AppState::Rejected { "is rejected" } else { "waits" };
             writeln!(out, "\nWhy it {verb}{when} ({}):", diagnosis.reason.code)?;
-            write_diagnosis(out, diagnosis, rows)
+            write_diagnosis(out, diagnosis, rows)?;
+            if at.is_some() && *state != AppState::Rejected && !diagnosis.remedies.is_empty() {
+                let line = "The trial is of that instant alone. `fairweave compare` shows the whole effect.";
+                writeln!(out, "{line}")?;
+            }
+            Ok(())
         }
         (None, Some(life)) if life.submitted.is_none() => Ok(()),
         (None, Some(_)) => writeln!(out, "\nIt never waits for the scheduler."),
@@ -104,12 +109,12 @@ fn write_diagnosis(out: &mut impl Write, diagnosis: &Diagnosis, rows: usize) -> 
     }
     match remedies.len() {
         0 if reason.code == ReasonCode::Locality || reason.key.is_none() => return Ok(()),
-        0 => return writeln!(out, "\nNo higher limit was found that would admit it."),
+        0 => return writeln!(out, "\nNo change was found that would admit it."),
         1 => writeln!(out, "\nThis admits it, as a trial shows:")?,
         _ => writeln!(out, "\nThese together admit it, as a trial shows:")?,
     }
     remedies.iter().try_for_each(|Remedy { setting, value }| match setting {
         Some(setting) => say(out, format!("  set {setting} to {value}")),
-        None => say(out, format!("  add {value}")),
+        None => say(out, format!("  {value}")),
     })
 }

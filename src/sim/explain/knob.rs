@@ -1,5 +1,6 @@
 //! The settings that a search can raise, and how each file format spells their values.
 
+use super::entrance::Entrance;
 use crate::config::{Amount, Config, Dialect, Portion, Queue, lineage};
 use crate::model::{Figures, MEMORY, Name, Node, Reason, Resources};
 
@@ -28,6 +29,7 @@ pub(super) enum Knob {
     /// Capacity gives a queue none of a label that its settings do not mention.
     LabelMax(Name),
     Nodes(Node),
+    Entrance(Entrance),
 }
 
 impl Knob {
@@ -39,12 +41,23 @@ impl Knob {
             Self::MaxAllocation(_)
             | Self::ClusterMaxAllocation(_)
             | Self::Label(_)
-            | Self::LabelMax(_) => 1,
+            | Self::LabelMax(_)
+            | Self::Entrance(_) => 1,
             _ => MOST,
         }
     }
 
-    /// Sets it in a config, and returns the value as that config's file would have it.
+    /// Whether it is a value for the setting that its reason names.
+    pub(super) fn is_value(&self) -> bool {
+        match self {
+            Self::Nodes(_) => false,
+            Self::Entrance(entrance) => entrance.is_value(),
+            _ => true,
+        }
+    }
+
+    /// Sets it in a config. Returns the value as that config's file would have it, or else what
+    /// to do.
     pub(super) fn turn(
         &self,
         notch: u64,
@@ -92,8 +105,9 @@ impl Knob {
                 let label = Some(&node.label).filter(|label| !label.is_empty());
                 let label = label.map(|label| format!(" with the label {label:?}"));
                 let nodes = if notch == 1 { "node" } else { "nodes" };
-                format!("{notch} {nodes} of {}{}", node.size, label.unwrap_or_default())
+                format!("add {notch} {nodes} of {}{}", node.size, label.unwrap_or_default())
             }
+            Self::Entrance(entrance) => entrance.open(config, reason, user).unwrap_or_default(),
             _ => {
                 let dialect = config.dialect;
                 let queue = settings_of(config, reason.queue.as_deref().unwrap_or_default());

@@ -1,5 +1,6 @@
 //! Why one app waits: the limit, who holds it, and the values that would admit the app.
 
+mod entrance;
 mod knob;
 mod remedy;
 pub(crate) mod saved;

@@ -4,19 +4,22 @@
 use serde::Serialize;
 
 use super::Subject;
+use super::entrance::Entrance;
 use super::knob::{Knob, settings_of};
 use crate::Scheduler;
 use crate::config::{Config, Dialect, Portion, Setting, lineage};
 use crate::model::status::NodeStatus;
-use crate::model::{AskId, Error, EventKind, Figures, Node, Reason, ReasonCode, Resources};
+use crate::model::{App, AskId, Error, EventKind, Figures, Node, Reason, ReasonCode, Resources};
 
 /// Raising one limit can reveal the next. The search gives up after this many.
 const ROUNDS: usize = 8;
+/// If no other queue takes a refused app as it is, limits are raised in this many.
+const DETOURS: usize = 3;
 
 /// One change to the config or the cluster.
 #[derive(Serialize)]
 pub(crate) struct Remedy {
-    /// As the config's file spells it; `None` for more nodes.
+    /// As the config's file spells it; `None` if `value` says what to do instead.
     pub(crate) setting: Option<String>,
     pub(crate) value: String,
 }
@@ -39,15 +42,7 @@ pub(super) fn find(
 ) -> Vec<Remedy> {
     let nodes = scheduler.status().nodes;
     let mut search = Search { scheduler, subject, user, nodes, turned: Vec::new() };
-    let mut reason = reason.clone();
-    for _ in 0..ROUNDS {
-        match search.clear(&reason) {
-            Some(Some(next)) => reason = next,
-            Some(None) => return search.remedies(),
-            None => break,
-        }
-    }
-    Vec::new()
+    search.clear_all(reason.clone()).or_else(|| search.go_around(reason)).unwrap_or_default()
 }
 
 /// Whether two reasons yield to the same knob.
@@ -62,6 +57,37 @@ fn same_limit(a: &Reason, b: &Reason) -> bool {
 }
 
 impl Search<'_> {
+    /// Clears a reason, and each that shows behind it.
+    fn clear_all(&mut self, mut reason: Reason) -> Option<Vec<Remedy>> {
+        for _ in 0..ROUNDS {
+            match self.clear(&reason)? {
+                Some(next) => reason = next,
+                None => return Some(self.remedies()),
+            }
+        }
+        None
+    }
+
+    /// Looks for another queue for a refused app, and prefers one that needs no further change.
+    fn go_around(&mut self, reason: &Reason) -> Option<Vec<Remedy>> {
+        let Subject::Rejected(app, _) = self.subject else { return None };
+        let mut detours = Vec::new();
+        for way in Entrance::around(self.scheduler.config(), app, reason) {
+            self.turned = vec![(reason.clone(), Knob::Entrance(way), 1)];
+            match self.trial() {
+                Ok(None) => return Some(self.remedies()),
+                Ok(Some(next)) if next != *reason && next.code != ReasonCode::NoQueue => {
+                    detours.push((self.turned.clone(), next));
+                }
+                _ => {}
+            }
+        }
+        detours.into_iter().take(DETOURS).find_map(|(turned, next)| {
+            self.turned = turned;
+            self.clear_all(next)
+        })
+    }
+
     /// Raises the knob of a reason until that reason is gone, and returns the next, if there is one.
     fn clear(&mut self, reason: &Reason) -> Option<Option<Reason>> {
         let known = self.turned.iter().position(|(own, ..)| same_limit(own, reason));
@@ -97,17 +123,21 @@ impl Search<'_> {
     fn trial(&self) -> Result<Option<Reason>, Error> {
         let mut copy = self.scheduler.clone();
         let mut config = Config::clone(copy.config());
+        let mut queue = None;
         for (reason, knob, notch) in &self.turned {
             knob.turn(*notch, &mut config, reason, self.user);
-            if let Knob::Nodes(node) = knob {
-                (1..=*notch)
-                    .try_for_each(|n| copy.add_node(&format!("(new {n})"), node.clone()))?;
+            match knob {
+                Knob::Nodes(node) => (1..=*notch)
+                    .try_for_each(|n| copy.add_node(&format!("(new {n})"), node.clone()))?,
+                Knob::Entrance(Entrance::Submit(leaf)) => queue = Some(leaf),
+                _ => {}
             }
         }
         copy.reload(config)?;
+        let sent = |app: &App| queue.into_iter().fold(app.clone(), App::queue);
         let id = match self.subject {
             Subject::Waiting(id) => *id,
-            Subject::Rejected(app, asks) => match copy.submit(crate::App::clone(app)) {
+            Subject::Rejected(app, asks) => match copy.submit(sent(app)) {
                 Ok(id) => {
                     (0..).zip(asks).try_for_each(|(n, ask)| copy.ask(id, AskId(n), ask.clone()))?;
                     copy.schedule(copy.now());
@@ -186,6 +216,10 @@ impl Search<'_> {
                 }
                 Knob::Nodes(Node::new(size).label(&node.label))
             }
+            QueueStopped | AccessDenied => {
+                let Subject::Rejected(app, _) = self.subject else { return None };
+                Knob::Entrance(Entrance::through(&config, app, reason)?)
+            }
             _ => return None,
         })
     }
@@ -236,7 +270,7 @@ impl Search<'_> {
     fn remedies(&self) -> Vec<Remedy> {
         let mut config = Config::clone(self.scheduler.config());
         let remedy = |(reason, knob, notch): &(Reason, Knob, u64)| Remedy {
-            setting: reason.key.clone().filter(|_| !matches!(knob, Knob::Nodes(_))),
+            setting: reason.key.clone().filter(|_| knob.is_value()),
             value: knob.turn(*notch, &mut config, reason, self.user),
         };
         self.turned.iter().map(remedy).collect()
