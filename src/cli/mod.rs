@@ -1,6 +1,7 @@
 //! The command line: one module for each command, and what they share. Results go to stdout;
 //! problems and progress go to stderr.
 
+mod causes;
 mod check;
 mod compare;
 mod config;
@@ -15,6 +16,7 @@ mod import;
 mod output;
 mod progress;
 mod remote;
+mod replay;
 mod report;
 mod router;
 mod serve;

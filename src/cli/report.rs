@@ -1,14 +1,13 @@
-//! What `simulate` and `compare` share: the report's files, and the table of why apps waited.
+//! The files that `simulate` and `compare` write.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::files::unwritable;
-use super::output::{self, Table};
-use super::words::{more, seconds};
+use super::output;
 use crate::config::Diagnostic;
-use crate::sim::report::{Blame, Comparison, PAGE_START, sheets, write_page};
+use crate::sim::report::{Comparison, PAGE_START, sheets, write_page};
 
 /// The options of every command that writes a report. Flatten it into the command's own.
 #[derive(clap::Args)]
@@ -75,44 +74,4 @@ fn save(
     let file = File::create(path).map(BufWriter::new);
     file.and_then(|mut out| write(&mut out).and_then(|()| out.flush()))
         .map_err(|error| unwritable(path, error))
-}
-
-/// For each leaf whose apps waited: the main reasons, and the setting that cost it most.
-pub(super) fn causes(out: &mut impl Write, all: &Comparison<'_>, rows: usize) -> io::Result<()> {
-    let total = |reasons: &[Blame]| reasons.iter().map(Blame::seconds).sum::<f64>();
-    let worst = |row: &crate::sim::report::Row| {
-        row.runs.iter().map(|own| total(&own.reasons)).fold(0.0, f64::max)
-    };
-    let mut queues: Vec<_> = all.queues.iter().filter(|r| !r.parent && worst(r) > 0.0).collect();
-    if queues.is_empty() {
-        return Ok(());
-    }
-    queues.sort_by(|a, b| worst(b).total_cmp(&worst(a)));
-    let mut table = Table::new(["QUEUE", "RUN", "WAITING", "REASONS", "COSTLIEST SETTING"]);
-    for row in queues.iter().take(rows) {
-        for (run, own) in row.runs.iter().enumerate() {
-            let all_waiting = total(&own.reasons);
-            let part = |blame: &Blame| {
-                format!("{} {:.0}%", blame.code, blame.seconds() / all_waiting * 100.0)
-            };
-            let setting = |blame: &Blame| {
-                format!("{} ({})", blame.setting.as_deref().unwrap_or(""), seconds(blame.seconds()))
-            };
-            table.row([
-                if run == 0 { row.name.clone() } else { String::new() },
-                if all.runs.len() > 1 { letter(run) } else { String::new() },
-                seconds(all_waiting),
-                own.reasons.iter().take(2).map(part).collect::<Vec<_>>().join(", "),
-                own.costliest.as_ref().map(setting).unwrap_or_default(),
-            ]);
-        }
-    }
-    writeln!(out, "\nWhy apps waited, to start or for more containers:")?;
-    table.write(out)?;
-    more(out, queues.len(), rows)
-}
-
-/// The short name of a run. A comparison has no more runs than there are letters.
-pub(super) fn letter(run: usize) -> String {
-    ('A'..='Z').nth(run).unwrap_or('?').into()
 }

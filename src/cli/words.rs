@@ -62,3 +62,8 @@ pub(super) fn seconds(seconds: f64) -> String {
 pub(super) fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// The short name of a run. A comparison has no more runs than there are letters.
+pub(super) fn letter(run: usize) -> String {
+    ('A'..='Z').nth(run).unwrap_or('?').into()
+}

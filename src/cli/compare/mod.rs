@@ -5,7 +5,7 @@ mod tables;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::thread;
 
 use clap::error::ErrorKind;
@@ -14,12 +14,11 @@ use parking_lot::Mutex;
 use self::size::ClusterSize;
 use super::config::ConfigOptions;
 use super::progress::Progress;
+use super::replay::ReplayOptions;
 use super::report::ReportOptions;
-use super::simulate::instant;
 use super::workload::{WorkloadOptions, warn_of_unknown_groups};
 use super::{Failure, diagnostics, output};
 use crate::config::Diagnostics;
-use crate::model::Time;
 use crate::sim::Replay;
 use crate::sim::report::{Comparison, Document, Run, Threshold};
 
@@ -39,15 +38,8 @@ pub(super) struct Arguments {
     fail_if: Vec<Threshold>,
     #[command(flatten)]
     files: ReportOptions,
-    /// Print every figure as JSON
-    #[arg(long)]
-    json: bool,
-    /// List every queue, user and app, however many
-    #[arg(long, conflicts_with = "json")]
-    all: bool,
-    /// Stop after this instant: seconds, or a time such as 90m
-    #[arg(long, value_name = "SECONDS", value_parser = instant)]
-    until: Option<Time>,
+    #[command(flatten)]
+    run: ReplayOptions,
     #[command(flatten)]
     workload: WorkloadOptions,
     #[command(flatten)]
@@ -72,8 +64,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     warn_of_unknown_groups(&imported, configs.iter().map(|loaded| &loaded.config));
     let mut plans = Vec::new();
     for (path, loaded) in arguments.configs.iter().zip(configs) {
-        let replay = Replay::new(Arc::new(loaded.config), workload);
-        let replay = arguments.until.into_iter().fold(replay, Replay::until);
+        let replay = arguments.run.plan(loaded.config, workload);
         plans.push((path.display().to_string(), replay.clone()));
         for size in &arguments.size {
             let (nodes, mut replay) = (size.nodes(workload)?, replay.clone());
@@ -87,10 +78,10 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     runs.iter().for_each(|run| diagnostics::show(&run.outcome.warnings));
     let comparison = Comparison::new(workload, &runs);
     arguments.files.write(&comparison)?;
-    let printed = if arguments.json {
+    let printed = if arguments.run.json {
         output::json(out, &Document::new(&comparison))
     } else {
-        tables::write(out, &comparison, arguments.all)
+        tables::write(out, &comparison, arguments.run.all)
     };
     // A closed stdout must not hide the verdict.
     let printed = printed.and_then(|()| out.flush());

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
+use crate::cli::causes;
 use crate::cli::output::Table;
-use crate::cli::report::{causes, letter};
-use crate::cli::words::{ROWS, count, more, plural, seconds};
+use crate::cli::words::{ROWS, count, letter, more, plural, seconds};
 use crate::sim::report::{Change, Comparison, Figures, Row, Shift, Spread};
 use crate::sim::{AppOutcome, AppState};
 
@@ -23,7 +23,7 @@ pub(super) fn write(out: &mut impl Write, all: &Comparison<'_>, every: bool) -> 
     }
     groups(out, "QUEUE", &all.queues, rows.max(FEW))?;
     groups(out, "USER", &all.users, rows.max(FEW))?;
-    causes(out, all, rows.max(FEW))?;
+    causes::write(out, all, rows.max(FEW))?;
     if let Some(both) = all.fidelity() {
         let (replayed, recorded) = (seconds(both.replayed), seconds(both.recorded));
         let apps = plural(both.apps, "app");

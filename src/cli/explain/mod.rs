@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::config::ConfigOptions;
 use super::progress::Progress;
 use super::remote::RemoteOptions;
-use super::simulate::instant;
+use super::replay::ReplayOptions;
 use super::workload::{WorkloadOptions, warn_of_unknown_groups};
 use super::{Failure, diagnostics, output};
 use crate::config::{Config, Diagnostic};
@@ -36,15 +36,8 @@ pub(super) struct Arguments {
     /// Tell its story in a replay, even if the saved reply shows it waiting or running
     #[arg(long)]
     replay: bool,
-    /// Stop the replay after this instant: seconds, or a time such as 90m
-    #[arg(long, value_name = "SECONDS", value_parser = instant)]
-    until: Option<Time>,
-    /// Print the answer as JSON
-    #[arg(long)]
-    json: bool,
-    /// List every wait and holder, however many
-    #[arg(long, conflicts_with = "json")]
-    all: bool,
+    #[command(flatten)]
+    run: ReplayOptions,
     #[command(flatten)]
     workload: WorkloadOptions,
     #[command(flatten)]
@@ -85,24 +78,23 @@ struct Life {
 
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
     let Some(config) = &arguments.config else {
-        return live::explain(&arguments.remote, arguments.app.trim(), arguments.json, out);
+        return live::explain(&arguments.remote, arguments.app.trim(), arguments.run.json, out);
     };
     let config = arguments.config_options.load(config)?.config;
     let imported = arguments.workload.load()?;
     let workload = &imported.workload;
     let app = find(workload, arguments.app.trim())?;
-    let replayed = arguments.replay || arguments.until.is_some();
+    let replayed = arguments.replay || arguments.run.until.is_some();
     let answer = if replayed || saved::live(workload.entry(app)).is_none() {
         warn_of_unknown_groups(&imported, [&config]);
-        let replay = arguments.until.into_iter().fold(Replay::new(config, workload), Replay::until);
-        from_replay(&replay, workload, app)?
+        from_replay(&arguments.run.plan(config, workload), workload, app)?
     } else {
         from_saved_state(config, workload, app)?
     };
-    if arguments.json {
+    if arguments.run.json {
         return Ok(output::json(out, &answer)?);
     }
-    Ok(text::write(out, &answer, if arguments.all { usize::MAX } else { ROWS })?)
+    Ok(text::write(out, &answer, if arguments.run.all { usize::MAX } else { ROWS })?)
 }
 
 fn find(workload: &Workload, name: &str) -> Result<usize, Diagnostic> {
@@ -136,13 +128,12 @@ fn from_replay(replay: &Replay<'_>, workload: &Workload, app: usize) -> Result<A
     let story = Story::new(replay, app, &mut &Progress::new(workload.app_count()))?;
     let Story { outcome, end, chapters, peak, diagnosis } = story;
     let (diagnosed, diagnosis) = diagnosis.unzip();
-    let recorded = workload.entry(app).recorded.as_ref().and_then(|recorded| recorded.wait);
     let life = Life {
         submitted: outcome.submitted.map(Time::as_secs_f64),
         first_container: outcome.first_grant.map(Time::as_secs_f64),
         finished: outcome.finished.map(Time::as_secs_f64),
         end: end.as_secs_f64(),
-        recorded_wait: recorded.map(|wait| wait.duration().as_secs_f64()),
+        recorded_wait: workload.entry(app).recorded_wait(),
         most_containers: peak,
         preempted: outcome.preempted,
         waits: chapters,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use crate::cli::causes;
 use crate::cli::output::{Table, harmless};
 use crate::cli::words::{ROWS, amount, count, more, seconds, time};
 use crate::model::Time;
@@ -23,7 +24,7 @@ pub(super) fn write(
     queues(out, outcome, rows)?;
     apps(out, workload, outcome, rows)?;
     reasons(out, workload, outcome, rows)?;
-    crate::cli::report::causes(out, report, rows)?;
+    causes::write(out, report, rows)?;
     summary(out, imported, report)
 }
 

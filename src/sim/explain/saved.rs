@@ -17,8 +17,6 @@ use crate::model::{
 use crate::sim::Workload;
 use crate::sim::workload::file::{AppEntry, Recorded};
 
-const WAITING: [&str; 4] = ["NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED"];
-
 /// What the saved state says of one app.
 pub(crate) struct Finding {
     pub(crate) queue: Name,
@@ -33,10 +31,8 @@ pub(crate) struct Finding {
 
 /// The record of an app that was running or waiting when the reply was saved.
 pub(crate) fn live(entry: &AppEntry) -> Option<&Recorded> {
-    let recorded = entry.recorded.as_deref()?;
-    let state = recorded.state.as_deref()?;
-    (recorded.turnaround.is_none() && (state == "RUNNING" || WAITING.contains(&state)))
-        .then_some(recorded)
+    let unfinished = |was: &&Recorded| was.is_running() || was.is_waiting();
+    entry.recorded.as_deref().filter(unfinished).filter(|was| was.turnaround.is_none())
 }
 
 struct Builder<'a> {
@@ -140,7 +136,7 @@ impl<'a> Builder<'a> {
 
     fn add(&mut self, id: AppId, entry: &AppEntry) -> Result<(), Diagnostic> {
         let recorded = live(entry).expect("only live apps are added");
-        let running = recorded.state.as_deref() == Some("RUNNING");
+        let running = recorded.is_running();
         let queue = full_path(self.config, entry.queue());
         let own = self.config.declared(&queue).and_then(|queue| queue.default_label.clone());
         let mut app = entry.app(entry.name.clone());

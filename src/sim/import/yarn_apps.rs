@@ -21,7 +21,6 @@ use crate::sim::workload::values::{Size, Span};
 const ROUNDS: u64 = 10;
 /// More containers than this at once means that the row's figures are wrong.
 const WIDEST: f64 = 1e6;
-const NOT_LAUNCHED: [&str; 4] = ["NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED"];
 
 pub(super) struct YarnApp {
     place: Place,
@@ -93,13 +92,13 @@ impl YarnApp {
     /// How long it held resources. Fills in the recorded wait and turnaround.
     fn run_time(&mut self, findings: &mut Findings) -> Span {
         let (place, submitted) = (&self.place, self.entry.submit);
-        let state = self.recorded.state.as_deref().unwrap_or_default();
+        let waiting = self.recorded.is_waiting();
         if self.finished.is_some_and(|end| end < submitted) {
             findings.repaired(place, "it ends before it is submitted, so its elapsed time is used");
             self.finished = None;
-        } else if self.finished.is_some() && (state == "RUNNING" || NOT_LAUNCHED.contains(&state)) {
+        } else if self.finished.is_some() && (waiting || self.recorded.is_running()) {
             findings.repaired(place, "its state is unfinished but it has an end, which is used");
-        } else if self.finished.is_none() && NOT_LAUNCHED.contains(&state) {
+        } else if self.finished.is_none() && waiting {
             findings.repaired(place, "it has not started, so only its master is replayed");
             self.memory_seconds = Some(0.0);
             return Span(0);
@@ -124,9 +123,7 @@ impl YarnApp {
 
     fn into_entry(mut self, master: Size, container: Size, findings: &mut Findings) -> AppEntry {
         let run = self.run_time(findings);
-        let waiting =
-            self.recorded.state.as_deref().is_some_and(|state| NOT_LAUNCHED.contains(&state));
-        let asked = self.recorded.pending.first().filter(|_| waiting);
+        let asked = self.recorded.pending.first().filter(|_| self.recorded.is_waiting());
         let master = asked.and_then(|ask| ask.resources.clone()).unwrap_or(master);
         self.entry.master = Some(master).filter(|_| !self.unmanaged);
         if self.memory_seconds.is_none() && run.0 > 0 {

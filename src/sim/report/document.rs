@@ -118,14 +118,10 @@ impl Comparison<'_> {
             .filter(|&app| self.runs.iter().any(|run| run.outcome.apps[app].submitted.is_some()))
     }
 
-    fn recorded_wait(&self, app: usize) -> Option<f64> {
-        Some(self.workload.entry(app).recorded.as_ref()?.wait?.duration().as_secs_f64())
-    }
-
     pub(crate) fn fidelity(&self) -> Option<Fidelity> {
         let (mut apps, mut replayed, mut recorded) = (0, 0.0, 0.0);
         for (index, app) in self.runs[0].outcome.apps.iter().enumerate() {
-            if let Some((ours, theirs)) = app.wait().zip(self.recorded_wait(index)) {
+            if let Some((ours, theirs)) = app.wait().zip(self.workload.entry(index).recorded_wait()) {
                 (apps, replayed, recorded) =
                     (apps + 1, replayed + ours.as_secs_f64(), recorded + theirs);
             }
@@ -151,7 +147,7 @@ impl Comparison<'_> {
         AppRow {
             name: self.workload.app_name(index),
             user: self.workload.entry(index).user(),
-            recorded_wait: self.recorded_wait(index).map(tidy),
+            recorded_wait: self.workload.entry(index).recorded_wait().map(tidy),
             runs: runs.collect(),
         }
     }

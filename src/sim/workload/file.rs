@@ -248,6 +248,12 @@ impl AppEntry {
         self.queue.as_deref().unwrap_or("default")
     }
 
+    /// In seconds.
+    #[cfg(feature = "cli")]
+    pub(crate) fn recorded_wait(&self) -> Option<f64> {
+        Some(self.recorded.as_ref()?.wait?.duration().as_secs_f64())
+    }
+
     pub(crate) fn times(&self) -> u32 {
         self.repeat.as_ref().map_or(1, |repeat| repeat.times)
     }
@@ -263,6 +269,17 @@ impl AppEntry {
             app.groups = self.groups.to_vec();
         }
         app
+    }
+}
+
+impl Recorded {
+    /// Whether its state is one that comes before a launch.
+    pub(crate) fn is_waiting(&self) -> bool {
+        matches!(self.state.as_deref(), Some("NEW" | "NEW_SAVING" | "SUBMITTED" | "ACCEPTED"))
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.state.as_deref() == Some("RUNNING")
     }
 }
 
