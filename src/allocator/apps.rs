@@ -13,8 +13,7 @@ use super::partitions::PartitionId;
 use super::users::UserSlot;
 use crate::model::record::{Fact, SavedApp};
 use crate::model::{
-    App, AppEnd, AppId, Ask, AskId, EndCause, Error, Event, EventKind, HashMap, QueueId, Time,
-    Vector,
+    App, AppEnd, AppId, AskId, EndCause, Error, Event, EventKind, HashMap, QueueId, Time, Vector,
 };
 use crate::protocol::{AskMode, NewApp, Outbox, ToQueue};
 

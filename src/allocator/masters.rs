@@ -12,7 +12,7 @@ use super::apps::AppSlot;
 use super::partitions::PartitionId;
 use super::users::UserSlot;
 use crate::config::{MasterBase, MasterLimit};
-use crate::model::{AppId, AskId, LabelExpression, QueueId, Vector};
+use crate::model::{AppId, AskId, QueueId, Vector};
 use crate::protocol::Outbox;
 
 /// A leaf's inactive apps, grouped so that if the first of a group must wait, all must.
@@ -33,13 +33,9 @@ impl Allocator {
 
     /// The partition and size of an app's master.
     pub(super) fn master_of(&self, app: AppSlot) -> Option<(PartitionId, Vector)> {
-        let app = &self.apps[app];
-        let size = self.asks[*app.asks.get(&AskId::MASTER)?].size;
-        let expression =
-            self.queues[app.queue].settings.default_label.as_deref().map(LabelExpression::parse);
-        let partition =
-            expression.and_then(|expression| self.find_partition(&expression.ok()?.label));
-        Some((partition.unwrap_or(PartitionId::UNLABELLED), size))
+        let slot = *self.apps[app].asks.get(&AskId::MASTER)?;
+        let partition = self.find_partition(&self.expression_of(slot).label);
+        Some((partition.unwrap_or(PartitionId::UNLABELLED), self.asks[slot].size))
     }
 
     /// Lets a runnable app's asks be served, as soon as the master limit allows.

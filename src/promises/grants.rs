@@ -147,18 +147,20 @@ fn check_user(
 /// Masters never hold more than their share of the most that their leaf could have.
 fn check_masters(books: &Books, step: &Step<'_>, app: &SavedApp, size: &Resources) {
     let settings = &step.queues[&app.queue];
-    let plain = settings.default_label.as_ref().is_none_or(|label| label.is_empty());
+    let plain = |app: &SavedApp| {
+        app.app.master_label.iter().chain(&settings.default_label).all(|label| label.is_empty())
+    };
     // An app that was activated keeps its right to a master when the limit shrinks.
     let Some(limit) =
-        settings.master_limit.filter(|limit| plain && limit.of == MasterBase::FairShare)
+        settings.master_limit.filter(|limit| plain(app) && limit.of == MasterBase::FairShare)
     else {
         return;
     };
     let (_, account) = accounts(step, &app.queue, "").last().expect("a leaf has every partition");
-    let masters =
-        books.saved.containers.values().filter(|one| {
-            one.ask == AskId::MASTER && books.saved.apps[&one.app].queue == app.queue
-        });
+    let masters = books.saved.containers.values().filter(|one| {
+        let own = || &books.saved.apps[&one.app];
+        one.ask == AskId::MASTER && own().queue == app.queue && plain(own())
+    });
     let then =
         sum(masters.map(|one| &books.saved.asks[&(one.app, one.ask)].ask.size).chain([size]));
     let (_, root) = accounts(step, "root", "").next().expect("root has every partition");

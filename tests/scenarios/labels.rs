@@ -88,6 +88,20 @@ fn a_master_can_be_kept_from_borrowing_while_its_tasks_borrow() {
 }
 
 #[test]
+fn a_master_with_a_label_runs_there_and_counts_against_the_limit_there() {
+    let config = Config::builder().queue("q", Queue::new().master_share(0.5));
+    let labelled = Node::new(slots(8)).label("x");
+    let mut cluster = Cluster::new(config).nodes("n", 1, slots(2)).nodes("x", 1, labelled);
+    for name in ["a", "b", "c"] {
+        cluster.submit(name, App::new(name).queue("q").master(slots(2)).master_label("x"));
+    }
+    cluster.submit("plain", App::new("plain").queue("q").master(slots(1)));
+    cluster.schedule();
+    assert_eq!(["a", "b", "plain"].map(|app| cluster.places(app)), [["x1"], ["x1"], ["n1"]]);
+    assert_eq!(cluster.why("c"), ReasonCode::MasterLimit);
+}
+
+#[test]
 fn a_relabel_moves_the_charge_and_drops_the_reservation() {
     let config = Config::builder().queue("a", Queue::new()).queue("b", Queue::new());
     let mut cluster = Cluster::new(config).nodes("x", 1, Node::new(slots(8)).label("x"));
