@@ -77,6 +77,12 @@ test("a comparison leads with what is lost, and shows each queue", async (contex
   assert.deepEqual(starts, [6, 6, 6, 6], "every chart zooms");
 });
 
+test("apps that fail in every run are listed at the top", async (context) => {
+  const page = await report(context, small, "compare", "new.toml", "--size", "2");
+  assert.match(await text(page, "#runs h3"), /in every run: 1 app$/);
+  assert.match(await text(page, "#runs"), /zzrejectedno queue is named/);
+});
+
 test("a phone needs no sideways scrolling", async (context) => {
   const page = await report(context, small, "compare", "old.toml", "new.toml");
   await page.setViewport({ width: 390, height: 800 });

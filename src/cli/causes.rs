@@ -9,9 +9,7 @@ use crate::sim::report::{Blame, Comparison, Row};
 /// For each leaf whose apps waited: the main reasons, and the setting that cost it most.
 pub(super) fn write(out: &mut impl Write, all: &Comparison<'_>, rows: usize) -> io::Result<()> {
     let total = |reasons: &[Blame]| reasons.iter().map(Blame::seconds).sum::<f64>();
-    let worst = |row: &Row| {
-        row.runs.iter().map(|own| total(&own.reasons)).fold(0.0, f64::max)
-    };
+    let worst = |row: &Row| row.runs.iter().map(|own| total(&own.reasons)).fold(0.0, f64::max);
     let mut queues: Vec<_> = all.queues.iter().filter(|r| !r.parent && worst(r) > 0.0).collect();
     if queues.is_empty() {
         return Ok(());

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::files::unwritable;
+use super::words::plural;
 use super::workload::WorkloadOptions;
 use super::{Failure, output};
 use crate::sim::workload::file::WorkloadFile;
@@ -24,8 +25,12 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
+    if let Some(path) = arguments.output.as_ref().filter(|path| arguments.workload.reads(path)) {
+        return Err(unwritable(path, "it is an input").with_fix("use another name").into());
+    }
     let workload = arguments.workload.load()?.workload;
-    let (apps, nodes) = (workload.app_count(), workload.nodes().count());
+    let (apps, nodes) =
+        (plural(workload.app_count(), "app"), plural(workload.nodes().count(), "node"));
     let mut file = workload.file;
     // The new file may lie in another folder than the one that these were relative to.
     for path in file.events.iter_mut().filter_map(|event| event.reload.as_mut()) {
@@ -37,7 +42,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
         let problem = unwritable(path, error);
         if exists { problem.with_fix("--force replaces it") } else { problem }
     })?;
-    output::note(format!("Wrote {apps} apps and {nodes} nodes to {}", path.display()));
+    output::note(format!("Wrote {apps} and {nodes} to {}", path.display()));
     Ok(())
 }
 

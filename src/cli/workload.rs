@@ -1,11 +1,13 @@
 //! Loads the workload that a command was given.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::words::plural;
 use super::{Failure, diagnostics, output};
 use crate::config::placement::Action;
 use crate::config::{Acl, Config, Diagnostic, Queue, units};
 use crate::model::Resources;
+use crate::sim::report::Comparison;
 use crate::sim::workload::values::resource_name;
 use crate::sim::{Import, Imported};
 
@@ -63,6 +65,13 @@ impl WorkloadOptions {
         Ok(imported)
     }
 
+    /// Whether a path leads to one of the files.
+    pub(super) fn reads(&self, path: &Path) -> bool {
+        let mut files = self.workload.iter().chain(&self.nodes).chain(&self.groups);
+        path.canonicalize()
+            .is_ok_and(|path| files.any(|own| own.canonicalize().is_ok_and(|own| own == path)))
+    }
+
     /// The files and assumptions, unread.
     pub(super) fn import(&self) -> Import {
         let mut import = Import::new(&self.workload);
@@ -93,6 +102,22 @@ pub(super) fn warn_of_unknown_groups<'a>(
         let fix = "save `getent group` on the ResourceManager's host, and give it with --groups";
         diagnostics::show(&Diagnostic::warning(None, message).with_fix(fix).into());
     }
+}
+
+/// Warns if the baseline does not place apps as the cluster did, since its figures then mislead.
+pub(super) fn warn_of_strays(all: &Comparison<'_>) {
+    let strays = all.strays();
+    let Some(&first) = strays.first() else { return };
+    let message = format!(
+        "{} puts {} in another queue than the history records: {} ran in {}, and goes to {}",
+        all.runs[0].label,
+        plural(strays.len(), "app"),
+        all.workload.app_name(first),
+        all.workload.entry(first).queue(),
+        all.runs[0].outcome.apps[first].queue().unwrap_or_default(),
+    );
+    let fix = "if that is not meant, give the cluster's own config, --groups or --queue-map";
+    diagnostics::show(&Diagnostic::warning(None, message).with_fix(fix).into());
 }
 
 fn reads_groups(config: &Config) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ask, LabelExpression, Error, Name, Resources, limits};
+use super::{Ask, Error, LabelExpression, Name, Resources, limits};
 
 /// An app to submit: who runs it, and in which queue.
 ///

@@ -117,3 +117,12 @@ fn apps_that_fail_in_every_run_are_listed_with_the_cause() {
     let tables = desk().text("compare --workload w.toml strict.toml open.toml");
     assert!(!tables.contains("Every run"), "{tables}");
 }
+
+#[test]
+fn apps_that_fail_in_every_run_are_in_each_output() {
+    let (desk, line) = (desk(), "compare --workload w.toml strict.toml --size 2");
+    let tables = desk.text(&format!("{line} --report out.html"));
+    assert!(tables.contains("Every run rejects or never finishes 1 app"), "{tables}");
+    assert_eq!(desk.json(line)["failing"], json!({"count": 1, "apps": ["hog"]}));
+    assert!(desk.read("out.html").contains(r#""failing":{"count":1,"apps":["hog"]}"#));
+}

@@ -244,7 +244,10 @@ fn a_stopped_queue_is_started_and_an_acl_gains_the_user() {
     let closed = "[queues.a]\nstopped = true\nsubmit_acl = { users = ['bo'], groups = ['ops'] }";
     let acl = r#"{ users = ["bo", "ann"], groups = ["ops"] }"#;
     let told = way_in("c.toml", closed, "a");
-    assert_eq!(told, ["set queues.a.stopped to false", &format!("set queues.a.submit_acl to {acl}")]);
+    assert_eq!(
+        told,
+        ["set queues.a.stopped to false", &format!("set queues.a.submit_acl to {acl}")]
+    );
     assert!(way_in("c.toml", &format!("[queues.a]\nsubmit_acl = {acl}"), "a").is_empty());
     let guarded = |acl: &str| {
         format!(

@@ -5,6 +5,7 @@ mod compare;
 mod explain;
 mod figures;
 mod files;
+mod mistakes;
 
 use std::fs;
 use std::process::Command;

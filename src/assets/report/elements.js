@@ -22,7 +22,8 @@
  * @typedef {{step: number, resources: string[], queues: Record<string, Series[]>}} Charts
  * @typedef {{runs: {label: string, nodes: number, end: number}[], changes: Change[],
  *   recorded: {apps: number, replayed: number, recorded: number}?, wait_bins: number[],
- *   queues: Group[], users: Group[], apps: App[], charts: Charts[]}} Data
+ *   failing: Listed, strays: Listed, queues: Group[], users: Group[], apps: App[],
+ *   charts: Charts[]}} Data
  * @typedef {Node | string} Child
  */
 /**

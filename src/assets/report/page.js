@@ -40,7 +40,12 @@ function showRuns() {
       `${compared ? "run A" : "the replay"} gives them ${time(replayed)}.`,
     );
   }
-  byId("runs").append(make("p", "hint", notes.join(" ")));
+  if (data.strays.count) {
+    const who = compared ? "Run A" : "The replay";
+    notes.push(`${who} puts ${apps(data.strays.count)} in another queue than the trace recorded.`);
+  }
+  const failing = `Rejected or never finished${compared ? " in every run" : ""}`;
+  byId("runs").append(make("p", "hint", notes.join(" ")), fates(failing, data.failing, 0));
 }
 
 const appsByName = new Map(data.apps.map((app) => [app.name, app]));
@@ -60,8 +65,11 @@ function fates(title, listed, run) {
   const columns = [
     { title: "App", style: "text", cell: (app) => app.name },
     { title: "User", style: "text", cell: (app) => app.user },
-    { title: "In A", style: "text", cell: (app) => fate(app.runs[0]) },
-    { title: `In ${letter(run)}`, style: "text", cell: (app) => fate(app.runs[run]) },
+    ...[...new Set([0, run])].map((at) => ({
+      title: compared ? `In ${letter(at)}` : "State",
+      style: "text",
+      cell: (/** @type {App} */ app) => fate(app.runs[at]),
+    })),
     ...(rows.some(why) ? [{ title: "Why", style: "text", cell: why }] : []),
   ];
   const cut = rows.length < listed.count ? `; the first ${rows.length} are listed` : "";

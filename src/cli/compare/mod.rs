@@ -16,9 +16,9 @@ use super::config::ConfigOptions;
 use super::progress::Progress;
 use super::replay::ReplayOptions;
 use super::report::ReportOptions;
-use super::workload::{WorkloadOptions, warn_of_unknown_groups};
+use super::workload::{WorkloadOptions, warn_of_strays, warn_of_unknown_groups};
 use super::{Failure, diagnostics, output};
-use crate::config::Diagnostics;
+use crate::config::{Diagnostic, Diagnostics};
 use crate::sim::Replay;
 use crate::sim::report::{Comparison, Document, Run, Threshold};
 
@@ -61,6 +61,13 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let configs: Vec<_> = configs.collect::<Result<_, _>>()?;
     let imported = arguments.workload.load()?;
     let workload = &imported.workload;
+    if workload.app_count() == 0 {
+        let error =
+            Diagnostic::error(None, "the workload has no apps, so there is nothing to compare");
+        return Err(error
+            .with_fix("save /ws/v1/cluster/apps as a user who may view them all")
+            .into());
+    }
     warn_of_unknown_groups(&imported, configs.iter().map(|loaded| &loaded.config));
     let mut plans = Vec::new();
     for (path, loaded) in arguments.configs.iter().zip(configs) {
@@ -77,6 +84,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let runs = run_all(&plans, &Progress::new(workload.app_count() * plans.len()))?;
     runs.iter().for_each(|run| diagnostics::show(&run.outcome.warnings));
     let comparison = Comparison::new(workload, &runs);
+    warn_of_strays(&comparison);
     arguments.files.write(&comparison)?;
     let printed = if arguments.run.json {
         output::json(out, &Document::new(&comparison))

@@ -6,7 +6,6 @@ use crate::cli::causes;
 use crate::cli::output::Table;
 use crate::cli::words::{ROWS, count, letter, more, plural, seconds};
 use crate::sim::report::{Change, Comparison, Figures, Row, Shift, Spread};
-use crate::sim::{AppOutcome, AppState};
 
 /// Rows, without `--all`, of the lists that stand before the tables.
 const FEW: usize = 5;
@@ -49,13 +48,8 @@ fn runs(out: &mut impl Write, all: &Comparison<'_>) -> io::Result<()> {
     table.write(out)
 }
 
-/// Apps that fail in every run show in no difference, and often mean that the inputs do not match.
 fn failures(out: &mut impl Write, all: &Comparison<'_>, rows: usize) -> io::Result<()> {
-    let fails = |app: &AppOutcome| {
-        app.state == AppState::Rejected || app.reason.as_ref().is_some_and(|why| !why.waiting_helps)
-    };
-    let everywhere = |&app: &usize| all.runs.iter().all(|run| fails(&run.outcome.apps[app]));
-    let apps: Vec<_> = (0..all.workload.app_count()).filter(everywhere).collect();
+    let apps = all.failing();
     if apps.is_empty() {
         return Ok(());
     }

@@ -10,7 +10,7 @@ use super::config::ConfigOptions;
 use super::progress::Progress;
 use super::replay::ReplayOptions;
 use super::report::ReportOptions;
-use super::workload::{WorkloadOptions, warn_of_unknown_groups};
+use super::workload::{WorkloadOptions, warn_of_strays, warn_of_unknown_groups};
 use super::{Failure, diagnostics};
 use crate::sim::report::{Comparison, Run};
 
@@ -45,6 +45,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let runs = [Run::record(label, &replay, &mut &Progress::new(imported.workload.app_count()))?];
     diagnostics::show(&runs[0].outcome.warnings);
     let report = Comparison::new(&imported.workload, &runs);
+    warn_of_strays(&report);
     arguments.files.write(&report)?;
     if arguments.run.json {
         Ok(json::write(out, &report)?)

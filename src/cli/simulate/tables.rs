@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::cli::causes;
 use crate::cli::output::{Table, harmless};
-use crate::cli::words::{ROWS, amount, count, more, seconds, time};
+use crate::cli::words::{ROWS, amount, count, more, plural, seconds, time};
 use crate::model::Time;
 use crate::sim::report::Comparison;
 use crate::sim::{AppOutcome, AppState, Format, Imported, Outcome, Workload};
@@ -206,9 +206,10 @@ fn summary(out: &mut impl Write, imported: &Imported, report: &Comparison<'_>) -
         writeln!(out, "Mean bounded slowdown: {:.3}", summary.mean_bounded_slowdown)?;
     }
     let Some(both) = report.fidelity() else { return Ok(()) };
-    let (apps, [replayed, recorded]) = (both.apps, [both.replayed, both.recorded].map(seconds));
+    let (apps, [replayed, recorded]) =
+        (plural(both.apps, "app"), [both.replayed, both.recorded].map(seconds));
     writeln!(
         out,
-        "Mean wait of the {apps} apps with a recorded one: {replayed} replayed, {recorded} recorded"
+        "Mean wait of the {apps} with a recorded one: {replayed} replayed, {recorded} recorded"
     )
 }

@@ -3,9 +3,7 @@
 
 use super::knob::settings_of;
 use crate::config::placement::Action;
-use crate::config::{
-    Acl, Config, Dialect, PriorityAcl, Queue, ROOT, Rule, Setting,
-};
+use crate::config::{Acl, Config, Dialect, PriorityAcl, Queue, ROOT, Rule, Setting};
 use crate::model::{App, Name, QueueChoice, Reason, ReasonCode};
 
 /// The other leaves that an app is tried in.
@@ -101,7 +99,8 @@ impl Entrance {
             }
             Self::Declare(leaf) => {
                 let steps = leaf.split('.').skip(1);
-                steps.fold(&mut config.root, |at, name| at.children.entry(name.into()).or_default());
+                steps
+                    .fold(&mut config.root, |at, name| at.children.entry(name.into()).or_default());
                 format!("declare the queue {leaf}")
             }
             Self::Submit(leaf) => format!("submit it to {leaf}"),
@@ -109,7 +108,9 @@ impl Entrance {
             Self::Rule(leaf) if dialect == Dialect::Fair => {
                 config.placement.rules.retain(|rule| rule.action != Action::Reject);
                 config.placement.rules.push(Rule::place(leaf));
-                format!("make <rule name=\"default\" queue=\"{leaf}\"/> the last rule, with no reject")
+                format!(
+                    "make <rule name=\"default\" queue=\"{leaf}\"/> the last rule, with no reject"
+                )
             }
             Self::Rule(leaf) => {
                 config.placement.rules.insert(0, Rule::place(leaf).for_user(user));

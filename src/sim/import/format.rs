@@ -87,6 +87,8 @@ impl Format {
                 "this is XML or HTML",
                 "save a REST reply with `curl -H 'Accept: application/json'`",
             )
+        } else if text.starts_with("This is standby RM") {
+            refuse("this is a standby ResourceManager's redirect", "follow it with `curl -L`")
         } else if text.contains(summary_log::MARK) {
             Ok(Self::SummaryLog)
         } else if content().next().is_some_and(is_toml) {
@@ -113,6 +115,12 @@ impl Format {
             .unwrap_or_default();
         let wrapped = |key| first.get(key).is_some_and(|value| value.get().starts_with(['{', 'n']));
         let any = |keys: &[&str]| keys.iter().any(|&key| first.contains_key(key));
+        if any(&["RemoteException", "scheduler", "clusterMetrics", "clusterInfo"]) {
+            let cause =
+                "this reply of a ResourceManager is an error, or lists neither apps nor nodes";
+            let fix = "save the reply of /ws/v1/cluster/apps or /ws/v1/cluster/nodes";
+            return Err(Diagnostic::error(source.at(0..0), cause).with_fix(fix));
+        }
         Ok(if first.len() == 1 && wrapped("apps") || any(&["app"]) && first.len() == 1 {
             Self::RestApps
         } else if first.len() == 1 && wrapped("nodes") {

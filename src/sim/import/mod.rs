@@ -149,6 +149,12 @@ impl Import {
         if let Some(nodes) = &self.nodes {
             let (cluster, more) = self.read_cluster(nodes)?;
             more.iter().for_each(|warning| warnings.push(warning.clone()));
+            if matches!(nodes, Nodes::Processors(_)) && !formats.contains(&Format::Swf) {
+                let message =
+                    "a number of nodes gives each one processor of an SWF job, but no file is SWF";
+                let fix = "give a file of nodes, such as the reply of /ws/v1/cluster/nodes";
+                warnings.push(Diagnostic::warning(None, message).with_fix(fix));
+            }
             workload.file.nodes = cluster.file.nodes;
             workload.file.labels.extend(cluster.file.labels);
         }

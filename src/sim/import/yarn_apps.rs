@@ -50,7 +50,8 @@ impl YarnApp {
         };
         // Hadoop gives the app's label to a master that has none of its own.
         let keys = ["amNodeLabelExpression", "appNodeLabelExpression"];
-        let master_label = keys.into_iter().find(|key| row.has(key)).and_then(|key| label(row, key));
+        let master_label =
+            keys.into_iter().find(|key| row.has(key)).and_then(|key| label(row, key));
         let app = Self {
             place: row.place.clone(),
             entry: AppEntry {

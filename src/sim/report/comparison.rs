@@ -111,6 +111,35 @@ impl<'a> Comparison<'a> {
         &self.queues[0].runs[run]
     }
 
+    /// Apps that every run rejects or can never finish. They show in no difference, and often mean
+    /// that the inputs do not match.
+    pub(crate) fn failing(&self) -> Vec<usize> {
+        let fails = |app: &AppOutcome| {
+            app.state == AppState::Rejected
+                || app.reason.as_ref().is_some_and(|why| !why.waiting_helps)
+        };
+        let everywhere = |&app: &usize| self.runs.iter().all(|run| fails(&run.outcome.apps[app]));
+        (0..self.workload.app_count()).filter(everywhere).collect()
+    }
+
+    /// Apps that the baseline puts in another queue than the ResourceManager did.
+    pub(crate) fn strays(&self) -> Vec<usize> {
+        let strays = |&app: &usize| {
+            let entry = self.workload.entry(app);
+            // Only a ResourceManager records a state. Capacity may give just the end of a path.
+            let was = entry
+                .recorded
+                .as_ref()
+                .and_then(|was| was.state.as_ref().and(entry.queue.as_ref()));
+            self.runs[0].outcome.apps[app].queue().zip(was).is_some_and(|(path, was)| {
+                !path
+                    .strip_suffix(was.as_str())
+                    .is_some_and(|above| above.is_empty() || above.ends_with('.'))
+            })
+        };
+        (0..self.workload.app_count()).filter(strays).collect()
+    }
+
     fn change(&self, run: usize, common: &Common) -> Change {
         let (before, after) = (&self.runs[0].outcome.apps, &self.runs[run].outcome.apps);
         let those = |test: fn(&AppOutcome, &AppOutcome) -> bool| {

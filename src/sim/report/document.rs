@@ -10,6 +10,10 @@ use crate::sim::AppState;
 #[derive(Serialize)]
 pub(crate) struct Document<'a> {
     runs: Vec<RunHead<'a>>,
+    /// In every run.
+    failing: Listed,
+    /// In another queue in the first run than in the trace.
+    strays: Listed,
     changes: Vec<ChangeHead<'a>>,
     /// The replay against the trace, over the apps that have both waits.
     recorded: Option<Fidelity>,
@@ -101,6 +105,8 @@ impl<'a> Document<'a> {
         });
         Self {
             runs: heads.collect(),
+            failing: listed(&comparison.failing()),
+            strays: listed(&comparison.strays()),
             changes: changes.collect(),
             recorded: comparison.fidelity(),
             wait_bins: BINS,
@@ -121,7 +127,8 @@ impl Comparison<'_> {
     pub(crate) fn fidelity(&self) -> Option<Fidelity> {
         let (mut apps, mut replayed, mut recorded) = (0, 0.0, 0.0);
         for (index, app) in self.runs[0].outcome.apps.iter().enumerate() {
-            if let Some((ours, theirs)) = app.wait().zip(self.workload.entry(index).recorded_wait()) {
+            if let Some((ours, theirs)) = app.wait().zip(self.workload.entry(index).recorded_wait())
+            {
                 (apps, replayed, recorded) =
                     (apps + 1, replayed + ours.as_secs_f64(), recorded + theirs);
             }

@@ -17,7 +17,7 @@ pub(crate) const PAGE_START: &str = "<!doctype html>\n<!-- A fairweave report --
 const LONGEST: usize = 500;
 /// ... the worst few of each queue, ...
 const PER_QUEUE: usize = 3;
-/// ... and this many each of the lost, gained, moved and unfinished.
+/// ... and this many each of the failing, lost, gained, moved and unfinished.
 const LISTED: usize = 100;
 /// A series is drawn to this many parts of its peak, which is finer than a chart's pixels.
 const LEVELS: f64 = 999.0;
@@ -94,7 +94,7 @@ fn charts<'a>(comparison: &'a Comparison<'_>, run: &'a Run) -> Charts<'a> {
 }
 
 fn notable_apps(comparison: &Comparison<'_>) -> Vec<usize> {
-    let mut chosen = BTreeSet::new();
+    let mut chosen: BTreeSet<_> = comparison.failing().into_iter().take(LISTED).collect();
     for change in &comparison.changes {
         for list in [&change.lost, &change.gained, &change.moved] {
             chosen.extend(list.iter().take(LISTED));

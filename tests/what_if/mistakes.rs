@@ -1,0 +1,71 @@
+//! What someone who is new to the commands gets wrong.
+
+use serde_json::json;
+
+use crate::Desk;
+
+const HISTORY: &str = "--workload apps.json --nodes nodes.json";
+
+/// The config has root.dev.eng, and sends there what it does not know.
+fn desk() -> Desk {
+    let row = |(at, queue): (u64, &str)| {
+        let start = 1_700_000_000_000 + at;
+        json!({
+            "id": format!("application_1_{at}"), "user": "ann", "queue": queue, "state": "FINISHED",
+            "startedTime": start, "finishedTime": start + 9000, "memorySeconds": 2048 * 9,
+        })
+    };
+    let apps: Vec<_> = (1..).zip(["root.dev.eng", "eng", "gold", "ng"]).map(row).collect();
+    let node = json!({"id": "n", "totalResource": {"memory": 102_400, "vCores": 100}});
+    let config = "<allocations><queue name='dev'><queue name='eng'/></queue><queuePlacementPolicy>\
+                  <rule name='specified' create='false'/><rule name='default' queue='dev.eng'/>\
+                  </queuePlacementPolicy></allocations>";
+    Desk::new(&[
+        ("apps.json", &json!({"apps": {"app": apps}}).to_string()),
+        ("nodes.json", &json!({"nodes": {"node": [node]}}).to_string()),
+        ("c.xml", config),
+    ])
+}
+
+#[test]
+fn a_baseline_that_places_apps_unlike_the_history_draws_a_warning() {
+    let desk = desk();
+    for command in ["simulate --config c.xml", "compare c.xml --size 2"] {
+        let (_, _, notes) = desk.run(&format!("{command} {HISTORY}"));
+        assert!(notes.contains("c.xml puts 2 apps in another queue"), "{notes}");
+        assert!(notes.contains("application_1_3 ran in gold, and goes to root.dev.eng"), "{notes}");
+        let (_, _, notes) = desk.run(&format!("{command} {HISTORY} --queue-map *=dev.eng"));
+        assert!(!notes.contains("another queue"), "{notes}");
+    }
+}
+
+#[test]
+fn an_import_never_replaces_what_it_reads() {
+    let desk = desk();
+    for name in ["./apps.json", "nodes.json"] {
+        let before = desk.read(name);
+        let (code, _, notes) = desk.run(&format!("import {HISTORY} -o {name} --force"));
+        assert!(code == 1 && notes.contains("it is an input"), "{notes}");
+        assert_eq!(desk.read(name), before);
+    }
+}
+
+#[test]
+fn a_reply_without_apps_passes_no_comparison() {
+    let desk = desk();
+    for (reply, cause) in [
+        (r#"{"apps":null}"#, "has no apps"),
+        (r#"{"RemoteException":{"message":"no"}}"#, "is an error"),
+        ("This is standby RM. The redirect url is: /ws/v1/cluster/apps", "curl -L"),
+    ] {
+        desk.write("apps.json", reply);
+        let (code, _, notes) = desk.run(&format!("compare c.xml c.xml {HISTORY} --fail-if lost>0"));
+        assert!(code == 1 && notes.contains(cause), "{notes}");
+    }
+}
+
+#[test]
+fn a_number_of_nodes_is_for_swf() {
+    let (_, _, notes) = desk().run("simulate --config c.xml --workload apps.json --nodes 10");
+    assert!(notes.contains("no file is SWF"), "{notes}");
+}
