@@ -2,11 +2,9 @@
 //!
 //! It owns no queues. It reads the live ones through [`LiveTree`] and says which to make.
 
-#[cfg(feature = "yarn")]
 mod declared;
 mod evaluate;
 
-#[cfg(feature = "yarn")]
 pub(crate) use declared::DeclaredTree;
 
 use super::Queue;
