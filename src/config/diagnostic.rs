@@ -123,7 +123,7 @@ impl fmt::Display for Diagnostic {
 }
 
 /// The problems found in an input: the first thousand of each severity, and a count of the rest.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Diagnostics {
     kept: Vec<Diagnostic>,
     /// By severity, kept or not.
@@ -194,6 +194,13 @@ impl From<Diagnostic> for Diagnostics {
         let mut one = Self::default();
         one.push(diagnostic);
         one
+    }
+}
+
+/// As `Display`: `main` and `unwrap` print this, and each place holds the text of its whole file.
+impl fmt::Debug for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Diagnostics({self})")
     }
 }
 

@@ -133,6 +133,12 @@ impl From<&str> for App {
     }
 }
 
+impl From<&String> for App {
+    fn from(tenant: &String) -> Self {
+        Self::tenant(tenant)
+    }
+}
+
 impl From<String> for App {
     fn from(tenant: String) -> Self {
         Self::tenant(tenant)

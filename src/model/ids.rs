@@ -1,8 +1,11 @@
 //! Ids. The public ones last across restarts; the dense ones are reused and never stored.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+
+use super::Error;
 
 /// An app. Ids rise in the order of submission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,6 +40,22 @@ impl fmt::Display for AppId {
 impl fmt::Display for ContainerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "container-{}-{}-{}", self.sub_cluster, self.epoch, self.serial)
+    }
+}
+
+/// Reads what `Display` writes.
+impl FromStr for ContainerId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let mut parts = text.strip_prefix("container-")?.split('-');
+            let mut part = || parts.next().filter(|part| !part.starts_with('+'));
+            let (sub_cluster, epoch) = (part()?.parse().ok()?, part()?.parse().ok()?);
+            let id = Self { sub_cluster, epoch, serial: part()?.parse().ok()? };
+            parts.next().is_none().then_some(id)
+        };
+        parse().ok_or_else(|| Error::Invalid("expected an id such as container-0-1-7".into()))
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a worker reports.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::ContainerId;
 use crate::protocol::NodeCall;
 
@@ -8,7 +10,7 @@ use crate::protocol::NodeCall;
 /// ```
 /// let report = fairweave::Heartbeat::new().acknowledge(7).healthy(false);
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub(crate) unhealthy: bool,
     pub(crate) acknowledged: u64,

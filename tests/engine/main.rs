@@ -8,3 +8,4 @@ mod nodes;
 mod reloads;
 mod restore;
 mod streams;
+mod values;

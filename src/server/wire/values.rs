@@ -25,15 +25,7 @@ impl Serialize for ContainerName {
 
 impl<'de> Deserialize<'de> for ContainerName {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let parse = |text: &str| {
-            let mut parts = text.strip_prefix("container-")?.split('-');
-            let mut part = || parts.next().filter(|part| !part.starts_with('+'));
-            let (sub_cluster, epoch) = (part()?.parse().ok()?, part()?.parse().ok()?);
-            let id = ContainerId { sub_cluster, epoch, serial: part()?.parse().ok()? };
-            parts.next().is_none().then_some(Self(id))
-        };
-        let text = Name::deserialize(deserializer)?;
-        parse(&text).ok_or_else(|| de::Error::custom("expected an id such as container-0-1-7"))
+        Name::deserialize(deserializer)?.parse().map(Self).map_err(de::Error::custom)
     }
 }
 
