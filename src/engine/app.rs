@@ -51,8 +51,13 @@ impl AppHandle {
 
     /// As [`acquire`](Self::acquire), for all of an ask's containers. Those granted early are held
     /// meanwhile, and can be revoked meanwhile, so callers that compete for the last room should
-    /// ask for a [`gang`](Ask::gang).
+    /// ask for a [`gang`](Ask::gang). Only a gang is refused when its containers fit one by one but
+    /// never all together; any other ask then waits, and holds what it has.
     pub async fn acquire_many(&self, ask: Ask) -> Result<Vec<Grant>, Error> {
+        let (found, limit) = (ask.count, limits::CONTAINERS as u64);
+        if found > limit {
+            return Err(Error::Limit { what: "containers to hold at once".into(), found, limit });
+        }
         Ok(self.grants(self.claim(ask, AskMode::Once).await?))
     }
 

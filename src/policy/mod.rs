@@ -32,7 +32,8 @@ pub use child::{Child, SortKey};
 pub(crate) use ordering::Ordering;
 pub(crate) use scale::Scale;
 
-use crate::model::Name;
+use crate::config::PolicyName;
+use crate::model::{Error, Name};
 
 /// A host's own order for the children of a queue. Shares are divided as under `drf-active`.
 pub trait Policy: Send + Sync + 'static {
@@ -46,10 +47,19 @@ pub trait Policy: Send + Sync + 'static {
 pub struct Policies(BTreeMap<Name, Arc<dyn Policy>>);
 
 impl Policies {
-    /// Registers a policy. The built-in names cannot be taken over.
+    /// Registers a policy. A scheduler refuses to start if one has a built-in name.
     pub fn with(mut self, name: &str, policy: impl Policy) -> Self {
         self.0.insert(name.to_lowercase().into(), Arc::new(policy));
         self
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        match self.0.keys().find(|name| !matches!(PolicyName::parse(name), PolicyName::Custom(_))) {
+            Some(name) => Err(Error::Invalid(format!(
+                "the policy {name:?} is built in; register yours under another name"
+            ))),
+            None => Ok(()),
+        }
     }
 }
 

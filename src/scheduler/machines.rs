@@ -57,6 +57,7 @@ impl Machines {
         saved: Option<&Saved>,
         out: &mut Outbox,
     ) -> Result<Self, Error> {
+        setup.options.policies.check()?;
         let member = setup.options.member.is_some().then_some(setup.options.sub_cluster);
         let root = Root::new(setup.config.clone(), saved.unwrap_or(&Saved::default()), member)?;
         let mut machines = Self {

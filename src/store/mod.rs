@@ -90,7 +90,7 @@ pub enum Change {
 #[non_exhaustive]
 pub enum StoreError {
     /// Another process has it.
-    #[error("{0} is in use by another process")]
+    #[error("{0} is in use by another process, or by an engine that has not shut down")]
     InUse(String),
     /// What it holds is not what was written.
     #[error("the store is damaged: {0}; restore a backup, or use a new one to start empty")]

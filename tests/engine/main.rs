@@ -4,6 +4,7 @@ mod apps;
 mod common;
 mod grants;
 mod lifecycle;
+mod mistakes;
 mod nodes;
 mod reloads;
 mod restore;

@@ -268,6 +268,13 @@ impl<T: LiveTree> Placer<'_, T> {
         for name in path[end + 1..].split('.') {
             end += 1 + name.len();
             let Some(queue) = self.config.make(&parent, name, end == path.len()) else {
+                if let Some(meant) = self.nested(path) {
+                    let text = format!(
+                        "no queue is named {path:?}, since dots in a tenant's name do not nest; \
+                         name {meant} as the app's queue"
+                    );
+                    return Err(Reason::lasting(ReasonCode::NoQueue, text).into());
+                }
                 let text = format!(
                     "no queue is named {path:?}, and {above} does not make it on demand; \
                      name a declared leaf, declare this one, or let queues be made"
@@ -279,6 +286,13 @@ impl<T: LiveTree> Placer<'_, T> {
             parent = Cow::Owned(queue);
         }
         Ok(plan)
+    }
+
+    /// The queue that a missing one would be, if the dots in its tenant's name nested.
+    fn nested(&self, path: &str) -> Option<String> {
+        let tenant = path.strip_prefix("root.")?.replace("%2E", ".");
+        let meant = format!("{ROOT}.{}", tenant.strip_prefix("root.").unwrap_or(&tenant));
+        (path.contains("%2E") && self.tree.queue(&meant).is_some()).then_some(meant)
     }
 
     fn refusal(&self, text: String) -> Box<Reason> {
