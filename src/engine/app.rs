@@ -54,10 +54,8 @@ impl AppHandle {
     /// ask for a [`gang`](Ask::gang). Only a gang is refused when its containers fit one by one but
     /// never all together; any other ask then waits, and holds what it has.
     pub async fn acquire_many(&self, ask: Ask) -> Result<Vec<Grant>, Error> {
-        let (found, limit) = (ask.count, limits::CONTAINERS as u64);
-        if found > limit {
-            return Err(Error::Limit { what: "containers to hold at once".into(), found, limit });
-        }
+        let count = usize::try_from(ask.count).unwrap_or(usize::MAX);
+        Error::within("containers to hold at once", count, limits::CONTAINERS)?;
         Ok(self.grants(self.claim(ask, AskMode::Once).await?))
     }
 
