@@ -24,7 +24,8 @@ const STALE: Duration = Duration::from_secs(1);
 /// A scheduler that runs on threads of its own.
 ///
 /// Its calls work from any async runtime, and from plain threads through [`Wait`](crate::Wait).
-/// Clones are cheap. It stops when the last handle of any kind is dropped.
+/// Clones are cheap. It stops when the last handle of any kind is dropped, but only
+/// [`shutdown`](Self::shutdown) waits until it has, and its store is closed.
 ///
 /// ```
 /// use fairweave::{Ask, Config, Engine};

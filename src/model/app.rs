@@ -52,7 +52,8 @@ pub(crate) enum QueueChoice {
 }
 
 impl App {
-    /// An app of `user` that asks for the queue `default`. Its one group is the user's name.
+    /// An app of `user` that names no queue: with no placement rules it goes to a declared
+    /// `default`, or else to its user's queue. Its one group is the user's name.
     pub fn new(user: impl AsRef<str>) -> Self {
         let user = Name::new(user);
         Self {

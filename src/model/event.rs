@@ -10,7 +10,7 @@ use super::{AppId, AskId, ContainerId, Name, Reason, Time};
 pub struct Event {
     /// The app.
     pub app: AppId,
-    /// An app's events count up from 1 with no gaps.
+    /// An app's events count up from 1. Those that go to `acquire` or a grant leave gaps.
     pub number: u64,
     /// What happened.
     pub kind: EventKind,

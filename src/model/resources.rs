@@ -15,6 +15,7 @@ pub(crate) const MEMORY: &str = "memory";
 pub(crate) const VCORES: &str = "vcores";
 
 /// Whole amounts of named resources. A resource that is left out counts as zero.
+/// Count `memory` in MiB, as config files do.
 ///
 /// ```
 /// let size = fairweave::Resources::from([("memory", 2048), ("vcores", 1)]);

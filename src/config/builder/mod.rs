@@ -87,7 +87,8 @@ impl ConfigBuilder {
         self
     }
 
-    /// Declares a queue below root. Dots in the name do not nest: use [`Queue::queue`] for that.
+    /// Declares a queue below root, in place of any of that name. Dots in the name do not nest:
+    /// use [`Queue::queue`] for that.
     pub fn queue(self, name: &str, queue: Queue) -> Self {
         self.root(|root| root.queue(name, queue))
     }

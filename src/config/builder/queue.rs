@@ -14,7 +14,7 @@ impl Queue {
         Self::default()
     }
 
-    /// Declares a queue below this one. Dots in the name do not nest.
+    /// Declares a queue below this one, in place of any of that name. Dots in it do not nest.
     pub fn queue(mut self, name: &str, queue: Queue) -> Self {
         self.children.insert(escape_name(name), queue);
         self
@@ -92,12 +92,13 @@ impl Queue {
         Self { half_life: Some(time), ..self }
     }
 
-    /// What it gets before weights count.
+    /// What it gets of the unlabelled nodes before weights count.
     pub fn guarantee(self, amount: impl Into<Amount>) -> Self {
         Self { guarantee: amount.into(), ..self }
     }
 
-    /// The most that it may hold. A resource that is left out is unlimited.
+    /// The most that it may hold on unlabelled nodes; a label has its own [`max_in`](Self::max_in).
+    /// A resource that is left out is unlimited.
     pub fn max(self, amount: impl Into<Amount>) -> Self {
         Self { max: amount.into(), ..self }
     }
@@ -121,6 +122,7 @@ impl Queue {
     }
 
     /// The labels that it may use; `*` is all. The default is its parent's, and all for root.
+    /// Every queue may use unlabelled nodes.
     pub fn labels(self, labels: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self { labels: Some(names(labels)), ..self }
     }
