@@ -79,8 +79,10 @@ class Server:
         method, path = line.split()
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=self.timeout)
         headers = {"Authorization": f"Bearer {token or self.token}"}
+        # A body that the route never reads can reset the connection in the middle of its reply.
+        data = None if body is None else json.dumps(body).encode()
         try:
-            connection.request(method, path, json.dumps(body).encode(), headers)
+            connection.request(method, path, data, headers)
         except OSError:
             connection.close()
             raise
