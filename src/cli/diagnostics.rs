@@ -13,6 +13,8 @@ use crate::config::{Diagnostic, Diagnostics, Place, Severity};
 const MOST_SHOWN: usize = 1000;
 /// Bytes shown on either side of the culprit's start: a REST reply is one long line.
 const CONTEXT: usize = 400;
+/// Of a line with one of these, only the culprit is shown: a site's file may hold a database's login.
+const SECRETS: [&str; 2] = ["password", "jdbc:"];
 
 /// Writes the problems to stderr.
 pub(super) fn show(problems: &Diagnostics) {
@@ -75,7 +77,11 @@ fn excerpt(place: &Place) -> (String, Range<usize>) {
     let after = &text[start..text.floor_char_boundary(start + CONTEXT)];
     let after = after.lines().next().unwrap_or_default();
     let (culprit, after) = after.split_at(after.floor_char_boundary(place.span.len()));
-    let [before, culprit, after] = [before.rsplit('\n').next().unwrap_or_default(), culprit, after]
-        .map(|part| part.replace(|c| c != '\t' && steers(c), "\u{fffd}"));
+    let before = before.rsplit('\n').next().unwrap_or_default();
+    let whole = [before, culprit, after].concat().to_lowercase();
+    let secret = SECRETS.iter().any(|word| whole.contains(word));
+    let [before, culprit, after] =
+        if secret { ["", culprit, ""] } else { [before, culprit, after] }
+            .map(|part| part.replace(|c| c != '\t' && steers(c), "\u{fffd}"));
     (format!("{before}{culprit}{after}"), before.len()..before.len() + culprit.len())
 }

@@ -59,6 +59,11 @@ impl Default for Routing {
 }
 
 impl Routing {
+    /// The shortest `lost_after` that its beat allows.
+    pub(crate) fn least_lost_after(&self) -> Duration {
+        self.beat.unwrap_or(Duration::from_secs(1)).saturating_mul(8)
+    }
+
     /// The route of the queue with this full path.
     pub(crate) fn of(&self, path: &str) -> &Route {
         let mut upwards = std::iter::successors(Some(path), |own| Some(own.rsplit_once('.')?.0));

@@ -123,7 +123,7 @@ impl Check {
         let beat = routing.beat.unwrap_or(Duration::from_secs(1));
         if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&beat) {
             self.refuse("beat", format!("{beat:?} is not between 1 ms and an hour"));
-        } else if routing.lost_after < beat * 8 {
+        } else if routing.lost_after < routing.least_lost_after() {
             self.refuse("lost_after", format!("it must be at least 8 beats of {beat:?}"));
         }
         self.route(&routing.default);

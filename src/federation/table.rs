@@ -74,6 +74,11 @@ impl Table {
         self.racks.get(&fold(rack)).ok_or_else(|| UnknownName::Rack(rack.into()))
     }
 
+    /// The sub-clusters that hold any node.
+    pub fn sub_clusters(&self) -> BTreeSet<&str> {
+        self.racks.values().flatten().map(String::as_str).collect()
+    }
+
     /// How many nodes it holds.
     pub fn node_count(&self) -> usize {
         let stacked = self.layers.iter().flat_map(|layer| layer.nodes.keys());

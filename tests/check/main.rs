@@ -2,6 +2,7 @@
 #![cfg(feature = "cli")]
 
 mod capacity;
+mod federation;
 mod files;
 mod hazards;
 mod limits;

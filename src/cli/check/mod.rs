@@ -3,6 +3,7 @@
 mod hazards;
 mod places;
 mod report;
+mod routes;
 mod tree;
 
 use std::io::Write;
@@ -64,6 +65,7 @@ fn examine(arguments: &Arguments, loaded: &Loaded, report: &mut Report) -> Diagn
         }
         Err(error) => problems.push(Diagnostic::error(None, error.to_string())),
     }
+    routes::find_queues(&loaded.config, &mut problems);
     resolver_problems(&loaded.config).iter().for_each(|problem| problems.push(problem.clone()));
     problems
 }
@@ -72,7 +74,9 @@ fn examine(arguments: &Arguments, loaded: &Loaded, report: &mut Report) -> Diagn
 fn resolver_problems(config: &Config) -> Diagnostics {
     match Federation::configured(config, &Registry::default()) {
         Ok(Some(started)) if config.federation.machine_list.is_some() => {
-            started.start_warnings().clone()
+            let mut problems = started.start_warnings().clone();
+            routes::find_sub_clusters(config, &started.resolver().snapshot(), &mut problems);
+            problems
         }
         Ok(_) => Diagnostics::default(),
         Err(ResolverError::Load(problems)) => problems,

@@ -84,7 +84,7 @@ impl Site {
         }
         variables::expand(&mut self.properties, problems);
         let types = ResourceTypes::read(&self.properties, dialect, problems);
-        let config = match dialect {
+        let mut config = match dialect {
             Dialect::Fair => {
                 let base = Config { resources: types.rules.clone(), ..Config::default() };
                 fair::read(source, &self.properties, base, problems)
@@ -99,6 +99,8 @@ impl Site {
             }
         };
         super::unhonoured::report(&self.properties, problems);
+        config.federation = self.federation();
+        super::federation::read(&self.properties, &mut config, problems);
         self.report_misspelt(problems);
         // What loads here must also load from TOML, which is how it is converted and stored.
         if problems.worst() < Some(Severity::Error) {
@@ -106,7 +108,7 @@ impl Site {
                 problems.push(Diagnostic::error(source.at(0..0), problem.to_string()));
             }
         }
-        Ok(Config { federation: self.federation(), ..config })
+        Ok(config)
     }
 
     fn named_scheduler(&self) -> Result<Option<Dialect>, Diagnostic> {

@@ -1,5 +1,7 @@
 //! Numbers and lists as Hadoop's files write them. Blanks around a value are ignored.
 
+use std::time::Duration;
+
 use crate::config::Acl;
 
 /// A finite decimal, perhaps with Java's `f` or `d` behind it.
@@ -22,6 +24,24 @@ pub(crate) fn long(text: &str) -> Option<i64> {
 /// A 32-bit integer, decimal or with `0x`.
 pub(crate) fn int(text: &str) -> Option<i32> {
     long(text)?.try_into().ok()
+}
+
+/// A whole number with one of Hadoop's units of time. A bare one is milliseconds.
+pub(crate) fn time(text: &str) -> Option<Duration> {
+    let text = text.trim().to_ascii_lowercase();
+    let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let count: u64 = digits.trim().parse().ok()?;
+    let millis = match unit {
+        "ns" => count / 1_000_000,
+        "us" => count / 1000,
+        "" | "ms" => count,
+        "s" => count.checked_mul(1000)?,
+        "m" => count.checked_mul(60_000)?,
+        "h" => count.checked_mul(3_600_000)?,
+        "d" => count.checked_mul(86_400_000)?,
+        _ => return None,
+    };
+    Some(Duration::from_millis(millis))
 }
 
 /// `true` or `false` in any letter case.

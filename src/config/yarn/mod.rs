@@ -4,6 +4,7 @@ mod capacity;
 #[cfg(feature = "cli")]
 pub(crate) mod convert;
 mod fair;
+mod federation;
 mod files;
 mod folder;
 pub(crate) mod java;

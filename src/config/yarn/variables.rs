@@ -8,7 +8,7 @@ use crate::config::{Diagnostic, Diagnostics};
 /// Substitutions in one value, as in Hadoop.
 const SUBSTITUTIONS: usize = 20;
 /// The settings that can matter to a scheduler.
-const PREFIXES: [&str; 10] = [
+const PREFIXES: [&str; 16] = [
     "yarn.cluster.max-application-priority",
     "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms",
     "yarn.resourcemanager.node-labels.am.",
@@ -16,7 +16,13 @@ const PREFIXES: [&str; 10] = [
     "yarn.resource-types",
     "yarn.resourcemanager.scheduler.",
     "yarn.resourcemanager.monitor.",
-    "yarn.federation.",
+    "yarn.federation.enabled",
+    "yarn.federation.gpg.subcluster.",
+    "yarn.federation.machine-list",
+    "yarn.federation.policy-manager",
+    "yarn.federation.state-store.heartbeat-",
+    "yarn.federation.subcluster-resolver.",
+    "yarn.router.subcluster.heartbeat.",
     "yarn.acl.",
     "yarn.admin.",
 ];
