@@ -1,7 +1,5 @@
 //! Cuts one resource of a queue's maximum into slices that sum to it.
 
-use std::cmp::Reverse;
-
 /// One sub-cluster's call on the maximum.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
@@ -9,17 +7,17 @@ pub(crate) struct Demand {
     pub(crate) most: u64,
     /// Its largest single grant that waits. A slice is of use only in steps of this.
     pub(crate) unit: u64,
-    /// For how long its slice has been less than that.
-    pub(crate) starved: u64,
+    /// Its place in line, if its slice is less than that.
+    pub(crate) ticket: Option<u64>,
 }
 
-/// Equal slices, but none more than its demand while another's is unmet. The longest starved gets
+/// Equal slices, but none more than its demand while another's is unmet. The first in line gets
 /// one grant's worth first, so that a maximum too small to divide goes round.
 pub(crate) fn cut(whole: u64, demands: &[Demand]) -> Vec<u64> {
     let mut order: Vec<_> = (0..demands.len()).collect();
-    order.sort_by_key(|&at| Reverse(demands[at].starved));
+    order.sort_by_key(|&at| demands[at].ticket.unwrap_or(u64::MAX));
     let (mut slices, mut left) = (vec![0; demands.len()], whole);
-    let first = order.first().copied().filter(|&at| demands[at].starved > 0);
+    let first = order.first().copied().filter(|&at| demands[at].ticket.is_some());
     if let Some(at) = first.filter(|&at| demands[at].unit <= whole) {
         slices[at] = demands[at].unit.min(demands[at].most);
         left -= slices[at];
@@ -67,8 +65,12 @@ mod tests {
 
     use super::*;
 
+    /// A ticket of 0 is none.
     fn slices<const N: usize>(whole: u64, demands: [(u64, u64, u64); N]) -> Vec<u64> {
-        cut(whole, &demands.map(|(most, unit, starved)| Demand { most, unit, starved }))
+        cut(
+            whole,
+            &demands.map(|(most, unit, at)| Demand { most, unit, ticket: (at > 0).then_some(at) }),
+        )
     }
 
     #[test]
@@ -79,9 +81,10 @@ mod tests {
     }
 
     #[test]
-    fn a_maximum_of_one_container_is_not_halved_and_goes_to_the_longest_starved() {
+    fn a_maximum_of_one_container_is_not_halved_and_goes_to_the_first_in_line() {
         assert_eq!(slices(8, [(8, 8, 0), (8, 8, 0)]), [8, 0]);
         assert_eq!(slices(8, [(16, 8, 0), (8, 8, 3)]), [0, 8]);
+        assert_eq!(slices(8, [(16, 8, 4), (8, 8, 3)]), [0, 8]);
         assert_eq!(slices(8, [(100, 1, 0), (8, 8, 1)]), [0, 8]);
     }
 
@@ -90,12 +93,12 @@ mod tests {
         fn slices_sum_to_the_whole(
             whole in prop_oneof![0..200_u64, 0..1_u64 << 50],
             demands in prop::collection::vec(
-                (prop_oneof![0..100_u64, any::<u64>()], 0..20_u64, 0..3_u64),
+                (prop_oneof![0..100_u64, any::<u64>()], 0..20_u64, prop::option::of(0..3_u64)),
                 1..60,
             ),
         ) {
             let demands: Vec<_> =
-                demands.into_iter().map(|(most, unit, starved)| Demand { most, unit, starved }).collect();
+                demands.into_iter().map(|(most, unit, ticket)| Demand { most, unit, ticket }).collect();
             prop_assert_eq!(cut(whole, &demands).into_iter().sum::<u64>(), whole);
         }
     }

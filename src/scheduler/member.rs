@@ -2,6 +2,7 @@
 
 use super::{Letter, Scheduler, Setup};
 use crate::model::federation::{Parcel, Report};
+use crate::model::{Name, Resources, Time};
 use crate::protocol::{Answer, Signal, ToAllocator};
 
 impl Setup {
@@ -27,6 +28,16 @@ impl Scheduler {
     /// What the passes since the last call have for other sub-clusters.
     pub(crate) fn take_parcels(&mut self) -> Vec<Parcel> {
         std::mem::take(&mut self.parcels)
+    }
+
+    /// What it may grant by at `now`, by queue and label.
+    pub(crate) fn slices(&self, now: Time) -> impl Iterator<Item = (&(Name, Name), &Resources)> {
+        self.machines.allocator.slices(now)
+    }
+
+    /// How much it remembers of apps, asks and messages, beyond its records.
+    pub(crate) fn leftovers(&self) -> usize {
+        self.machines.allocator.leftovers()
     }
 }
 

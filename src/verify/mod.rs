@@ -2,13 +2,15 @@
 //!
 //! A [`world`] holds the machines, their mail and a [`host`]. [`faults`] drives it by a seed, and
 //! [`explore`] through every order of delivery. Both check [`agreement`] and end in [`calm`].
-//! [`reference`] is a plain allocator for the indexed one to agree with.
+//! [`reference`] is a plain allocator for the indexed one to agree with. [`federation`] runs
+//! several schedulers as one.
 
 mod agreement;
 mod calm;
 mod dice;
 mod explore;
 mod faults;
+mod federation;
 mod generate;
 mod host;
 mod reference;

@@ -42,29 +42,30 @@ pub(super) fn try_all(name: &str, seeds: Range<u64>, mut test: impl FnMut(u64)) 
 }
 
 /// Leaves out every turn and setting that the failure does not need, and prints what remains.
-fn shrink(seed: u64) {
-    let checked = Watch { promises: true, ..Watch::default() };
+/// `play` takes the choices to leave out, and whether to print each step.
+pub(super) fn shrink(choices: u64, play: impl Fn(&BTreeSet<u64>, bool)) {
     let kind = |skipped: &BTreeSet<u64>| {
-        let why = failure(|| drop(play(seed, skipped, checked)))?;
+        let why = failure(|| play(skipped, false))?;
         Some(why.chars().filter(|letter| !letter.is_numeric()).take(24).collect::<String>())
     };
     let mut skipped = BTreeSet::new();
     let Some(wanted) = kind(&skipped) else { return };
-    let choices = MOST_TURNS + ERASERS.len() as u64;
     for turn in (0..choices).rev().cycle().take(3 * choices as usize) {
         if skipped.insert(turn) && kind(&skipped).as_ref() != Some(&wanted) {
             skipped.remove(&turn);
         }
     }
     println!("The shortest run that fails in the same way:");
-    play(seed, &skipped, Watch { trace: true, ..checked });
+    play(&skipped, true);
 }
 
 #[test]
 fn the_promises_hold_under_faults() {
     let (seeds, whole) = (chosen(300), BTreeSet::new());
     if seeds.end - seeds.start == 1 {
-        shrink(seeds.start);
+        shrink(MOST_TURNS + ERASERS.len() as u64, |skipped, trace| {
+            play(seeds.start, skipped, Watch { promises: true, trace, ..Watch::default() });
+        });
     }
     let mut causes = std::collections::HashMap::<_, u64>::new();
     try_all("under_faults", seeds.clone(), |seed| {

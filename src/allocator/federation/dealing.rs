@@ -58,10 +58,10 @@ impl Allocator {
         if count > 0 && self.may_lend(slot) {
             shares.extend(self.finish_gang(slot, count));
             let rest = count - shares.first().map_or(0, |&(_, count)| count);
-            let mut offers = self.offers(slot, false);
+            let mut offers = self.offers(slot, rest, false);
             offers.retain(|offer| !offer.silent);
             if offers.is_empty() {
-                offers = self.offers(slot, true);
+                offers = self.offers(slot, rest, true);
                 offers.retain(|offer| !offer.silent);
             }
             shares.extend(self.shares_of(slot, rest, &offers));
@@ -172,9 +172,9 @@ impl Allocator {
         shares
     }
 
-    /// The sub-clusters that could serve an ask. Unless it is `relaxed`, one that prefers known nodes
-    /// or racks gets only theirs.
-    pub(super) fn offers(&self, slot: AskSlot, relaxed: bool) -> Vec<Offer> {
+    /// The sub-clusters that could serve `count` of an ask. Unless it is `relaxed`, one that prefers
+    /// known nodes or racks gets only theirs.
+    pub(super) fn offers(&self, slot: AskSlot, count: u64, relaxed: bool) -> Vec<Offer> {
         let Some(view) = &self.federation.view else { return Vec::new() };
         let ask = &self.asks[slot];
         let queue = self.apps[ask.app].queue;
@@ -185,6 +185,8 @@ impl Allocator {
         let want = Want { label: any.then(|| label.clone()), named };
         let route = self.config.routing.of(&self.queues[queue].path);
         let barred = self.barred(slot);
+        // The last gang is whatever remains.
+        let unit = self.unit(slot).min(count.max(1));
         let offer = |Member { card, state }: &Member| {
             let (member, home) = (card.number, card.number == self.number());
             let weight =
@@ -202,7 +204,6 @@ impl Allocator {
             };
             let needs = ask.spec.size.iter().filter(|&(_, amount)| amount > 0);
             let taken = needs.filter_map(|(name, amount)| Some(taken?.get(name).div_ceil(amount)));
-            let unit = self.unit(slot);
             let bid = Bid {
                 weight,
                 free: free.saturating_sub(taken.max().unwrap_or(0)) / unit,

@@ -110,6 +110,24 @@ impl Allocator {
         }
     }
 
+    /// A guest that could not follow its move gives back what it waits for, or the new queue's
+    /// limits would miss those grants.
+    pub(super) fn guest_followed(&mut self, guest: &Guest, out: &mut Outbox) {
+        let visa = self.federation.visas.remove(&guest.app);
+        let (Some(Visa::Answered(Some(refusal))), Some(app)) = (visa, self.live_app(guest.app))
+        else {
+            return;
+        };
+        for slot in self.asks_of(app) {
+            let (id, count) = (self.asks[slot].id, self.asks[slot].pending());
+            if count > 0 {
+                let reason = Reason::lasting(ReasonCode::SubCluster, refusal.to_string());
+                self.bounce((guest.app, id), count, reason, out);
+                self.set_pending(slot, 0, out);
+            }
+        }
+    }
+
     pub(super) fn guest_wants_less(
         &mut self,
         (app, id): (AppId, AskId),

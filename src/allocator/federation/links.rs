@@ -124,7 +124,7 @@ impl Allocator {
             Message::Less { app, id, count, to } => {
                 self.guest_wants_less((app, id), count, to, out)
             }
-            Message::Follow(guest) => drop(self.federation.visas.remove(&guest.app)),
+            Message::Follow(guest) => self.guest_followed(&guest, out),
             Message::Release(containers) => self.stop_released(&containers, out),
             Message::End(app) => self.end_guest(app, out),
             Message::Event(app, event) => self.hear_event(app, event, out),
@@ -175,7 +175,7 @@ impl Allocator {
                 self.end_app(guest, AppEnd::Killed, out);
             }
         }
-        let orphans: Vec<_> = cut.iter().flat_map(|&peer| self.write_off(peer, out)).collect();
+        let orphans = if cut.is_empty() { Default::default() } else { self.write_off(&cut, out) };
         for peer in view.board.members.iter().map(|member| member.card.number) {
             if session(peer).is_some() && !self.federation.books.links.contains_key(&peer) {
                 self.note(Note::Link(peer, session(peer)), out);

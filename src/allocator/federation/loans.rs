@@ -258,22 +258,32 @@ impl Allocator {
         self.finish_if_empty(self.app_slots[&id], out);
     }
 
-    /// Takes back all that was lent by a link that is cut. Gives what now needs another place.
-    pub(super) fn write_off(&mut self, host: u32, out: &mut Outbox) -> Vec<((AppId, AskId), u64)> {
-        let (mut parts, mut apps) = (Vec::new(), Vec::new());
+    /// Takes back all that was lent by the links that are cut. Gives what now needs another place,
+    /// in one sum for each ask, since an ask with nothing anywhere may be forgotten.
+    pub(super) fn write_off(
+        &mut self,
+        cut: &[u32],
+        out: &mut Outbox,
+    ) -> BTreeMap<(AppId, AskId), u64> {
+        let (mut parts, mut stays) = (Vec::new(), Vec::new());
         for (&app, journey) in &self.federation.books.apps {
-            apps.extend(journey.hosts.contains(&host).then_some(app));
+            stays.extend(
+                journey.hosts.iter().filter(|host| cut.contains(host)).map(|&host| (host, app)),
+            );
             for (&id, loan) in &journey.loans {
-                let there = loan.parts.iter().filter(|part| part.holder == host);
+                let there = loan.parts.iter().filter(|part| cut.contains(&part.holder));
                 parts.extend(there.map(|&part| ((app, id), part)));
             }
         }
         // The parts keep their asks from being forgotten until then.
-        apps.into_iter().for_each(|app| self.part_from(host, app, out));
-        let settle = |(ask, part): (_, crate::model::federation::Part)| {
-            let slot = self.find_ask(ask)?;
-            Some((ask, self.settle_part(slot, host, (part.recalled, part.pending), out)))
-        };
-        parts.into_iter().filter_map(settle).collect()
+        stays.into_iter().for_each(|(host, app)| self.part_from(host, app, out));
+        let mut orphans = BTreeMap::<_, u64>::new();
+        for (ask, part) in parts {
+            let Some(slot) = self.find_ask(ask) else { continue };
+            let wanted = self.settle_part(slot, part.holder, (part.recalled, part.pending), out);
+            let sum = orphans.entry(ask).or_default();
+            *sum = sum.saturating_add(wanted);
+        }
+        orphans
     }
 }

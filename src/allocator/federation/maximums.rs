@@ -22,7 +22,16 @@ pub(super) struct Stake {
     claim: Resources,
     /// The maximum less what all sub-clusters use.
     spare: Resources,
-    starved: u64,
+}
+
+/// What waits in or below one queue, on one label.
+#[derive(Clone, Copy)]
+struct Wait {
+    asked: Vector,
+    /// The largest single grant.
+    unit: Vector,
+    /// The lowest of its leaves'.
+    ticket: Option<u64>,
 }
 
 impl Allocator {
@@ -82,8 +91,8 @@ impl Allocator {
     /// Its stakes, for a report. Any that is left out is given up.
     pub(super) fn report_slices(&mut self) -> Vec<Slice> {
         let sliced = self.sliced();
-        let mut waits: HashMap<_, _> =
-            sliced.iter().map(|own| ((own.0, own.1), [Vector::ZERO; 2])).collect();
+        let none = Wait { asked: Vector::ZERO, unit: Vector::ZERO, ticket: None };
+        let mut waits: HashMap<_, _> = sliced.iter().map(|own| ((own.0, own.1), none)).collect();
         if !sliced.is_empty() {
             self.refresh_shares();
             self.add_up_waits(&mut waits);
@@ -91,14 +100,13 @@ impl Allocator {
         let mut old = std::mem::take(&mut self.federation.stakes);
         let report = |(queue, partition, _)| {
             let key = self.stake_key(queue, partition);
-            let (mut stake, account) =
+            let (stake, account) =
                 (old.remove(&key).unwrap_or_default(), self.account(queue, partition));
-            let [asked, unit] = waits[&(queue, partition)];
+            let Wait { asked, unit, ticket } = waits[&(queue, partition)];
             // More than it could place would only be kept from the others.
             let usable =
                 self.idle(partition).greatest(&(account.share - account.used)).greatest(&unit);
             let held = self.names.vector(&stake.slice).greatest(&self.names.vector(&stake.claim));
-            stake.starved = if unit.fits(&account.max) { 0 } else { stake.starved + 1 };
             let named = |amount: &Vector| {
                 self.names.resources(&amount.least(&(Vector::UNLIMITED - Vector::from_fn(|_| 1))))
             };
@@ -109,7 +117,7 @@ impl Allocator {
                 held: named(&held.greatest(&account.used)),
                 wanted: named(&asked.least(&usable)),
                 unit: named(&unit),
-                starved: stake.starved,
+                ticket,
             };
             self.federation.stakes.insert(key, stake);
             slice
@@ -117,19 +125,33 @@ impl Allocator {
         sliced.into_iter().map(report).collect()
     }
 
-    /// For each account, the sum of what waits in or below it, and its largest single grant.
-    fn add_up_waits(&self, waits: &mut HashMap<(QueueId, PartitionId), [Vector; 2]>) {
+    /// A leaf keeps one ticket until a grant fits in all the slices above it. So every member sees
+    /// the same line whenever it reads, and whoever is first in it is first at each level.
+    fn add_up_waits(&mut self, waits: &mut HashMap<(QueueId, PartitionId), Wait>) {
+        let members = self.federation.view.iter().flat_map(|view| view.board.present());
+        let taken = members.flat_map(|own| &own.card.report.slices).filter_map(|own| own.ticket);
+        let next = taken.max().map_or(0, |last| last.saturating_add(1));
+        let mut tickets = HashMap::default();
         for (_, ask) in self.asks.iter() {
+            let (leaf, step) = (self.apps[ask.app].queue, ask.size.times(ask.step()));
             let lanes = ask.routes.iter().map(|&route| self.routes[route].way.lane);
-            for lane in lanes.filter(|lane| !lane.borrows) {
-                for queue in self.lineage(self.apps[ask.app].queue) {
-                    if let Some([asked, unit]) = waits.get_mut(&(queue, lane.partition)) {
-                        *asked = (*asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
-                        *unit = unit.greatest(&ask.size.times(ask.step()));
+            for partition in lanes.filter(|lane| !lane.borrows).map(|lane| lane.partition) {
+                let key = (leaf, partition);
+                let short = |queue| !step.fits(&self.account(queue, partition).max);
+                let ticket = self.federation.tickets.get(&key).copied().unwrap_or(next);
+                let ticket = self.lineage(leaf).any(short).then_some(ticket);
+                tickets.extend(ticket.map(|ticket| (key, ticket)));
+                for queue in self.lineage(leaf) {
+                    if let Some(own) = waits.get_mut(&(queue, partition)) {
+                        own.asked =
+                            (own.asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
+                        own.unit = own.unit.greatest(&step);
+                        own.ticket = own.ticket.into_iter().chain(ticket).min();
                     }
                 }
             }
         }
+        self.federation.tickets = tickets;
     }
 
     /// Works out its slices from what all have published, its own last report included.
@@ -155,7 +177,7 @@ impl Allocator {
                 let demand = |(_, slice): &(u32, &Slice)| Demand {
                     most: slice.used.get(name).saturating_add(slice.wanted.get(name)),
                     unit: slice.unit.get(name),
-                    starved: slice.starved,
+                    ticket: slice.ticket,
                 };
                 let target = cut(whole, &all.iter().map(demand).collect::<Vec<_>>())[own];
                 let others = all.iter().enumerate().filter(|&(at, _)| at != own);
@@ -169,6 +191,15 @@ impl Allocator {
             }
             self.stale.bounds |= stake.slice != before;
         }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn slices(
+        &self,
+        now: crate::model::Time,
+    ) -> impl Iterator<Item = (&(Name, Name), &Resources)> {
+        let holds = self.federation_deadline().is_some_and(|until| now < until);
+        self.federation.stakes.iter().filter(move |_| holds).map(|(key, own)| (key, &own.slice))
     }
 
     pub(super) fn give_up_slices(&mut self) {

@@ -21,9 +21,10 @@ use std::sync::Arc;
 
 use super::Allocator;
 use super::asks::AskSlot;
+use super::partitions::PartitionId;
 use crate::model::federation::{Books, Note, View};
 use crate::model::record::Fact;
-use crate::model::{AppId, AskId, HashMap, Name, Time};
+use crate::model::{AppId, AskId, HashMap, Name, QueueId, Time};
 use crate::promises::StepKind;
 use crate::protocol::{Answer, Outbox, Signal};
 
@@ -47,6 +48,8 @@ pub(super) struct State {
     /// How many splits it has made, which varies their rounding.
     turns: u64,
     stakes: HashMap<(Name, Name), maximums::Stake>,
+    /// The place in line of each leaf that waits for a slice large enough for one grant.
+    tickets: HashMap<(QueueId, PartitionId), u64>,
     /// Whether the last report with a list of nodes still holds.
     pub(super) roll_reported: bool,
     /// Where the next beat goes on telling homes why their asks wait.
@@ -145,6 +148,12 @@ impl Allocator {
             self.settle_stuck(out);
             self.send_parcels(out);
         }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn leftovers(&self) -> usize {
+        let State { books, visas, stuck, trails, .. } = &self.federation;
+        books.apps.len() + visas.len() + stuck.len() + trails.len()
     }
 
     /// The name of a sub-cluster, for a reason.

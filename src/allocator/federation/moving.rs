@@ -79,11 +79,12 @@ impl Allocator {
 
     /// Lends all of an ask that is stuck at home. False if no sub-cluster could serve it.
     fn evacuate(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
-        let mut offers = self.offers(slot, false);
+        let count = self.asks[slot].pending();
+        let mut offers = self.offers(slot, count, false);
         if offers.is_empty() {
-            offers = self.offers(slot, true);
+            offers = self.offers(slot, count, true);
         }
-        let (possible, count) = (!offers.is_empty(), self.asks[slot].pending());
+        let possible = !offers.is_empty();
         offers.retain(|offer| !offer.silent);
         if self.may_lend(slot) && !offers.is_empty() {
             let shares = self.shares_of(slot, count, &offers);
@@ -164,7 +165,9 @@ impl Allocator {
         let waits = &self.config.locality;
         let patience = waits.node_wait.saturating_add(waits.rack_wait);
         let relaxed = self.trail(self.name_of(slot)).since + patience <= self.now;
-        let (mut offers, mut holders) = (self.offers(slot, relaxed), self.parts_of(slot));
+        let mut holders = self.parts_of(slot);
+        let largest = holders.iter().map(|&(_, count)| count).max().unwrap_or(0);
+        let mut offers = self.offers(slot, largest, relaxed);
         let offer_of = |holder| offers.iter().find(|offer| offer.member == holder);
         let stays = |holder| {
             offer_of(holder).is_some_and(|own| own.silent || own.roomy && age < SLICE_BEATS)

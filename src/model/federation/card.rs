@@ -81,8 +81,8 @@ pub(crate) struct Slice {
     pub(crate) wanted: Resources,
     /// The largest single grant that waits.
     pub(crate) unit: Resources,
-    /// For how many beats its slice has been too small for `unit`.
-    pub(crate) starved: u64,
+    /// Its place in line, while its slice is too small for a grant.
+    pub(crate) ticket: Option<u64>,
 }
 
 /// How a sub-cluster stands with the rest of its federation.

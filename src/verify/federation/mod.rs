@@ -1,0 +1,15 @@
+//! Several schedulers as one federation, on a virtual clock.
+//!
+//! A [`fleet`] holds each [`site`] with its records, the parcels between them and their state
+//! [`store`]. [`faults`] drives it by a seed and ends in [`calm`], while [`tenants`] and [`maximums`]
+//! keep books of their own. [`scale`] runs many large sites beside one big cluster.
+
+mod calm;
+mod faults;
+mod fleet;
+mod maximums;
+mod regressions;
+mod scale;
+mod site;
+mod store;
+mod tenants;

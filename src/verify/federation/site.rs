@@ -1,0 +1,58 @@
+//! A scheduler as a sub-cluster. It does by hand what an engine's beating thread does.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::federation::{Membership, StateStore, Table, enrol};
+use crate::model::federation::{Atlas, Card, Report, View};
+use crate::model::record::Saved;
+use crate::model::{Error, Time};
+use crate::scheduler::{Scheduler, Setup};
+
+pub(super) const BEAT: Duration = Duration::from_secs(1);
+
+pub(super) struct Site {
+    pub(super) scheduler: Scheduler,
+    pub(super) membership: Membership,
+}
+
+impl Site {
+    pub(super) fn start(
+        state: &(dyn StateStore + 'static),
+        name: &str,
+        setup: Setup,
+        saved: &Saved,
+        now: Time,
+    ) -> Result<Self, Error> {
+        let (number, lost_after) =
+            (enrol(state, name, Some(saved))?, setup.config.routing.lost_after);
+        let card = Card { name: name.into(), number, beat: BEAT, lost_after, ..Card::default() };
+        let scheduler = Scheduler::restore(setup.member(name, number), saved, now);
+        Ok(Self {
+            scheduler: scheduler.expect("the records restore"),
+            membership: Membership::new(card),
+        })
+    }
+
+    /// The view has an empty atlas.
+    pub(super) fn publish(
+        &mut self,
+        state: &(dyn StateStore + 'static),
+        report: Report,
+        now: Time,
+    ) -> io::Result<View> {
+        let (board, until) = self.membership.beat(state, report, &|| now)?;
+        Ok(View { board, until, atlas: Arc::new(Table::default()) })
+    }
+}
+
+impl Atlas for Table {
+    fn node(&self, name: &str) -> Option<&str> {
+        self.sub_cluster_of_node(name).ok()
+    }
+
+    fn rack(&self, name: &str) -> Vec<&str> {
+        self.sub_clusters_of_rack(name).into_iter().flatten().map(String::as_str).collect()
+    }
+}
