@@ -20,8 +20,11 @@ const SECRETS: [&str; 2] = ["password", "jdbc:"];
 pub(super) fn show(problems: &Diagnostics) {
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+    let mut last = None;
     for (problem, line) in shown(problems) {
-        let _ = writeln!(io::stderr(), "{}\n", render(&renderer, problem, line));
+        last = problem.place.as_ref().map(|place| (place, column(last, place)));
+        let position = line.zip(last.map(|(_, column)| column));
+        let _ = writeln!(io::stderr(), "{}\n", render(&renderer, problem, position));
     }
     let hidden = problems.found().saturating_sub(MOST_SHOWN);
     if hidden > 0 {
@@ -52,13 +55,32 @@ fn line_after((earlier, line): (&Place, usize), place: &Place) -> Option<usize> 
     Arc::ptr_eq(&earlier.source, &place.source).then(|| line + between.matches('\n').count())
 }
 
-fn render(renderer: &Renderer, problem: &Diagnostic, number: Option<usize>) -> String {
+/// The column of `place`, counted on from an earlier place in the same file if there is one.
+fn column(last: Option<(&Place, usize)>, place: &Place) -> usize {
+    let text = place.source.text.as_str();
+    let start = |place: &Place| text.floor_char_boundary(place.span.start);
+    let last = last.filter(|(earlier, _)| {
+        Arc::ptr_eq(&earlier.source, &place.source) && start(earlier) <= start(place)
+    });
+    let (from, column) = last.map_or((0, 1), |(earlier, column)| (start(earlier), column));
+    let between = &text[from..start(place)];
+    match between.rsplit_once('\n') {
+        Some((_, line)) => 1 + line.chars().count(),
+        None => column + between.chars().count(),
+    }
+}
+
+fn render(renderer: &Renderer, problem: &Diagnostic, position: Option<(usize, usize)>) -> String {
     let level = if problem.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
     let mut group = Group::with_title(level.primary_title(harmless(&problem.message)));
-    if let Some((place, number)) = problem.place.as_ref().zip(number) {
+    let mut headers = None;
+    if let Some((place, (number, column))) = problem.place.as_ref().zip(position) {
         let (line, culprit) = excerpt(place);
+        let path = harmless(&place.source.name).into_owned();
+        let in_excerpt = line[..culprit.start].chars().count() + 1;
+        headers = Some([in_excerpt, column].map(|column| format!("{path}:{number}:{column}")));
         let snippet = Snippet::source(line)
-            .path(harmless(&place.source.name).into_owned())
+            .path(path)
             .line_start(number)
             .annotation(AnnotationKind::Primary.span(culprit));
         group = group.element(snippet);
@@ -66,7 +88,9 @@ fn render(renderer: &Renderer, problem: &Diagnostic, number: Option<usize>) -> S
     if let Some(fix) = &problem.fix {
         group = group.element(Level::HELP.message(harmless(fix)));
     }
-    renderer.render(&[group])
+    // The renderer counts columns from the excerpt's start, which may lie within a long line.
+    let text = renderer.render(&[group]);
+    headers.into_iter().fold(text, |text, [wrong, right]| text.replacen(&wrong, &right, 1))
 }
 
 /// The line on which a place starts, and the place within it.

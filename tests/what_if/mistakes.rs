@@ -69,3 +69,19 @@ fn a_number_of_nodes_is_for_swf() {
     let (_, _, notes) = desk().run("simulate --config c.xml --workload apps.json --nodes 10");
     assert!(notes.contains("no file is SWF"), "{notes}");
 }
+
+#[test]
+fn a_place_far_into_one_line_has_its_true_column() {
+    let desk = desk();
+    let rows = [r#"{"name":"é"}"#, r#"{"id":"a","startedTime":1}"#];
+    let pad = " ".repeat(1000);
+    desk.write(
+        "apps.json",
+        &format!("{{\"apps\":{{\"app\":[\n{pad}{},{pad}{}]}}}}", rows[0], rows[1]),
+    );
+    let (_, _, notes) = desk.run(&format!("import {HISTORY}"));
+    assert!(
+        notes.contains("apps.json:2:1001\n") && notes.contains("apps.json:2:2014\n"),
+        "{notes}"
+    );
+}
