@@ -135,6 +135,7 @@ impl Board {
         at.ok().map(|at| &self.members[at])
     }
 
+    #[cfg(feature = "server")]
     pub(crate) fn named(&self, name: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.card.name == name)
     }

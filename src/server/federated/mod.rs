@@ -44,8 +44,9 @@ const FOUNDED: (&str, &str) = ("numbers", "founded");
 /// let federated = Federated::new(MemoryState::default());
 /// for name in ["east", "west"] {
 ///     let listener = Listener::bind("127.0.0.1:0".parse()?).await?;
-///     let service = federated.member(name, &listener.url()?, Config::default(), Memory::default());
-///     tokio::spawn(listener.serve(service.await?.router(), std::future::pending()));
+///     let url = listener.url()?;
+///     let service = federated.member(name, &url, Config::default(), Memory::default()).await?;
+///     tokio::spawn(listener.serve(service.router(), std::future::pending()));
 /// }
 /// let routes = federated.gateway(Config::default()).await?.router();
 /// # Ok(()) }
