@@ -6,7 +6,7 @@ use fairweave::{Config, Federation};
 fn main() -> Result<(), String> {
     let mut arguments = std::env::args().skip(1);
     let list = arguments.next().ok_or("usage: resolver MACHINE_LIST NAME...")?;
-    let config = Config::default().with_machine_list(list);
+    let config = Config::builder().machine_list(list).build().map_err(|e| e.to_string())?;
     let federation = Federation::start(&config, &Registry::default()).map_err(|e| e.to_string())?;
     federation.start_warnings().iter().for_each(|warning| eprintln!("{warning}"));
 

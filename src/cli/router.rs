@@ -43,7 +43,8 @@ async fn route(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failur
     tracing::info!(url, ?database, "listening");
     let (front, started) = (Standby::new(), SetOnce::new());
     let starting = async {
-        let own = arguments.machine_list.iter().fold(Config::default(), Config::with_machine_list);
+        let mut own = Config::default();
+        own.federation.machine_list = arguments.machine_list.clone();
         let gateway = start(&federated, own).await?;
         front.lead(gateway.router());
         tracing::info!("routing");

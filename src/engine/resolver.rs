@@ -11,6 +11,7 @@ use crossbeam::channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::Wait;
 use crate::config::{Config, Diagnostic, Diagnostics, FederationSettings};
 use crate::federation::{
     Errand, Facade, Failure, Input, Registry, Reloaded, Resolver, ResolverError, ResolverMachine,
@@ -24,8 +25,7 @@ const FOLLOW_TIME: Duration = Duration::from_millis(500);
 /// The source's revision when the last load began.
 type Revision = Arc<Mutex<Option<u64>>>;
 type Outcome = Result<Reloaded, ResolverError>;
-/// Takes the answer to an async or a blocking caller.
-type Caller = Box<dyn FnOnce(Outcome) + Send>;
+type Caller = oneshot::Sender<Outcome>;
 
 /// Runs the sub-cluster resolver, and hands the same one to all who ask.
 ///
@@ -33,18 +33,18 @@ type Caller = Box<dyn FnOnce(Outcome) + Send>;
 /// [`Resolver`]s go on answering from the last table.
 ///
 /// ```
-/// use fairweave::{Config, Federation, federation::Registry};
+/// use fairweave::{Config, Federation, Wait, federation::Registry};
 ///
 /// # let folder = tempfile::tempdir()?;
 /// # let list = folder.path().join("machines");
 /// std::fs::write(&list, "host-1, east, rack-1")?;
-/// let config = Config::default().with_machine_list(&list);
+/// let config = Config::builder().machine_list(&list).build()?;
 /// let federation = Federation::start(&config, &Registry::default())?;
 /// let resolver = federation.resolver();
 /// assert_eq!(resolver.sub_cluster_of_node("HOST-1")?, "east");
 ///
 /// std::fs::write(&list, "host-1, west, rack-1")?;
-/// federation.reload_blocking()?;
+/// federation.reload().wait()?;
 /// assert_eq!(resolver.sub_cluster_of_node("host-1")?, "west");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -87,7 +87,7 @@ impl Federation {
         let (following, stopped) = crossbeam::channel::bounded(0);
         let (address, following) = (actor.clone(), Mutex::new(Some(following)));
         let mut this = Self { resolver, warnings, actor, system, thread, following, settings };
-        this.warnings = this.reload_blocking()?.warnings;
+        this.warnings = this.reload().wait()?.warnings;
         if loaded.lock().is_some() {
             let work = move || follow(&*source, &loaded, &address, &stopped);
             let thread = thread::Builder::new().name("fairweave-follow".into()).spawn(work);
@@ -136,19 +136,8 @@ impl Federation {
     /// Loads a new table. Once this succeeds every reader sees it; if it fails the old one stays.
     pub async fn reload(&self) -> Result<Reloaded, ResolverError> {
         let (reply, answer) = oneshot::channel();
-        self.request(move |outcome| drop(reply.send(outcome)));
+        self.actor.do_send(Step(Input::Reload(reply)));
         answer.await.unwrap_or(Err(ResolverError::Stopped))
-    }
-
-    /// As [`reload`](Self::reload), for a thread that may block.
-    pub fn reload_blocking(&self) -> Result<Reloaded, ResolverError> {
-        let (reply, answer) = crossbeam::channel::bounded(1);
-        self.request(move |outcome| drop(reply.try_send(outcome)));
-        answer.recv().unwrap_or(Err(ResolverError::Stopped))
-    }
-
-    fn request(&self, caller: impl FnOnce(Outcome) + Send + 'static) {
-        self.actor.do_send(Step(Input::Reload(Box::new(caller))));
     }
 }
 
@@ -214,7 +203,7 @@ fn answer(callers: Vec<Caller>, outcome: Result<(u64, Diagnostics), Failure<Diag
         }
         Err(error) => tracing::warn!(%error, "the resolver keeps its table"),
     }
-    callers.into_iter().for_each(|caller| caller(outcome.clone()));
+    callers.into_iter().for_each(|caller| drop(caller.send(outcome.clone())));
 }
 
 /// Asks for a reload whenever the source has a new revision that has stopped changing. A file that
@@ -231,7 +220,7 @@ fn follow(
         if std::mem::replace(&mut before, now) == now
             && std::mem::replace(&mut *loaded.lock(), now) != now
         {
-            actor.do_send(Step(Input::Reload(Box::new(drop))));
+            actor.do_send(Step(Input::Reload(oneshot::channel().0)));
         }
     }
 }

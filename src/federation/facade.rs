@@ -145,17 +145,3 @@ impl Atlas for Snapshot {
         self.sub_clusters_of_rack(name).into_iter().flatten().map(String::as_str).collect()
     }
 }
-
-impl Config {
-    /// Sets the file that the resolver reads, as `yarn.federation.machine-list` does.
-    pub fn with_machine_list(mut self, path: impl AsRef<Path>) -> Self {
-        self.federation.machine_list = Some(path.as_ref().into());
-        self
-    }
-
-    /// Picks a class of the [`Registry`], as `yarn.federation.subcluster-resolver.class` does.
-    pub fn with_resolver_class(mut self, class: &str) -> Self {
-        self.federation.resolver_class = Some(class.into());
-        self
-    }
-}

@@ -15,11 +15,14 @@ use fairweave::federation::{
 use fairweave::{Config, Federation};
 use tempfile::TempDir;
 
+use crate::Done;
+
 fn start(list: impl AsRef<[u8]>) -> (Federation, PathBuf, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("machines");
     fs::write(&path, list).unwrap();
-    let config = Config::default().with_machine_list(&path).with_resolver_class(DEFAULT_CLASS);
+    let config =
+        Config::builder().machine_list(&path).resolver_class(DEFAULT_CLASS).build().unwrap();
     (Federation::start(&config, &Registry::default()).unwrap(), path, folder)
 }
 
@@ -72,7 +75,7 @@ fn columns_in_another_order_and_control_characters_are_not_misread() {
     let (federation, path, _folder) = start("a,east,r1\nb\0,east,r1\nc,\u{1b}[1meast,r1");
     assert_eq!(lines(federation.start_warnings()), [2, 3]);
     fs::write(path, "subcluster,node,rack\neast,a,r1").unwrap();
-    let refusal = federation.reload_blocking().unwrap_err().to_string();
+    let refusal = federation.reload().done().unwrap_err().to_string();
     assert!(refusal.contains(":1: put the columns in the order"), "{refusal}");
 }
 
@@ -98,20 +101,20 @@ async fn a_reload_leaves_nothing_of_the_old_table() {
 fn a_missing_or_empty_list_fails_a_reload_or_a_start() {
     let (federation, path, _folder) = start("a,east,r1");
     fs::write(&path, "").unwrap();
-    assert!(federation.reload_blocking().unwrap_err().to_string().contains("names no node"));
+    assert!(federation.reload().done().unwrap_err().to_string().contains("names no node"));
     fs::remove_file(&path).unwrap();
-    assert!(federation.reload_blocking().unwrap_err().to_string().contains("cannot read"));
+    assert!(federation.reload().done().unwrap_err().to_string().contains("cannot read"));
     assert_eq!(federation.resolver().snapshot().version(), 1);
     assert_eq!(rack(&federation, "r1"), ["east"]);
 
-    let config = Config::default().with_machine_list(&path);
+    let config = Config::builder().machine_list(&path).build().unwrap();
     let error = Federation::start(&config, &Registry::default()).unwrap_err();
     assert!(error.to_string().contains(path.to_str().unwrap()));
 }
 
 #[test]
 fn an_unknown_class_stops_the_start() {
-    let config = Config::default().with_resolver_class("com.example.Missing");
+    let config = Config::builder().resolver_class("com.example.Missing").build().unwrap();
     let expected = ResolverError::UnknownClass {
         class: "com.example.Missing".into(),
         known: vec![DEFAULT_CLASS.into()],
@@ -141,7 +144,7 @@ fn start_inventory() -> (Federation, Sender<&'static str>, Arc<AtomicUsize>) {
         Inventory(Mutex::new(loads.clone()))
     });
     feed.send("east").unwrap();
-    let config = Config::default().with_resolver_class("inventory");
+    let config = Config::builder().resolver_class("inventory").build().unwrap();
     (Federation::start(&config, &registry).unwrap(), feed, built)
 }
 
@@ -165,9 +168,9 @@ async fn readers_go_on_during_a_load_and_a_later_caller_gets_a_later_load() {
 fn a_source_that_panics_fails_only_that_reload() {
     let (federation, feed, _) = start_inventory();
     feed.send("panic").unwrap();
-    assert!(federation.reload_blocking().unwrap_err().to_string().contains("panicked"));
+    assert!(federation.reload().done().unwrap_err().to_string().contains("panicked"));
     feed.send("west").unwrap();
-    assert_eq!(federation.reload_blocking().unwrap().version, 2);
+    assert_eq!(federation.reload().done().unwrap().version, 2);
 }
 
 #[test]

@@ -76,6 +76,9 @@ async fn a_reload_cannot_change_the_federation_settings() {
 #[tokio::test]
 async fn a_hosts_own_reload_cannot_change_the_federation_settings() {
     let engine = Engine::start_stored(Config::default(), Memory::default()).unwrap();
-    let refusal = engine.reload(Config::default().with_machine_list("missing")).await.unwrap_err();
+    let refusal = engine
+        .reload(Config::builder().machine_list("missing").build().unwrap())
+        .await
+        .unwrap_err();
     assert!(refusal.to_string().contains("cannot change the federation"), "{refusal}");
 }
