@@ -48,8 +48,9 @@ impl Allocator {
             nodes.into_iter().for_each(|node| self.return_room(slot, node));
             return false;
         }
+        let spec = &self.asks[slot].spec;
         let gang =
-            self.asks[slot].spec.gang.filter(|_| count > 1).map(|_| self.containers.new_gang());
+            spec.gang.filter(|_| count > 1 && !spec.loose).map(|_| self.containers.new_gang());
         nodes.into_iter().for_each(|node| self.grant(slot, node, gang, out));
         self.end_booking_of(slot);
         self.after_grant(slot, out);

@@ -49,13 +49,15 @@ impl AppHandle {
         self.claim_one(ask, AskMode::Once).await
     }
 
-    /// As [`acquire`](Self::acquire), for all of an ask's containers. Those granted early are held
-    /// meanwhile, and can be revoked meanwhile, so callers that compete for the last room should
-    /// ask for a [`gang`](Ask::gang). Only a gang is refused when its containers fit one by one but
-    /// never all together; any other ask then waits, and holds what it has.
-    pub async fn acquire_many(&self, ask: Ask) -> Result<Vec<Grant>, Error> {
+    /// As [`acquire`](Self::acquire), for all of an ask's containers. They start together as a
+    /// [`gang`](Ask::gang) does, so no caller holds a part while it waits for the rest, but each
+    /// then ends alone. An ask that has gangs of its own gets those one by one.
+    pub async fn acquire_many(&self, mut ask: Ask) -> Result<Vec<Grant>, Error> {
         let count = usize::try_from(ask.count).unwrap_or(usize::MAX);
-        Error::within("containers to hold at once", count, limits::CONTAINERS)?;
+        Error::within("containers to grant at once", count, limits::GANG as usize)?;
+        if ask.gang.is_none() && count > 1 {
+            (ask.gang, ask.loose) = (Some(count as u32), true);
+        }
         Ok(self.grants(self.claim(ask, AskMode::Once).await?))
     }
 

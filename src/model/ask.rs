@@ -27,6 +27,8 @@ pub struct Ask {
     /// `None` takes the queue's default.
     pub(crate) label: Option<Name>,
     pub(crate) gang: Option<u32>,
+    /// Whether its gangs only start together, and each member then stands alone.
+    pub(crate) loose: bool,
     pub(crate) estimate: Option<Duration>,
     pub(crate) tag: u64,
     pub(crate) patient: bool,

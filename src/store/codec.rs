@@ -247,7 +247,9 @@ fields! {
     Node { size, rack, label, attributes, worker }
     App { name, user, groups, queue, priority, master, master_label, lifetime, client }
     Client { key, kind, lease }
-    Ask { count, size, priority, nodes, racks, strict, avoid, label, gang, estimate, tag, patient }
+    Ask {
+        count, size, priority, nodes, racks, strict, avoid, label, gang, loose, estimate, tag, patient
+    }
     Container { id, ask, node, tag }
     Event { app, number, kind }
     Reason { code, text, waiting_helps, queue, key, figures }

@@ -30,10 +30,27 @@ fn dropping_a_grant_serves_the_next_caller() {
 }
 
 #[test]
+fn callers_for_many_never_hold_a_part_each_and_their_grants_end_alone() {
+    let engine = engine(Config::default(), node(4));
+    engine.add_node("other", node(4)).done().unwrap();
+    let [ann, bob, eve] = ["ann", "bob", "eve"].map(|user| engine.submit(user).done().unwrap());
+    let all = eve.acquire_many(slots(8)).done().unwrap();
+    let (first, second) = (begin(ann.acquire_many(slots(6))), begin(bob.acquire_many(slots(6))));
+    assert_eq!(counts(&engine), (8, 12));
+    drop(all);
+    drop(first.done().unwrap());
+
+    let held = second.done().unwrap();
+    let kept = held.iter().filter(|grant| grant.node() != "other").count();
+    engine.remove_node("other").done().unwrap();
+    assert_eq!((kept, counts(&engine)), (3, (3, 0)));
+}
+
+#[test]
 fn dropping_the_future_cancels_the_ask_and_a_grant_that_raced_it() {
     let engine = engine(Config::default(), node(1));
     let app = engine.submit("ann").done().unwrap();
-    let half_met = begin(app.acquire_many(slots(2)));
+    let half_met = begin(app.acquire_many(slots(2).gang(1).patient()));
     assert_eq!(counts(&engine), (1, 1));
     drop(half_met);
     assert_eq!(counts(&engine), (0, 0));

@@ -61,7 +61,7 @@ fn the_engine_starts_and_stops_the_resolver() {
     assert!(engine(Config::default(), node(1)).federation().is_none());
     let folder = tempfile::tempdir().unwrap();
     let list = folder.path().join("machines");
-    let config = Config::default().with_machine_list(&list).with_resolver_class("own");
+    let config = Config::builder().machine_list(&list).resolver_class("own").build().unwrap();
     assert!(Engine::start(config.clone()).unwrap_err().to_string().contains("\"own\""));
     let own = Registry::default().register("own", |list| MachineList::new(list.unwrap()));
     let setup = setup(config).resolvers(own);
@@ -136,7 +136,7 @@ fn a_panic_reaches_every_call_and_handle() {
     line.commands().done().unwrap();
 
     let failed = Error::Failed("a broken policy".into());
-    assert_eq!(app.acquire_many(slots(3)).done().unwrap_err(), failed);
+    assert_eq!(app.acquire_many(slots(3).gang(1)).done().unwrap_err(), failed);
     assert_eq!(grant.revoked().done().unwrap_err(), failed);
     assert_eq!(events.next().done().unwrap_err(), failed);
     assert_eq!(line.commands().done().unwrap_err(), failed);

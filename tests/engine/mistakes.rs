@@ -37,5 +37,7 @@ fn a_policy_cannot_take_a_built_in_name() {
 fn more_grants_than_could_ever_run_together_are_refused() {
     let app = engine(Config::default(), node(1)).submit("ann").done().unwrap();
     let refusal = app.acquire_many(slots(u64::MAX)).done().unwrap_err();
-    assert!(matches!(refusal, Error::Limit { limit, .. } if limit == limits::CONTAINERS as u64));
+    assert!(matches!(refusal, Error::Limit { limit, .. } if limit == u64::from(limits::GANG)));
+    let refusal = app.acquire_many(slots(2)).done().unwrap_err();
+    assert!(matches!(refusal, Error::Refused(why) if why.code == fairweave::ReasonCode::TooLarge));
 }

@@ -5,6 +5,19 @@ use serde_json::{Value, json};
 use crate::{column, granted, start};
 
 #[tokio::test]
+async fn a_master_runs_on_its_own_label() {
+    let operator = start("").await;
+    operator.node("plain", 2).await;
+    let core = json!({"resources": {"slots": 1}, "label": "core", "worker": false});
+    operator.ok("PUT /v1/nodes/core", core).await;
+    let app = json!({"key": "k", "master": {"slots": 1}, "master_label": "core"});
+    let app = operator.submit(app).await;
+    operator.ask(app, 1).await;
+    let held = operator.get(&format!("/v1/apps/{app}/containers")).await;
+    assert_eq!(column(&held["containers"], "node"), ["core", "plain"]);
+}
+
+#[tokio::test]
 async fn repeats_change_nothing_and_events_come_until_confirmed() {
     let operator = start("").await;
     operator.node("n", 2).await;

@@ -1,13 +1,30 @@
-//! Stores that a killed service left behind, one for each format. They are never made again.
+//! Stores that running services left behind, for each format. They are never made again.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use fairweave::store::Embedded;
+use fairweave::Config;
+use fairweave::federation::StateStore;
+use fairweave::server::{Federated, Listener};
+use fairweave::store::{Embedded, StoredState};
 use flate2::read::GzDecoder;
-use serde_json::Value;
+use serde_json::{Value, json};
+use tempfile::TempDir;
 
-use crate::start_on;
+use crate::federation::until;
+use crate::{Client, column, start_on};
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/service/formats").join(name)
+}
+
+fn unpack(name: &str, scratch: &TempDir) -> Embedded {
+    let folder = scratch.path().join(name);
+    fs::create_dir(&folder).unwrap();
+    let mut packed = GzDecoder::new(File::open(fixture(&format!("{name}.redb.gz"))).unwrap());
+    std::io::copy(&mut packed, &mut File::create(folder.join("store.redb")).unwrap()).unwrap();
+    Embedded::open(folder).unwrap()
+}
 
 /// A later release may add fields, and lists may go on.
 fn assert_holds(found: &Value, wanted: &Value, place: &str) {
@@ -27,20 +44,54 @@ fn assert_holds(found: &Value, wanted: &Value, place: &str) {
     }
 }
 
-#[tokio::test]
-async fn format_1_opens_and_gives_the_answers_that_it_gave() {
-    let formats = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/service/formats");
-    let folder = tempfile::tempdir().unwrap();
-    let mut packed = GzDecoder::new(File::open(formats.join("1.redb.gz")).unwrap());
-    std::io::copy(&mut packed, &mut File::create(folder.path().join("store.redb")).unwrap())
-        .unwrap();
-    let known: Value = serde_json::from_slice(&fs::read(formats.join("1.json")).unwrap()).unwrap();
-    let operator = start_on("", Embedded::open(&folder).unwrap()).await;
-    let ann = operator.with(known["token"].as_str().unwrap());
+/// Repeats the recorded calls with the recorded token, and returns its client.
+async fn assert_answers(name: &str, client: &Client) -> Client {
+    let known: Value = serde_json::from_slice(&fs::read(fixture(name)).unwrap()).unwrap();
+    let ann = client.with(known["token"].as_str().unwrap());
     for own in known["calls"].as_array().unwrap() {
         let line = own["call"].as_str().unwrap();
         assert_holds(&ann.ok(line, own["body"].clone()).await, &own["reply"], line);
     }
+    ann
+}
+
+#[tokio::test]
+async fn format_1_opens_and_gives_the_answers_that_it_gave() {
+    let scratch = tempfile::tempdir().unwrap();
+    let operator = start_on("", unpack("1", &scratch)).await;
+    assert_answers("1.json", &operator).await;
     let config = operator.get("/v1/config").await;
     assert!(config["files"]["fairweave.toml"].as_str().unwrap().contains("[queues.b]"));
+}
+
+/// `west` had stopped, and `east` held a message for it: the release of one of its containers.
+#[tokio::test]
+async fn a_federation_of_format_1_opens_and_goes_on() {
+    let scratch = tempfile::tempdir().unwrap();
+    let state = StoredState::open(unpack("1-state", &scratch)).unwrap();
+    let mut members = Vec::new();
+    for row in state.list("members").unwrap() {
+        // No parcel may go to a port that is no longer ours.
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
+        let mut card: Value = serde_json::from_slice(&row.value).unwrap();
+        card["address"] = listener.url().unwrap().into();
+        let card = card.to_string();
+        state.swap("members", &row.key, Some(row.version), Some(card.as_bytes())).unwrap();
+        members.push((row.key, listener));
+    }
+    let (federated, mut services) = (Federated::new(state), Vec::new());
+    for (name, listener) in members {
+        let (url, store) = (listener.url().unwrap(), unpack(&format!("1-{name}"), &scratch));
+        let service = federated.member(&name, &url, Config::default(), store).await.unwrap();
+        tokio::spawn(listener.serve(service.router(), std::future::pending()));
+        services.push(service);
+    }
+    let routes = federated.gateway(Config::default()).await.unwrap().router();
+    let secret = services[0].operator_token("later").await.unwrap();
+    let router = Client { routes, service: services[0].clone(), secret };
+    until(&router, "/v1/apps/10001", |own| own["granted"] == 5).await;
+    let ann = assert_answers("1-federation.json", &router).await;
+
+    ann.ok("POST /v1/apps/10001/finish", json!(null)).await;
+    until(&router, "/v1/nodes", |own| column(&own["nodes"], "containers") == [0, 0]).await;
 }

@@ -36,8 +36,9 @@ const BEAT: Duration = Duration::from_millis(50);
 /// router.sub_cluster("west")?.add_node("worker-2", [("slots", 2)]).await?;
 ///
 /// let app = router.submit("ann").await?;
-/// let grants = app.acquire_many(Ask::many(4, [("slots", 1)])).await?;
-/// assert_eq!(grants.iter().filter(|grant| grant.node() == "worker-2").count(), 2);
+/// let first = app.acquire(Ask::one([("slots", 2)])).await?;
+/// let second = app.acquire(Ask::one([("slots", 2)])).await?;
+/// assert_ne!(first.node(), second.node());
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]

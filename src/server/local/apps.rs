@@ -230,6 +230,7 @@ pub(crate) fn describe(who: &Identity, own: Submission, config: &Config) -> Resu
         name: own.name.unwrap_or(user).into(),
         priority: own.priority,
         master: own.master.map(|size| size.0),
+        master_label: own.master_label.map(Into::into),
         lifetime: own.lifetime_ms.map(Duration::from_millis),
         client: Some(Box::new(client)),
         ..app

@@ -28,6 +28,8 @@ pub(crate) struct Submission {
     pub(crate) groups: Option<Vec<String>>,
     pub(crate) priority: Option<i32>,
     pub(crate) master: Option<Amounts>,
+    /// A label expression for the master, in place of the queue's default one.
+    pub(crate) master_label: Option<String>,
     /// It is ended this long after its submission.
     pub(crate) lifetime_ms: Option<u64>,
     /// It is ended if no `allocate` names it for this long. The default is 10 minutes.
@@ -213,6 +215,7 @@ impl From<Ask> for (AskId, model::Ask) {
             gang: ask.gang.map(|size| size.try_into().unwrap_or(u32::MAX)),
             estimate: ask.estimate_ms.map(Duration::from_millis),
             tag: ask.tag,
+            loose: false,
             patient: true,
         };
         (AskId(ask.id), own)

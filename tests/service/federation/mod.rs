@@ -92,7 +92,7 @@ impl World {
 }
 
 /// The first reply that passes.
-async fn until(client: &Client, path: &str, test: impl Fn(&Value) -> bool) -> Value {
+pub(crate) async fn until(client: &Client, path: &str, test: impl Fn(&Value) -> bool) -> Value {
     let start = Instant::now();
     loop {
         let (_, reply) = client.call(&format!("GET {path}"), Value::Null).await;
