@@ -58,7 +58,7 @@ async fn assert_answers(name: &str, client: &Client) -> Client {
 #[tokio::test]
 async fn format_1_opens_and_gives_the_answers_that_it_gave() {
     let scratch = tempfile::tempdir().unwrap();
-    let operator = start_on("", unpack("1", &scratch)).await;
+    let operator = start_on("[queues.a]\n[queues.c]\n", unpack("1", &scratch)).await;
     assert_answers("1.json", &operator).await;
     let config = operator.get("/v1/config").await;
     assert!(config["files"]["fairweave.toml"].as_str().unwrap().contains("[queues.b]"));
