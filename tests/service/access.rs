@@ -28,7 +28,7 @@ async fn only_health_and_the_page_answer_without_a_token() {
 
 #[tokio::test]
 async fn nodes_and_users_act_only_for_themselves() {
-    let operator = start("[root]\nadmin_acl = \"*\"\n[other_queues]").await;
+    let operator = start("[root]\nadmin_acl = \"*\"\n[queues.q]\n[other_queues]").await;
     let (ann, bob) = (operator.user("ann").await, operator.user("bob").await);
     let node = operator.token("n", json!({"role": "node"})).await;
     node.node("n", 2).await;
@@ -72,6 +72,30 @@ async fn nodes_and_users_act_only_for_themselves() {
     let own = bob.submit(json!({"key": "b", "queue": "q"})).await;
     bob.allocate(json!({"app": own, "release": held})).await;
     assert_eq!(ann.get("/v1/apps/1").await["containers"], 1);
+}
+
+#[tokio::test]
+async fn a_queue_that_is_made_for_a_user_is_theirs_alone() {
+    let teams = "[queues.eng.queues.etl]\n[queues.lab.other_queues]\n[other_queues]";
+    let others = ["ann", "root.ann", "invented", "root.default", "root.etl"];
+    let own = ["", "default", "bob", "root.bob"];
+    for (config, refused, taken) in [
+        ("", &others[..], &own[..]),
+        ("[other_queues]\nmax = { slots = 1 }", &others, &own),
+        (teams, &others, &["bob", "etl", "eng.etl", "lab.any"]),
+        ("[other_queues]\nsubmit_acl = \"*\"", &[], &others),
+        ("[other_queues]\n[[placement.rules]]\nqueue = \"%specified\"", &[], &others),
+    ] {
+        let operator = start(config).await;
+        let bob = operator.user("bob").await;
+        operator.submit(json!({"key": "k", "queue": "ann"})).await;
+        for (queues, status) in [(refused, 403), (taken, 200)] {
+            for queue in queues {
+                let app = json!({"key": format!("to {queue}"), "queue": queue});
+                assert_eq!(bob.status("POST /v1/apps", app).await, status, "{config}: {queue}");
+            }
+        }
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::{Acl, Config, Queue, ROOT};
+use crate::config::{Acl, Config, PlacementStyle, Queue, ROOT, escape_name};
 use crate::model::record::SavedApp;
 use crate::model::{AppId, HashMap, Name};
 use crate::server::wire::{Fault, Identity, Problem, Role};
@@ -73,6 +73,33 @@ fn any_on_the_way(config: &Config, leaf: &str, test: impl Fn(&Queue) -> bool) ->
         }
     }
     true
+}
+
+/// Where root makes a queue for each user, a user may name no other. Else they could use up
+/// another's share, or get a further share and maximum for each name that they invent.
+pub(super) fn check_named(who: &Identity, queue: &str, config: &Config) -> Result<(), Problem> {
+    let name = queue.strip_prefix("root.").unwrap_or(queue);
+    let by_user = config.placement.style == PlacementStyle::Native
+        && config.placement.rules.is_empty()
+        && !config.ignore_acls;
+    let anothers = by_user
+        && !who.is_operator()
+        && !["", "default", ROOT].contains(&queue)
+        && !name.contains('.')
+        && escape_name(&who.subject) != name
+        && !(config.root.children.contains_key(name)
+            || name == queue && declares(&config.root, name))
+        && config
+            .make(&config.settle(&config.root, None), name, true)
+            .is_some_and(|made| made.submit_acl.is_none());
+    let rule = "a queue that root makes on demand is for the user of that name; name no queue, or \
+                have an operator declare this one or set other_queues.submit_acl";
+    who.check(!anothers, rule)
+}
+
+/// Whether a queue anywhere below has this short name.
+fn declares(above: &Queue, name: &str) -> bool {
+    above.children.contains_key(name) || above.children.values().any(|own| declares(own, name))
 }
 
 fn speaks_for(who: &Identity, app: &SavedApp) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::access::{Rights, own_app};
+use super::access::{Rights, check_named, own_app};
 use super::{KEY_LOCKS, Local, check_batch, silence};
 use crate::config::Config;
 use crate::engine::check_id;
@@ -206,7 +206,7 @@ fn lease(app: &App) -> Duration {
     app.client.as_ref().map_or(Duration::MAX, |client| client.lease)
 }
 
-/// The app as the engine takes it. With no queues declared, each user has one unless they name one.
+/// The app as the engine takes it. With no queues declared, each user has one.
 pub(crate) fn describe(who: &Identity, own: Submission, config: &Config) -> Result<App, Problem> {
     who.check_person()?;
     let user = own.user.unwrap_or_else(|| who.subject.clone());
@@ -218,7 +218,10 @@ pub(crate) fn describe(who: &Identity, own: Submission, config: &Config) -> Resu
     Error::check_text("the app's kind", &kind)?;
     Error::within("nodes and racks near an app", own.near.len(), crate::model::limits::LIST)?;
     let mut app = match own.queue {
-        Some(queue) => App::new(&user).queue(queue),
+        Some(queue) => {
+            check_named(who, &queue, config)?;
+            App::new(&user).queue(queue)
+        }
         None if !config.root.is_parent() => App::tenant(&user),
         None => App::new(&user),
     };
