@@ -7,7 +7,7 @@ import argparse
 import sys
 import uuid
 
-from api import Api, Json, RefusedError
+from api import SERVER, Api, Json, RefusedError
 
 
 class Job:
@@ -68,11 +68,14 @@ def run(api: Api, tasks: int, queue: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Runs an app with some tasks of one slot each.")
-    parser.add_argument("--server", default="http://127.0.0.1:8088")
+    parser.add_argument("--server", default=SERVER)
     parser.add_argument("--queue")
     parser.add_argument("--tasks", type=int, default=10)
     options = parser.parse_args()
-    run(Api(options.server), options.tasks, options.queue)
+    try:
+        run(Api(options.server), options.tasks, options.queue)
+    except RefusedError as refusal:
+        sys.exit(f"refused: {refusal}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import sys
 import uuid
 from urllib.parse import quote
 
-from api import Api, Json, RefusedError
+from api import SERVER, Api, Json, RefusedError
 
 
 class Worker:
@@ -71,7 +71,7 @@ class Worker:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Runs a command for each container of a node.")
-    parser.add_argument("--server", default="http://127.0.0.1:8088")
+    parser.add_argument("--server", default=SERVER)
     parser.add_argument("--slots", type=int, default=4)
     parser.add_argument("node")
     parser.add_argument("command", nargs="+")
@@ -80,6 +80,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         worker.run()
+    except RefusedError as refusal:
+        sys.exit(f"refused: {refusal}")
     finally:
         for process in worker.processes.values():
             process.kill()
