@@ -170,14 +170,14 @@ impl Allocator {
         let text = match self.unknown_resource(size) {
             Some(resource) => format!("no node has any {resource}"),
             None if ask.step() > 1 => format!(
-                "{} containers of {size} must start together, which is more than all nodes {places} can hold",
+                "{} containers of {size} must start together, which is more than all running nodes {places} can hold",
                 ask.step()
             ),
             None if ask.size.fits(&largest) => {
-                format!("no node {places} is large enough for {size}")
+                format!("no running node {places} is large enough for {size}")
             }
             None => format!(
-                "no node {places} is large enough for {size}; the most that any has is {}",
+                "no running node {places} is large enough for {size}; the most that any has is {}",
                 figures.limit
             ),
         };

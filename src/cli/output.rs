@@ -24,6 +24,10 @@ impl Table {
         self.rows.push(cells.into_iter().map(|cell| harmless(cell.as_ref()).into()).collect());
     }
 
+    pub(super) fn has_rows(&self) -> bool {
+        self.rows.len() > 1
+    }
+
     /// Leaves out each column that is empty in every row.
     pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let column = |at: usize| self.rows.iter().filter_map(move |row| row.get(at));

@@ -1,12 +1,13 @@
 //! Reaches a running service, for the commands that ask one.
 
+use std::env;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::http::Method;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Failure;
@@ -24,7 +25,7 @@ const TOKEN_BYTES: u64 = 4096;
 
 #[derive(clap::Args)]
 pub(super) struct RemoteOptions {
-    /// The running service [default: http://127.0.0.1:8088]
+    /// The running service [default: $FAIRWEAVE_SERVER, then http://127.0.0.1:8088]
     #[arg(long, value_name = "URL", global = true)]
     server: Option<String>,
     /// Read the token here [default: $FAIRWEAVE_TOKEN, then fairweave-data/operator-token]
@@ -38,29 +39,31 @@ pub(super) struct RemoteOptions {
 
 impl RemoteOptions {
     pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
-        self.call(Method::GET, path, None::<&()>)
+        self.call(Method::GET, path, String::new())
     }
 
     pub(super) fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
-        body: Option<&(impl Serialize + Sync)>,
+        body: String,
     ) -> Result<T, Failure> {
-        let client = Client::new(self.server.as_deref().unwrap_or(SERVER), &self.ca);
-        let client = client.map_err(refusal)?;
+        let named = env::var_os("FAIRWEAVE_SERVER").map(|url| url.to_string_lossy().into());
+        let url = self.server.clone().or(named).unwrap_or(SERVER.into());
+        let client = Client::new(&url, &self.ca).map_err(refusal)?;
         let secret = self.secret(&client)?;
-        let body = body.map(serde_json::to_vec).transpose().map_err(refusal)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let call = client.send(secret.trim(), (method, path), body.unwrap_or_default(), TIMEOUT);
+        let call = client.send(&secret, (method, path), body, TIMEOUT);
         runtime.map_err(refusal)?.block_on(call).map_err(|problem| refusal(problem.message))
     }
 
     fn secret(&self, client: &Client) -> Result<String, Failure> {
         let fix = "give --token-file, or set FAIRWEAVE_TOKEN";
-        let path = match (&self.token_file, std::env::var("FAIRWEAVE_TOKEN")) {
+        let path = match (&self.token_file, env::var_os("FAIRWEAVE_TOKEN")) {
             (Some(path), _) => path.clone(),
-            (None, Ok(secret)) => return Ok(secret),
+            (None, Some(secret)) => {
+                return token(secret.as_encoded_bytes()).ok_or_else(|| no_token("FAIRWEAVE_TOKEN"));
+            }
             // This machine's token must not go to another.
             _ if client.is_local() => Path::new(DATA).join(TOKEN_FILE),
             _ => return Err(Diagnostic::error(None, "a token is needed").with_fix(fix).into()),
@@ -72,13 +75,12 @@ impl RemoteOptions {
             Diagnostic::error(None, format!("cannot read {}: {error}", path.display()))
                 .with_fix(fix)
         })?;
-        token(&bytes).ok_or_else(|| {
-            let file = path.display();
-            refusal(format!(
-                "{file} must hold one token and nothing else, in at most {TOKEN_BYTES} bytes"
-            ))
-        })
+        token(&bytes).ok_or_else(|| no_token(path.display()))
     }
+}
+
+fn no_token(place: impl Display) -> Failure {
+    refusal(format!("{place} must hold one token and nothing else, in at most {TOKEN_BYTES} bytes"))
 }
 
 fn token(file: &[u8]) -> Option<String> {

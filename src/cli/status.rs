@@ -45,12 +45,12 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let line = format!("{containers} containers run and {pending} wait");
     writeln!(out, "{}", harmless(&format!("{line}; using {} of {}", used.0, total.0)))?;
     let tables = [
-        (sub_cluster_table(&cluster), false, cluster.sub_clusters.len()),
-        (queue_table(&cluster), false, cluster.queues.len()),
-        (app_table(&apps), apps.next.is_some(), apps.apps.len()),
-        (node_table(&nodes), nodes.next.is_some(), nodes.nodes.len()),
+        (sub_cluster_table(&cluster), false),
+        (queue_table(&cluster), false),
+        (app_table(&apps), apps.next.is_some()),
+        (node_table(&nodes), nodes.next.is_some()),
     ];
-    for (table, cut, _) in tables.into_iter().filter(|(_, _, rows)| *rows > 0) {
+    for (table, cut) in tables.into_iter().filter(|(table, _)| table.has_rows()) {
         writeln!(out)?;
         table.write(out)?;
         if cut {

@@ -3,10 +3,11 @@
 use std::io::Write;
 
 use axum::http::Method;
+use serde_json::json;
 
 use super::Failure;
 use super::output::{Table, harmless};
-use super::remote::RemoteOptions;
+use super::remote::{RemoteOptions, refusal};
 use crate::server::client::escape;
 use crate::server::wire::{Holder, Role, Secret, Tokens, word};
 
@@ -63,12 +64,14 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
         Action::Revoke { name } => {
             // The call succeeds either way, and a misspelt name must not pass for a revocation.
             if remote.get::<Tokens>("/v1/tokens")?.tokens.iter().all(|own| own.name != *name) {
-                return Err(super::remote::refusal(format!("no token is named {name:?}")));
+                return Err(refusal(format!(
+                    "no token is named {name:?}; see `fairweave token list`"
+                )));
             }
-            return remote.call(Method::DELETE, &path(name), None::<&()>);
+            return remote.call(Method::DELETE, &path(name), String::new());
         }
     };
-    let made: Secret = remote.call(Method::PUT, &path(&name), Some(&holder))?;
+    let made: Secret = remote.call(Method::PUT, &path(&name), json!(holder).to_string())?;
     Ok(writeln!(out, "{}", harmless(&made.secret))?)
 }
 

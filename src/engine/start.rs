@@ -107,7 +107,8 @@ pub(super) fn start(
         let _ = shared.exited.set(());
     })?;
     shared.allocator.send(AllocatorMail::Wake);
-    span.in_scope(|| tracing::info!(restored = saved.is_some(), "the engine started"));
+    let (nodes, apps) = saved.map_or((0, 0), |saved| (saved.nodes.len(), saved.apps.len()));
+    span.in_scope(|| tracing::info!(nodes, apps, "the engine started"));
     Ok(Link(shared))
 }
 

@@ -29,6 +29,13 @@ pub(super) const MEANT_FOR: &str = "fairweave-sub-cluster";
 const IDLE: Duration = Duration::from_secs(15);
 /// Bytes in a reply: the largest page of apps.
 const REPLY_BYTES: usize = 1 << 30;
+/// What to do about the failures whose own words do not say.
+const HINTS: [(&str, &str); 4] = [
+    ("InvalidContentType", "; it may serve http, not https"),
+    ("invalid HTTP version", "; it may serve https, not http"),
+    ("UnknownIssuer", "; name its certificate, or its authority's, as one to trust"),
+    ("CaUsedAsEndEntity", "; make its certificate with basicConstraints=CA:FALSE"),
+];
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -44,7 +51,7 @@ pub(crate) struct Client {
 impl Client {
     /// `authorities` is a PEM file of the certificates to trust. It is read only for `https`.
     pub(crate) fn new(url: &str, authorities: &Path) -> Result<Self, String> {
-        let unusable = || format!("{url} is not a URL such as http://127.0.0.1:8088");
+        let unusable = || format!("{url:?} is not a URL such as http://127.0.0.1:8088");
         let parsed = url.parse::<Uri>().ok().filter(|own| own.host().is_some());
         let url = parsed.filter(|_| !url.contains(['@', '?', '#'])).ok_or_else(unusable)?;
         let mut client = Self { url, tls: None, sub_cluster: None, idle: Mutex::default() };
@@ -112,7 +119,9 @@ impl Client {
         };
         let outcome = tokio::time::timeout(patience, exchange).await;
         outcome.unwrap_or_else(|late| Err(late.into())).unwrap_or_else(|error: Failure| {
-            Err(Fault::Unavailable.because(format!("no answer from {}: {error}", self.url)))
+            let cause = error.to_string();
+            let hint = HINTS.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |own| own.1);
+            Err(Fault::Unavailable.because(format!("no answer from {}: {cause}{hint}", self.url)))
         })
     }
 

@@ -28,6 +28,8 @@ async fn a_bad_config_is_described_and_changes_nothing() {
     );
     let (status, problem) = operator.call("PUT /v1/config", bad).await;
     assert_eq!((status, &problem["findings"]), (409, &verdict["findings"]));
+    let none = operator.ok("POST /v1/config/check", json!({"files": {}})).await;
+    assert!(none["findings"][0]["message"].as_str().unwrap().starts_with("the folder has no"));
     let good = json!({"files": {"c.toml": "[queues.b]"}});
     assert_eq!(operator.ok("POST /v1/config/check", good).await["valid"], true);
     operator.submit(json!({"key": "k", "queue": "a"})).await;

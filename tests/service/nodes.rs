@@ -82,3 +82,16 @@ async fn an_operators_changes_outlast_a_new_registration() {
     }
     assert_eq!(operator.status("POST /v1/nodes/n/heartbeat", json!({"running": []})).await, 404);
 }
+
+#[tokio::test]
+async fn a_reason_does_not_deny_the_size_of_a_draining_node() {
+    let operator = start("").await;
+    operator.node("small", 1).await;
+    operator.node("large", 4).await;
+    operator.ok("PATCH /v1/nodes/large", json!({"draining": true})).await;
+    let app = operator.submit(json!({"key": "k"})).await;
+    let ask = json!({"id": 1, "total": 1, "resources": {"slots": 2}});
+    operator.allocate(json!({"app": app, "asks": [ask]})).await;
+    let text = operator.get("/v1/apps/1").await["reason"]["text"].to_string();
+    assert!(text.contains("no running node in the cluster is large enough"), "{text}");
+}

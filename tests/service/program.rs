@@ -17,7 +17,7 @@ struct Server {
 fn fairweave(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fairweave"));
     command.current_dir(folder).args(arguments.split(' ')).env_remove("FAIRWEAVE_TOKEN");
-    command.env_remove("FAIRWEAVE_DATABASE");
+    command.env_remove("FAIRWEAVE_DATABASE").env_remove("FAIRWEAVE_SERVER");
     command
 }
 
@@ -81,6 +81,31 @@ fn it_needs_no_setup_and_outlives_a_kill() {
     assert!(run(folder, &format!("token revoke user:ann --server {}", server.url)).0);
     assert!(!run(folder, &format!("token revoke user:ann --server {}", server.url)).0);
     assert!(text(server.send(&ann, "GET /v1/apps", &Value::Null)).starts_with("HTTP/1.1 401"));
+}
+
+#[test]
+fn a_command_finds_the_service_by_a_variable_and_names_a_slip() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path());
+    let https = server.url.replace("http", "https");
+    let trusted = format!("status --server {https} --ca ca.pem");
+    // It is never checked: the handshake ends first.
+    let pem = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+    std::fs::write(folder.path().join("ca.pem"), pem).unwrap();
+    for (line, token, said) in [
+        ("token list", None, "operator"),
+        ("explain 7", None, "app-7 was never submitted"),
+        ("explain 7 --replay", None, "--config"),
+        ("explain 7 --config c.toml", None, "--workload"),
+        ("status", Some(""), "FAIRWEAVE_TOKEN must hold one token"),
+        (&trusted, None, "it may serve http, not https"),
+    ] {
+        let mut command = fairweave(folder.path(), line);
+        command.env("FAIRWEAVE_SERVER", &server.url);
+        let output = command.envs(token.map(|own| ("FAIRWEAVE_TOKEN", own))).output().unwrap();
+        let all = text(output.stdout.as_slice().chain(&output.stderr[..]));
+        assert!(all.contains(said), "{line}: {all}");
+    }
 }
 
 #[test]

@@ -23,18 +23,18 @@ use crate::sim::{AppState, Replay, Workload};
 const ROWS: usize = 10;
 
 #[derive(clap::Args)]
-#[command(mut_arg("workload", |own| own.required(false).required_unless_present("server")))]
-#[command(mut_arg("server", |own| own
-    .conflicts_with_all(["config", "workload", "replay", "until"])
-    .help("Ask the running service at this URL, not files")))]
+#[command(mut_arg("workload", |own| own.required(false).requires("config")))]
+#[command(mut_arg("until", |own| own.requires("config")))]
+#[command(mut_arg("server", |own| own.conflicts_with_all(["config", "workload", "replay", "until"])))]
 pub(super) struct Arguments {
     /// The app's id in a saved reply or a running service, or its name in a workload
     app: String,
-    /// A TOML file, a scheduler's XML file or a Hadoop conf folder
-    #[arg(long, required_unless_present = "server")]
+    /// A TOML file, a scheduler's XML file or a Hadoop conf folder. Without it, the running
+    /// service is asked
+    #[arg(long, requires = "workload")]
     config: Option<PathBuf>,
     /// Tell its story in a replay, even if the saved reply shows it waiting or running
-    #[arg(long)]
+    #[arg(long, requires = "config")]
     replay: bool,
     #[command(flatten)]
     run: ReplayOptions,

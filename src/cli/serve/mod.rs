@@ -77,7 +77,8 @@ async fn serve(
     };
     let mut announce = || {
         daemon::announce(&url, out);
-        tracing::info!(url, data = ?arguments.data, ?database, "listening");
+        let database = database.as_ref().map(tracing::field::debug);
+        tracing::info!(url, data = ?arguments.data, database, "listening");
     };
     let leading = async {
         let outcome = match &database {

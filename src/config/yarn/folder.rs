@@ -160,7 +160,10 @@ impl Site {
         }
         let wanted =
             if named.is_some() { CAPACITY.into() } else { format!("{FAIR} or {CAPACITY}") };
-        let message = format!("{} has no {wanted}", self.folder.display());
+        let message = match self.folder.as_os_str().is_empty() {
+            true => format!("the folder has no {wanted}"),
+            false => format!("{} has no {wanted}", self.folder.display()),
+        };
         Err(Diagnostic::error(class, message).with_fix(OFFER))
     }
 

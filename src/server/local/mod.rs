@@ -88,7 +88,6 @@ impl Service {
         setup: Setup,
         commons: Option<Arc<Commons>>,
     ) -> Result<Self, Error> {
-        engine.exchange(Vec::new(), Vec::new()).await?;
         let local = Arc::new(Local {
             started: engine.now(),
             engine,
@@ -100,6 +99,7 @@ impl Service {
             latest: Default::default(),
             closing: SetOnce::new(),
         });
+        local.settle().await?;
         tokio::spawn(apps::watch_leases(Arc::downgrade(&local)));
         if let Some(lease) = local.journal.lease.clone() {
             tokio::spawn(stop_when_deposed(lease, Arc::downgrade(&local)));

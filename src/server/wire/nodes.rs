@@ -14,6 +14,7 @@ objects!(Registration, Heartbeat, NodeChange);
 #[serde(remote = "Self", deny_unknown_fields)]
 pub(crate) struct Registration {
     pub(crate) resources: Amounts,
+    /// The default is `default-rack`, whatever a machine list says.
     pub(crate) rack: Option<String>,
     /// Without it, a known node keeps its label.
     pub(crate) label: Option<String>,
@@ -40,7 +41,7 @@ pub(crate) struct Heartbeat {
     /// Told to stop, and not yet ended.
     #[serde(default)]
     pub(crate) stopping: Vec<ContainerName>,
-    /// Ended, by themselves or on order. List each until a call that lists it succeeds.
+    /// Ended, well or badly, by themselves or on order. List each until a call that lists it succeeds.
     #[serde(default)]
     pub(crate) exited: Vec<ContainerName>,
     /// An unhealthy node gets no new containers.
