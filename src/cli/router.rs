@@ -12,6 +12,7 @@ use super::database::DatabaseOptions;
 use super::remote::refusal;
 use crate::federation::is_unreachable;
 use crate::server::{Federated, Gateway, Standby};
+use crate::store::Database;
 use crate::{Config, Error};
 
 /// The time between tries, until the database answers and a sub-cluster has joined.
@@ -45,7 +46,7 @@ async fn route(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failur
     let starting = async {
         let mut own = Config::default();
         own.federation.machine_list = arguments.machine_list.clone();
-        let gateway = start(&federated, own).await?;
+        let gateway = start(&federated, &database, own).await?;
         front.lead(gateway.router());
         tracing::info!("routing");
         let _ = started.set(gateway);
@@ -62,9 +63,14 @@ async fn route(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failur
     }
 }
 
-async fn start(federated: &Federated, own: Config) -> Result<Gateway, Failure> {
+async fn start(
+    federated: &Federated,
+    database: &Database,
+    own: Config,
+) -> Result<Gateway, Failure> {
     let mut last = String::new();
     loop {
+        database.check_login().await.map_err(refusal)?;
         match federated.gateway(own.clone()).await {
             Err(Error::Failed(cause)) if is_unreachable(&cause) => {
                 if std::mem::replace(&mut last, cause.clone()) != last {

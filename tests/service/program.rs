@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -216,5 +217,20 @@ fn two_stores_that_share_a_folder_lose_neither_first_token() {
         let secret = std::fs::read_to_string(folder.path().join(file)).unwrap();
         let reply = text(server.send(&secret, "GET /v1/whoami", &Value::Null));
         assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_refused_login_ends_a_service_and_a_router() {
+    let (folder, url) = (tempfile::tempdir().unwrap(), database_url().unwrap().replace('@', "x@"));
+    for command in ["serve", "router"] {
+        let line = format!("{command} --listen 127.0.0.1:0 --database {url}");
+        let mut program = tokio::process::Command::from(fairweave(folder.path(), &line));
+        let end =
+            tokio::time::timeout(Duration::from_secs(60), program.kill_on_drop(true).output());
+        let output = end.await.expect("it still waits").unwrap();
+        let log = text(&*output.stderr);
+        assert!(output.status.code() == Some(1) && log.contains("authentication failed"), "{log}");
     }
 }

@@ -55,6 +55,17 @@ impl Database {
         self.0.reached.load(Relaxed)
     }
 
+    /// Fails if no login has worked yet, and one is refused now. A database that is down passes.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn check_login(&self) -> Result<(), StoreError> {
+        if !self.was_reached()
+            && let Err(trouble @ Trouble::Lasting(_)) = self.connect().await
+        {
+            return Err(trouble.into());
+        }
+        Ok(())
+    }
+
     pub(super) fn threads(&self) -> &'static Runtime {
         self.0.threads
     }
