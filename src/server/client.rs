@@ -117,6 +117,24 @@ impl Client {
             self.idle.lock().push((Instant::now(), connection));
             Ok(Ok(serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })?))
         };
+        self.within(patience, exchange).await
+    }
+
+    /// Leaves a connection open for the next call.
+    pub(super) async fn reach(&self, patience: Duration) -> Result<(), Problem> {
+        let opening = async {
+            let connection = self.connection().await?;
+            self.idle.lock().push((Instant::now(), connection));
+            Ok(Ok(()))
+        };
+        self.within(patience, opening).await
+    }
+
+    async fn within<T>(
+        &self,
+        patience: Duration,
+        exchange: impl Future<Output = Result<Result<T, Problem>, Failure>>,
+    ) -> Result<T, Problem> {
         let outcome = tokio::time::timeout(patience, exchange).await;
         outcome.unwrap_or_else(|late| Err(late.into())).unwrap_or_else(|error: Failure| {
             let cause = error.to_string();

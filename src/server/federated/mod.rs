@@ -19,12 +19,12 @@ use super::{Gateway, Service};
 use crate::Setup;
 use crate::engine::Lookout;
 use crate::federation::{Row, StateStore, unreachable};
-use crate::model::federation::Card;
+use crate::model::federation::{Board, Card};
 use crate::model::status::SubClusterStatus;
 use crate::model::{Error, HashMap, Time};
 use crate::store::Store;
 use crate::store::journal::wall_clock;
-use keyring::Keyring;
+pub(super) use keyring::Keyring;
 
 /// The time between beats, unless the config sets one.
 pub(super) const BEAT: Duration = Duration::from_secs(1);
@@ -140,6 +140,24 @@ impl Commons {
         match self.lookout.forget(name).await {
             Err(Error::UnknownSubCluster(_)) => Ok(()),
             outcome => Ok(outcome?),
+        }
+    }
+
+    /// The sub-cluster in which the resolver has a node.
+    pub(super) fn holder(&self, node: &str) -> Option<String> {
+        self.lookout.resolver().resolver().sub_cluster_of_node(node).ok()
+    }
+
+    /// Refuses a node of another sub-cluster that is not lost, since both would give out its room.
+    pub(super) fn check_free(&self, node: &str, taker: &str, board: &Board) -> Result<(), Problem> {
+        match self.holder(node).filter(|holder| holder != taker) {
+            Some(holder) if board.present().any(|own| own.card.name == holder) => {
+                Err(Fault::Refused.because(format!(
+                    "node {node:?} belongs to sub-cluster {holder:?}; remove it, or change the \
+                     machine list"
+                )))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -25,7 +25,11 @@ impl Gateway {
         let app = describe(&who, submission.clone(), &self.sight().config)?;
         app.check()?;
         let near: Vec<_> = submission.near.drain(..).map(Name::from).collect();
-        let pick = commons.lookout.home(&app, &near).await;
+        // A key can never leave a home that may have its app, so it gets none that is plainly down.
+        let pick = match commons.lookout.home(&app, &near).await {
+            Ok(card) => self.reach(&card).await.map(|()| card),
+            Err(error) => Err(error.into()),
+        };
         let home =
             pick.as_ref().ok().map(|own| Home { name: own.name.clone(), number: own.number });
         let (key, sight) = ((app.user, Name::new(&submission.key)), self.sight());
@@ -34,7 +38,7 @@ impl Gateway {
             homes::claim(state, &own, home.as_ref(), &sight.board)
         });
         let Some((home, new)) = claim.await? else {
-            return Err(pick.expect_err("a pick is always claimed").into());
+            return Err(pick.expect_err("a pick is always claimed"));
         };
         let sight = self.sight_with(|board| board.numbered(home.number).is_some()).await?;
         let gone = || {

@@ -1,5 +1,6 @@
 //! The backend that has no engine: it passes each call to the sub-clusters that it concerns. The
-//! caller's own token goes along, so the members decide who may do what.
+//! caller's own token goes along, so the members decide who may do what. Only tokens are changed
+//! here: a stalled member could make a change late, after another had made and answered it.
 
 mod apps;
 mod merge;
@@ -16,8 +17,8 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use super::backend::{Answer, Backend};
-use super::client::escape;
 use super::federated::Commons;
+use super::local::Vault;
 use super::wire::*;
 use super::{http, limits};
 use crate::engine::{ADOPTION, Sight};
@@ -31,6 +32,8 @@ pub struct Gateway(Arc<Inner>);
 
 struct Inner {
     commons: Commons,
+    /// Held over a change of the tokens.
+    operating: tokio::sync::Mutex<()>,
     closing: SetOnce<()>,
 }
 
@@ -65,7 +68,7 @@ impl Errand {
 
 impl Gateway {
     pub(super) fn new(commons: Commons) -> Self {
-        Self(Arc::new(Inner { commons, closing: SetOnce::new() }))
+        Self(Arc::new(Inner { commons, operating: Default::default(), closing: SetOnce::new() }))
     }
 
     /// Every route, as [`Service::router`](super::Service::router) gives them.
@@ -76,6 +79,10 @@ impl Gateway {
     /// Answers the calls that wait for news with 503, as the first step of a graceful stop.
     pub fn stop_waiting(&self) {
         let _ = self.0.closing.set(());
+    }
+
+    fn vault(&self) -> Vault<'_> {
+        Vault::shared(&self.0.commons.keyring, &self.0.operating)
     }
 
     fn sight(&self) -> Arc<Sight> {
@@ -97,13 +104,28 @@ impl Gateway {
         }
     }
 
-    /// Gives up as soon as the member is silent or has a new leader, since its old one may be paused.
     async fn call<T: DeserializeOwned>(&self, to: &Card, errand: Errand) -> Result<T, Problem> {
         let Errand { secret, method, path, body, wait } = errand;
         let exchange = async {
             let client = self.0.commons.clients.of(to)?;
             client.send(&secret.0, (method, &path), body, wait + limits::FORWARD).await
         };
+        self.attend(to, wait, exchange).await
+    }
+
+    /// Opens a connection to the member, unless there is one, and sends nothing.
+    async fn reach(&self, to: &Card) -> Result<(), Problem> {
+        let opening = async { self.0.commons.clients.of(to)?.reach(limits::FORWARD).await };
+        self.attend(to, Duration::ZERO, opening).await
+    }
+
+    /// Gives up as soon as the member is silent or has a new leader, since its old one may be paused.
+    async fn attend<T>(
+        &self,
+        to: &Card,
+        wait: Duration,
+        exchange: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
         let unavailable = |why| Err(Fault::Unavailable.because(why));
         let outcome = tokio::select! {
             biased;
@@ -264,16 +286,15 @@ impl Backend for Gateway {
     }
 
     fn tokens(&self, who: Identity) -> Answer<'_, Tokens> {
-        self.call_any(Errand::new(&who, Method::GET, "/v1/tokens"))
+        Box::pin(async move { self.vault().tokens(&who).await })
     }
 
     fn issue(&self, who: Identity, name: String, holder: Holder) -> Answer<'_, Secret> {
-        let path = format!("/v1/tokens/{}", escape(&name));
-        self.call_any(Errand::new(&who, Method::PUT, path).with(&holder))
+        Box::pin(self.vault().issue(who, name, holder))
     }
 
     fn revoke(&self, who: Identity, name: String) -> Answer<'_, ()> {
-        self.call_any(Errand::new(&who, Method::DELETE, format!("/v1/tokens/{}", escape(&name))))
+        Box::pin(self.vault().revoke(who, name))
     }
 }
 

@@ -14,10 +14,6 @@ pub(super) fn path(node: &str) -> String {
 }
 
 impl Gateway {
-    fn pick(&self, node: &str) -> Option<String> {
-        self.0.commons.lookout.resolver().resolver().sub_cluster_of_node(node).ok()
-    }
-
     pub(super) async fn register_node(
         &self,
         who: Identity,
@@ -26,7 +22,7 @@ impl Gateway {
     ) -> Result<(), Problem> {
         who.check_node(&node)?;
         Error::check_name("a node's name", &node)?;
-        let pick = self.pick(&node);
+        let pick = self.0.commons.holder(&node);
         let Some(name) = own.sub_cluster.as_ref().or(pick.as_ref()) else {
             return Err(Fault::Refused.because(format!(
                 "no sub-cluster is known for node {node:?}; give `sub_cluster`, or put it in the \
@@ -41,16 +37,7 @@ impl Gateway {
                 format!("node {node:?} is for sub-cluster {name:?}, but there are only {names:?}");
             return Err(Fault::NotFound.because(why));
         };
-        // Two sub-clusters would each give out the node's room.
-        if let Some(other) =
-            sight.board.present().find(|own| pick.as_deref() == Some(&own.card.name))
-            && other.card.name != *name
-        {
-            return Err(Fault::Refused.because(format!(
-                "node {node:?} belongs to sub-cluster {:?}; remove it, or change the machine list",
-                other.card.name
-            )));
-        }
+        self.0.commons.check_free(&node, name, &sight.board)?;
         self.call(&holder.card, Errand::new(&who, Method::PUT, path(&node)).with(&own)).await
     }
 
@@ -59,7 +46,7 @@ impl Gateway {
         node: String,
         errand: Errand,
     ) -> Result<T, Problem> {
-        let (pick, sight) = (self.pick(&node), self.sight());
+        let (pick, sight) = (self.0.commons.holder(&node), self.sight());
         let pick = pick.and_then(|name| sight.board.named(&name)).map(|own| &own.card);
         let is_pick = |number| pick.is_some_and(|pick| pick.number == number);
         let others = sight.board.present().map(|own| &own.card).filter(|own| !is_pick(own.number));
@@ -87,7 +74,7 @@ impl Gateway {
         node: String,
     ) -> Result<(), Problem> {
         who.check_node(&node)?;
-        let pick = self.pick(&node);
+        let pick = self.0.commons.holder(&node);
         for (card, reply) in
             self.call_all::<()>(Errand::new(&who, Method::DELETE, path(&node))).await
         {

@@ -30,7 +30,7 @@ use crate::{Engine, Setup};
 pub(super) use access::unknown;
 pub(super) use apps::describe;
 pub(crate) use tokens::new_secret;
-pub(super) use tokens::{fingerprint, identity, unknown_token};
+pub(super) use tokens::{Vault, fingerprint, identity, unknown_token};
 pub(super) use views::page_size;
 
 /// Submissions with the same key take turns, at one of this many locks.
@@ -278,15 +278,17 @@ impl Backend for Service {
     }
 
     fn tokens(&self, who: Identity) -> Answer<'_, Tokens> {
-        Box::pin(async move { self.0.tokens(&who).await })
+        Box::pin(async move { self.0.vault().tokens(&who).await })
     }
 
     fn issue(&self, who: Identity, name: String, holder: Holder) -> Answer<'_, Secret> {
-        to_the_end(self.0.clone().issue(who, name, holder))
+        let own = self.0.clone();
+        to_the_end(async move { own.vault().issue(who, name, holder).await })
     }
 
     fn revoke(&self, who: Identity, name: String) -> Answer<'_, ()> {
-        to_the_end(self.0.clone().revoke(who, name))
+        let own = self.0.clone();
+        to_the_end(async move { own.vault().revoke(who, name).await })
     }
 }
 

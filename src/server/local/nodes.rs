@@ -45,6 +45,10 @@ impl Local {
             let held = ledger.workers.get(&name).into_iter().flat_map(|page| &page.containers);
             (label, ledger.instances.get(&name).cloned(), held.copied().collect::<Vec<_>>())
         };
+        let is_new = label.is_none();
+        if let Some((commons, here)) = self.commons.as_ref().zip(here).filter(|_| is_new) {
+            commons.check_free(&name, &here, &commons.lookout.sight().board)?;
+        }
         let mut node = Node::new(own.resources.0);
         node.rack = own.rack.map_or(node.rack, Name::from);
         node.label = own.label.map(Name::from).or(label).unwrap_or_default();

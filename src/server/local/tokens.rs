@@ -1,21 +1,35 @@
 //! Tokens. Only the digest of a secret is kept; secrets are random, so it needs no salt.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
 use ring::rand::{SystemRandom, generate};
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::{Local, Service};
 use crate::model::{self, Error, Name};
+use crate::server::federated::Keyring;
 use crate::server::limits;
 use crate::server::wire::{self, Fault, Identity, Problem, Role, Secret, Tokens};
 use crate::store::entry::{Entry, Holder, Token};
+use crate::store::journal::wall_clock;
+
+/// Where the tokens are kept.
+#[derive(Clone, Copy)]
+pub(in crate::server) struct Vault<'a>(Place<'a>);
+
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Own(&'a Local),
+    /// With the lock at which this process's changes take turns.
+    Shared(&'a Keyring, &'a Mutex<()>),
+}
 
 impl Service {
     /// Whether an operator has a token. A new store has none, and then nobody can call.
     pub fn has_operator(&self) -> bool {
-        self.0.with_tokens(|all| all.values().any(|token| token.holder == Holder::Operator))
+        let vault = self.0.vault();
+        vault.with_tokens(|all| all.values().any(|token| token.holder == Holder::Operator))
     }
 
     /// Makes or replaces an operator's token, and returns its secret. That operator can make all
@@ -34,7 +48,7 @@ impl Service {
         replaced: bool,
     ) -> Result<bool, Error> {
         let _turn = self.0.operating.lock().await;
-        self.0.admit(name, Holder::Operator, secret, replaced).await
+        self.0.vault().admit(name, Holder::Operator, secret, replaced).await
     }
 }
 
@@ -48,7 +62,20 @@ impl Local {
         known.ok_or_else(unknown_token)
     }
 
-    pub(super) async fn tokens(&self, who: &Identity) -> Result<Tokens, Problem> {
+    pub(super) fn vault(&self) -> Vault<'_> {
+        match &self.commons {
+            Some(commons) => Vault::shared(&commons.keyring, &self.operating),
+            None => Vault(Place::Own(self)),
+        }
+    }
+}
+
+impl<'a> Vault<'a> {
+    pub(in crate::server) fn shared(keyring: &'a Keyring, turns: &'a Mutex<()>) -> Self {
+        Self(Place::Shared(keyring, turns))
+    }
+
+    pub(in crate::server) async fn tokens(self, who: &Identity) -> Result<Tokens, Problem> {
         who.check_operator()?;
         self.check_current(who).await?;
         let tokens =
@@ -56,8 +83,8 @@ impl Local {
         Ok(Tokens { tokens })
     }
 
-    pub(super) async fn issue(
-        self: Arc<Self>,
+    pub(in crate::server) async fn issue(
+        self,
         who: Identity,
         name: String,
         own: wire::Holder,
@@ -74,36 +101,44 @@ impl Local {
             Role::Node => Holder::Node(subject),
             Role::Operator => Holder::Operator,
         };
-        let (secret, _turn) = (new_secret()?, self.operating.lock().await);
+        let (secret, _turn) = (new_secret()?, self.turn().await);
         self.check_current(&who).await?;
         self.admit(&name, holder, &secret, true).await?;
         tracing::info!(?name, role = ?own.role, token = ?who.name, "made a token");
         Ok(Secret { secret })
     }
 
-    pub(super) async fn revoke(
-        self: Arc<Self>,
+    pub(in crate::server) async fn revoke(
+        self,
         who: Identity,
         name: String,
     ) -> Result<(), Problem> {
         who.check_operator()?;
         check_other(&who, &name)?;
-        let _turn = self.operating.lock().await;
+        let _turn = self.turn().await;
         self.check_current(&who).await?;
-        if self.with_tokens(|all| all.contains_key(&*name)) || self.commons.is_some() {
+        if self.with_tokens(|all| all.contains_key(&*name)) || matches!(self.0, Place::Shared(..)) {
             tracing::info!(?name, token = ?who.name, "revoking a token");
             self.put_token(&name, None, true).await?;
         }
         Ok(())
     }
 
+    async fn turn(self) -> MutexGuard<'a, ()> {
+        match self.0 {
+            Place::Own(own) => own.operating.lock().await,
+            Place::Shared(_, turns) => turns.lock().await,
+        }
+    }
+
     /// A call that was slow to arrive must not outlast its token.
     async fn check_current(&self, who: &Identity) -> Result<(), Problem> {
-        if let Some(commons) = &self.commons {
-            commons.keyring.refresh().await?;
+        if let Place::Shared(keyring, _) = self.0 {
+            keyring.refresh().await?;
         }
         let current =
             self.with_tokens(|all| all.get(&*who.name).map(|own| identity(&who.name, own)));
+        let current = current.map(|own| Identity { secret: who.secret.clone(), ..own });
         who.check(current.as_ref() == Some(who), "it has been revoked")
     }
 
@@ -117,14 +152,15 @@ impl Local {
         Error::check_name("a token's name", name)?;
         let count = self.with_tokens(|all| all.len() + usize::from(!all.contains_key(name)));
         Error::within("tokens", count, limits::TOKENS)?;
-        let token = Token { digest: fingerprint(secret), holder, made: self.engine.now() };
+        let made = if let Place::Own(own) = self.0 { own.engine.now() } else { wall_clock() };
+        let token = Token { digest: fingerprint(secret), holder, made };
         self.put_token(name, Some(token), replaced).await
     }
 
     fn with_tokens<T>(&self, read: impl FnOnce(&BTreeMap<Name, Token>) -> T) -> T {
-        match &self.commons {
-            Some(commons) => read(&commons.keyring.keys().tokens),
-            None => read(&self.journal.ledger().tokens),
+        match self.0 {
+            Place::Shared(keyring, _) => read(&keyring.keys().tokens),
+            Place::Own(own) => read(&own.journal.ledger().tokens),
         }
     }
 
@@ -134,12 +170,12 @@ impl Local {
         token: Option<Token>,
         replaced: bool,
     ) -> Result<bool, Error> {
-        let entry = match (&self.commons, token) {
-            (Some(commons), token) => return commons.keyring.put(name, token, replaced).await,
-            (None, Some(token)) => Entry::Token(name.into(), Box::new(token)),
-            (None, None) => Entry::Revoked(name.into()),
+        let (own, entry) = match (self.0, token) {
+            (Place::Shared(keyring, _), token) => return keyring.put(name, token, replaced).await,
+            (Place::Own(own), Some(token)) => (own, Entry::Token(name.into(), Box::new(token))),
+            (Place::Own(own), None) => (own, Entry::Revoked(name.into())),
         };
-        self.store(vec![entry]).await.map(|()| true)
+        own.store(vec![entry]).await.map(|()| true)
     }
 }
 

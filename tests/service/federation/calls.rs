@@ -106,11 +106,13 @@ async fn pages_list_every_row_once_and_in_order() {
 async fn a_node_belongs_to_one_sub_cluster() {
     let world = world("").await;
     let (router, east) = (&world.routers[0], &world.members[0].client);
+    until(east, "/v1/cluster", |own| column(&own["sub_clusters"], "nodes") == [1, 1]).await;
     for (client, node, holder, status, words) in [
         (router, "new", None, 409, "give `sub_cluster`"),
         (router, "new", Some("north"), 404, "there are only"),
         (router, "w", Some("east"), 409, "belongs to"),
         (east, "new", Some("west"), 409, "is not sub-cluster"),
+        (east, "w", None, 409, "belongs to"),
         (router, "w", None, 204, ""),
     ] {
         let own = json!({"resources": {"slots": 3}, "sub_cluster": holder}).to_string();

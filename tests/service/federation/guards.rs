@@ -1,13 +1,17 @@
 //! Who may do what in a federation.
 
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use fairweave::Config;
-use fairweave::federation::MemoryState;
+use fairweave::federation::{MemoryState, Row, StateStore};
 use fairweave::server::{Federated, Service};
 use fairweave::store::Memory;
 use serde_json::{Value, json};
 
 use super::{until, world};
-use crate::column;
+use crate::{Client, column};
 
 /// The SHA-256 of `abc`.
 const DIGEST: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
@@ -39,6 +43,51 @@ async fn a_token_has_the_same_rights_everywhere_until_it_is_revoked() {
     for client in &all {
         until(client, "/v1/whoami", |own| own["error"] == "unauthorized").await;
     }
+}
+
+/// It gives no single row while its flag is set.
+struct Flaky(MemoryState, Arc<AtomicBool>);
+
+impl StateStore for Flaky {
+    fn get(&self, table: &str, key: &str) -> io::Result<Option<Row>> {
+        if self.1.load(SeqCst) { Err(io::Error::other("down")) } else { self.0.get(table, key) }
+    }
+
+    fn list(&self, table: &str) -> io::Result<Vec<Row>> {
+        self.0.list(table)
+    }
+
+    fn swap(
+        &self,
+        table: &str,
+        key: &str,
+        expected: Option<u64>,
+        value: Option<&[u8]>,
+    ) -> io::Result<Option<u64>> {
+        self.0.swap(table, key, expected, value)
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_router_that_cannot_read_the_tokens_stops_trusting_its_copy() {
+    let (state, down) = (MemoryState::default(), Arc::new(AtomicBool::new(false)));
+    let [sound, flaky] =
+        [Federated::new(state.clone()), Federated::new(Flaky(state, down.clone()))];
+    // Nothing here is passed on to a member, so nothing calls this address.
+    let service = sound.member("east", "http://127.0.0.1:1", Config::default(), Memory::default());
+    let service = service.await.unwrap();
+    let secret = service.operator_token("test").await.unwrap();
+    let east = Client { routes: service.router(), service, secret };
+    let bob = east.user("bob").await;
+    let bob = Client { routes: flaky.gateway(Config::default()).await.unwrap().router(), ..bob };
+    assert_eq!(bob.get("/v1/whoami").await["subject"], "bob");
+
+    down.store(true, SeqCst);
+    east.ok("DELETE /v1/tokens/bob", Value::Null).await;
+    until(&bob, "/v1/whoami", |own| own["error"] == "unavailable").await;
+    assert_eq!(bob.status("GET /health", Value::Null).await, 503);
+    down.store(false, SeqCst);
+    until(&bob, "/v1/whoami", |own| own["error"] == "unauthorized").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

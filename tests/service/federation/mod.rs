@@ -11,6 +11,7 @@ use fairweave::federation::{MemoryState, StateStore};
 use fairweave::server::{Federated, Listener, Standby};
 use fairweave::store::{Database, PostgresState};
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 
 use crate::stores::{Place, database_url, new_name};
 use crate::{Client, column, granted};
@@ -32,6 +33,7 @@ struct Member {
     client: Client,
     place: Place,
     front: Standby,
+    listening: JoinHandle<()>,
 }
 
 /// `more` continues the config's `[federation]` table. Every app's home is by locality.
@@ -80,9 +82,10 @@ impl World {
         let service = self.federated.member(name, &url, self.config.clone(), place.open().await);
         let service = service.await.unwrap();
         front.lead(service.router());
-        tokio::spawn(listener.serve(front.router(), std::future::pending()));
+        let listening = tokio::spawn(listener.serve(front.router(), std::future::pending()));
         let secret = self.routers.first().map(|own| own.secret.clone()).unwrap_or_default();
-        Member { client: Client { routes: service.router(), service, secret }, place, front }
+        let client = Client { routes: service.router(), service, secret };
+        Member { client, place, front, listening }
     }
 
     /// An app whose home has the node.

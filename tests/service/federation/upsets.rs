@@ -1,5 +1,6 @@
 //! What clients see when a sub-cluster stalls, changes its leader or is lost.
 
+use axum::http::{Method, StatusCode, Uri};
 use serde_json::{Value, json};
 
 use super::{fill, until, world};
@@ -33,6 +34,36 @@ async fn a_stalled_leader_is_given_up_and_its_successor_goes_on() {
     until(router, &format!("/v1/apps/{far}"), |own| own["home"] == "west").await;
     assert_eq!(world.app_near("e", "far").await, far);
     assert_eq!(fill(router, near, 4, 4).await.len(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_is_not_tied_to_a_home_that_never_got_it() {
+    let world = world("").await;
+    let (router, known) = (&world.routers[0], world.app_near("e", "known").await);
+    world.members[1].listening.abort();
+    until(router, "/v1/nodes", |own| own["unanswered"].to_string().contains("refused")).await;
+    let submission = json!({"key": "new", "user": "ann", "near": ["w"]});
+    assert_eq!(router.status("POST /v1/apps", submission).await, 503);
+    assert_eq!(world.app_near("e", "new").await % 10_000, known % 10_000);
+    assert_eq!(world.app_near("w", "known").await, known);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_that_wakes_late_undoes_no_change_of_a_token() {
+    let world = world("").await;
+    let (router, east) = (&world.routers[0], &world.members[0]);
+    let (keep, kept) = std::sync::mpsc::channel();
+    let stall = move |method: Method, path: Uri, body: String| async move {
+        let _ = keep.send((format!("{method} {path}"), body));
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    east.front.lead(axum::Router::new().fallback(stall));
+    router.ok("DELETE /v1/tokens/bob", Value::Null).await;
+    let bob = router.user("bob").await;
+    for (line, body) in kept.try_iter().collect::<Vec<_>>() {
+        east.client.send(&line, body).await;
+    }
+    assert_eq!(east.client.with(&bob.secret).status("GET /v1/whoami", Value::Null).await, 200);
 }
 
 #[tokio::test(flavor = "multi_thread")]
