@@ -28,13 +28,8 @@ pub(super) struct Taken {
     elsewhere: HashMap<(u32, QueueId, Name), Resources>,
 }
 
-/// Which nodes an ask would take.
-struct Want {
-    /// `None` if it names its nodes or racks, whatever their labels.
-    label: Option<Name>,
-    /// The sub-clusters that hold those.
-    named: BTreeSet<u32>,
-}
+/// The label of the nodes that an ask would take; `None` for those that it names, whatever theirs.
+type Want<'a> = Option<&'a Name>;
 
 impl Allocator {
     /// The containers in one grant of an ask.
@@ -178,29 +173,26 @@ impl Allocator {
         let Some(view) = &self.federation.view else { return Vec::new() };
         let ask = &self.asks[slot];
         let queue = self.apps[ask.app].queue;
-        let named =
-            if relaxed && !ask.spec.strict { BTreeSet::new() } else { self.named(slot, view) };
+        let named = self.named(slot, view, relaxed || ask.spec.strict);
         let label = self.expression_of(slot).label;
-        let any = named.is_empty() && !ask.spec.strict;
-        let want = Want { label: any.then(|| label.clone()), named };
+        let anywhere = !ask.spec.strict && (relaxed || named.is_empty());
         let route = self.config.routing.of(&self.queues[queue].path);
         let barred = self.barred(slot);
         // The last gang is whatever remains.
         let unit = self.unit(slot).min(count.max(1));
-        let offer = |Member { card, state }: &Member| {
+        let offer_on = |Member { card, state }: &Member, want: Want| {
             let (member, home) = (card.number, card.number == self.number());
-            let weight =
-                if any { route.for_asks(&card.name) } else { want.named.contains(&member).into() };
+            let weight = if want.is_some() { route.for_asks(&card.name) } else { 1.0 };
             let linked = home || self.federation.books.links.contains_key(&member);
             if weight == 0.0 || !linked || barred.contains(&member) || home && ask.stuck {
                 return None;
             }
             let Taken { at_home, elsewhere } = &self.federation.taken;
             let (taken, (free, size)) = if home {
-                (at_home.get(&label), self.places_at_home(slot, &want))
+                (at_home.get(&label), self.places_at_home(slot, want))
             } else {
                 let taken = elsewhere.get(&(member, queue, label.clone()));
-                (taken, self.places_in(slot, &want, &card.report.rooms))
+                (taken, self.places_in(slot, want, &card.report.rooms))
             };
             let needs = ask.spec.size.iter().filter(|&(_, amount)| amount > 0);
             let taken = needs.filter_map(|(name, amount)| Some(taken?.get(name).div_ceil(amount)));
@@ -212,11 +204,16 @@ impl Allocator {
             let silent = *state == SubClusterState::Silent && !home;
             (size >= unit).then_some(Offer { member, bid, roomy: free >= unit, silent })
         };
+        let offer = |own: &Member| {
+            let any = anywhere.then(|| offer_on(own, Some(&label))).flatten();
+            any.or_else(|| named.contains(&own.card.number).then(|| offer_on(own, None)).flatten())
+        };
         view.board.present().filter_map(offer).collect()
     }
 
-    /// The sub-clusters that hold the nodes and racks that an ask names.
-    fn named(&self, slot: AskSlot, view: &View) -> BTreeSet<u32> {
+    /// The sub-clusters that hold the nodes that an ask names, and with `racks` or no such node
+    /// those that hold its racks.
+    fn named(&self, slot: AskSlot, view: &View, racks: bool) -> BTreeSet<u32> {
         let spec = &self.asks[slot].spec;
         let (mut names, mut here) = (BTreeSet::new(), false);
         for node in &spec.nodes {
@@ -224,8 +221,7 @@ impl Allocator {
             here |= own;
             names.extend(view.atlas.node(node).filter(|_| !own));
         }
-        // Nodes are preferred to racks, unless nothing else will do.
-        if spec.strict || names.is_empty() && !here {
+        if racks || names.is_empty() && !here {
             here |= spec.racks.iter().any(|rack| self.racks.contains_key(rack));
             names.extend(spec.racks.iter().flat_map(|rack| view.atlas.rack(rack)));
         }
@@ -233,10 +229,10 @@ impl Allocator {
         members.map(|own| own.card.number).chain(here.then(|| self.number())).collect()
     }
 
-    fn may_take(&self, slot: AskSlot, want: &Want, label: &Name) -> bool {
+    fn may_take(&self, slot: AskSlot, want: Want, label: &Name) -> bool {
         let queue = &self.queues[self.apps[self.asks[slot].app].queue];
         let lends = self.config.shared_labels.contains(label);
-        want.label.as_ref().is_none_or(|wanted| self.config.opens(label, wanted))
+        want.is_none_or(|wanted| self.config.opens(label, wanted))
             && (lends || queue.settings.may_use(label))
     }
 
@@ -244,7 +240,7 @@ impl Allocator {
     fn places_in(
         &self,
         slot: AskSlot,
-        want: &Want,
+        want: Want,
         rooms: &[crate::model::federation::Room],
     ) -> (u64, u64) {
         let places = |room| self.config.places(&self.asks[slot].spec.size, room);
@@ -256,7 +252,7 @@ impl Allocator {
     }
 
     /// As [`places_in`](Self::places_in), from the books themselves.
-    fn places_at_home(&self, slot: AskSlot, want: &Want) -> (u64, u64) {
+    fn places_at_home(&self, slot: AskSlot, want: Want) -> (u64, u64) {
         let (ask, mut sums) = (&self.asks[slot], (0_u64, 0_u64));
         for id in self.partition_ids().filter(|_| self.unknown_resource(&ask.spec.size).is_none()) {
             let own = &self.partitions[id.index()];

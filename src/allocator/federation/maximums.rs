@@ -209,7 +209,9 @@ impl Allocator {
 
     /// How many more grants of an ask its queues' maximums allow, over all sub-clusters.
     pub(super) fn headroom_in_federation(&self, slot: AskSlot) -> u64 {
-        let (ask, unit) = (&self.asks[slot], self.unit(slot));
+        let ask = &self.asks[slot];
+        // The last gang is whatever remains.
+        let unit = self.unit(slot).min(self.whole_counts(slot).1.max(1));
         let stakes =
             self.lineage(self.apps[ask.app].queue).filter_map(|own| self.stake(own, ask.partition));
         let figures = stakes.flat_map(|stake| stake.spare.iter());

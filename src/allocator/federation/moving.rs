@@ -97,6 +97,12 @@ impl Allocator {
     pub(super) fn move_waiting(&mut self, out: &mut Outbox) {
         self.refresh(out);
         let mut waiting = self.asks.slots();
+        // A change of nodes can strand an ask that had a way to run.
+        for &slot in &waiting {
+            if !self.asks[slot].routes.is_empty() && self.lasting_obstacle(slot).is_some() {
+                self.reroute(slot, out);
+            }
+        }
         waiting.retain(|&slot| {
             let (ask, app) = (&self.asks[slot], &self.apps[self.asks[slot].app]);
             let own = !(self.is_guest(app.id) || ask.is_master() || ask.immediate);

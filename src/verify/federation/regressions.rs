@@ -129,3 +129,40 @@ fn a_fenced_home_keeps_an_ask_that_waited_in_one_place_and_ran_in_another() {
         assert_eq!(fleet.granted(app) + fleet.status(app).pending, 3);
     }
 }
+
+#[test]
+fn an_ask_that_its_node_cannot_hold_goes_to_its_rack_in_another_sub_cluster() {
+    let mut fleet = start(Queue::new(), &[1, 2], 0);
+    fleet.reach(1).unwrap().relabel_node("n1", "x").unwrap();
+    fleet.pass(BEAT * 2);
+    let ask = slots(1, 2).nodes(["n0"]).racks(["default-rack"]);
+    let app = fleet.app(0, "root.a", ask);
+    fleet.pass(BEAT * 4);
+    assert_eq!(fleet.granted(app), 1);
+}
+
+#[test]
+fn a_last_small_gang_moves_within_what_its_maximum_leaves() {
+    let mut fleet = start(Queue::new().max([("slots", 4)]), &[1, 1], 0);
+    let fillers = [0, 1].map(|at| fleet.app(at, "root.a", on(at, slots(1, 1))));
+    fleet.pass(BEAT * 6);
+    let app = fleet.app(0, "root.a", slots(1, 1).gang(4));
+    fleet.pass(BEAT * 2);
+    let waits_at_home = fleet.status(app).waiting[0].sub_cluster.as_deref() == Some("east");
+    fleet.end(fillers[usize::from(waits_at_home)], false);
+    fleet.pass(BEAT * 10);
+    assert_eq!(fleet.granted(app), 1);
+}
+
+#[test]
+fn an_ask_that_a_change_of_nodes_strands_goes_to_a_full_sub_cluster() {
+    let mut fleet = start(Queue::new(), &[2, 1], 0);
+    fleet.app(0, "root.a", on(0, slots(1, 2)));
+    let app = fleet.app(0, "root.a", slots(1, 2));
+    fleet.app(1, "root.a", on(1, slots(2, 1)));
+    fleet.pass(BEAT * 2);
+    fleet.reach(1).unwrap().resize_node("n1", [("slots", 2)]).unwrap();
+    fleet.reach(0).unwrap().resize_node("n0", [("slots", 1)]).unwrap();
+    fleet.pass(BEAT * 4);
+    assert_eq!(fleet.status(app).waiting[0].sub_cluster.as_deref(), Some("west"));
+}
