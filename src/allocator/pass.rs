@@ -43,6 +43,8 @@ pub(super) struct Stale {
     pub(super) claims: Vec<NodeId>,
     /// Asks, with their age, in whose queue the headroom that is kept for them has grown.
     pub(super) keepers: Vec<(AskSlot, u64, PartitionId)>,
+    /// Nodes that are held for asks which a limit keeps from them.
+    pub(super) limited_holds: BTreeSet<(NodeId, AskSlot)>,
     /// Asks that must be met or refused.
     pub(super) immediate: Vec<AskSlot>,
     /// Asks that hold out for places and have no timer yet.
@@ -63,6 +65,7 @@ impl Allocator {
         self.evict_overdue(out);
         self.catch_up(out);
         let finished = self.serve_lanes(out);
+        self.retry_holds();
         self.settle_immediate(finished, out);
         if finished {
             for ask in std::mem::take(&mut self.stale.holding_out) {

@@ -7,6 +7,7 @@
 use super::Allocator;
 use super::apps::AppSlot;
 use super::asks::AskSlot;
+use super::nodes::NodeEntry;
 use super::partitions::PartitionId;
 use super::routes::Way;
 use crate::model::{NodeId, Time, Vector};
@@ -232,11 +233,30 @@ impl Allocator {
             }
             if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
                 self.drop_reservations(ask, way.lane.partition, out);
+                self.stale.limited_holds.extend(claim.preempts.then_some((node, ask)));
             } else if self.asks[ask].size.fits(&self.nodes[node].free) {
                 self.place(ask, way, Some(node), out);
             }
         }
         self.drop_hopeless_holds(node, out);
+    }
+
+    /// Offers a held node again once the limit in its claimant's way has lifted. The ask itself may
+    /// be hidden with others of its size, which have no room.
+    pub(super) fn retry_holds(&mut self) {
+        for (node, ask) in std::mem::take(&mut self.stale.limited_holds) {
+            let held = |own: &NodeEntry| own.claims.contains(&Claim { ask, preempts: true });
+            let holds = self.nodes.get(node).is_some_and(held);
+            let Some(way) = holds.then(|| self.way_to(ask, node)).flatten() else { continue };
+            if self.asks[ask].is_master() {
+                self.refresh_shares();
+            }
+            if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
+                self.stale.limited_holds.insert((node, ask));
+            } else {
+                self.note_freed(node);
+            }
+        }
     }
 
     /// A reserved node that has room for an ask which, by the estimates, will not delay the

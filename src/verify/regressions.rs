@@ -185,3 +185,29 @@ fn users_on_either_side_of_the_user_limit_do_not_take_turns() {
     let apps = ["ann", "bob"].map(|user| scheduler.submit(App::new(user).queue("a")).unwrap());
     assert_eq!(evictions(&mut scheduler, &apps), 0);
 }
+
+#[test]
+fn held_room_is_granted_once_the_user_limit_that_stood_in_its_way_lifts() {
+    let leaf = Queue::new().guarantee([("slots", 8)]).guarantee_timeout(Duration::ZERO);
+    let config = Config::builder().queue("a", leaf.user_limit(25.0, None)).queue("b", Queue::new());
+    let goal = Preemption::for_shares(0.0).notice(Duration::from_secs(600));
+    let mut scheduler = start(config.preemption(goal), &[slots(6)]);
+    let ann = run(&mut scheduler, "a", Ask::many(6, [("slots", 1)]));
+    scheduler.add_node("n1", slots(2)).unwrap();
+    run(&mut scheduler, "b", Ask::many(99, [("slots", 1)]));
+    scheduler.ask(ann, AskId(0), Ask::many(8, [("slots", 1)])).unwrap();
+    scheduler.schedule(Time::from_secs(60));
+    let victim = scheduler.events().find_map(|event| match event.kind {
+        EventKind::Notice { container, .. } => Some(container),
+        _ => None,
+    });
+
+    let bob = scheduler.submit(App::new("bob").queue("a")).unwrap();
+    scheduler.ask(bob, AskId(0), Ask::one([("slots", 1)])).unwrap();
+    scheduler.release_all(&[victim.unwrap()]);
+    scheduler.schedule(Time::from_secs(60));
+    assert_eq!(scheduler.app(ann).unwrap().running, 6);
+    scheduler.cancel(bob, AskId(0)).unwrap();
+    scheduler.schedule(Time::from_secs(60));
+    assert_eq!(scheduler.app(ann).unwrap().running, 7);
+}
