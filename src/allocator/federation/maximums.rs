@@ -226,7 +226,8 @@ fn figure((guarantee, max): (&Amount, &Amount), resource: &str, above: i64) -> O
     let own = match max.portion(resource)? {
         Portion::Absolute(figure) => absolute(figure),
         Portion::PercentOfParent(part) if part < 100.0 && above < Vector::NO_LIMIT => {
-            (above as f64 * part / 100.0) as i64
+            // Under `capacity`, a part too small for one unit leaves only its parent's limit.
+            Some((above as f64 * part / 100.0) as i64).filter(|&own| own > 0 || part == 0.0)?
         }
         _ => return None,
     };

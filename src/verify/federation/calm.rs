@@ -43,7 +43,8 @@ impl Fleet {
                     && link.acknowledged + link.outgoing.len() as u64 == back.received
             })
         };
-        links.len() + 1 == self.members.len()
+        member.site.as_ref().is_some_and(|site| site.viewed)
+            && links.len() + 1 == self.members.len()
             && self.members.iter().filter(read).count() == links.len()
     }
 

@@ -228,6 +228,7 @@ impl Fleet {
                 Stage::Reported(report, made) => self.publish(at, report, made),
                 Stage::Read(view, read) => {
                     self.reach(at).expect("it is awake").signal(Signal::View(view));
+                    self.members[at].site.iter_mut().for_each(|site| site.viewed = true);
                     self.maximums.viewed(at, read, self.members[at].config.clone());
                     self.follow_config(at);
                 }

@@ -166,3 +166,28 @@ fn an_ask_that_a_change_of_nodes_strands_goes_to_a_full_sub_cluster() {
     fleet.pass(BEAT * 4);
     assert_eq!(fleet.status(app).waiting[0].sub_cluster.as_deref(), Some("west"));
 }
+
+#[test]
+fn a_part_of_a_maximum_that_is_less_than_one_unit_does_not_close_its_queue() {
+    let half = Queue::new().max(crate::config::Amount::percent_of_parent(50.0));
+    let parent = Queue::new().policy("capacity").max([("slots", 1)]);
+    let mut fleet = start(parent.queue("b", half), &[2, 2], 0);
+    let app = fleet.app(0, "root.a.b", slots(4, 1));
+    fleet.pass(BEAT * 10);
+    assert_eq!(fleet.granted(app), 1);
+}
+
+#[test]
+fn a_gang_that_is_given_back_is_not_sent_after_its_other_members() {
+    let mut fleet = start(Queue::new(), &[1, 4], 0);
+    let app = fleet.submit(0, App::new("ann").queue("root.a")).unwrap();
+    fleet.config = Arc::new(config(Queue::new().queue("b", Queue::new())));
+    fleet.pass(BEAT * 3);
+    for total in 1..=2 {
+        fleet.ask(app, AskId(1), slots(total, 2).gang(2), AskMode::Total);
+        fleet.tick();
+    }
+    fleet.reloads += 1;
+    fleet.lull();
+    assert_eq!(fleet.status(app).pending, 2);
+}

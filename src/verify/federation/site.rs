@@ -15,6 +15,8 @@ pub(super) const BEAT: Duration = Duration::from_secs(1);
 pub(super) struct Site {
     pub(super) scheduler: Scheduler,
     pub(super) membership: Membership,
+    /// Until its first view it knows the others only by number.
+    pub(super) viewed: bool,
 }
 
 impl Site {
@@ -32,6 +34,7 @@ impl Site {
         Ok(Self {
             scheduler: scheduler.expect("the records restore"),
             membership: Membership::new(card),
+            viewed: false,
         })
     }
 
