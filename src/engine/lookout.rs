@@ -22,7 +22,7 @@ use crate::model::{App, Error, Name, SubClusterState, Time};
 /// One that has just registered shows by then.
 const SECOND_LOOKS: usize = 8;
 /// How long the running sub-clusters have to answer for a new config.
-pub(crate) const ADOPTION: Duration = Duration::from_secs(60);
+const ADOPTION: Duration = Duration::from_secs(60);
 
 type Errand = Box<dyn FnOnce(&(dyn StateStore + 'static)) + Send>;
 

@@ -35,7 +35,7 @@ pub use handle::Engine;
 pub(crate) use hosted::Brake;
 pub(crate) use lookout::Lookout;
 #[cfg(feature = "server")]
-pub(crate) use lookout::{ADOPTION, Sight};
+pub(crate) use lookout::Sight;
 #[cfg(feature = "store")]
 pub(crate) use member::Joining;
 #[cfg(feature = "server")]

@@ -1,6 +1,7 @@
 //! The backend that has no engine: it passes each call to the sub-clusters that it concerns. The
-//! caller's own token goes along, so the members decide who may do what. Only tokens are changed
-//! here: a stalled member could make a change late, after another had made and answered it.
+//! caller's own token goes along, so the members decide who may do what. Only tokens and the
+//! config are changed here: a stalled member could make a change late, after another had made and
+//! answered it.
 
 mod apps;
 mod merge;
@@ -18,10 +19,11 @@ use tokio::task::JoinSet;
 
 use super::backend::{Answer, Backend};
 use super::federated::Commons;
-use super::local::Vault;
+use super::local::{Vault, blocking, parse_config};
 use super::wire::*;
 use super::{http, limits};
-use crate::engine::{ADOPTION, Sight};
+use crate::config::Config;
+use crate::engine::Sight;
 use crate::model::federation::{Board, Card};
 use crate::model::{Error, SubClusterState};
 
@@ -32,7 +34,7 @@ pub struct Gateway(Arc<Inner>);
 
 struct Inner {
     commons: Commons,
-    /// Held over a change of the tokens.
+    /// Held over a change of the tokens or the config.
     operating: tokio::sync::Mutex<()>,
     closing: SetOnce<()>,
 }
@@ -131,7 +133,7 @@ impl Gateway {
             biased;
             why = self.upset(to) => unavailable(why),
             outcome = exchange => outcome,
-            _ = self.0.closing.wait(), if !wait.is_zero() && wait <= limits::WAIT => {
+            _ = self.0.closing.wait(), if !wait.is_zero() => {
                 unavailable("this router is stopping")
             }
         };
@@ -281,8 +283,16 @@ impl Backend for Gateway {
     }
 
     fn reload(&self, who: Identity, files: ConfigFiles) -> Answer<'_, Verdict> {
-        let errand = Errand::new(&who, Method::PUT, "/v1/config").with(&files);
-        self.call_any(Errand { wait: ADOPTION, ..errand })
+        Box::pin(async move {
+            let verdict = self.check_config(who.clone(), files.clone()).await?.passed()?;
+            let config = blocking(|| parse_config(files.files, &mut Default::default())).await?;
+            let config = config.map_err(|why| Error::Invalid(why.to_string()))?;
+            let (_turn, lookout) = (self.0.operating.lock().await, &self.0.commons.lookout);
+            let federation = self.sight().config.federation.clone();
+            tracing::info!(token = ?who.name, "reloading the config");
+            lookout.reload(Arc::new(Config { federation, ..config })).await?;
+            Ok(verdict)
+        })
     }
 
     fn tokens(&self, who: Identity) -> Answer<'_, Tokens> {

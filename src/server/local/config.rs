@@ -53,7 +53,7 @@ impl Local {
         let setup = self.setup.clone();
         let judge = move || {
             let mut problems = Diagnostics::default();
-            let config = parse(sent.files, &mut problems).and_then(|config| {
+            let config = parse_config(sent.files, &mut problems).and_then(|config| {
                 let valid = problems.worst() < Some(Severity::Error);
                 valid.then(|| try_out(config, setup)).transpose()
             });
@@ -73,11 +73,10 @@ impl Local {
         sent: ConfigFiles,
     ) -> Result<Verdict, Problem> {
         let (config, verdict) = self.read_config(&who, sent).await?;
-        let Some(config) = config else {
-            let findings = verdict.findings;
-            return Err(Problem { findings, ..Fault::Refused.because("the config has errors") });
-        };
+        let (verdict, config) = (verdict.passed()?, config.expect("a valid verdict has a config"));
         let _turn = self.operating.lock().await;
+        // The state store knows nothing of leases.
+        self.journal.check_lease().map_err(Error::from)?;
         tracing::info!(token = ?who.name, "reloading the config");
         match &self.commons {
             Some(commons) => commons.lookout.reload(config).await?,
@@ -87,8 +86,18 @@ impl Local {
     }
 }
 
+impl Verdict {
+    /// Refuses a config that has errors.
+    pub(in crate::server) fn passed(self) -> Result<Self, Problem> {
+        if self.valid {
+            return Ok(self);
+        }
+        Err(Problem { findings: self.findings, ..Fault::Refused.because("the config has errors") })
+    }
+}
+
 /// Reads the texts, and no file.
-fn parse(
+pub(in crate::server) fn parse_config(
     files: BTreeMap<String, String>,
     problems: &mut Diagnostics,
 ) -> Result<Config, Diagnostic> {

@@ -9,6 +9,8 @@ mod nodes;
 mod tokens;
 mod views;
 
+pub(super) use config::parse_config;
+
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
