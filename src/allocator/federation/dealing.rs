@@ -106,7 +106,8 @@ impl Allocator {
     /// A gang that is short of members gets the first of any more, so that it stays in one place.
     fn finish_gang(&self, slot: AskSlot, count: u64) -> Option<(u32, u64)> {
         let unit = self.unit(slot);
-        let open = |own: &(u32, u64)| own.1 % unit != 0 && !self.barred(slot).contains(&own.0);
+        let open =
+            |own: &(u32, u64)| !own.1.is_multiple_of(unit) && !self.barred(slot).contains(&own.0);
         let (member, waiting) = self.parts_of(slot).into_iter().find(open)?;
         Some((member, count.min(unit - waiting % unit)))
     }
