@@ -14,6 +14,15 @@ use crate::model::{
     Node, NodeId, NodeState, QueueId, Reason, Resources, Time, Vector,
 };
 
+/// A message with its address.
+#[derive(Clone, Debug)]
+pub(crate) enum Letter {
+    Allocator(ToAllocator),
+    Node(NodeId, ToNode),
+    Queue(QueueId, ToQueue),
+    Root(ToRoot),
+}
+
 /// The effects of a machine's steps. None may leave before `records` are stored.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outbox {
@@ -333,4 +342,11 @@ pub(crate) enum Answer {
     },
     Adopted(ContainerId),
     Report(Box<Report>),
+}
+
+/// A restored node, for its machine. Its registration is 1.
+pub(crate) struct RestoredNode {
+    /// Its size in the enforced resources; unlimited in the others.
+    pub(crate) room: Vector,
+    pub(crate) containers: Vec<(ContainerId, Vector)>,
 }

@@ -3,18 +3,24 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// A module may name those of its own layer and of the layers before it.
-const LAYERS: [&[&str]; 7] = [
+/// A module may name itself and those of the layers before its own. ARCHITECTURE.md has this order.
+const LAYERS: [&[&str]; 12] = [
     &["model", "sync"],
-    &["config", "policy"],
+    &["config"],
+    &["policy"],
     &["protocol"],
-    &["allocator", "node", "queue", "federation", "promises"],
+    &["promises", "queue", "node", "federation"],
+    &["allocator"],
     &["scheduler"],
-    &["engine", "sim", "store"],
-    &["server", "cli", "verify"],
+    &["engine", "sim"],
+    &["store"],
+    &["server"],
+    &["cli"],
+    &["verify"],
 ];
 
-const PURE: [&str; 7] = ["model", "policy", "protocol", "allocator", "node", "queue", "scheduler"];
+const PURE: [&str; 8] =
+    ["model", "policy", "protocol", "promises", "allocator", "node", "queue", "scheduler"];
 
 /// Clocks, I/O, locks, threads, async and actors.
 const IMPURE: [&str; 20] = [
@@ -76,7 +82,10 @@ fn words(code: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn machines_have_no_clock_io_lock_or_async() {
-    for source in sources().iter().filter(|source| PURE.contains(&source.module.as_str())) {
+    let pure = |source: &&Source| {
+        PURE.contains(&source.module.as_str()) || source.path.ends_with("federation/resolver.rs")
+    };
+    for source in sources().iter().filter(pure) {
         let found = words(&source.code).find(|word| IMPURE.contains(word));
         assert_eq!(found, None, "in {}", source.path.display());
     }
@@ -104,8 +113,9 @@ fn imports_point_one_way() {
                 Some(group) => group.split(';').next().unwrap(),
                 None => words(rest).next().unwrap(),
             };
-            for used in words(names).filter_map(|name| layer(exporter(name))) {
-                assert!(used <= own, "{} names crate::{names}", path.display());
+            let others = words(names).map(exporter).filter(|&name| name != module);
+            for used in others.filter_map(layer) {
+                assert!(used < own, "{} names crate::{names}", path.display());
             }
         }
     }

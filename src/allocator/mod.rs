@@ -51,7 +51,6 @@ use nodes::{NodeEntry, Rack};
 use partitions::Partition;
 use pass::Stale;
 use queues::{Features, QueueState};
-pub(crate) use restore::RestoredNode;
 use routes::{Route, RouteSlot};
 use users::{UserSlot, UserState};
 

@@ -3,16 +3,9 @@
 
 use super::Allocator;
 use crate::model::record::{Fact, Saved};
-use crate::model::{AppId, ContainerId, Error, HashMap, NodeId, QueueId, Time, Vector};
+use crate::model::{AppId, Error, HashMap, NodeId, QueueId, Time};
 use crate::promises::{Checker, StepKind};
-use crate::protocol::{AskMode, NewApp, NodeReport, Outbox, ToNode};
-
-/// A restored node, for its machine. Its registration is 1.
-pub(crate) struct RestoredNode {
-    /// Its size in the enforced resources; unlimited in the others.
-    pub(crate) room: Vector,
-    pub(crate) containers: Vec<(ContainerId, Vector)>,
-}
+use crate::protocol::{AskMode, NewApp, NodeReport, Outbox, RestoredNode, ToNode};
 
 fn damaged(what: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("the saved state is damaged: {what}"))

@@ -44,9 +44,7 @@ pub use queue::Queue;
 pub(crate) use queue::*;
 pub use settings::Preemption;
 pub(crate) use settings::*;
-#[cfg(feature = "server")]
-pub(crate) use tree::lineage;
-pub(crate) use tree::{ROOT, escape_name, unescape_name};
+pub(crate) use tree::{ROOT, escape_name, lineage, unescape_name};
 
 use crate::model::Name;
 

@@ -29,7 +29,6 @@ pub(super) fn steps(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The paths from root down to this one.
-#[cfg(feature = "server")]
 pub(crate) fn lineage(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('.').map(|(at, _)| &path[..at]).chain([path])
 }

@@ -11,9 +11,8 @@ use super::routes::AppState;
 use super::shared::{Link, Shared};
 use super::{Engine, Events, Grant};
 use crate::model::{AppEnd, AppId, Ask, AskId, Container, Error, Name, Reason, limits};
-use crate::protocol::{Answer, AppCall, AskMode, ToQueue};
+use crate::protocol::{Answer, AppCall, AskMode, Letter, ToQueue};
 use crate::queue::{check_adoption, check_ask};
-use crate::scheduler::Letter;
 
 /// Ask ids from here up are the engine's own, for `acquire` and `adopt`.
 pub(super) const CLAIMS: AskId = AskId(1 << 63);

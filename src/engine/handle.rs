@@ -15,8 +15,8 @@ use crate::config::{Amount, Config};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{AppStatus, QueueStatus, Status, Work};
 use crate::model::{App, AppId, CallId, ContainerId, Error, Name, Node, Resources, Time, limits};
-use crate::protocol::{Answer, NodeCall, QueueChange, ToNode, ToRoot};
-use crate::scheduler::{Letter, Setup};
+use crate::protocol::{Answer, Letter, NodeCall, QueueChange, ToNode, ToRoot};
+use crate::scheduler::Setup;
 
 /// How old [`Engine::recent_status`] gets before a reader causes a new one to be made.
 const STALE: Duration = Duration::from_secs(1);

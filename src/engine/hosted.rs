@@ -10,8 +10,8 @@ use super::{Engine, Joining, start};
 use crate::config::Config;
 use crate::model::record::{Record, Saved};
 use crate::model::{AppId, ContainerId, Error};
-use crate::protocol::{Answer, AppCall, ToAllocator, ToQueue};
-use crate::scheduler::{Letter, Setup};
+use crate::protocol::{Answer, AppCall, Letter, ToAllocator, ToQueue};
+use crate::scheduler::Setup;
 
 /// Stops and resumes an app's grants. It does not keep the engine alive.
 pub(crate) struct Brake(Arc<Shared>);

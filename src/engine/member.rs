@@ -13,8 +13,8 @@ use crate::federation::{Membership, Rolls, StateStore, enrol, policies, unreacha
 use crate::model::federation::{Card, Parcel, Report, View};
 use crate::model::record::Saved;
 use crate::model::{Error, Name};
-use crate::protocol::{Answer, Signal, ToAllocator};
-use crate::scheduler::{Letter, Setup};
+use crate::protocol::{Answer, Letter, Signal, ToAllocator};
+use crate::scheduler::Setup;
 
 /// After a beat it rests for at least this many times as long as the allocator took over it.
 const REST: u32 = 4;

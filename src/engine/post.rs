@@ -18,9 +18,8 @@ use super::shared::{Caller, Shared};
 use super::worker::{Line, Lines};
 use crate::model::{AppId, CallId, Error, HashMap, QueueId};
 use crate::node::{Directory, Heartbeat, NodeMachine};
-use crate::protocol::{Answer, AppCall, Outbox, ToHost, ToNode, ToQueue};
+use crate::protocol::{Answer, AppCall, Letter, Outbox, ToHost, ToNode, ToQueue};
 use crate::queue::{QueueMachine, Root};
-use crate::scheduler::Letter;
 
 /// Inputs taken in one round. It bounds the wait of an event behind a flood of calls.
 const ROUND: usize = 1024;

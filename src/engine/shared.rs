@@ -22,8 +22,8 @@ use super::shell::Mailbox;
 use crate::config::Config;
 use crate::model::status::Status;
 use crate::model::{AskId, CallId, ContainerId, Error, Time};
-use crate::protocol::{Outbox, ToRoot};
-use crate::scheduler::{Letter, Setup};
+use crate::protocol::{Letter, Outbox, ToRoot};
+use crate::scheduler::Setup;
 
 /// Asks and calls that are on their way to the allocator. A few passes' worth keeps it busy.
 const INTAKE: u32 = 8192;

@@ -13,12 +13,13 @@ use containers::Containers;
 pub(crate) use directory::Directory;
 pub use heartbeat::Heartbeat;
 
-use crate::allocator::RestoredNode;
 use crate::model::record::{Saved, SavedNode};
 use crate::model::{
     CallId, Command, ContainerId, EndCause, Error, Name, Node, NodeId, NodeState, Time, Vector,
 };
-use crate::protocol::{Answer, NodeCall, NodeReport, Outbox, ToAllocator, ToHost, ToNode};
+use crate::protocol::{
+    Answer, NodeCall, NodeReport, Outbox, RestoredNode, ToAllocator, ToHost, ToNode,
+};
 
 /// The call that a restored node counts as registered by. Drivers number their calls from 1.
 pub(crate) const RESTORED: CallId = CallId(0);

@@ -2,6 +2,7 @@
 
 use super::Root;
 use super::tree::Origin;
+use crate::config::lineage;
 use crate::model::federation::Guest;
 use crate::model::{App, AppId, Error, Name, QueueId, Time, limits};
 use crate::protocol::{NewApp, Outbox, Signal, ToAllocator, ToQueue};
@@ -36,12 +37,12 @@ impl Root {
     /// The leaf with this full path, made along with its parents if they are made on demand.
     fn guest_leaf(&mut self, now: Time, path: &Name, out: &mut Outbox) -> Result<QueueId, Error> {
         let (mut id, unknown) = (QueueId::ROOT, || Error::UnknownQueue(path.to_string()));
-        for end in path.match_indices('.').map(|(at, _)| at).skip(1).chain([path.len()]) {
-            id = match self.tree.find(&path[..end]) {
+        for own in lineage(path).skip(1) {
+            id = match self.tree.find(own) {
                 Some(found) => found,
-                None => match self.tree.undeclared(id, &path[..end], end == path.len()) {
+                None => match self.tree.undeclared(id, own, own == path) {
                     (settings, Origin::Dynamic) if !self.tree.definition(id).leaf => {
-                        self.make_queue(now, path[..end].into(), settings, out)?
+                        self.make_queue(now, own.into(), settings, out)?
                     }
                     _ => return Err(unknown()),
                 },

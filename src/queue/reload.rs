@@ -32,8 +32,7 @@ impl Root {
         out: &mut Outbox,
     ) -> Result<(), Error> {
         let tree = Box::new(self.tree.rebuild(config.clone())?);
-        let definitions = tree.in_order().iter().map(|rules| rules.queue.clone()).collect();
-        out.allocator.push(ToAllocator::Reload { config, tree: definitions });
+        out.allocator.push(ToAllocator::Reload { config, tree: tree.definitions() });
         self.operation = Some(Operation::Reload { call, tree });
         Ok(())
     }

@@ -74,7 +74,7 @@ impl Root {
 
     /// The whole tree, parents first.
     pub(crate) fn definitions(&self) -> Vec<QueueDefinition> {
-        self.tree.in_order().iter().map(|rules| rules.queue.clone()).collect()
+        self.tree.definitions()
     }
 
     /// Gives every queue's machine its rules.

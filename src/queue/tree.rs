@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::config::{Config, LiveQueue, LiveTree, Queue, ROOT, escape_name};
+use crate::config::{Config, LiveQueue, LiveTree, Queue, ROOT, escape_name, lineage};
 use crate::model::{Error, HashMap, Name, QueueId, Reason, ReasonCode, Time, limits};
 use crate::protocol::{QueueDefinition, QueueRules};
 
@@ -119,13 +119,13 @@ impl Tree {
     /// The leaf of a saved app, made along with its parents if the config does not declare it.
     pub(super) fn restore_leaf(&mut self, path: &str) -> Result<QueueId, Error> {
         let mut id = QueueId::ROOT;
-        for end in path.match_indices('.').map(|(at, _)| at).skip(1).chain([path.len()]) {
-            let leaf = end == path.len();
-            id = match self.find(&path[..end]) {
+        for own in lineage(path) {
+            let leaf = own == path;
+            id = match self.find(own) {
                 Some(found) => check_kind(self.definition(found), leaf).map(|()| found)?,
                 None => {
-                    let (settings, origin) = self.undeclared(id, &path[..end], leaf);
-                    self.add(Time::ZERO, id, path[..end].into(), settings, origin)?
+                    let (settings, origin) = self.undeclared(id, own, leaf);
+                    self.add(Time::ZERO, id, own.into(), settings, origin)?
                 }
             };
         }
@@ -290,6 +290,11 @@ impl Tree {
     pub(super) fn route(&self, leaf: QueueId) -> Vec<QueueId> {
         let up = std::iter::successors(Some(leaf), |&id| self.definition(id).parent);
         up.filter(|&id| id != QueueId::ROOT).collect()
+    }
+
+    /// What the allocator is told of each queue, [in order](Self::in_order).
+    pub(super) fn definitions(&self) -> Vec<QueueDefinition> {
+        self.in_order().iter().map(|rules| rules.queue.clone()).collect()
     }
 
     /// Every queue, parents first: the declared ones by path, then the others by age. Bounds and

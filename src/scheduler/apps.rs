@@ -2,12 +2,12 @@
 
 use std::ops::Deref;
 
-use super::{Letter, Scheduler};
+use super::Scheduler;
 use crate::model::status::AppStatus;
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, ContainerId, Error, Name, QueueId, Reason, ReasonCode,
 };
-use crate::protocol::{Answer, AppCall, AskMode, ToQueue, ToRoot};
+use crate::protocol::{Answer, AppCall, AskMode, Letter, ToQueue, ToRoot};
 use crate::queue::{check_adoption, check_ask};
 
 impl Scheduler {

@@ -11,7 +11,7 @@ use crate::allocator::Allocator;
 use crate::model::record::Saved;
 use crate::model::{Error, NodeId, QueueId, Time};
 use crate::node::{Directory, NodeMachine, RESTORED};
-use crate::protocol::{Outbox, ToAllocator, ToNode, ToQueue, ToRoot};
+use crate::protocol::{Letter, Outbox, ToNode, ToQueue, ToRoot};
 use crate::queue::{QueueMachine, Root};
 
 /// Messages for which the nodes are loaded in one go. What they need stays in the nearest cache.
@@ -38,15 +38,6 @@ pub(crate) struct Machines {
 enum Sleeper {
     Node(NodeId),
     Queue(QueueId),
-}
-
-/// A message with its address.
-#[derive(Clone, Debug)]
-pub(crate) enum Letter {
-    Allocator(ToAllocator),
-    Node(NodeId, ToNode),
-    Queue(QueueId, ToQueue),
-    Root(ToRoot),
 }
 
 impl Machines {

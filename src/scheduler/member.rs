@@ -1,9 +1,9 @@
 //! The scheduler as a member of a federation, for the simulation that drives several.
 
-use super::{Letter, Scheduler, Setup};
+use super::{Scheduler, Setup};
 use crate::model::federation::{Parcel, Report};
 use crate::model::{Name, Resources, Time};
-use crate::protocol::{Answer, Signal, ToAllocator};
+use crate::protocol::{Answer, Letter, Signal, ToAllocator};
 
 impl Setup {
     pub(crate) fn member(mut self, name: &str, number: u32) -> Self {

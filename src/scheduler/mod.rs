@@ -12,7 +12,7 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use machines::{Letter, Machines};
+pub(crate) use machines::Machines;
 pub use nodes::Reconciled;
 pub use setup::Setup;
 
@@ -20,7 +20,7 @@ use crate::config::{Amount, Config};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{QueueStatus, Status, Work};
 use crate::model::{CallId, Error, Event, Name, Time};
-use crate::protocol::{Answer, Outbox, QueueChange, ToHost, ToRoot};
+use crate::protocol::{Answer, Letter, Outbox, QueueChange, ToHost, ToRoot};
 
 /// A scheduler with no threads and no clock.
 ///

@@ -1,10 +1,10 @@
 //! The scheduler's calls about nodes and their workers.
 
-use super::{Letter, Scheduler};
+use super::Scheduler;
 use crate::model::status::NodeStatus;
 use crate::model::{CallId, Command, ContainerId, Error, Name, Node, NodeId, Resources};
 use crate::node::Heartbeat;
-use crate::protocol::{NodeCall, ToNode};
+use crate::protocol::{Letter, NodeCall, ToNode};
 
 /// Where a host's list of running containers differed from the scheduler's.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

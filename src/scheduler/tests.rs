@@ -1,9 +1,9 @@
 //! Races between the machines, which the public faces cannot stage at will.
 
-use super::{Letter, Scheduler, Setup};
+use super::{Scheduler, Setup};
 use crate::config::{Config, Queue};
 use crate::model::{App, AppId, Ask, AskId, CallId, EndCause, NodeId, Time, Vector};
-use crate::protocol::{Outbox, ToAllocator, ToHost, ToNode, ToRoot};
+use crate::protocol::{Letter, Outbox, ToAllocator, ToHost, ToNode, ToRoot};
 
 fn config(queues: &[&str]) -> Config {
     let start = Config::builder();

@@ -9,9 +9,8 @@ use super::world::{Party, Post, Watch, World};
 use crate::config::PolicyName;
 use crate::model::{AppEnd, AppId, Ask, Name};
 use crate::protocol::{
-    AppCall, AskMode, NodeCall, QueueChange, ToAllocator, ToNode, ToQueue, ToRoot,
+    AppCall, AskMode, Letter, NodeCall, QueueChange, ToAllocator, ToNode, ToQueue, ToRoot,
 };
-use crate::scheduler::Letter;
 
 /// The most turns of any seed.
 pub(super) const MOST_TURNS: u64 = 120;

@@ -9,8 +9,10 @@ use crate::model::{
     App, AppId, Ask, AskId, CallId, Command, ContainerId, EndCause, Error, Event, EventKind, Name,
     Node, QueueId,
 };
-use crate::protocol::{Answer, AppCall, AskMode, NodeCall, ToAllocator, ToNode, ToQueue, ToRoot};
-use crate::scheduler::{Letter, Machines};
+use crate::protocol::{
+    Answer, AppCall, AskMode, Letter, NodeCall, ToAllocator, ToNode, ToQueue, ToRoot,
+};
+use crate::scheduler::Machines;
 
 #[derive(Clone, Default)]
 pub(super) struct Host {

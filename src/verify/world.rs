@@ -15,8 +15,8 @@ use crate::config::Config;
 use crate::model::record::{Record, Saved};
 use crate::model::status::Status;
 use crate::model::{Error, Event, NodeId, QueueId, Time};
-use crate::protocol::{Outbox, ToAllocator, ToHost, ToRoot};
-use crate::scheduler::{Letter, Machines, Setup};
+use crate::protocol::{Letter, Outbox, ToAllocator, ToHost, ToRoot};
+use crate::scheduler::{Machines, Setup};
 
 /// More deliveries and passes than this, with no call and no time between them, never end.
 const MOST_STEPS: usize = 3000;
