@@ -1,7 +1,5 @@
 //! The scheduler's calls about apps, asks and containers.
 
-use std::ops::Deref;
-
 use super::Scheduler;
 use crate::model::status::AppStatus;
 use crate::model::{
@@ -108,10 +106,8 @@ impl Scheduler {
 
     /// The code of [`explain`](Self::explain) and the queue whose limit it is. It makes no text,
     /// so it is cheap enough to call for every app after every step.
-    pub fn wait_code(
-        &mut self,
-        app: AppId,
-    ) -> Option<(ReasonCode, impl Deref<Target = str> + use<>)> {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only commands use it"))]
+    pub(crate) fn wait_code(&mut self, app: AppId) -> Option<(ReasonCode, Name)> {
         self.machines.allocator.wait_code(app)
     }
 

@@ -66,7 +66,7 @@ impl Observer for Listener<'_> {
     fn instant_done(&mut self, now: Time, scheduler: &mut Scheduler) {
         let (running, at) = (self.peak > 0, now.as_secs_f64());
         let cause = self.id.and_then(|id| scheduler.wait_code(id));
-        let cause = cause.map(|(code, queue)| (code, Name::new(&*queue), running));
+        let cause = cause.map(|(code, queue)| (code, queue, running));
         if cause == self.open {
             return;
         }

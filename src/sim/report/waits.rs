@@ -123,7 +123,7 @@ impl Waits {
         let (code, queue) = scheduler.wait_code(id)?;
         // A user limit has two settings, and which of them binds can change under the same code.
         let same = |cause: &Cause| {
-            cause.code == code && cause.queue == *queue && code != ReasonCode::UserLimit
+            cause.code == code && cause.queue == queue && code != ReasonCode::UserLimit
         };
         if last.is_some_and(|last| same(&self.causes[last])) {
             return last;
@@ -131,7 +131,7 @@ impl Waits {
         // No setting is to blame for a full cluster.
         let full = matches!(code, ReasonCode::NoRoom | ReasonCode::Reserved);
         let key = if full { None } else { scheduler.explain(id)?.key };
-        let cause = Cause { code, queue: Name::new(&*queue), key };
+        let cause = Cause { code, queue, key };
         Some(*self.cause_ids.entry(cause).or_insert_with_key(|cause| {
             self.causes.push(cause.clone());
             self.causes.len() - 1
