@@ -4,7 +4,9 @@ mod books;
 mod card;
 mod mail;
 
-pub(crate) use books::{Away, Books, Loan, Note, Part};
+#[cfg(feature = "store")]
+pub(crate) use books::Part;
+pub(crate) use books::{Away, Books, Loan, Note};
 pub use card::SubClusterState;
 pub(crate) use card::{Atlas, Board, Card, Member, Report, Room, Slice, View};
 pub(crate) use mail::{Guest, Message, Parcel, Session};
