@@ -7,6 +7,7 @@ mod amount;
 mod builder;
 mod diagnostic;
 mod federation;
+mod idle;
 mod keys;
 mod load;
 #[cfg(any(feature = "server", feature = "postgres"))]

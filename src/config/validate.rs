@@ -11,7 +11,7 @@ use super::{
     Amount, Config, PlacementStyle, PolicyName, Portion, PreemptionGoal, Queue, Route, Routing,
     unescape_name,
 };
-use crate::model::{Name, Resources, limits};
+use crate::model::{LabelExpression, Name, Resources, limits};
 
 /// The greatest weight or factor. Their sums and products stay far from overflow.
 pub(crate) const MAX_WEIGHT: f64 = 1e15;
@@ -53,21 +53,6 @@ impl Config {
         );
         check.count("queues", "labels", check.labels.len(), limits::LABELS);
         check.problems
-    }
-
-    /// Preemption that is on, but that nothing can ever set off.
-    pub(crate) fn idle_preemption(&self) -> Option<Problem> {
-        fn claims(queue: &Queue) -> bool {
-            let templates = queue.other_queues.iter().chain(&queue.other_parents);
-            queue.preemption.guarantee_timeout.or(queue.preemption.share_timeout).is_some()
-                || queue.children.values().chain(queue.presets.values()).any(claims)
-                || templates.into_iter().any(|template| claims(template))
-        }
-        let shares = matches!(self.preemption.as_ref()?.goal, PreemptionGoal::Shares { .. });
-        let cause =
-            "nothing is evicted until root or a queue sets share_timeout or guarantee_timeout";
-        (shares && !claims(&self.root))
-            .then(|| Problem { key: vec!["preemption".into()], cause: cause.into() })
     }
 }
 
@@ -301,6 +286,9 @@ impl Check {
             });
         }
         queue.labels.iter().flatten().for_each(|label| self.name("labels", label));
+        if let Some(Err(error)) = queue.default_label.as_deref().map(LabelExpression::parse) {
+            self.refuse("default_label", error.to_string());
+        }
         // Each queue below gets a copy of the list.
         self.count("labels", "labels", queue.labels.as_ref().map_or(0, Vec::len), limits::LABELS);
         self.figures("max_allocation", &queue.max_allocation);

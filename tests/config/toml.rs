@@ -167,3 +167,37 @@ proptest! {
         prop_assert_eq!(Config::from_toml(&config.to_toml()), Ok(config));
     }
 }
+
+#[test]
+fn a_default_label_that_no_ask_could_use_is_refused() {
+    let refusal = Config::from_toml("[queues.a]\ndefault_label = 'x || y'").unwrap_err();
+    assert!(refusal.to_string().contains("queues.a.default_label: "), "{refusal}");
+}
+
+#[test]
+fn a_key_with_no_effect_where_it_stands_gets_a_warning() {
+    let warnings = |text: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config.toml");
+        std::fs::write(&path, text).unwrap();
+        Config::load(path).unwrap().warnings.to_string()
+    };
+    let (leaf, parent) = ("[queues.a]", "[queues.a]\nparent = true");
+    let template = "[queues.a.other_queues]";
+    let capacity = "[queues.a]\nparent = true\npolicy = 'capacity'";
+    for (key, value, idle, heeded) in [
+        ("user_limit", "{ min_percent = 50 }", parent, leaf),
+        ("master_share", "0.5", parent, template),
+        ("size_based_weight", "true", parent, leaf),
+        ("default_app_priority", "3", parent, leaf),
+        ("max_children", "3", leaf, parent),
+        ("rules_only", "true", template, parent),
+        ("order_by_priority", "true", parent, capacity),
+        ("idle_expiry", "'5m'", leaf, template),
+    ] {
+        let said = warnings(&format!("{idle}\n{key} = {value}"));
+        assert!(said.contains(&format!(".{key}: it has no effect")), "{key}: {said}");
+        assert_eq!(warnings(&format!("{heeded}\n{key} = {value}")), "");
+    }
+    assert!(warnings("[queues.a]\nmax = 'weight 3'").contains("a weight limits nothing"));
+}

@@ -79,7 +79,11 @@ impl ConfigBuilder {
         for problem in self.config.problems().into_iter().chain(idle) {
             diagnostics.push(Diagnostic::error(None, problem.to_string()));
         }
-        diagnostics.worst().map_or(Ok(self.config), |_| Err(diagnostics))
+        if diagnostics.worst().is_some() {
+            return Err(diagnostics);
+        }
+        self.config.idle_settings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(self.config)
     }
 
     fn set(mut self, change: impl FnOnce(&mut Config)) -> Self {

@@ -35,7 +35,11 @@ impl Config {
         }
         let mut problems = Diagnostics::default();
         let config = read(&Source::decode("TOML", text.as_bytes()), &mut problems);
-        if problems.worst() == Some(Severity::Error) { Err(problems) } else { Ok(config) }
+        if problems.worst() == Some(Severity::Error) {
+            return Err(problems);
+        }
+        problems.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(config)
     }
 
     /// Writes every setting that differs from its default, times to the millisecond.

@@ -41,11 +41,13 @@ pub(super) fn document(source: &Arc<Source>, problems: &mut Diagnostics) -> Conf
     let top = Spanned::new(0..0, DeValue::Table(table.into_inner()));
     let mut reader = Reader { source, problems, table: &top, known: Vec::new(), depth: 0 };
     reader.enter("", &top, |reader| schema::config(reader, &mut config));
-    for problem in config.problems() {
+    let errors = config.problems();
+    let idle = if errors.is_empty() { config.idle_settings() } else { Vec::new() };
+    for problem in errors {
         problems
             .push(Diagnostic::error(source.at(locate(&top, &problem.key)), problem.to_string()));
     }
-    if let Some(problem) = config.idle_preemption() {
+    for problem in config.idle_preemption().into_iter().chain(idle) {
         let place = source.at(locate(&top, &problem.key));
         problems.push(Diagnostic::warning(place, problem.to_string()));
     }

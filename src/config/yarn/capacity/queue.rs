@@ -12,7 +12,7 @@ use crate::config::yarn::{Property, java};
 use crate::config::{
     Acl, MasterBase, MasterLimit, PolicyName, Portion, PriorityAcl, Queue, Severity, UserLimit,
 };
-use crate::model::{MEMORY, Name, VCORES};
+use crate::model::{LabelExpression, MEMORY, Name, VCORES};
 
 const APP_ORDERINGS: &str = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.policy.";
 /// Stands for no limit where an unset lifetime would be inherited.
@@ -233,7 +233,13 @@ impl<'a> Reader<'a> {
         let written = scope.get("default-node-label-expression");
         if written.is_some() || (narrowed && own.default_label.is_some()) {
             own.default_label = written;
-            queue.default_label = Some(written.map_or("", |own| own.value.trim()).into());
+            let unusable = written.filter(|own| LabelExpression::parse(own.value.trim()).is_err());
+            if let Some(property) = unusable {
+                let cause = "is not honoured: an ask cannot use it, so it is read as empty";
+                self.warn(property, cause, "name one label");
+            }
+            let usable = written.filter(|_| unusable.is_none());
+            queue.default_label = Some(usable.map_or("", |own| own.value.trim()).into());
         }
         if let (true, Some(default), Some(labels)) = (leaf, own.default_label, &own.labels) {
             self.copies += default.value.len();
