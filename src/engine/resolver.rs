@@ -109,9 +109,10 @@ impl Federation {
         &self.settings
     }
 
-    /// Replaces the tables of the nodes that have registered.
+    /// Replaces the tables of the nodes that have registered, and blocks until readers see them.
     pub(super) fn learn(&self, tables: Vec<Arc<Table>>) {
-        self.actor.do_send(Step(Input::Learnt(tables)));
+        // It fails only once the resolver has stopped.
+        let _ = self.actor.send(Step(Input::Learnt(tables))).wait();
     }
 
     pub(super) fn stop(&self) {

@@ -71,10 +71,24 @@ async fn world(more: &str) -> World {
     for router in &world.routers {
         until(router, "/v1/cluster", |own| column(&own["sub_clusters"], "nodes") == [1, 1]).await;
     }
+    // Homes go by the resolver, and a card counts a node before it names the list that has it.
+    while !["east", "west"].into_iter().all(|name| world.has_listed_a_node(name)) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    // Each of these makes the router read the state store before it takes the next.
+    for router in world.routers.iter().chain(&world.routers) {
+        router.ok("DELETE /v1/sub-clusters/none", Value::Null).await;
+    }
     world
 }
 
 impl World {
+    fn has_listed_a_node(&self, name: &str) -> bool {
+        let row = |table| tokio::task::block_in_place(|| self.state.get(table, name).unwrap());
+        let card: Value = serde_json::from_slice(&row("members").unwrap().value).unwrap();
+        row("nodes").is_some_and(|list| card["roll"] == list.version && list.value != b"[]")
+    }
+
     /// Starts a term of a sub-cluster, at a new address.
     async fn lead(&self, name: &str, place: Place) -> Member {
         let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
