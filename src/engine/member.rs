@@ -9,7 +9,7 @@ use super::shared::Shared;
 use super::shell::Mailbox;
 use super::{Engine, Federation, Wait};
 use crate::config::Config;
-use crate::federation::{Membership, Rolls, StateStore, enrol, policies, unreachable};
+use crate::federation::{Membership, StateStore, enrol, policies, unreachable};
 use crate::model::federation::{Card, Parcel, Report, View};
 use crate::model::record::Saved;
 use crate::model::{Error, Name};
@@ -34,8 +34,8 @@ pub(crate) struct Joining {
     pub(crate) courier: Courier,
     /// The time between beats, unless the config sets one.
     pub(crate) beat: Duration,
-    /// The resolver, if someone else keeps it up to date. Otherwise the engine starts its own.
-    pub(crate) resolver: Option<Arc<Federation>>,
+    /// That of the process's [`Lookout`](super::Lookout), which keeps it up to date.
+    pub(crate) resolver: Arc<Federation>,
 }
 
 /// Where a sub-cluster's parcels go in. It does not keep the engine alive.
@@ -45,7 +45,6 @@ pub(crate) struct Letterbox(Mailbox<Passes>);
 pub(super) struct Member {
     joining: Joining,
     membership: Membership,
-    rolls: Rolls,
     /// The version of the config in force, and the beats since a later one was refused.
     adopted: (u64, u32),
 }
@@ -78,19 +77,14 @@ impl Member {
         (setup.options.member, setup.options.sub_cluster) = (Some(name.clone()), number);
         let (name, address, digest) = (name.clone(), address.clone(), digest.clone());
         let card = Card { name, number, address, digest, config, ..Card::default() };
-        Ok(Self {
-            joining,
-            membership: Membership::new(card),
-            rolls: Rolls::default(),
-            adopted: (config, 0),
-        })
+        Ok(Self { joining, membership: Membership::new(card), adopted: (config, 0) })
     }
 
     pub(super) fn courier(&self) -> Courier {
         self.joining.courier.clone()
     }
 
-    pub(super) fn resolver(&self) -> Option<Arc<Federation>> {
+    pub(super) fn resolver(&self) -> Arc<Federation> {
         self.joining.resolver.clone()
     }
 
@@ -121,15 +115,9 @@ impl Member {
     fn beat(&mut self, shared: &Shared, report: Report) -> std::io::Result<()> {
         let state = &*self.joining.state;
         let (board, until) = self.membership.beat(state, report, &|| shared.now())?;
-        let resolver = shared.federation.as_ref().expect("a member has a resolver");
-        let atlas = Arc::new(resolver.resolver().snapshot());
-        let view = signal(Signal::View(View { board: board.clone(), until, atlas }));
+        let atlas = Arc::new(self.joining.resolver.resolver().snapshot());
+        let view = signal(Signal::View(View { board, until, atlas }));
         shared.send(Input::Errand(Box::new(|post| post.send(Letter::Allocator(view)))));
-        if self.joining.resolver.is_none()
-            && let Some(tables) = self.rolls.follow(state, &board)?
-        {
-            resolver.learn(tables);
-        }
         self.follow_config(shared)
     }
 

@@ -49,11 +49,10 @@ pub(super) fn start(
     let first_claim = old_claims().map(|(_, id)| AskId(id.0 + 1)).max().unwrap_or(CLAIMS);
     let (post, inbox) = mpsc::unbounded_channel();
     let (mailbox, unstarted) = Mailbox::new();
-    let lent = member.as_ref().and_then(Member::resolver);
-    let own = match (&member, &lent) {
-        (None, _) => Federation::configured(&setup.config, &setup.resolvers),
-        (Some(_), None) => Federation::start(&setup.config, &setup.resolvers).map(Some),
-        (Some(_), Some(_)) => Ok(None),
+    let lent = member.as_ref().map(Member::resolver);
+    let own = match lent {
+        None => Federation::configured(&setup.config, &setup.resolvers),
+        Some(_) => Ok(None),
     };
     let own = own.map_err(|error| Error::Invalid(error.to_string()))?.map(Arc::new);
     let others = (lent.or(own.clone()), member.as_ref().map(Member::courier));

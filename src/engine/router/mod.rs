@@ -85,7 +85,7 @@ impl Router {
                     letterbox.post(parcel);
                 }
             });
-            let (state, resolver) = (state.clone(), Some(inner.lookout.resolver().clone()));
+            let (state, resolver) = (state.clone(), inner.lookout.resolver().clone());
             let (address, digest) = Default::default();
             let joining = Joining {
                 name: name.clone(),

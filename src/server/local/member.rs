@@ -31,7 +31,7 @@ impl Service {
                 state,
                 courier: parcels::courier(commons.clients.clone(), secret),
                 beat: BEAT,
-                resolver: Some(commons.lookout.resolver().clone()),
+                resolver: commons.lookout.resolver().clone(),
             };
             Ok::<_, Error>((journal.start(setup.clone(), Some(joining))?, journal, setup, commons))
         };
