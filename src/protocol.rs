@@ -162,6 +162,8 @@ pub(crate) struct NodeReport {
     pub(crate) state: NodeState,
     /// Whether it is drained, which `state` does not show while it is lost.
     pub(crate) draining: bool,
+    /// Whether it is unhealthy while `state` shows only that it is draining.
+    pub(crate) also_unhealthy: bool,
     /// Returned in [`ToNode::Settled`].
     pub(crate) call: Option<CallId>,
 }

@@ -108,7 +108,9 @@ impl Allocator {
         report: NodeReport,
         out: &mut Outbox,
     ) -> Result<Vector, Error> {
-        let NodeReport { id, name, registration, node: spec, state, draining, .. } = report;
+        let NodeReport {
+            id, name, registration, node: spec, state, draining, also_unhealthy, ..
+        } = report;
         // The node has already let go of its containers, whether or not the rest is accepted.
         if self
             .nodes
@@ -119,15 +121,15 @@ impl Allocator {
             self.nodes[id].registration = registration;
         }
         let partition = self.check_node(id, &spec)?;
-        // A lost node's drain may have changed, and only its record holds that.
-        let unchanged = |node: &NodeEntry| {
-            *node.spec == spec && node.state == state && state != NodeState::Lost
-        };
+        // Only its record holds a lost node's drain and a draining node's health.
+        let shows_all = matches!(state, NodeState::Running | NodeState::Unhealthy);
+        let unchanged = |node: &NodeEntry| *node.spec == spec && node.state == state && shows_all;
         if let Some(node) = self.nodes.get(id).filter(|node| unchanged(node)) {
             return Ok(node.room);
         }
         self.record(out, || {
-            Fact::Node(name.clone(), Box::new(SavedNode { node: spec.clone(), state, draining }))
+            let saved = SavedNode { node: spec.clone(), state, draining, also_unhealthy };
+            Fact::Node(name.clone(), Box::new(saved))
         });
         if self.nodes.get(id).is_some() {
             self.withdraw_node(id);

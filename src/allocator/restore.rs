@@ -43,6 +43,7 @@ impl Allocator {
                 node: node.node.clone(),
                 state: node.state,
                 draining: node.draining,
+                also_unhealthy: node.also_unhealthy,
                 call: None,
             };
             nodes.push(RestoredNode {

@@ -47,6 +47,9 @@ pub(crate) struct SavedNode {
     pub(crate) state: NodeState,
     /// Whether it is drained, which `state` does not show while it is lost.
     pub(crate) draining: bool,
+    /// Whether it is unhealthy while `state` shows only that it is draining.
+    #[serde(default)]
+    pub(crate) also_unhealthy: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

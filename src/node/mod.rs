@@ -98,7 +98,7 @@ impl NodeMachine {
             standing: Some(Box::new(Standing {
                 node: node.node.clone(),
                 draining: node.draining,
-                healthy: node.state != NodeState::Unhealthy,
+                healthy: node.state != NodeState::Unhealthy && !node.also_unhealthy,
             })),
             name: name.clone(),
             heard: now,
@@ -259,6 +259,7 @@ impl NodeMachine {
             node: standing.node.clone(),
             state,
             draining: standing.draining,
+            also_unhealthy: state == NodeState::Draining && !standing.healthy,
             call,
         })));
     }

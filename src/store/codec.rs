@@ -198,26 +198,28 @@ impl<T: Codec> Codec for VecDeque<T> {
     }
 }
 
-/// A node's state and whether it is drained, by their stored number.
-const NODE_STATES: [(NodeState, bool); 5] = [
-    (NodeState::Running, false),
-    (NodeState::Unhealthy, false),
-    (NodeState::Draining, true),
-    (NodeState::Lost, false),
-    (NodeState::Lost, true),
+/// A node's state, whether it is drained, and whether that hides ill health, by their stored number.
+const NODE_STATES: [(NodeState, bool, bool); 6] = [
+    (NodeState::Running, false, false),
+    (NodeState::Unhealthy, false, false),
+    (NodeState::Draining, true, false),
+    (NodeState::Lost, false, false),
+    (NodeState::Lost, true, false),
+    (NodeState::Draining, true, true),
 ];
 
 impl Codec for SavedNode {
     fn put(&self, out: &mut Vec<u8>) {
         self.node.put(out);
-        let number = NODE_STATES.iter().position(|&own| own == (self.state, self.draining));
+        let condition = (self.state, self.draining, self.also_unhealthy);
+        let number = NODE_STATES.iter().position(|&listed| listed == condition);
         number.expect("a drained node is draining or lost").put(out);
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
-        let (node, &(state, draining)) =
+        let (node, &(state, draining, also_unhealthy)) =
             (Node::take(input)?, NODE_STATES.get(usize::take(input)?)?);
-        Some(Self { node, state, draining })
+        Some(Self { node, state, draining, also_unhealthy })
     }
 }
 

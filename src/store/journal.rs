@@ -18,8 +18,9 @@ use crate::model::record::Record;
 use crate::model::{AppId, Error, Time};
 use crate::{Engine, Setup};
 
-/// The version of the stored format.
-const FORMAT: u64 = 1;
+/// The version of the stored format. Each has only added variants to the one before, so one reader
+/// serves them all.
+const FORMAT: u64 = 2;
 const HEAD: &[u8] = b"head";
 const ROW: &[u8] = b"row";
 /// A snapshot is cut into rows of about this size, which stays within one megabyte of pages.
@@ -55,6 +56,8 @@ struct Writer {
 
 #[derive(Default)]
 struct Rows {
+    /// As the stored head gives it.
+    format: u64,
     head: Head,
     next: u64,
     snapshot_bytes: usize,
@@ -159,7 +162,8 @@ impl Journal {
 
     fn append(&self, writer: &mut Writer, entries: Vec<Entry>) -> Result<(), StoreError> {
         let Writer { store, rows } = writer;
-        if rows.later_bytes > rows.snapshot_bytes + rows.slack {
+        // An earlier release must find a head that it refuses, not a row that it cannot read.
+        if rows.format < FORMAT || rows.later_bytes > rows.snapshot_bytes + rows.slack {
             let changes = rows.snapshot(&self.ledger());
             self.write(&mut **store, &changes, rows.snapshot_bytes)?;
             tracing::info!(bytes = rows.snapshot_bytes, "stored a snapshot");
@@ -218,7 +222,7 @@ impl Rows {
         });
         self.snapshot_bytes += value.len();
         changes.push(self.add(value));
-        self.head.end = self.next;
+        (self.format, self.head.end) = (FORMAT, self.next);
         let mut value = Vec::new();
         FORMAT.put(&mut value);
         self.head.put(&mut value);
@@ -252,13 +256,13 @@ fn read(store: &mut dyn Store, ledger: &mut Ledger) -> Result<Option<Rows>, Stor
             return rows.replay(key, value, ledger);
         }
         let headless = || StoreError::Damaged("its first row is not a head".into());
-        match u64::take(&mut value).filter(|&format| key == HEAD && format > 0) {
-            Some(FORMAT) => {}
+        let format = match u64::take(&mut value).filter(|&format| key == HEAD && format > 0) {
+            Some(format @ ..=FORMAT) => format,
             Some(found) => return Err(StoreError::TooNew { found, known: FORMAT }),
             None => return Err(headless()),
-        }
+        };
         let head = Head::take(&mut value).ok_or_else(headless)?;
-        found = Some(Rows { next: head.first, head, ..Rows::default() });
+        found = Some(Rows { format, next: head.first, head, ..Rows::default() });
         Ok(())
     })?;
     match found {

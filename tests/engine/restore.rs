@@ -127,3 +127,20 @@ fn a_lost_node_comes_back_as_drained_as_it_was_left() {
         assert_eq!(new.node("n1").unwrap().state, state);
     }
 }
+
+#[test]
+fn a_drained_node_comes_back_as_healthy_as_it_was_left() {
+    for (before, after) in [(false, false), (true, false), (false, true)] {
+        let mut old = scheduler(Config::default(), worker(1));
+        old.heartbeat("n1", Heartbeat::new().healthy(before)).unwrap();
+        old.drain_node("n1", true).unwrap();
+        old.heartbeat("n1", Heartbeat::new().healthy(after)).unwrap();
+
+        let saved = saved(&mut old);
+        let mut new = Scheduler::restore(setup(Config::default()), &saved, Time::ZERO).unwrap();
+        assert_eq!(new.node("n1").unwrap().state, NodeState::Draining);
+        new.drain_node("n1", false).unwrap();
+        let state = if after { NodeState::Running } else { NodeState::Unhealthy };
+        assert_eq!(new.node("n1").unwrap().state, state, "{before} {after}");
+    }
+}

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use fairweave::Config;
 use fairweave::federation::StateStore;
 use fairweave::server::{Federated, Listener};
-use fairweave::store::{Embedded, StoredState};
+use fairweave::store::{Change, Embedded, Store, StoredState};
 use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::federation::until;
+use crate::stores::{Place, rows};
 use crate::{Client, column, start_on};
 
 fn fixture(name: &str) -> PathBuf {
@@ -59,6 +60,28 @@ async fn assert_answers(name: &str, client: &Client) -> Client {
 async fn format_1_opens_and_gives_the_answers_that_it_gave() {
     let scratch = tempfile::tempdir().unwrap();
     let operator = start_on("[queues.a]\n[queues.c]\n", unpack("1", &scratch)).await;
+    assert_answers("1.json", &operator).await;
+    let config = operator.get("/v1/config").await;
+    assert!(config["files"]["fairweave.toml"].as_str().unwrap().contains("[queues.b]"));
+}
+
+fn format_of(store: &mut impl Store) -> u8 {
+    match &rows(store)[0] {
+        Change::Put { key, value } if key == b"head" => value[0],
+        other => panic!("the first row is {other:?}"),
+    }
+}
+
+/// The rows are copied, so that this runs on PostgreSQL too.
+#[tokio::test]
+async fn format_1_becomes_format_2_at_the_first_start_and_loses_nothing() {
+    let (scratch, place) = (tempfile::tempdir().unwrap(), Place::new());
+    place.open().await.write(&rows(&mut unpack("1", &scratch))).unwrap();
+    assert_eq!(format_of(&mut place.open().await), 1);
+    start_on("[queues.a]\n[queues.c]\n", place.open().await).await.stop().await;
+    assert_eq!(format_of(&mut place.open().await), 2);
+
+    let operator = start_on("[queues.a]\n[queues.c]\n", place.open().await).await;
     assert_answers("1.json", &operator).await;
     let config = operator.get("/v1/config").await;
     assert!(config["files"]["fairweave.toml"].as_str().unwrap().contains("[queues.b]"));

@@ -123,9 +123,15 @@ impl<'a> Builder<'a> {
         for (name, node) in workload.nodes() {
             let free = (node.size.get(MEMORY) as i64, name.clone());
             this.room.entry(node.label.clone()).or_default().push(free);
-            this.saved
-                .nodes
-                .insert(name, SavedNode { node, state: NodeState::Running, draining: false });
+            this.saved.nodes.insert(
+                name,
+                SavedNode {
+                    node,
+                    state: NodeState::Running,
+                    draining: false,
+                    also_unhealthy: false,
+                },
+            );
         }
         if this.room.is_empty() {
             let fix = "save /ws/v1/cluster/nodes, and give it with --nodes";
