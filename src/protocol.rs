@@ -328,6 +328,13 @@ pub(crate) enum ToHost {
         node: NodeId,
         register: CallId,
     },
+    /// Goes ahead of the app's event of this number, a notice or its withdrawal. Those name only a
+    /// container, which the host may have forgotten by the time they arrive.
+    AskOfNotice {
+        app: AppId,
+        number: u64,
+        ask: AskId,
+    },
     /// For the sub-cluster with this card. It may be dropped.
     Parcel(Arc<Card>, Box<Parcel>),
 }

@@ -13,9 +13,10 @@ use super::partitions::PartitionId;
 use super::users::UserSlot;
 use crate::model::record::{Fact, SavedApp};
 use crate::model::{
-    App, AppEnd, AppId, AskId, EndCause, Error, Event, EventKind, HashMap, QueueId, Time, Vector,
+    App, AppEnd, AppId, AskId, ContainerId, EndCause, Error, Event, EventKind, HashMap, QueueId,
+    Time, Vector,
 };
-use crate::protocol::{AskMode, NewApp, Outbox, ToQueue};
+use crate::protocol::{AskMode, NewApp, Outbox, ToHost, ToQueue};
 
 slot_type!(AppSlot);
 
@@ -280,8 +281,20 @@ impl Allocator {
         self.record(out, || Fact::Event(event.clone()));
         if self.is_guest(event.app) {
             self.tell_home(event.app, event.kind.clone(), out);
+        } else if let EventKind::Notice { container, .. } | EventKind::Spared { container } =
+            event.kind
+            && let Some(ask) = self.ask_of_container(container)
+        {
+            out.host.push(ToHost::AskOfNotice { app: event.app, number: event.number, ask });
         }
         out.queues.push((home, ToQueue::Event(event)));
+    }
+
+    /// Whether it runs here or in another sub-cluster.
+    #[cold]
+    fn ask_of_container(&self, id: ContainerId) -> Option<AskId> {
+        let away = self.federation.books.containers.get(&id).map(|away| away.ask);
+        away.or_else(|| Some(self.asks[self.containers[self.containers.find(id)?].ask].id))
     }
 
     fn record_app(&self, app: AppSlot, out: &mut Outbox) {

@@ -1,5 +1,6 @@
 //! One app's calls of `acquire` that wait, and the fate of the grants that they gave.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -18,6 +19,8 @@ pub(super) type Containers = SmallVec<[Container; 1]>;
 pub(super) struct Claims {
     waiting: HashMap<AskId, Waiter>,
     held: HashMap<ContainerId, Fate>,
+    /// The numbers of the notices and withdrawals that are on their way to grants, dropped or not.
+    notices: VecDeque<u64>,
     /// Set once the app is ending or the engine has stopped.
     over: Option<Error>,
     /// Empty except during an [`update`](Self::update).
@@ -112,8 +115,14 @@ impl Claims {
         self.held.get_mut(&container).expect("a grant's entry lasts as long as the grant")
     }
 
+    /// Keeps the event of this number from the stream, whatever has become of its grant by then.
+    pub(super) fn expect_notice(&mut self, number: u64) {
+        self.notices.push_back(number);
+    }
+
     /// Acts on an event that concerns a claim, and hands any other back.
     pub(super) fn take(&mut self, event: Event, shared: &Shared) -> Option<Event> {
+        let expected = self.notices.pop_front_if(|number| *number == event.number).is_some();
         match event.kind {
             EventKind::Granted(container) if shared.is_claim(container.ask) => {
                 self.grant(container, shared);
@@ -127,10 +136,10 @@ impl Claims {
             EventKind::Ended { container, ask, cause } if shared.is_claim(ask) => {
                 self.tell(container, |fate| fate.end = Some(Ok(cause)));
             }
-            EventKind::Notice { container, deadline } if self.held.contains_key(&container) => {
+            EventKind::Notice { container, deadline } if expected => {
                 self.tell(container, |fate| fate.notice = Some(deadline));
             }
-            EventKind::Spared { container } if self.held.contains_key(&container) => {
+            EventKind::Spared { container } if expected => {
                 self.tell(container, |fate| fate.notice = None);
             }
             _ => return Some(event),

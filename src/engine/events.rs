@@ -35,6 +35,8 @@ pub struct Events {
 pub(super) struct Stream {
     /// The one app whose stream this is; `None` if any may join.
     owner: Option<AppId>,
+    /// The engines whose apps may join. It ends only once all of them have stopped.
+    engines: Vec<Arc<Shared>>,
     state: Mutex<State>,
     news: Notify,
 }
@@ -49,7 +51,8 @@ struct State {
 
 impl Events {
     /// Waits for the next event. An app's own stream fails with [`Error::UnknownApp`] after its
-    /// last. Events that came before the engine stopped can still be read.
+    /// last. Events that came before the engine stopped can still be read. A router's shared stream
+    /// goes on while any sub-cluster runs.
     pub async fn next(&self) -> Result<Event, Error> {
         self.stream.wait(&self.link, VecDeque::pop_front).await
     }
@@ -92,12 +95,18 @@ impl Events {
 }
 
 impl Stream {
-    pub(super) fn new(owner: Option<AppId>) -> Self {
-        Self { owner, state: Mutex::default(), news: Notify::new() }
+    /// One app's own.
+    pub(super) fn of_app(owner: AppId) -> Self {
+        Self { owner: Some(owner), ..Self::of_engines(Vec::new()) }
     }
 
-    pub(super) fn owner(&self) -> Option<AppId> {
-        self.owner
+    /// One that any app of these engines may join.
+    pub(super) fn of_engines(engines: Vec<Arc<Shared>>) -> Self {
+        Self { owner: None, engines, state: Mutex::default(), news: Notify::new() }
+    }
+
+    pub(super) fn takes_apps_of(&self, engine: &Arc<Shared>) -> bool {
+        self.engines.iter().any(|listed| Arc::ptr_eq(listed, engine))
     }
 
     pub(super) fn join(&self) {
@@ -142,7 +151,10 @@ impl Stream {
             if let Some(taken) = self.read(&mut take)? {
                 return Ok(taken);
             }
-            if let Err(error) = shared.unless_halted(news).await {
+            let running = self.engines.iter().find(|engine| !engine.is_halted());
+            if let Err(error) = running.map_or(shared, |engine| engine).unless_halted(news).await
+                && running.is_none()
+            {
                 return self.read(take)?.ok_or(error);
             }
         }

@@ -142,7 +142,8 @@ impl Engine {
 
     /// A new stream for the events of many apps. See [`submit_to`](Self::submit_to).
     pub fn new_stream(&self) -> Events {
-        Events { link: self.link.clone(), stream: Arc::new(Stream::new(None)) }
+        let stream = Arc::new(Stream::of_engines(vec![self.link.0.clone()]));
+        Events { link: self.link.clone(), stream }
     }
 
     /// As [`submit`](Self::submit), with the app's events going to a shared stream.
@@ -271,8 +272,8 @@ impl Engine {
     }
 
     /// A stream that may take one more app.
-    pub(super) fn shared_stream(&self, events: &Events) -> Result<Arc<Stream>, Error> {
-        if !Arc::ptr_eq(&self.link, &events.link) || events.stream.owner().is_some() {
+    fn shared_stream(&self, events: &Events) -> Result<Arc<Stream>, Error> {
+        if !events.stream.takes_apps_of(&self.link.0) {
             return Err(Error::Invalid("the stream is not from this engine's new_stream".into()));
         }
         events.stream.check_backlog().map(|()| events.stream.clone())
@@ -296,11 +297,7 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) async fn submit_with(
-        &self,
-        app: App,
-        stream: Option<Arc<Stream>>,
-    ) -> Result<AppHandle, Error> {
+    async fn submit_with(&self, app: App, stream: Option<Arc<Stream>>) -> Result<AppHandle, Error> {
         app.check()?;
         let link = self.link.clone();
         let submission = self.link.call(move |post, caller| {

@@ -196,6 +196,13 @@ impl Post {
                 ToHost::Command { node, number, command } => {
                     self.lines.command(node, number, command);
                 }
+                ToHost::AskOfNotice { app, number, ask } => {
+                    if let Ok(app) = self.routes.get(app)
+                        && self.shared.is_claim(ask)
+                    {
+                        app.claims.lock().expect_notice(number);
+                    }
+                }
                 ToHost::Parcel(to, parcel) => {
                     self.shared.courier.as_ref().expect("only a member has parcels")(&to, *parcel);
                 }

@@ -196,6 +196,7 @@ fn answer(callers: Vec<Caller>, outcome: Result<(u64, Diagnostics), Failure<Diag
         Err(Failure::Source(problems)) => Err(ResolverError::Load(problems)),
         Err(Failure::TimedOut(time)) => Err(ResolverError::TimedOut(time)),
         Err(Failure::Busy(waiting)) => Err(ResolverError::Busy(waiting)),
+        Err(Failure::Hung(loads)) => Err(ResolverError::Hung(loads)),
     };
     match &outcome {
         Ok(reloaded) => {

@@ -50,7 +50,7 @@ impl Routes {
         queue: Name,
         stream: Option<Arc<Stream>>,
     ) -> Arc<AppState> {
-        let stream = stream.unwrap_or_else(|| Arc::new(Stream::new(Some(id))));
+        let stream = stream.unwrap_or_else(|| Arc::new(Stream::of_app(id)));
         stream.join();
         let (queue, claims) = (Mutex::new(queue), Mutex::default());
         let app = Arc::new(AppState { id, home, queue, stream: stream.clone(), claims });

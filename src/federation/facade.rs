@@ -67,6 +67,9 @@ pub enum ResolverError {
     /// This many reloads already wait.
     #[error("{0} reloads of the resolver already wait")]
     Busy(usize),
+    /// This many loads have timed out and still run. The next begins when one of them returns.
+    #[error("{0} loads of the resolver's source hang; it loads again when one of them returns")]
+    Hung(usize),
     /// The resolver's thread is not running.
     #[error("the resolver has stopped")]
     Stopped,

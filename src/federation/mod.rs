@@ -69,6 +69,22 @@ mod tests {
     }
 
     #[test]
+    fn a_source_that_hangs_gets_four_threads_and_a_new_load_once_one_returns() {
+        let (machine, mut effects) = (&mut ResolverMachine::new(), Vec::new());
+        for minute in 0..100 {
+            effects.extend(step(machine, minute * 60, Input::Tick));
+            effects.extend(step(machine, minute * 60, Input::Reload(1)));
+        }
+        assert_eq!(effects.iter().filter(|effect| matches!(effect, Effect::Load(_))).count(), 4);
+        assert!(matches!(effects[..], [.., Effect::Answer { outcome: Err(Failure::Hung(4)), .. }]));
+
+        let loaded = |load| Input::Loaded { load, outcome: Ok((Table::default(), ())) };
+        assert!(matches!(step(machine, 6000, loaded(2))[..], [Effect::Load(5)]));
+        assert!(step(machine, 6000, loaded(3)).is_empty());
+        assert!(matches!(step(machine, 6001, loaded(5))[..], [Effect::Publish { .. }, _]));
+    }
+
+    #[test]
     fn callers_past_the_limit_are_refused() {
         let machine = &mut ResolverMachine::new();
         let effects: Vec<_> =

@@ -12,6 +12,8 @@ use crate::sync::Arc;
 
 /// A source that hangs must not block every later reload.
 const LOAD_TIME: Duration = Duration::from_secs(60);
+/// Loads that have timed out and still run. Each holds a thread that nothing can end.
+const HUNG_LOADS: usize = 4;
 /// Callers that wait for the next load. One load serves them all, so more is a runaway loop.
 const CALLERS: usize = 10_000;
 
@@ -21,6 +23,10 @@ pub(crate) struct ResolverMachine<C> {
     /// The number of the last load that was started.
     loads: u64,
     state: State<C>,
+    /// The loads that have timed out and not returned.
+    hung: Vec<u64>,
+    /// Whether a reload was refused for their sake, and no load has begun since.
+    overdue: bool,
     /// The source's last table.
     listed: Arc<Table>,
     /// The nodes that have registered. Where they are counts for more than any list.
@@ -68,6 +74,7 @@ pub(crate) enum Failure<N> {
     Source(N),
     TimedOut(Duration),
     Busy(usize),
+    Hung(usize),
 }
 
 impl<C> ResolverMachine<C> {
@@ -76,6 +83,8 @@ impl<C> ResolverMachine<C> {
             version: 0,
             loads: 0,
             state: State::Idle,
+            hung: Vec::new(),
+            overdue: false,
             listed: Arc::default(),
             learnt: Vec::new(),
         }
@@ -111,9 +120,16 @@ impl<C> ResolverMachine<C> {
                 self.publish(out);
             }
             (Input::Tick, State::Loading { deadline, .. }) if *deadline <= now => {
+                self.hung.push(self.loads);
                 self.finish(now, Err(Failure::TimedOut(LOAD_TIME)), out);
             }
-            (Input::Loaded { .. } | Input::Tick, _) => {}
+            (Input::Loaded { load, .. }, _) => {
+                self.hung.retain(|&hung| hung != load);
+                if self.overdue && self.hung.len() < HUNG_LOADS {
+                    self.start(now, Vec::new(), out);
+                }
+            }
+            (Input::Tick, _) => {}
         }
     }
 
@@ -124,6 +140,10 @@ impl<C> ResolverMachine<C> {
     }
 
     fn start<N>(&mut self, now: Time, callers: Vec<C>, out: &mut Vec<Effect<C, N>>) {
+        self.overdue = self.hung.len() >= HUNG_LOADS;
+        if self.overdue {
+            return out.push(Effect::Answer { callers, outcome: Err(Failure::Hung(HUNG_LOADS)) });
+        }
         self.loads += 1;
         self.state = State::Loading { deadline: now + LOAD_TIME, callers, next: Vec::new() };
         out.push(Effect::Load(self.loads));

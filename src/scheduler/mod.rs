@@ -213,6 +213,7 @@ impl Scheduler {
                 ToHost::Vacant { node, register } => self.machines.directory.vacate(node, register),
                 // The host reads them from the node, which keeps them until they are acknowledged.
                 ToHost::Command { .. } => {}
+                ToHost::AskOfNotice { .. } => {}
                 #[cfg(test)]
                 ToHost::Parcel(_, parcel) => self.parcels.push(*parcel),
                 #[cfg(not(test))]

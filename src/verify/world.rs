@@ -141,6 +141,7 @@ impl World {
             }
             // Workers read them from the node, which keeps them until they are acknowledged.
             Post::Host(ToHost::Command { .. } | ToHost::Parcel(..)) => {}
+            Post::Host(ToHost::AskOfNotice { .. }) => {}
         }
     }
 

@@ -7,7 +7,9 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use fairweave::config::Preemption;
-use fairweave::{Ask, Config, EndCause, Engine, Error, Queue, ReasonCode};
+use fairweave::{
+    AppEnd, Ask, AskId, Config, EndCause, Engine, Error, EventKind, Queue, ReasonCode,
+};
 
 use crate::common::*;
 
@@ -161,6 +163,38 @@ fn a_victim_gets_notice_and_can_step_aside() {
     assert!(deadline > engine.now() && victim.deadline() == Some(deadline));
     drop(victim);
     assert_eq!(claim.done().unwrap().node(), "n1");
+}
+
+#[test]
+fn a_notice_that_races_a_dropped_grant_stays_out_of_the_stream() {
+    let owed = Queue::new().guarantee([("slots", 2)]).guarantee_timeout(Duration::ZERO);
+    let hour = Duration::from_secs(3600);
+    let preemption = Preemption::for_shares(0.0).interval(hour).notice(hour);
+    let config = Config::builder().queue("owed", owed).other_queues(Queue::new().weight(0.01));
+    let config = config.preemption(preemption).build().unwrap();
+    // No event leaves before it is stored, so the store can drop the grant while one is on its way.
+    let victim = Arc::new(Mutex::new(None));
+    let held = victim.clone();
+    let store = move |records: Vec<_>| {
+        if serde_json::to_string(&records)?.contains("\"notice\"") {
+            drop(held.lock().unwrap().take());
+        }
+        Ok(())
+    };
+    let engine = Engine::start_durable(setup(config), &Default::default(), store).unwrap();
+    engine.add_node("n1", node(2)).done().unwrap();
+    let app = engine.submit("ann").done().unwrap();
+    let next = || app.events().next().done().unwrap().kind;
+    *victim.lock().unwrap() = Some(app.acquire(slots(1)).done().unwrap());
+    app.ask(AskId(1), slots(1)).done().unwrap();
+    let streamed = granted([next(), next()])[0];
+
+    let owed = engine.submit("owed").done().unwrap();
+    let _waiting = begin(owed.acquire(Ask::one([("slots", 2)])));
+    assert!(matches!(next(), EventKind::Notice { container, .. } if container == streamed));
+    assert!(victim.lock().unwrap().is_none());
+    app.finish().done().unwrap();
+    assert_eq!(next(), EventKind::Finished(AppEnd::Done));
 }
 
 #[test]

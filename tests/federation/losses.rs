@@ -1,6 +1,7 @@
 //! Sub-clusters that stop, and come back.
 
-use fairweave::{AskId, EndCause, EventKind, SubClusterState};
+use fairweave::config::Route;
+use fairweave::{AskId, EndCause, Error, EventKind, SubClusterState};
 
 use super::*;
 
@@ -31,6 +32,29 @@ fn what_waits_in_a_lost_sub_cluster_moves_once_it_is_fenced() {
 }
 
 #[test]
+fn a_shared_stream_lasts_until_the_last_sub_cluster_stops() {
+    let router =
+        start(config().route("root", Route::default().weight("b", 1.0)), &[("a", 0), ("b", 1)]);
+    let (events, alone) = (router.new_stream(), router.sub_cluster("a").unwrap().new_stream());
+    assert!(matches!(router.submit_to("ann", &alone).done(), Err(Error::Invalid(_))));
+    let app = router.submit_to("ann", &events).done().unwrap();
+    assert_eq!(events.next().done().unwrap().kind, EventKind::Started);
+
+    let mut waiting = Box::pin(events.next());
+    assert!(waiting.as_mut().wait_for(Duration::ZERO).is_none());
+    router.sub_cluster("a").unwrap().shutdown().done().unwrap();
+    assert!(waiting.as_mut().wait_for(Duration::ZERO).is_none());
+    assert!(events.next().wait_for(Duration::ZERO).is_none());
+    let channel = events.clone().into_channel().unwrap();
+    drop(waiting);
+    app.ask(AskId(1), slots(1)).done().unwrap();
+    assert!(matches!(channel.recv_timeout(HUNG).unwrap().kind, EventKind::Granted(_)));
+
+    router.sub_cluster("b").unwrap().shutdown().done().unwrap();
+    assert_eq!(events.next().done(), Err(Error::Stopped));
+}
+
+#[test]
 fn only_a_lost_sub_cluster_can_be_forgotten() {
     let router = start(config(), &[("a", 2), ("b", 2)]);
     let refusal = |name| router.forget(name).done().unwrap_err().to_string();
@@ -51,9 +75,9 @@ fn only_a_lost_sub_cluster_can_be_forgotten() {
 
 #[cfg(feature = "store")]
 mod stored {
+    use fairweave::Engine;
     use fairweave::federation::MemoryState;
     use fairweave::store::Memory;
-    use fairweave::{Engine, Error};
 
     use super::*;
 

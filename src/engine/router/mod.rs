@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 
+use super::events::Stream;
 use super::member::{Joining, Letterbox};
 use super::{AppHandle, Engine, Events, Federation, Lookout, Wait, Worker, start};
 use crate::config::{Amount, Config};
@@ -179,13 +180,18 @@ impl Router {
 
     /// As [`Engine::new_stream`], for the apps of all homes.
     pub fn new_stream(&self) -> Events {
-        self.first().new_stream()
+        let engines = self.0.engines.iter().map(|(.., engine)| engine.link.0.clone());
+        let stream = Arc::new(Stream::of_engines(engines.collect()));
+        Events { link: self.first().link.clone(), stream }
     }
 
     /// As [`Engine::submit_to`].
     pub async fn submit_to(&self, app: impl Into<App>, to: &Events) -> Result<AppHandle, Error> {
-        let (app, stream) = (app.into(), self.first().shared_stream(to)?);
-        self.new_home(&app, &[]).await?.submit_with(app, Some(stream)).await
+        if !self.0.engines.iter().all(|(.., engine)| to.stream.takes_apps_of(&engine.link.0)) {
+            return Err(Error::Invalid("the stream is not from this router's new_stream".into()));
+        }
+        let app = app.into();
+        self.new_home(&app, &[]).await?.submit_to(app, to).await
     }
 
     /// As [`Engine::app`].
