@@ -78,8 +78,9 @@ impl Allocator {
             // As in Hadoop, apps that are held back count for the queue but not for their user.
             let own = queue.users.get(user).map(|&user| &self.users[user]);
             let own = own.map_or(0, |user| user.apps - user.held_apps);
-            if let Some(cap) = caps.queue.filter(|&cap| queue.apps >= cap) {
-                return refuse(path, path, cap, queue.apps, Setting::MaxApps { queue: path });
+            let (apps, own) = self.capped_everywhere(id, user, own);
+            if let Some(cap) = caps.queue.filter(|&cap| apps >= cap) {
+                return refuse(path, path, cap, apps, Setting::MaxApps { queue: path });
             } else if let Some(cap) = caps.per_user.filter(|&cap| queue.leaf && own >= cap) {
                 return refuse(
                     &format!("{user} in {path}"),
@@ -89,9 +90,9 @@ impl Allocator {
                     Setting::MaxApps { queue: path },
                 );
             } else if let Some(cap) =
-                self.config.max_apps.filter(|&cap| id == QueueId::ROOT && queue.apps >= cap)
+                self.config.max_apps.filter(|&cap| id == QueueId::ROOT && apps >= cap)
             {
-                return refuse("the cluster", path, cap, queue.apps, Setting::ClusterMaxApps);
+                return refuse("the cluster", path, cap, apps, Setting::ClusterMaxApps);
             }
         }
         Ok(())
@@ -124,7 +125,7 @@ impl Allocator {
 
     /// A limit on running apps, if it is set, and what counts against it.
     pub(super) fn running_apps(&self, holder: Holder, user: &Name) -> (Option<u64>, u64) {
-        match holder {
+        let (limit, here) = match holder {
             Holder::Queue(queue) => {
                 (self.queues[queue].settings.max_running_apps, self.queues[queue].runnable)
             }
@@ -136,7 +137,8 @@ impl Allocator {
                     .or(self.config.user_max_running_apps),
                 self.runners.get(user).map_or(0, |runner| runner.runnable),
             ),
-        }
+        };
+        (limit, self.running_everywhere(holder, user, here))
     }
 
     fn is_full(&self, holder: Holder, user: &Name) -> bool {
@@ -146,6 +148,13 @@ impl Allocator {
 
     fn holders(&self, leaf: QueueId) -> impl Iterator<Item = Holder> {
         [Holder::User].into_iter().chain(self.lineage(leaf).map(Holder::Queue))
+    }
+
+    /// The limit that would hold an app back. One that is reached says more than a slice of one.
+    pub(super) fn holder_of(&self, app: AppSlot) -> Option<Holder> {
+        let (leaf, user) = (self.apps[app].queue, &self.apps[app].spec.user);
+        let full = self.holders(leaf).find(|&holder| self.is_full(holder, user));
+        full.or_else(|| self.holders(leaf).find(|&holder| self.fills_slice(holder, user)))
     }
 
     fn held_by(&mut self, holder: Holder, user: &Name) -> &mut BTreeSet<AppId> {
@@ -159,8 +168,7 @@ impl Allocator {
     pub(super) fn admit(&mut self, app: AppSlot, out: &mut Outbox) {
         let state = &self.apps[app];
         let (id, user) = (state.id, state.spec.user.clone());
-        let holder = self.holders(state.queue).find(|&holder| self.is_full(holder, &user));
-        if let Some(holder) = holder.filter(|_| state.started.is_none()) {
+        if let Some(holder) = self.holder_of(app).filter(|_| state.started.is_none()) {
             self.held_by(holder, &user).insert(id);
             self.set_admission(app, Admission::Held(holder));
             self.reroute_app(app, out);
@@ -191,6 +199,7 @@ impl Allocator {
     }
 
     fn count_runnable(&mut self, app: AppSlot, change: i64) {
+        self.count_in_federation(app, change);
         let runner = self.runners.entry(self.apps[app].spec.user.clone()).or_default();
         runner.runnable = runner.runnable.strict_add_signed(change);
         let mut next = Some(self.apps[app].queue);
@@ -213,6 +222,7 @@ impl Allocator {
                 Holder::User => self.runners.get(user)?.held.first(),
             };
             let open = self.holders(leaf).filter_map(|holder| Some((*oldest(holder)?, holder)));
+            let open = open.filter(|&(_, holder)| !self.fills_slice(holder, user));
             let next =
                 open.filter(|&(_, holder)| !self.is_full(holder, user)).min_by_key(|&(id, _)| id);
             let Some((id, _)) = next else { return };

@@ -99,7 +99,7 @@ impl Allocator {
         }
     }
 
-    fn out_of_touch(&self) -> &'static str {
+    pub(super) fn out_of_touch(&self) -> &'static str {
         if self.is_in_touch() { "" } else { "; it has yet to reach the federation's state store" }
     }
 
@@ -230,14 +230,15 @@ impl Allocator {
         };
         let (limit, running) = self.running_apps(holder, user);
         let limit = limit.unwrap_or(running);
-        let reason = Reason::wait(
-            Obstacle::Held(holder).code(),
-            format!("{who} is at its limit of running apps: {running} of {limit}"),
-        );
+        let (text, figures) = self.explain_slice((who, holder), user).unwrap_or_else(|| {
+            let text = format!("{who} is at its limit of running apps: {running} of {limit}");
+            (text, app_figures(limit, running))
+        });
+        let reason = Reason::wait(Obstacle::Held(holder).code(), text);
         Reason { waiting_helps: limit > 0, ..reason }
             .in_queue(path)
             .with_key(self.config.key(setting))
-            .with_figures(app_figures(limit, running))
+            .with_figures(figures)
     }
 
     fn explain_masters(&self, slot: AppSlot, code: ReasonCode) -> Reason {

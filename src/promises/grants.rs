@@ -190,7 +190,8 @@ pub(super) fn check_start(books: &Books, step: &Step<'_>, id: AppId, app: &Saved
     {
         return;
     }
-    let started = || books.saved.apps.values().filter(|other| other.started.is_some());
+    let own = || books.saved.apps.iter().filter(|(id, _)| !books.saved.federation.is_guest(**id));
+    let started = || own().map(|(_, other)| other).filter(|other| other.started.is_some());
     for (path, settings) in step.queues.iter().filter(|(path, _)| is_within(&app.queue, path)) {
         let running = started().filter(|other| is_within(&other.queue, path)).count() as u64;
         promise!(

@@ -1,5 +1,6 @@
 //! Federation through the public API, with real engines, threads and files.
 
+mod admission;
 mod asks;
 mod homes;
 mod losses;

@@ -7,6 +7,7 @@
 //!
 //! At each beat it makes a [`report`], and is then shown the others' in a view.
 
+mod admission;
 mod dealing;
 mod guests;
 mod links;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 use super::Allocator;
 use super::asks::AskSlot;
 use super::partitions::PartitionId;
-use crate::model::federation::{Books, Note, View};
+use crate::model::federation::{Books, Member, Note, View};
 use crate::model::record::Fact;
 use crate::model::{AppId, AskId, HashMap, Name, QueueId, Time};
 use crate::promises::StepKind;
@@ -50,6 +51,7 @@ pub(super) struct State {
     stakes: HashMap<(Name, Name), maximums::Stake>,
     /// The place in line of each leaf that waits for a slice large enough for one grant.
     tickets: HashMap<(QueueId, PartitionId), u64>,
+    counts: admission::Counts,
     /// Whether the last report with a list of nodes still holds.
     pub(super) roll_reported: bool,
     /// Where the next beat goes on telling homes why their asks wait.
@@ -69,6 +71,12 @@ impl Allocator {
 
     fn number(&self) -> u32 {
         self.options.sub_cluster
+    }
+
+    /// The other sub-clusters that were not lost at its last view.
+    fn peers(&self) -> impl Iterator<Item = &Member> {
+        let all = self.federation.view.iter().flat_map(|view| view.board.present());
+        all.filter(|member| member.card.number != self.number())
     }
 
     /// Puts its name and number on record, unless they are there.
@@ -110,6 +118,7 @@ impl Allocator {
         self.set_touch(true, out);
         self.follow_members(&view, out);
         self.recut_maximums(&view);
+        self.recut_app_limits(&view, out);
         self.move_waiting(out);
     }
 
@@ -119,6 +128,7 @@ impl Allocator {
             self.guests(|_| true).into_iter().for_each(|app| self.pause(app, !in_touch, out));
             if !in_touch {
                 self.give_up_slices();
+                self.federation.counts.slices.clear();
             }
         }
     }
@@ -152,8 +162,8 @@ impl Allocator {
 
     #[cfg(test)]
     pub(crate) fn leftovers(&self) -> usize {
-        let State { books, visas, stuck, trails, .. } = &self.federation;
-        books.apps.len() + visas.len() + stuck.len() + trails.len()
+        let State { books, visas, stuck, trails, counts, .. } = &self.federation;
+        books.apps.len() + visas.len() + stuck.len() + trails.len() + counts.guests.len()
     }
 
     /// The name of a sub-cluster, for a reason.

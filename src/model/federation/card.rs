@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Name, Resources, Time};
+use crate::model::{AppId, Name, Resources, Time};
 
 /// One sub-cluster's row in the state store.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +50,8 @@ pub(crate) struct Report {
     pub(crate) load: f64,
     pub(crate) rooms: Vec<Room>,
     pub(crate) slices: Vec<Slice>,
+    pub(crate) app_groups: Vec<AppGroup>,
+    pub(crate) app_slices: Vec<AppSlice>,
     /// Its nodes with their racks, if they have changed. They go to a row of their own.
     #[serde(skip)]
     pub(crate) roll: Option<Vec<(Name, Name)>>,
@@ -83,6 +85,38 @@ pub(crate) struct Slice {
     pub(crate) unit: Resources,
     /// Its place in line, while its slice is too small for a grant.
     pub(crate) ticket: Option<u64>,
+}
+
+/// One home's live apps in one leaf, if any limit or cap counts them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AppGroup {
+    pub(crate) queue: Name,
+    /// Users who have no limit or cap of their own share one group.
+    pub(crate) user: Option<Name>,
+    pub(crate) running: u64,
+    /// Those that a limit on running apps holds back.
+    pub(crate) waiting: u64,
+    /// The first of those to be submitted.
+    pub(crate) oldest: Option<(Time, AppId)>,
+}
+
+/// Whose apps a limit or cap counts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Scope {
+    Queue(Name),
+    User(Name),
+    /// A leaf, and a user.
+    UserIn(Name, Name),
+}
+
+/// One home's stake in a limit on running apps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AppSlice {
+    pub(crate) scope: Scope,
+    /// For those that have no such queue just now.
+    pub(crate) limit: u64,
+    /// What the others must leave to it.
+    pub(crate) held: u64,
 }
 
 /// How a sub-cluster stands with the rest of its federation.

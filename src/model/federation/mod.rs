@@ -8,7 +8,9 @@ mod mail;
 pub(crate) use books::Part;
 pub(crate) use books::{Away, Books, Loan, Note};
 pub use card::SubClusterState;
-pub(crate) use card::{Atlas, Board, Card, Member, Report, Room, Slice, View};
+pub(crate) use card::{
+    AppGroup, AppSlice, Atlas, Board, Card, Member, Report, Room, Scope, Slice, View,
+};
 pub(crate) use mail::{Guest, Message, Parcel, Session};
 
 use super::{AppId, limits};

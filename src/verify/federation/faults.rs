@@ -153,6 +153,10 @@ fn config(mix: &Mix, members: usize, dice: &mut Dice) -> Config {
     };
     let mut config = mix.config(dice);
     (config.routing.default, config.routing.lost_after) = (route(dice), LOST_AFTER);
+    if mix.limits {
+        config.users_max_running_apps.extend(dice.maybe(4, |dice| ("ann".into(), dice.roll(1, 3))));
+        config.root.max_running_apps = dice.maybe(4, |dice| dice.roll(1, 4));
+    }
     config.routing.queues.extend(dice.maybe(3, |dice| ("root.p".into(), route(dice))));
     config
 }
@@ -203,18 +207,20 @@ fn a_federation_keeps_its_promises() {
             play(seeds.start, skipped, trace);
         });
     }
-    let (mut ends, mut fences, mut contested) = (HashSet::new(), 0, 0);
+    let (mut ends, mut fences, mut contested, mut starts) = (HashSet::new(), 0, 0, 0);
     try_all("a_federation_keeps", seeds.clone(), |seed| {
         let fleet = play(seed, &whole, false);
         if seed % 16 == 1 {
             let same = fleet.tenants.granted == play(seed, &whole, false).tenants.granted;
             assert!(same, "promise 7 is broken: the same inputs give other outputs");
         }
+        starts += fleet.maximums.contested_starts;
         ends.extend(fleet.tenants.ends);
         (fences, contested) = (fences + fleet.fences, contested + fleet.maximums.contested);
     });
     println!("{fences} fences, {contested} grants under a shared maximum, ends abroad: {ends:?}");
     if seeds.end - seeds.start >= 200 {
+        assert!(starts > 0, "no app starts under a limit that several homes share");
         assert!(fences > 0 && contested > 0, "the seeds miss a fence or a shared maximum");
         assert!(ends.contains(&EndCause::Preempted) && ends.contains(&EndCause::NodeLost));
     }

@@ -252,7 +252,7 @@ impl Fleet {
         for name in store.written.into_inner().iter().filter(|&name| name != NAMES[at]) {
             self.trace(|| format!("{} fences {name}", NAMES[at]));
             let fenced = NAMES.iter().position(|own| own == name).expect("it is a member");
-            self.maximums.hide(fenced, self.members[fenced].saved.containers.keys());
+            self.maximums.hide_all(fenced, &self.members[fenced].saved);
             self.fences += 1;
         }
     }
@@ -266,7 +266,7 @@ impl Fleet {
             // What it did under the old config is stored before the new one is.
             self.commit(at);
             if self.members[at].site.is_some() {
-                self.maximums.hide(at, self.members[at].saved.containers.keys());
+                self.maximums.hide_all(at, &self.members[at].saved);
                 self.members[at].config = config;
             }
         }

@@ -1,24 +1,36 @@
-//! Checks each grant against its queues' maximums, over the records of all members.
+//! Checks each grant against its queues' maximums, and each new or starting app against the limits
+//! on apps, over the records of all members.
 //!
-//! A move, a relabel, a reload or a fence can put containers under a maximum that did not admit
-//! them. They are hidden from another member until it has read a report that counts them.
+//! A move, a relabel, a reload or a fence can put containers and apps under a limit that did not
+//! admit them. They are hidden from another member until it has read a report that counts them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::fleet::Member;
 use crate::config::{Config, Portion};
-use crate::model::record::{Fact, Record, Saved, SavedContainer};
-use crate::model::{ContainerId, Time};
+use crate::model::record::{Fact, Record, Saved, SavedApp, SavedContainer};
+use crate::model::{AppId, ContainerId, Time};
 
 pub(super) struct Maximums {
     /// Orders what happens within one tick.
     moment: u64,
-    hidden: BTreeMap<ContainerId, Hidden>,
+    hidden: BTreeMap<Item, Hidden>,
     /// For each member, when its last view was read and the config that it then had.
     views: Vec<(u64, Arc<Config>)>,
     /// How many grants were made under a maximum of which another member held some.
     pub(super) contested: u64,
+    /// How many apps started under a limit that counted an app of another home.
+    pub(super) contested_starts: u64,
+}
+
+/// What counts against a limit.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Item {
+    Container(ContainerId),
+    Running(AppId),
+    /// Against a cap, for which every new app is hidden too.
+    Live(AppId),
 }
 
 struct Hidden {
@@ -31,7 +43,7 @@ struct Hidden {
 impl Maximums {
     pub(super) fn new(members: usize) -> Self {
         let views = vec![Default::default(); members];
-        Self { moment: 0, hidden: BTreeMap::new(), views, contested: 0 }
+        Self { moment: 0, hidden: BTreeMap::new(), views, contested: 0, contested_starts: 0 }
     }
 
     pub(super) fn moment(&mut self) -> u64 {
@@ -39,9 +51,22 @@ impl Maximums {
         self.moment
     }
 
-    pub(super) fn hide<'a>(&mut self, member: usize, ids: impl Iterator<Item = &'a ContainerId>) {
+    fn hide(&mut self, member: usize, items: impl IntoIterator<Item = Item>) {
         let since = self.moment();
-        self.hidden.extend(ids.map(|&id| (id, Hidden { member, since, shown: None })));
+        self.hidden.extend(items.into_iter().map(|id| (id, Hidden { member, since, shown: None })));
+    }
+
+    /// Hides all that a member has.
+    pub(super) fn hide_all(&mut self, member: usize, saved: &Saved) {
+        self.hide(member, saved.containers.keys().copied().map(Item::Container));
+        let own = saved.apps.keys().filter(|&&app| !saved.federation.is_guest(app));
+        self.hide(member, own.flat_map(|&app| [Item::Running(app), Item::Live(app)]));
+    }
+
+    /// Whether the member `at` must know of what the member `other` has.
+    fn counts(&self, at: usize, other: usize, item: Item) -> bool {
+        let seen = |own: &Hidden| own.shown.is_some_and(|own| own < self.views[at].0);
+        other == at || self.hidden.get(&item).is_none_or(seen)
     }
 
     pub(super) fn published(&mut self, member: usize, made: u64) {
@@ -76,12 +101,74 @@ impl Maximums {
             }
             _ => false,
         };
-        self.hide(at, saved.containers.iter().filter(|(_, own)| shifts(own)).map(|(id, _)| id));
+        let shifted = saved.containers.iter().filter(|(_, own)| shifts(own));
+        self.hide(at, shifted.map(|(&id, _)| Item::Container(id)));
+        match &record.0 {
+            Fact::App(id, app) if !saved.federation.is_guest(*id) => {
+                self.check_app(at, (*id, app), members, config);
+            }
+            _ => {}
+        }
         let grant = if let Fact::Container(id, _) = record.0 { Some(id) } else { None };
         members[at].saved.apply(record);
         match grant {
             Some(id) if self.in_force(config) => self.check_grant(at, id, members, config),
-            _ => self.hide(at, grant.iter()),
+            _ => self.hide(at, grant.map(Item::Container)),
+        }
+    }
+
+    /// Comes before the record of an app is stored at its home.
+    fn check_app(
+        &mut self,
+        at: usize,
+        (id, app): (AppId, &SavedApp),
+        members: &[Member],
+        config: &Arc<Config>,
+    ) {
+        let old = members[at].saved.apps.get(&id);
+        let starts = app.started.is_some() && old.is_none_or(|old| old.started.is_none());
+        if old.is_none_or(|old| old.queue != app.queue) {
+            self.hide(at, [Item::Live(id)]);
+            self.hide(at, old.map(|_| Item::Running(id)));
+        }
+        if !self.in_force(config) || !Arc::ptr_eq(config, &members[at].config) {
+            return self.hide(at, [Item::Running(id)]);
+        }
+        let count = |item: fn(AppId) -> Item, test: &dyn Fn(&SavedApp) -> bool| {
+            let of_home = |(other, Member { saved, .. }): (usize, &Member)| {
+                let own = saved.apps.iter().filter(|own| !saved.federation.is_guest(*own.0));
+                own.filter(|own| test(own.1) && self.counts(at, other, item(*own.0))).count() as u64
+            };
+            members.iter().enumerate().map(of_home).collect::<Vec<_>>()
+        };
+        let mut limits = Vec::new();
+        for path in crate::config::lineage(&app.queue) {
+            let Some(queue) = config.declared(path) else { continue };
+            let below = |other: &SavedApp| is_within(&other.queue, path);
+            let cluster = config.max_apps.filter(|_| path == "root");
+            if let Some(cap) = queue.max_apps.into_iter().chain(cluster).min() {
+                let live = count(Item::Live, &below);
+                let within = old.is_some() || live.iter().sum::<u64>() < cap;
+                assert!(within, "{id} is accepted beside {live:?} in {path}, with a cap of {cap}");
+            }
+            let running = || count(Item::Running, &|own| own.started.is_some() && below(own));
+            limits.extend(queue.max_running_apps.map(|limit| (path, limit, running())));
+        }
+        let user = &app.app.user;
+        let limit = config.users_max_running_apps.get(user).copied();
+        let running =
+            || count(Item::Running, &|own| own.started.is_some() && own.app.user == *user);
+        limits.extend(limit.or(config.user_max_running_apps).map(|own| (&**user, own, running())));
+        // An app with a master is admitted before it starts, and may have been hidden since.
+        let admitted_unseen =
+            app.app.master.is_some() && self.hidden.contains_key(&Item::Running(id));
+        for (who, limit, running) in limits.into_iter().filter(|_| starts && !admitted_unseen) {
+            let sum: u64 = running.iter().sum();
+            assert!(
+                sum < limit,
+                "{id} starts beside {running:?} of {who}, with a limit of {limit}"
+            );
+            self.contested_starts += u64::from(sum > running[at]);
         }
     }
 
@@ -95,9 +182,7 @@ impl Maximums {
             for path in paths.clone() {
                 let Some(whole) = whole(config, path, label, resource) else { continue };
                 let used = |(other, member): (usize, &Member)| {
-                    let seen = |own: &Hidden| own.shown.is_some_and(|own| own < self.views[at].0);
-                    let counts =
-                        |id: &ContainerId| other == at || self.hidden.get(id).is_none_or(seen);
+                    let counts = |id: &ContainerId| self.counts(at, other, Item::Container(*id));
                     let own = member.saved.containers.iter().filter(|(id, _)| counts(id));
                     own.map(|(_, own)| charge(&member.saved, own, (path, label), resource)).sum()
                 };
@@ -140,10 +225,13 @@ fn whole(config: &Config, path: &str, label: &str, resource: &str) -> Option<u64
     Some(max?.max(guarantee.unwrap_or(0)))
 }
 
+fn is_within(leaf: &str, path: &str) -> bool {
+    leaf.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
 /// What a container counts for in one queue, on one label.
 fn charge(saved: &Saved, own: &SavedContainer, (path, label): (&str, &str), resource: &str) -> u64 {
-    let below = saved.apps[&own.app].queue.strip_prefix(path);
-    let counts = below.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    let counts = is_within(&saved.apps[&own.app].queue, path)
         && saved.nodes.get(&own.node).is_some_and(|own| own.node.label == label);
     u64::from(counts) * saved.asks[&(own.app, own.ask)].ask.size.get(resource)
 }

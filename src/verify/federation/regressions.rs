@@ -191,3 +191,25 @@ fn a_gang_that_is_given_back_is_not_sent_after_its_other_members() {
     fleet.lull();
     assert_eq!(fleet.status(app).pending, 2);
 }
+
+#[test]
+fn apps_under_two_limits_start_one_at_a_time_and_oldest_first_in_whatever_order_homes_beat() {
+    for seed in 0..6 {
+        let mut fleet = start(Queue::new(), &[1; 3], seed);
+        let root = Queue::new().queue("a", Queue::new().max_running_apps(1));
+        fleet.config = Arc::new(Config { user_max_running_apps: Some(1), ..config(root) });
+        fleet.pass(BEAT * 3);
+        let mut submit = |home| {
+            let app = fleet.submit(home, App::new("ann").queue("root.a")).unwrap();
+            fleet.pass(BEAT * 2);
+            app
+        };
+        let apps = [0, 1, 0, 2, 0, 0, 1].map(&mut submit);
+        for (at, &app) in apps.iter().enumerate() {
+            let started = apps[at..].iter().filter(|&&app| fleet.status(app).started.is_some());
+            assert_eq!(started.collect::<Vec<_>>(), [&app], "with seed {seed}");
+            fleet.end(app, false);
+            fleet.pass(BEAT * 4);
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! Limits on the number of apps, over the whole federation. An app counts once, at its home.
+//!
+//! A limit on running apps is cut into slices as a [maximum](super::maximums) is: a home publishes
+//! how many it would run, reads what the others would, and starts no more than both allow. An app
+//! may be under several limits, so all are cut at once, for the apps that have waited longest.
+//!
+//! A cap must answer a submission at once, so it counts what the others last reported.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::allocator::Allocator;
+use crate::allocator::admission::{Admission, Holder, app_figures};
+use crate::allocator::apps::AppSlot;
+use crate::config::lineage;
+use crate::model::federation::{AppGroup, AppSlice, Member, Scope, View};
+use crate::model::{Figures, HashMap, Name, QueueId, SubClusterState};
+use crate::protocol::Outbox;
+
+#[derive(Clone, Default)]
+pub(super) struct Counts {
+    /// The apps of other homes that are here. All of them are runnable.
+    pub(super) guests: HashMap<Scope, u64>,
+    /// The sums of what the other homes last reported.
+    elsewhere: HashMap<Scope, Tally>,
+    pub(super) slices: BTreeMap<Scope, Stake>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    running: u64,
+    waiting: u64,
+    /// What must be left to them.
+    held: u64,
+}
+
+/// This home's part in one limit on running apps.
+#[derive(Clone, Copy)]
+pub(super) struct Stake {
+    limit: u64,
+    /// The most of its own apps that may run.
+    slice: u64,
+    /// Whether an app of another home waits under the limit. A place that comes free is then not
+    /// this home's to fill again.
+    contested: bool,
+}
+
+/// Every count that an app of `user` in the leaf `path` is part of.
+fn scopes<'a>(path: &'a Name, user: Option<&'a Name>) -> impl Iterator<Item = Scope> + 'a {
+    let own = |user: &Name| [Scope::User(user.clone()), Scope::UserIn(path.clone(), user.clone())];
+    lineage(path).map(|path| Scope::Queue(path.into())).chain(user.into_iter().flat_map(own))
+}
+
+impl Allocator {
+    fn scope(&self, holder: Holder, user: &Name) -> Scope {
+        match holder {
+            Holder::Queue(queue) => Scope::Queue(self.queues[queue].path.clone()),
+            Holder::User => Scope::User(user.clone()),
+        }
+    }
+
+    /// Turns a count of the apps that are here into one of all homes' own.
+    fn count_everywhere(
+        &self,
+        here: u64,
+        scope: impl FnOnce() -> Scope,
+        count: fn(&Tally) -> u64,
+    ) -> u64 {
+        if !self.is_member() {
+            return here;
+        }
+        let (scope, Counts { guests, elsewhere, .. }) = (scope(), &self.federation.counts);
+        let own = here.saturating_sub(guests.get(&scope).copied().unwrap_or(0));
+        own.saturating_add(elsewhere.get(&scope).map_or(0, count))
+    }
+
+    /// The runnable apps that count against a limit, of which there are `here` in this allocator.
+    pub(in crate::allocator) fn running_everywhere(
+        &self,
+        holder: Holder,
+        user: &Name,
+        here: u64,
+    ) -> u64 {
+        self.count_everywhere(here, || self.scope(holder, user), |own| own.running)
+    }
+
+    /// The live apps in or below a queue, and those of them that count against a user's cap there.
+    pub(in crate::allocator) fn capped_everywhere(
+        &self,
+        queue: QueueId,
+        user: &Name,
+        of_user: u64,
+    ) -> (u64, u64) {
+        let (path, here) = (&self.queues[queue].path, self.queues[queue].apps);
+        let live = |own: &Tally| own.running.saturating_add(own.waiting);
+        let of_user_in = || Scope::UserIn(path.clone(), user.clone());
+        (
+            self.count_everywhere(here, || Scope::Queue(path.clone()), live),
+            self.count_everywhere(of_user, of_user_in, |own| own.running),
+        )
+    }
+
+    /// Notes that an app has become runnable, or with `-1` ceased to be.
+    pub(in crate::allocator) fn count_in_federation(&mut self, app: AppSlot, change: i64) {
+        if !self.is_member() {
+            return;
+        }
+        let app = &self.apps[app];
+        let is_guest = self.is_guest(app.id);
+        let Counts { guests, slices, .. } = &mut self.federation.counts;
+        for scope in scopes(&self.queues[app.queue].path, Some(&app.spec.user)) {
+            if is_guest {
+                let count = guests.remove(&scope).unwrap_or(0).strict_add_signed(change);
+                guests.extend((count > 0).then_some((scope, count)));
+            } else if let Some(stake) = slices.get_mut(&scope).filter(|_| change < 0) {
+                stake.slice = stake.slice.saturating_sub(stake.contested.into());
+            }
+        }
+    }
+
+    /// This home's slice of a limit on running apps, and how many of its own apps count against it.
+    fn app_slice(&self, holder: Holder, user: &Name) -> Option<(u64, u64)> {
+        let (limit, running) = self.is_member().then(|| self.running_apps(holder, user))?;
+        let (limit, scope, counts) = (limit?, self.scope(holder, user), &self.federation.counts);
+        let others = counts.elsewhere.get(&scope).map_or(0, |own| own.running);
+        let slice = counts.slices.get(&scope).map_or(0, |stake| stake.slice.min(limit));
+        Some((slice, running - others))
+    }
+
+    pub(in crate::allocator) fn fills_slice(&self, holder: Holder, user: &Name) -> bool {
+        self.app_slice(holder, user).is_some_and(|(slice, running)| running >= slice)
+    }
+
+    /// Why an app waits under a limit that the whole federation has yet to reach.
+    pub(in crate::allocator) fn explain_slice(
+        &self,
+        (who, holder): (&str, Holder),
+        user: &Name,
+    ) -> Option<(String, Figures)> {
+        let (slice, own) = self.app_slice(holder, user)?;
+        let (limit, running) = self.running_apps(holder, user);
+        let limit = limit.filter(|&limit| running < limit)?;
+        let text = format!(
+            "{who} has {own} running apps with their home here, and its slice of its limit of {limit} is {slice}"
+        );
+        Some((text + self.out_of_touch(), app_figures(slice, own)))
+    }
+
+    /// Its own apps that any limit or cap counts.
+    fn app_groups(&self) -> Vec<AppGroup> {
+        let mut groups = BTreeMap::new();
+        for (_, app) in self.apps.iter().filter(|(_, app)| !self.is_guest(app.id)) {
+            let leaf = &self.queues[app.queue];
+            let by_user = self.running_apps(Holder::User, &app.spec.user).0.is_some();
+            let mut settings = self.lineage(app.queue).map(|queue| &self.queues[queue].settings);
+            let by_queue = self.config.max_apps.is_some()
+                || settings.any(|own| own.max_apps.or(own.max_running_apps).is_some());
+            if !by_user && !by_queue {
+                continue;
+            }
+            let capped = self.config.divide_max_apps && leaf.settings.user_limit.is_some();
+            let user = (by_user || capped).then_some(&app.spec.user);
+            let group = groups.entry((&leaf.path, user)).or_insert_with(|| AppGroup {
+                queue: leaf.path.clone(),
+                user: user.cloned(),
+                ..AppGroup::default()
+            });
+            if matches!(app.admission, Admission::Held(_)) {
+                group.waiting += 1;
+                group.oldest = group.oldest.into_iter().chain([(app.submitted, app.id)]).min();
+            } else {
+                group.running += 1;
+            }
+        }
+        groups.into_values().collect()
+    }
+
+    /// What it would run under each limit, if the free places went round the groups of all homes,
+    /// from the one whose app has waited longest.
+    fn claims(&self, own: &[AppGroup]) -> BTreeMap<Scope, Stake> {
+        let of_queues = self.queues.iter().filter_map(|(_, queue)| {
+            Some((queue.settings.max_running_apps?, Scope::Queue(queue.path.clone())))
+        });
+        let of_users = own.iter().flat_map(|group| &group.user).filter_map(|user| {
+            Some((self.running_apps(Holder::User, user).0?, Scope::User(user.clone())))
+        });
+        let new = |(limit, scope)| (scope, Stake { limit, slice: 0, contested: false });
+        let mut stakes: BTreeMap<_, _> = of_queues.chain(of_users).map(new).collect();
+        if stakes.is_empty() {
+            return stakes;
+        }
+        let theirs = self.peers().flat_map(|peer| &peer.card.report.app_slices);
+        let mut free: HashMap<_, _> = theirs.map(|own| (own.scope.clone(), own.limit)).collect();
+        free.extend(stakes.iter().map(|(scope, stake)| (scope.clone(), stake.limit)));
+
+        let theirs = self.peers().flat_map(|peer| {
+            peer.card.report.app_groups.iter().map(move |group| (Some(peer.state), group))
+        });
+        let mut line = Vec::new();
+        for (peer, group) in own.iter().map(|group| (None, group)).chain(theirs) {
+            let limited = scopes(&group.queue, group.user.as_ref());
+            let limited: Vec<_> = limited.filter(|scope| free.contains_key(scope)).collect();
+            take(&limited, group.running, &mut free, peer.is_none().then_some(&mut stakes));
+            // A place that went to a silent home would stay empty.
+            if group.waiting > 0 && peer != Some(SubClusterState::Silent) {
+                line.push((group.oldest, peer.is_none(), group.waiting, limited));
+            }
+        }
+        line.sort_by_key(|&(oldest, ..)| oldest);
+        let mut contested = BTreeSet::new();
+        while !line.is_empty() {
+            line.retain_mut(|(_, is_own, waiting, limited)| {
+                if limited.iter().any(|scope| free[scope] == 0) {
+                    contested.extend(limited.drain(..).filter(|_| !*is_own));
+                    return false;
+                }
+                take(limited, 1, &mut free, is_own.then_some(&mut stakes));
+                *waiting -= 1;
+                *waiting > 0 && !limited.is_empty()
+            });
+        }
+        // What nobody waits for is spread, so that a new app can start at once.
+        let homes = self.peers().count() as u64 + 1;
+        for (scope, stake) in &mut stakes {
+            stake.slice += if self.is_in_touch() { free[scope] / homes } else { 0 };
+            stake.contested = contested.contains(scope);
+        }
+        stakes
+    }
+
+    /// For a report. From now on it starts no more than it says here.
+    pub(super) fn report_apps(&mut self) -> (Vec<AppGroup>, Vec<AppSlice>) {
+        let groups = self.app_groups();
+        let (mut claims, mut slices) = (self.claims(&groups), Vec::new());
+        for (scope, stake) in &mut claims {
+            slices.push(AppSlice { scope: scope.clone(), limit: stake.limit, held: stake.slice });
+            let old = self.federation.counts.slices.get(scope);
+            stake.slice = stake.slice.min(old.map_or(0, |old| old.slice));
+        }
+        self.federation.counts.slices = claims;
+        (groups, slices)
+    }
+
+    /// Works out its slices from what all have published, and starts the apps that they allow.
+    pub(super) fn recut_app_limits(&mut self, view: &View, out: &mut Outbox) {
+        let mut elsewhere = HashMap::<_, Tally>::default();
+        for Member { card, .. } in self.peers() {
+            for group in &card.report.app_groups {
+                for scope in scopes(&group.queue, group.user.as_ref()) {
+                    let sum = elsewhere.entry(scope).or_default();
+                    sum.running = sum.running.saturating_add(group.running);
+                    sum.waiting = sum.waiting.saturating_add(group.waiting);
+                }
+            }
+            for slice in &card.report.app_slices {
+                let sum = elsewhere.entry(slice.scope.clone()).or_default();
+                sum.held = sum.held.saturating_add(slice.held);
+            }
+        }
+        let own = view.board.numbered(self.number()).into_iter();
+        let published = own.flat_map(|own| &own.card.report.app_slices);
+        let published: HashMap<_, _> = published.map(|own| (&own.scope, own.held)).collect();
+        let mut slices = self.claims(&self.app_groups());
+        for (scope, stake) in &mut slices {
+            let theirs = elsewhere.get(scope).map_or(0, |own| own.held.max(own.running));
+            let open = stake.limit.saturating_sub(theirs);
+            stake.slice = stake.slice.min(open).min(published.get(scope).copied().unwrap_or(0));
+        }
+        let counts = &mut self.federation.counts;
+        (counts.elsewhere, counts.slices) = (elsewhere, slices);
+
+        let held = self.apps.iter().filter(|(_, app)| matches!(app.admission, Admission::Held(_)));
+        let mut held: Vec<_> = held.map(|(slot, app)| (app.id, slot)).collect();
+        held.sort_unstable();
+        for (_, app) in held {
+            if self.holder_of(app).map(Admission::Held) != Some(self.apps[app].admission) {
+                self.revoke_admission(app);
+                self.admit(app, out);
+            }
+        }
+    }
+}
+
+/// Takes places under each of an app's limits, for this home if its stakes are given.
+fn take(
+    limited: &[Scope],
+    count: u64,
+    free: &mut HashMap<Scope, u64>,
+    mut stakes: Option<&mut BTreeMap<Scope, Stake>>,
+) {
+    for scope in limited {
+        free.entry(scope.clone()).and_modify(|free| *free = free.saturating_sub(count));
+        if let Some(stake) = stakes.as_mut().and_then(|stakes| stakes.get_mut(scope)) {
+            stake.slice += count;
+        }
+    }
+}
