@@ -76,26 +76,17 @@ impl Engine {
     }
 
     /// Adds a node, brings back a lost one, or restates a live one, which keeps its containers.
+    /// A sub-cluster refuses the node of another, unless that sub-cluster is lost.
     pub async fn add_node(&self, name: &str, node: impl Into<Node>) -> Result<(), Error> {
         let (name, node) = (Name::new(name), node.into());
         Error::check_name("a node's name", &name)?;
         node.check()?;
         tracing::debug!(node = %name, size = %node.size, "adding a node");
-        let registration = self.link.call(move |post, caller| {
-            let (call, worker) = (post.next_call(), node.worker);
-            let id = match post.directory.register(&name, call) {
-                Ok(id) => id,
-                Err(error) => return post.confirm(caller, Err(error)),
-            };
-            let register = ToNode::Host(Box::new(NodeCall::Register { call, name, node }));
-            post.request(call, Letter::Node(id, register), move |post, outcome| {
-                if outcome.is_ok() {
-                    post.lines.register(id, worker, post.shared.now());
-                }
-                post.confirm(caller, outcome);
-            });
-        });
-        registration.await
+        let alone = self.link.ownership.is_none();
+        match self.link.register(name.clone(), node.clone(), alone).await {
+            Err(Error::UnknownNode(_)) if !alone => self.link.change_owner(name, Some(node)).await,
+            outcome => outcome,
+        }
     }
 
     /// The line to a node that was added with a [worker](Node::worker).
@@ -114,25 +105,30 @@ impl Engine {
     pub async fn resize_node(&self, name: &str, size: impl Into<Resources>) -> Result<(), Error> {
         let size = size.into();
         size.check()?;
-        self.command_node(name, |call| NodeCall::Resize { call, size }).await
+        self.link.command_node(name, |call| NodeCall::Resize { call, size }).await
     }
 
     /// Moves a node and its containers to a label's partition; `""` is the unlabelled one.
     pub async fn relabel_node(&self, name: &str, label: &str) -> Result<(), Error> {
         Error::check_text("a node's label", label)?;
         let label = Name::new(label);
-        self.command_node(name, |call| NodeCall::Relabel { call, label }).await
+        self.link.command_node(name, |call| NodeCall::Relabel { call, label }).await
     }
 
     /// Stops grants on a node, or lets them go on. Its containers run on.
     pub async fn drain_node(&self, name: &str, draining: bool) -> Result<(), Error> {
-        self.command_node(name, move |call| NodeCall::Drain { call, draining }).await
+        self.link.command_node(name, move |call| NodeCall::Drain { call, draining }).await
     }
 
     /// Removes a node and ends its containers.
     pub async fn remove_node(&self, name: &str) -> Result<(), Error> {
         tracing::debug!(node = name, "removing a node");
-        self.command_node(name, |call| NodeCall::Remove { call }).await
+        let removed = self.link.command_node(name, |call| NodeCall::Remove { call }).await;
+        // An earlier try may have removed it, and failed to give it up.
+        if let Ok(()) | Err(Error::UnknownNode(_)) = removed {
+            self.link.change_owner(Name::new(name), None).await?;
+        }
+        removed
     }
 
     /// Places an app in a queue, or says why none takes it. A plain string is a tenant.
@@ -331,23 +327,6 @@ impl Engine {
         self.link.command(|call| Letter::Root(ToRoot::Change { call, queue, change })).await
     }
 
-    async fn command_node(
-        &self,
-        name: &str,
-        request: impl FnOnce(CallId) -> NodeCall + Send + 'static,
-    ) -> Result<(), Error> {
-        let name = Name::new(name);
-        let command = self.link.call(move |post, caller| match post.directory.find(&name) {
-            Ok(node) => {
-                let call = post.next_call();
-                let letter = Letter::Node(node, ToNode::Host(Box::new(request(call))));
-                post.request(call, letter, |post, outcome| post.confirm(caller, outcome));
-            }
-            Err(error) => post.confirm(caller, Err(error)),
-        });
-        command.await
-    }
-
     async fn query<T: Send + 'static>(
         &self,
         read: impl FnOnce(&mut Allocator) -> T + Send + 'static,
@@ -359,6 +338,51 @@ impl Engine {
             }));
         });
         query.await
+    }
+}
+
+impl Shared {
+    pub(super) async fn register(
+        &self,
+        name: Name,
+        node: Node,
+        may_be_new: bool,
+    ) -> Result<(), Error> {
+        let registration = self.call(move |post, caller| {
+            if !may_be_new && let Err(unknown) = post.directory.find(&name) {
+                return post.confirm(caller, Err(unknown));
+            }
+            let (call, worker) = (post.next_call(), node.worker);
+            let id = match post.directory.register(&name, call) {
+                Ok(id) => id,
+                Err(error) => return post.confirm(caller, Err(error)),
+            };
+            let register = ToNode::Host(Box::new(NodeCall::Register { call, name, node }));
+            post.request(call, Letter::Node(id, register), move |post, outcome| {
+                if outcome.is_ok() {
+                    post.lines.register(id, worker, post.shared.now());
+                }
+                post.confirm(caller, outcome);
+            });
+        });
+        registration.await
+    }
+
+    pub(super) async fn command_node(
+        &self,
+        name: &str,
+        request: impl FnOnce(CallId) -> NodeCall + Send + 'static,
+    ) -> Result<(), Error> {
+        let name = Name::new(name);
+        let command = self.call(move |post, caller| match post.directory.find(&name) {
+            Ok(node) => {
+                let call = post.next_call();
+                let letter = Letter::Node(node, ToNode::Host(Box::new(request(call))));
+                post.request(call, letter, |post, outcome| post.confirm(caller, outcome));
+            }
+            Err(error) => post.confirm(caller, Err(error)),
+        });
+        command.await
     }
 }
 

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::ownership::Ownership;
 use super::passes::{AllocatorMail, Passes};
 use super::post::Input;
 use super::shared::Shared;
 use super::shell::Mailbox;
 use super::{Engine, Federation, Wait};
 use crate::config::Config;
-use crate::federation::{Membership, StateStore, enrol, policies, unreachable};
+use crate::federation::{Membership, Owner, StateStore, enrol, policies, unreachable};
 use crate::model::federation::{Card, Parcel, Report, View};
 use crate::model::record::Saved;
 use crate::model::{Error, Name};
@@ -45,6 +46,7 @@ pub(crate) struct Letterbox(Mailbox<Passes>);
 pub(super) struct Member {
     joining: Joining,
     membership: Membership,
+    pub(super) ownership: Ownership,
     /// The version of the config in force, and the beats since a later one was refused.
     adopted: (u64, u32),
 }
@@ -77,7 +79,8 @@ impl Member {
         (setup.options.member, setup.options.sub_cluster) = (Some(name.clone()), number);
         let (name, address, digest) = (name.clone(), address.clone(), digest.clone());
         let card = Card { name, number, address, digest, config, ..Card::default() };
-        Ok(Self { joining, membership: Membership::new(card), adopted: (config, 0) })
+        let ownership = Ownership::new(Owner::of(&card), joining.state.clone());
+        Ok(Self { joining, membership: Membership::new(card), ownership, adopted: (config, 0) })
     }
 
     pub(super) fn courier(&self) -> Courier {
@@ -105,8 +108,18 @@ impl Member {
                 _ => {}
             }
             trouble = now;
-            let pause = self.membership.card.beat.saturating_sub(start.elapsed());
-            if shared.halted().wait_for(pause).is_some() {
+            self.serve_until(start + self.membership.card.beat, shared);
+        }
+    }
+
+    /// Claims and releases nodes until the next beat, and at least one even if that is overdue.
+    fn serve_until(&mut self, due: Instant, shared: &Shared) {
+        let pause = || due.saturating_duration_since(Instant::now());
+        loop {
+            let next = shared.unless_halted(self.ownership.inbox.recv()).wait_for(pause());
+            let Some(Ok(Some(request))) = next else { return };
+            self.ownership.serve(request, shared);
+            if pause().is_zero() {
                 return;
             }
         }
@@ -115,6 +128,8 @@ impl Member {
     fn beat(&mut self, shared: &Shared, report: Report) -> std::io::Result<()> {
         let state = &*self.joining.state;
         let (board, until) = self.membership.beat(state, report, &|| shared.now())?;
+        let own = board.numbered(self.membership.card.number);
+        self.ownership.settle(own.map(|own| own.card.incarnation), shared)?;
         let atlas = Arc::new(self.joining.resolver.resolver().snapshot());
         let view = signal(Signal::View(View { board, until, atlas }));
         shared.send(Input::Errand(Box::new(|post| post.send(Letter::Allocator(view)))));

@@ -14,6 +14,7 @@ mod handle;
 mod hosted;
 mod lookout;
 mod member;
+mod ownership;
 mod passes;
 mod post;
 mod resolver;

@@ -15,7 +15,8 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
 
 use super::Federation;
-use super::member::Courier;
+use super::member::{Courier, Member};
+use super::ownership::Requests;
 use super::passes::{AllocatorMail, Passes};
 use super::post::{Input, Post};
 use super::shell::Mailbox;
@@ -38,6 +39,8 @@ pub(super) struct Shared {
     pub(super) sub_cluster: u32,
     /// Set if it is a member of a federation.
     pub(super) courier: Option<Courier>,
+    /// Likewise.
+    pub(super) ownership: Option<Requests>,
     /// The one that the allocator has.
     pub(super) config: RwLock<Arc<Config>>,
     pub(super) intake: Room,
@@ -73,14 +76,15 @@ impl Shared {
         allocator: Mailbox<Passes>,
         first_claim: AskId,
         setup: &Setup,
-        (federation, courier): (Option<Arc<Federation>>, Option<Courier>),
+        (federation, member): (Option<Arc<Federation>>, Option<&Member>),
     ) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             origin: (Instant::now(), Time::ZERO + since_epoch),
             federation,
             sub_cluster: setup.options.sub_cluster,
-            courier,
+            courier: member.map(Member::courier),
+            ownership: member.map(|member| member.ownership.requests.clone()),
             config: RwLock::new(setup.config.clone()),
             intake: Room::new(INTAKE),
             releases: Room::new(RELEASES),

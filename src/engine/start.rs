@@ -55,12 +55,18 @@ pub(super) fn start(
         Some(_) => Ok(None),
     };
     let own = own.map_err(|error| Error::Invalid(error.to_string()))?.map(Arc::new);
-    let others = (lent.or(own.clone()), member.as_ref().map(Member::courier));
+    let others = (lent.or(own.clone()), member.as_ref());
     let shared = Arc::new(Shared::new(post, mailbox, first_claim, &setup, others));
 
     let (now, mut out) = (shared.now(), Outbox::default());
     let Machines { mut allocator, root, queues, nodes, directory, .. } =
         Machines::new(now, setup, saved, &mut out)?;
+    // The first beat removes these nodes properly, but the first pass must not grant on them.
+    if let Some((member, saved)) = member.as_ref().zip(saved) {
+        for name in member.ownership.taken(saved)? {
+            allocator.handle(now, ToAllocator::RemoveNode(directory.find(&name)?), &mut out);
+        }
+    }
     // The callers of `acquire` did not outlive the restart.
     for (app, id) in old_claims() {
         allocator.handle(now, ToAllocator::Cancel { app, id, forget: true }, &mut out);

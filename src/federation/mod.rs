@@ -5,13 +5,14 @@
 //! while it reloads. A host with its own inventory implements [`TableSource`] and names it in a
 //! [`Registry`].
 //!
-//! A [`StateStore`] holds the members, the config and the homes of submissions. A
-//! [`Router`](crate::Router) runs a whole federation in one process.
+//! A [`StateStore`] holds the members, the owners of nodes, the config and the homes of
+//! submissions. A [`Router`](crate::Router) runs a whole federation in one process.
 
 mod facade;
 mod homes;
 mod machine_list;
 mod membership;
+mod owners;
 pub(crate) mod policies;
 mod published;
 mod resolver;
@@ -28,6 +29,7 @@ pub use machine_list::MachineList;
 #[cfg(feature = "server")]
 pub(crate) use membership::is_unreachable;
 pub(crate) use membership::{Membership, enrol, forget, unreachable};
+pub(crate) use owners::Owner;
 pub(crate) use published::{Errand, Publisher};
 pub use published::{Resolver, Snapshot};
 pub(crate) use resolver::{Failure, Input, ResolverMachine};

@@ -17,6 +17,11 @@ impl Directory {
         self.ids.get(name).copied().ok_or_else(|| Error::UnknownNode(name.into()))
     }
 
+    /// In the order of their ids.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.entries.iter().flatten().map(|(name, _)| name)
+    }
+
     /// The machine to which `call`, a registration, must go.
     pub(crate) fn register(&mut self, name: &Name, call: CallId) -> Result<NodeId, Error> {
         let id = match self.ids.get(name) {

@@ -5,6 +5,7 @@ mod asks;
 mod homes;
 mod losses;
 mod maximums;
+mod nodes;
 mod operations;
 mod resolver;
 

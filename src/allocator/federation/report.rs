@@ -55,7 +55,7 @@ impl Allocator {
         })
     }
 
-    /// A lost node is left out, since it may have registered elsewhere.
+    /// A lost node is left out, so that no ask is sent after it.
     fn roll(&self) -> Vec<(Name, Name)> {
         let nodes = self.nodes.iter().filter(|(_, node)| node.state != NodeState::Lost);
         nodes.map(|(_, node)| (node.name.clone(), node.spec.rack.clone())).collect()

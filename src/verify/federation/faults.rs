@@ -117,13 +117,16 @@ impl Fleet {
 
     fn change_node(&mut self, index: usize, change: u64, mix: &Mix, dice: &mut Dice) {
         let (at, name, node) = (index % self.members.len(), NODES[index], mix.node(dice));
+        let holder = self.members.iter().position(|own| own.saved.nodes.contains_key(name));
+        let any = |dice: &mut Dice| dice.roll(0, self.members.len() as u64 - 1) as usize;
+        let at = if change > 3 { any(dice) } else { holder.unwrap_or(at) };
         self.trace(|| format!("{} has change {change} to {name}: {node:?}", NAMES[at]));
-        self.reach(at).map(|own| match change {
-            0 => own.remove_node(name),
-            1 => own.drain_node(name, dice.one_in(2)),
-            2 => own.relabel_node(name, &node.label),
-            _ => own.add_node(name, node),
-        });
+        match change {
+            0 => self.remove_node(at, name),
+            1 => drop(self.reach(at).map(|own| own.drain_node(name, dice.one_in(2)))),
+            2 => drop(self.reach(at).map(|own| own.relabel_node(name, &node.label))),
+            _ => self.add_node(at, name, node),
+        }
     }
 
     fn fault(&mut self, dice: &mut Dice) {
@@ -190,6 +193,10 @@ fn play(seed: u64, skipped: &BTreeSet<u64>, trace: bool) -> Fleet {
                 fleet.reloads += 1;
                 fleet.trace(|| fleet.config.to_toml());
             }
+            // The nodes of a member that is fenced look for another.
+            38 | 39 if fleet.members.iter().any(|member| member.outdated) => {
+                (0..mix.nodes).for_each(|index| fleet.change_node(index, 4, &mix, dice));
+            }
             kind if (4..4 + faults).contains(&kind) => fleet.fault(dice),
             _ => fleet.work(turn, &mix, dice),
         }
@@ -208,18 +215,21 @@ fn a_federation_keeps_its_promises() {
         });
     }
     let (mut ends, mut fences, mut contested, mut starts) = (HashSet::new(), 0, 0, 0);
+    let mut ceded = 0;
     try_all("a_federation_keeps", seeds.clone(), |seed| {
         let fleet = play(seed, &whole, false);
         if seed % 16 == 1 {
             let same = fleet.tenants.granted == play(seed, &whole, false).tenants.granted;
             assert!(same, "promise 7 is broken: the same inputs give other outputs");
         }
+        ceded += fleet.ceded;
         starts += fleet.maximums.contested_starts;
         ends.extend(fleet.tenants.ends);
         (fences, contested) = (fences + fleet.fences, contested + fleet.maximums.contested);
     });
     println!("{fences} fences, {contested} grants under a shared maximum, ends abroad: {ends:?}");
     if seeds.end - seeds.start >= 200 {
+        assert!(ceded > 0, "no member returns to find a node taken");
         assert!(starts > 0, "no app starts under a limit that several homes share");
         assert!(fences > 0 && contested > 0, "the seeds miss a fence or a shared maximum");
         assert!(ends.contains(&EndCause::Preempted) && ends.contains(&EndCause::NodeLost));

@@ -36,6 +36,8 @@ pub(super) struct Fleet {
     pub(super) mishaps: Option<u64>,
     pub(super) fences: u64,
     pub(super) reloads: u64,
+    /// How many nodes a member has found taken on its return.
+    pub(super) ceded: u64,
     pub(super) trace: bool,
     /// Whether each member checks its own promises too, which takes most of the time.
     checked: bool,
@@ -51,6 +53,10 @@ pub(super) struct Member {
     pub(super) saved: Saved,
     pub(super) config: Arc<Config>,
     pub(super) troubles: Troubles,
+    /// The incarnation in which it last made sure of its nodes.
+    pub(super) settled: Option<u64>,
+    /// Whether it was fenced after it last read a view.
+    pub(super) outdated: bool,
     /// What its apps will know at the next commit.
     deeds: Vec<Deed>,
     /// Whether it has had input since its last pass.
@@ -103,6 +109,7 @@ impl Fleet {
             mishaps: None,
             fences: 0,
             reloads: 0,
+            ceded: 0,
             trace: false,
             checked,
             state: MemoryState::default(),
@@ -144,9 +151,9 @@ impl Fleet {
 
     pub(super) fn crash(&mut self, at: usize, until: Time) {
         self.trace(|| format!("{} crashes", NAMES[at]));
-        let Member { saved, config, troubles, .. } = take(&mut self.members[at]);
+        let Member { saved, config, troubles, outdated, .. } = take(&mut self.members[at]);
         let troubles = Troubles { asleep: until, doomed: None, ..troubles };
-        self.members[at] = Member { saved, config, troubles, ..Member::default() };
+        self.members[at] = Member { saved, config, troubles, outdated, ..Member::default() };
     }
 
     /// A crash that takes the member's store with it.
@@ -175,13 +182,14 @@ impl Fleet {
             }
         }
         self.maximums.check_slices(&self.members, &self.config, self.now);
+        self.check_nodes();
     }
 
     fn mishap(&mut self) -> bool {
         self.mishaps.is_some_and(|odds| self.dice.one_in(odds))
     }
 
-    fn store(&mut self, at: usize) -> Flaky {
+    pub(super) fn store(&mut self, at: usize) -> Flaky {
         let (until, odds) = self.members[at].troubles.store;
         let dice = Dice::new(self.dice.roll(0, 1 << 40), 0);
         Flaky::new(&self.state, (self.now < until).then_some(odds), dice)
@@ -239,8 +247,14 @@ impl Fleet {
     fn publish(&mut self, at: usize, report: Report, made: u64) {
         let (store, member) = (self.store(at), &mut self.members[at]);
         let site = member.site.as_mut().expect("it is up");
-        if let Ok(view) = site.publish(&store, report, self.now) {
-            self.maximums.published(at, made);
+        let view = site.publish(&store, report, self.now).ok();
+        view.iter().for_each(|_| self.maximums.published(at, made));
+        let number = member.number();
+        let incarnation =
+            |view: &View| view.board.numbered(number).expect("it has published").card.incarnation;
+        if let Some(view) = view.filter(|view| self.settle_nodes(at, incarnation(view))) {
+            let member = &mut self.members[at];
+            member.outdated = false;
             let (view, read) =
                 (View { atlas: member.atlas.clone(), ..view }, self.maximums.moment());
             if let Ok(Some(tables)) = member.rolls.follow(&store, &view.board) {
@@ -253,6 +267,7 @@ impl Fleet {
             self.trace(|| format!("{} fences {name}", NAMES[at]));
             let fenced = NAMES.iter().position(|own| own == name).expect("it is a member");
             self.maximums.hide_all(fenced, &self.members[fenced].saved);
+            self.members[fenced].outdated = true;
             self.fences += 1;
         }
     }

@@ -2,12 +2,14 @@
 //!
 //! A [`fleet`] holds each [`site`] with its records, the parcels between them and their state
 //! [`store`]. [`faults`] drives it by a seed and ends in [`calm`], while [`tenants`] and [`maximums`]
-//! keep books of their own. [`scale`] runs many large sites beside one big cluster.
+//! keep books of their own, and [`nodes`] move between sites. [`scale`] runs many large sites beside
+//! one big cluster.
 
 mod calm;
 mod faults;
 mod fleet;
 mod maximums;
+mod nodes;
 mod regressions;
 mod scale;
 mod site;

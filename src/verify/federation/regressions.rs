@@ -117,7 +117,7 @@ fn a_fenced_home_keeps_an_ask_that_waited_in_one_place_and_ran_in_another() {
         sizes[full] = 1000;
         let mut fleet = start(Queue::new(), &sizes, 0);
         fleet.app(full, "root.a", on(full, slots(1, 1000)));
-        fleet.pass(BEAT * 2);
+        fleet.pass(BEAT * 3);
         let app = fleet.submit(0, App::new("ann").queue("root.a")).unwrap();
         let mut ask = on(full, slots(3, 1));
         ask.nodes.push(format!("n{small}").into());

@@ -121,6 +121,8 @@ async fn a_node_belongs_to_one_sub_cluster() {
     }
     // The resolver has yet to learn of it.
     world.members[1].client.ok("PUT /v1/nodes/x", json!({"resources": {}})).await;
+    let (status, refusal) = east.send("PUT /v1/nodes/x", r#"{"resources": {}}"#).await;
+    assert!(status == 409 && refusal.contains("belongs to"), "{refusal}");
     router.ok("PATCH /v1/nodes/x", json!({"draining": true})).await;
     let nodes = &router.get("/v1/nodes").await["nodes"];
     assert_eq!(column(nodes, "sub_cluster"), ["east", "west", "west"]);

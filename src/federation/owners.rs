@@ -1,0 +1,177 @@
+//! Which sub-cluster a node belongs to. Each node has a row, which a sub-cluster writes before it
+//! adds the node and removes after it has removed the node.
+//!
+//! The node of a lost sub-cluster can be taken while that one returns. So the taker marks the row,
+//! then sees that the owner is still lost, and only then writes its own name. The owner publishes
+//! its card, and then rewrites each marked row. One of those two writes fails.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::StateStore;
+use super::watch::MEMBERS;
+use crate::model::federation::Card;
+use crate::model::{Error, HashMap, Name};
+
+/// An [`Owner`] for each node, by its name.
+const OWNERS: &str = "owners";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    name: Name,
+    number: u32,
+    /// Whether another sub-cluster has begun to take the node.
+    contested: bool,
+}
+
+impl Owner {
+    pub(crate) fn of(card: &Card) -> Self {
+        Self { name: card.name.clone(), number: card.number, contested: false }
+    }
+
+    /// False once it is lost, forgotten, or replaced by a new store.
+    pub(crate) fn is_present(&self, state: &dyn StateStore) -> io::Result<bool> {
+        let card = state.get(MEMBERS, &self.name)?.map(|row| row.read::<Card>()).transpose()?;
+        Ok(card.is_some_and(|card| card.number == self.number && !card.lost))
+    }
+
+    /// Makes a node its own, unless it belongs to another sub-cluster that is present. It always
+    /// writes, so that a deposed leader's late [`release`](Self::release) fails.
+    pub(crate) fn claim(
+        &self,
+        state: &(dyn StateStore + 'static),
+        node: &str,
+    ) -> io::Result<Result<(), Error>> {
+        loop {
+            let row = state.get(OWNERS, node)?;
+            let mut version = row.as_ref().map(|row| row.version);
+            let owner = row.map(|row| row.read::<Self>()).transpose()?;
+            if let Some(owner) = owner.filter(|owner| owner.number != self.number) {
+                if owner.is_present(state)? {
+                    return Ok(Err(Error::Invalid(format!(
+                        "node {node:?} belongs to sub-cluster {:?}; remove it there first",
+                        owner.name
+                    ))));
+                }
+                let marked = Self { contested: true, ..owner };
+                version = state.put((OWNERS, node), version, &marked)?;
+                if version.is_none() || marked.is_present(state)? {
+                    continue;
+                }
+            }
+            if state.put((OWNERS, node), version, self)?.is_some() {
+                return Ok(Ok(()));
+            }
+        }
+    }
+
+    /// Gives up a node, if it is its own and `is_gone` then says that its removal is stored.
+    pub(crate) fn release(
+        &self,
+        state: &dyn StateStore,
+        node: &str,
+        is_gone: impl FnOnce() -> bool,
+    ) -> io::Result<()> {
+        if let Some(row) = state.get(OWNERS, node)?
+            && row.read::<Self>()?.number == self.number
+            && is_gone()
+        {
+            state.swap(OWNERS, node, Some(row.version), None)?;
+        }
+        Ok(())
+    }
+
+    /// Claims the nodes that it has, and gives those that now belong to another. The answer holds
+    /// until its next fence, if its card was published before.
+    pub(crate) fn settle(
+        &self,
+        state: &(dyn StateStore + 'static),
+        nodes: Vec<Name>,
+    ) -> io::Result<Vec<Name>> {
+        let rows = if nodes.is_empty() { Vec::new() } else { state.list(OWNERS)? };
+        let rows: HashMap<_, _> = rows.iter().map(|row| (row.key.as_str(), row)).collect();
+        let mut taken = Vec::new();
+        for node in nodes {
+            let owner = rows.get(node.as_str()).map(|row| row.read::<Self>()).transpose()?;
+            if owner.as_ref() != Some(self) && self.claim(state, &node)?.is_err() {
+                taken.push(node);
+            }
+        }
+        Ok(taken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::federation::{MemoryState, Row};
+
+    fn card(number: u32, lost: bool) -> Card {
+        Card { name: number.to_string().into(), number, lost, ..Card::default() }
+    }
+
+    fn publish(state: &(dyn StateStore + 'static), card: &Card) {
+        state.update((MEMBERS, &card.name), |_| Ok(card)).unwrap();
+    }
+
+    /// Sub-cluster 1 returns just before the call at which `calls` reaches 0.
+    struct Returning {
+        rows: MemoryState,
+        calls: AtomicU32,
+        kept: Mutex<Option<bool>>,
+    }
+
+    impl Returning {
+        fn step(&self) -> &MemoryState {
+            if self.calls.fetch_sub(1, SeqCst) == 0 {
+                publish(&self.rows, &card(1, false));
+                let taken = Owner::of(&card(1, false)).settle(&self.rows, vec!["n".into()]);
+                *self.kept.lock() = Some(taken.unwrap().is_empty());
+            }
+            &self.rows
+        }
+    }
+
+    impl StateStore for Returning {
+        fn get(&self, table: &str, key: &str) -> io::Result<Option<Row>> {
+            self.step().get(table, key)
+        }
+
+        fn list(&self, table: &str) -> io::Result<Vec<Row>> {
+            self.step().list(table)
+        }
+
+        fn swap(
+            &self,
+            table: &str,
+            key: &str,
+            expected: Option<u64>,
+            value: Option<&[u8]>,
+        ) -> io::Result<Option<u64>> {
+            self.step().swap(table, key, expected, value)
+        }
+    }
+
+    #[test]
+    fn one_has_the_node_at_whatever_step_of_a_takeover_its_owner_returns() {
+        let taken_at = |step: u32| {
+            let rows = MemoryState::default();
+            Owner::of(&card(1, false)).claim(&rows, "n").unwrap().unwrap();
+            [card(1, true), card(2, false)].iter().for_each(|card| publish(&rows, card));
+            let state = Returning { rows, calls: step.into(), kept: None.into() };
+            let taken = Owner::of(&card(2, false)).claim(&state, "n").unwrap().is_ok();
+            while state.kept.lock().is_none() {
+                state.step();
+            }
+            assert_eq!(*state.kept.lock(), Some(!taken), "at step {step}");
+            taken
+        };
+        let outcomes: Vec<_> = (0..8).map(taken_at).collect();
+        assert!(outcomes.contains(&true) && outcomes.contains(&false), "{outcomes:?}");
+    }
+}
