@@ -6,12 +6,12 @@
 
 use std::sync::Arc;
 
-use crate::config::{Amount, Config, Queue};
+use crate::config::{Config, Queue, QueueChange};
 use crate::model::federation::{Card, Guest, Parcel, Report, View};
 use crate::model::record::Record;
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, CallId, Command, ContainerId, EndCause, Error, Event, Name,
-    Node, NodeId, NodeState, QueueId, Reason, Resources, Time, Vector,
+    Node, NodeId, NodeState, QueueId, QueueName, Reason, Resources, Time, Vector,
 };
 
 /// A message with its address.
@@ -286,11 +286,12 @@ pub(crate) enum ToRoot {
     /// From the host.
     Kill { call: CallId, app: AppId },
     /// From the host.
-    Move { call: CallId, app: AppId, to: Name },
-    /// From the host.
+    Move { call: CallId, app: AppId, to: QueueName },
+    /// From the host. It keeps the overrides in force, except in a federation, whose config comes
+    /// with its own.
     Reload { call: CallId, config: Arc<Config> },
     /// From the host: a reload of the config in use, with one setting changed.
-    Change { call: CallId, queue: Name, change: Box<QueueChange> },
+    Change { call: CallId, queue: QueueName, change: Box<QueueChange> },
     /// From the allocator: add this app, or move it, to the queue that it has at its home.
     Guest(Box<Guest>),
     /// From a queue: the app was refused or has finished.
@@ -299,14 +300,6 @@ pub(crate) enum ToRoot {
     Committed(Result<(), Error>),
     /// From the driver: root's deadline may have come.
     Tick,
-}
-
-/// One setting of one queue.
-#[derive(Clone, Debug)]
-pub(crate) enum QueueChange {
-    Weight(f64),
-    Guarantee(Amount),
-    Max(Amount),
 }
 
 /// What the host is told, apart from events.

@@ -161,7 +161,7 @@ pub async fn during_reloads(size: &Size) -> Outcome<String> {
     let reloading = async {
         for weight in [2.0, 1.0].into_iter().cycle() {
             let (config, start) =
-                (config.with_queue("root.p0", |queue| queue.weight(weight))?, Instant::now());
+                (config.with_queue("p0", |queue| queue.weight(weight))?, Instant::now());
             engine.reload(config).await?;
             times.push(start.elapsed());
             tokio::time::sleep(Duration::from_millis(100)).await;

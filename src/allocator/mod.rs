@@ -55,7 +55,7 @@ use routes::{Route, RouteSlot};
 use users::{UserSlot, UserState};
 
 use crate::config::Config;
-use crate::model::record::{Fact, Record};
+use crate::model::record::{Fact, Override, Record};
 use crate::model::status::Work;
 use crate::model::{AppId, Error, HashMap, Name, NodeId, QueueId, ResourceNames, Time, Vector};
 use crate::policy::Policies;
@@ -144,7 +144,9 @@ impl Allocator {
         let first = out.records.len();
         match message {
             ToAllocator::Reload { config, tree } => {
+                let before = self.config.clone();
                 let outcome = self.reload(config, tree, out);
+                self.record_overrides(&before.overrides.list, out);
                 out.root.push(ToRoot::Committed(outcome));
             }
             ToAllocator::AddQueue(definition) => self.add_queue(*definition),
@@ -181,6 +183,14 @@ impl Allocator {
     fn advance(&mut self, now: Time) {
         self.now = self.now.max(now);
         self.preemption.note_change();
+    }
+
+    /// `before` is what the records hold so far.
+    fn record_overrides(&self, before: &[Override], out: &mut Outbox) {
+        let overrides = &self.config.overrides.list;
+        if overrides != before {
+            self.record(out, || Fact::Overrides(overrides.clone()));
+        }
     }
 
     fn next_number(&mut self) -> u64 {

@@ -26,6 +26,7 @@ impl Allocator {
         self.containers.epoch =
             saved.epoch.checked_add(1).ok_or_else(|| damaged("its epoch is the last"))?;
         self.record(out, || Fact::Epoch(self.containers.epoch));
+        self.record_overrides(&saved.overrides, out);
         // What is put back is already on record.
         let unheard = &mut Outbox::default();
         if let Some((name, _)) = saved.federation.joined.as_ref().filter(|_| !self.is_member()) {

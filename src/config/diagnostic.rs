@@ -218,7 +218,9 @@ impl std::error::Error for Diagnostics {}
 
 /// The known word that `word` is most likely a misspelling of.
 pub(crate) fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let (most, word) = (1 + word.len() / 4, word.to_lowercase());
+    // A slip leaves something of the word.
+    let most = (1 + word.len() / 4).min(word.len().saturating_sub(1));
+    let word = word.to_lowercase();
     let plausible =
         known.filter(|known| known.len().abs_diff(word.len()) <= most && known.len() < 200);
     let scored = plausible.map(|known| (strsim::osa_distance(&word, &known.to_lowercase()), known));

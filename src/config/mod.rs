@@ -10,6 +10,7 @@ mod federation;
 mod idle;
 mod keys;
 mod load;
+mod overrides;
 #[cfg(any(feature = "server", feature = "postgres"))]
 pub(crate) mod pem;
 pub(crate) mod placement;
@@ -27,8 +28,8 @@ use std::collections::BTreeMap;
 pub use amount::Amount;
 pub(crate) use amount::Portion;
 pub use builder::ConfigBuilder;
-pub(crate) use diagnostic::Source;
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity};
+pub(crate) use diagnostic::{Source, closest};
 pub(crate) use federation::{FederationSettings, Routing};
 pub use federation::{Home, Route};
 #[cfg(feature = "cli")]
@@ -39,6 +40,7 @@ pub use load::Loaded;
 pub(crate) use load::load;
 #[cfg(feature = "yarn")]
 pub(crate) use load::read_source;
+pub(crate) use overrides::{Overrides, QueueChange};
 pub use placement::{Create, Otherwise, PlacementStyle, Rule};
 pub(crate) use placement::{LiveQueue, LiveTree, PlacementRules};
 pub use queue::Queue;
@@ -83,6 +85,7 @@ pub struct Config {
     pub(crate) preemption: Option<Preemption>,
     pub(crate) federation: FederationSettings,
     pub(crate) routing: Routing,
+    pub(crate) overrides: Overrides,
     /// Which file format's keys a reason names.
     pub(crate) dialect: Dialect,
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Config, Queue, QueuePreemption};
-use crate::model::Name;
+use super::{Config, Queue, QueuePreemption, closest};
+use crate::model::{Error, Name, QueueChoice, QueueName};
 
 /// The name, and the path, of the top queue.
 pub(crate) const ROOT: &str = "root";
@@ -31,6 +31,40 @@ pub(super) fn steps(path: &str) -> impl Iterator<Item = &str> {
 /// The paths from root down to this one.
 pub(crate) fn lineage(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('.').map(|(at, _)| &path[..at]).chain([path])
+}
+
+/// The full path of a queue whose path may leave out root.
+pub(super) fn rooted(path: &str) -> Name {
+    if path.split('.').next() == Some(ROOT) { path.into() } else { format!("{ROOT}.{path}").into() }
+}
+
+impl QueueName {
+    pub(crate) fn full_path(&self) -> Name {
+        match &self.0 {
+            QueueChoice::Path(path) => rooted(path),
+            QueueChoice::Tenant(name) => format!("{ROOT}.{}", escape_name(name)).into(),
+        }
+    }
+
+    /// Says that it is none of the queues with these full paths, and which may have been meant.
+    pub(crate) fn unknown<'a>(&self, paths: impl Iterator<Item = &'a str> + Clone) -> Error {
+        let (name, as_path) = (self.text(), rooted(self.text()));
+        let nearest = match self.0 {
+            QueueChoice::Path(_) => closest(&as_path, paths).map(String::from),
+            QueueChoice::Tenant(_) if paths.clone().any(|path| path == as_path) => {
+                return Error::Invalid(format!(
+                    "no tenant is named {name:?}; for the queue at that path, give \
+                     QueueName::path({as_path:?})"
+                ));
+            }
+            QueueChoice::Tenant(_) => {
+                let tenants = paths.filter_map(|path| path.strip_prefix("root."));
+                let tenants = tenants.filter(|step| !step.contains('.'));
+                closest(&escape_name(name), tenants).map(unescape_name)
+            }
+        };
+        Error::UnknownQueue { name: name.into(), nearest }
+    }
 }
 
 /// After this many half-lives, past use counts for a thousandth of what it did.
@@ -73,6 +107,17 @@ impl Config {
         };
         let preset = parent.presets.get(name).filter(|preset| preset.is_parent() != leaf);
         Some(Queue { parent: !leaf, ..self.settle(preset.unwrap_or(template), Some(parent)) })
+    }
+
+    /// Every declared queue with its full path, parents first.
+    pub(crate) fn declared_queues(&self) -> Vec<(Name, &Queue)> {
+        let (mut all, mut next) = (vec![(Name::new(ROOT), &self.root)], 0);
+        while let Some((path, queue)) = all.get(next).cloned() {
+            let children = queue.children.iter();
+            all.extend(children.map(|(name, child)| (format!("{path}.{name}").into(), child)));
+            next += 1;
+        }
+        all
     }
 
     /// The declared queue at a path, with or without `root.`.

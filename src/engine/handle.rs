@@ -11,11 +11,13 @@ use super::post::Input;
 use super::shared::{Link, Shared};
 use super::{AppHandle, Events, Federation, Worker, start};
 use crate::allocator::Allocator;
-use crate::config::{Amount, Config};
+use crate::config::{Amount, Config, QueueChange};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{AppStatus, QueueStatus, Status, Work};
-use crate::model::{App, AppId, CallId, ContainerId, Error, Name, Node, Resources, Time, limits};
-use crate::protocol::{Answer, Letter, NodeCall, QueueChange, ToNode, ToRoot};
+use crate::model::{
+    App, AppId, CallId, ContainerId, Error, Name, Node, QueueName, Resources, Time, limits,
+};
+use crate::protocol::{Answer, Letter, NodeCall, ToNode, ToRoot};
 use crate::scheduler::Setup;
 
 /// How old [`Engine::recent_status`] gets before a reader causes a new one to be made.
@@ -176,10 +178,10 @@ impl Engine {
         self.link.command(move |call| Letter::Root(ToRoot::Kill { call, app })).await
     }
 
-    /// Moves an app, with its containers and asks, to a leaf named by its path or its tenant.
-    pub async fn move_app(&self, app: AppId, queue: &str) -> Result<(), Error> {
-        tracing::info!(%app, queue, "moving an app");
-        let to = Name::new(queue);
+    /// Moves an app, with its containers and asks, to a tenant or any [named](QueueName) leaf.
+    pub async fn move_app(&self, app: AppId, queue: impl Into<QueueName>) -> Result<(), Error> {
+        let to = queue.into();
+        tracing::info!(%app, queue = to.text(), "moving an app");
         self.link.command(move |call| Letter::Root(ToRoot::Move { call, app, to })).await
     }
 
@@ -192,19 +194,30 @@ impl Engine {
         self.link.reload(config).await
     }
 
-    /// Changes the weight of a queue, named by its path or its tenant, until the next reload.
-    pub async fn set_weight(&self, queue: &str, weight: f64) -> Result<(), Error> {
-        self.change(queue, QueueChange::Weight(weight)).await
+    /// Changes the weight of a tenant, or of any [named](QueueName) queue.
+    ///
+    /// The value outlasts reloads and restores, until a config changes that same setting of that
+    /// queue or the config's own value is set again.
+    pub async fn set_weight(&self, queue: impl Into<QueueName>, weight: f64) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Weight(weight)).await
     }
 
     /// Changes a queue's guarantee, as [`set_weight`](Self::set_weight) does its weight.
-    pub async fn set_guarantee(&self, queue: &str, amount: impl Into<Amount>) -> Result<(), Error> {
-        self.change(queue, QueueChange::Guarantee(amount.into())).await
+    pub async fn set_guarantee(
+        &self,
+        queue: impl Into<QueueName>,
+        amount: impl Into<Amount>,
+    ) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Guarantee(amount.into())).await
     }
 
     /// Changes a queue's maximum, as [`set_weight`](Self::set_weight) does its weight.
-    pub async fn set_max(&self, queue: &str, amount: impl Into<Amount>) -> Result<(), Error> {
-        self.change(queue, QueueChange::Max(amount.into())).await
+    pub async fn set_max(
+        &self,
+        queue: impl Into<QueueName>,
+        amount: impl Into<Amount>,
+    ) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Max(amount.into())).await
     }
 
     /// Every queue, node and live app, one pass after all calls made so far have arrived.
@@ -316,14 +329,18 @@ impl Engine {
         submission.await
     }
 
-    async fn change(&self, queue: &str, change: QueueChange) -> Result<(), Error> {
+    async fn change(&self, queue: QueueName, change: QueueChange) -> Result<(), Error> {
         self.check_alone()?;
         self.change_here(queue, change).await
     }
 
-    pub(super) async fn change_here(&self, queue: &str, change: QueueChange) -> Result<(), Error> {
-        tracing::info!(queue, ?change, "changing a queue");
-        let (queue, change) = (Name::new(queue), Box::new(change));
+    pub(super) async fn change_here(
+        &self,
+        queue: QueueName,
+        change: QueueChange,
+    ) -> Result<(), Error> {
+        tracing::info!(queue = queue.text(), ?change, "changing a queue");
+        let change = Box::new(change);
         self.link.command(|call| Letter::Root(ToRoot::Change { call, queue, change })).await
     }
 

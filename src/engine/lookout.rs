@@ -16,6 +16,7 @@ use crate::federation::{
     Choice, Registry, Rolls, StateStore, Watch, forget, policies, unreachable,
 };
 use crate::model::federation::{Board, Card};
+use crate::model::record::Override;
 use crate::model::{App, Error, Name, SubClusterState, Time};
 
 /// Reads of the board that a submission waits for, if no sub-cluster has a node for its master.
@@ -130,10 +131,18 @@ impl Lookout {
         }
     }
 
+    /// As [`replace`](Self::replace), keeping the overrides that the config leaves in force.
+    pub(crate) async fn reload(&self, config: Arc<Config>) -> Result<(), Error> {
+        self.replace(move |overrides| config.clone().keeping(overrides)).await
+    }
+
     /// Makes a config the federation's, and waits until every running sub-cluster has it. If one
     /// refuses it, the one before is put back. The others take it when they return.
-    pub(crate) async fn reload(&self, config: Arc<Config>) -> Result<(), Error> {
-        let (version, old) = self.run(move |state| policies::replace(state, &config)).await?;
+    pub(super) async fn replace(
+        &self,
+        make: impl Fn(&[Override]) -> Arc<Config> + Send + 'static,
+    ) -> Result<(), Error> {
+        let (version, old) = self.run(move |state| policies::replace(state, make)).await?;
         let Some((refusal, old)) = self.adoption(version).await?.zip(old) else { return Ok(()) };
         let undone = self.run(move |state| policies::publish(state, &old, Some(version))).await?;
         if let Some(version) = undone {

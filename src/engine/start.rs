@@ -67,6 +67,7 @@ pub(super) fn start(
             allocator.handle(now, ToAllocator::RemoveNode(directory.find(&name)?), &mut out);
         }
     }
+    *shared.config.write() = root.config().clone();
     // The callers of `acquire` did not outlive the restart.
     for (app, id) in old_claims() {
         allocator.handle(now, ToAllocator::Cancel { app, id, forget: true }, &mut out);

@@ -4,11 +4,13 @@
 //! names it.
 
 use std::io;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Row, StateStore};
 use crate::config::{Config, Dialect};
+use crate::model::record::Override;
 
 const TABLE: &str = "config";
 /// The key of the text that is in force. Its version is the config's.
@@ -18,8 +20,11 @@ const DRAFTS: (&str, &str) = (TABLE, "drafts");
 
 #[derive(Serialize, Deserialize)]
 struct Text {
+    /// Without the overrides.
     toml: String,
     dialect: Dialect,
+    #[serde(default)]
+    overrides: Vec<Override>,
 }
 
 /// Stores a config for all to adopt, if the one in force has the version `replaces`: with `None`, if
@@ -34,7 +39,8 @@ pub(crate) fn publish(
         return Ok(None);
     }
     let key = format!("text-{}", state.update(DRAFTS, |_| Ok(()))?.1);
-    state.put((TABLE, &key), None, &Text { toml: config.to_toml(), dialect: config.dialect })?;
+    let (toml, overrides) = (config.without_overrides().to_toml(), config.overrides.list.clone());
+    state.put((TABLE, &key), None, &Text { toml, dialect: config.dialect, overrides })?;
     let version = state.put(CURRENT, replaces, &key)?;
     let unused =
         if version.is_some() { old.as_ref().map(Row::read).transpose()? } else { Some(key) };
@@ -44,14 +50,16 @@ pub(crate) fn publish(
     Ok(version)
 }
 
-/// Stores a config in place of whichever is in force. Gives its version, and the one replaced.
+/// Stores a config in place of whichever is in force, whose overrides `make` gets. Gives its version,
+/// and the one replaced.
 pub(crate) fn replace(
     state: &(dyn StateStore + 'static),
-    config: &Config,
+    make: impl Fn(&[Override]) -> Arc<Config>,
 ) -> io::Result<(u64, Option<Config>)> {
     loop {
         let (replaces, old) = fetch(state, 0)?.unzip();
-        if let Some(version) = publish(state, config, replaces)? {
+        let config = make(old.as_ref().map_or(&[], |old| &old.overrides.list));
+        if let Some(version) = publish(state, &config, replaces)? {
             return Ok((version, old));
         }
     }
@@ -62,10 +70,11 @@ pub(crate) fn fetch(state: &dyn StateStore, known: u64) -> io::Result<Option<(u6
     let mut tried = known;
     while let Some(row) = state.get(CURRENT.0, CURRENT.1)?.filter(|row| row.version != known) {
         if let Some(text) = state.get(TABLE, &row.read::<String>()?)? {
-            let Text { toml, dialect } = text.read()?;
+            let Text { toml, dialect, overrides } = text.read()?;
             let config = Config::from_toml(&toml)
                 .map_err(|why| io::Error::other(format!("its config cannot be read: {why}")))?;
-            return Ok(Some((row.version, Config { dialect, ..config })));
+            let config = Arc::new(Config { dialect, ..config }).keeping(&overrides);
+            return Ok(Some((row.version, Arc::unwrap_or_clone(config))));
         } else if std::mem::replace(&mut tried, row.version) == row.version {
             return Err(io::Error::other("the text of its config is missing"));
         }
@@ -88,7 +97,7 @@ pub(crate) fn adopt(
         config.federation = offered.federation.clone();
     }
     let bare = Config { federation: config.federation.clone(), ..offered.clone() };
-    if bare != config && *offered != Config::default() {
+    if bare != *config.without_overrides() && *offered != Config::default() {
         tracing::warn!(
             "the federation's config is in force, not the one given; reload to change it"
         );

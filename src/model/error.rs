@@ -28,9 +28,14 @@ pub enum Error {
     /// No node has this name.
     #[error("no node is named {0:?}")]
     UnknownNode(String),
-    /// No queue has this path.
-    #[error("no queue is named {0:?}")]
-    UnknownQueue(String),
+    /// No queue has this name, and none can be made with it.
+    #[error("no queue is named {name:?}{}", did_you_mean(nearest.as_deref()))]
+    UnknownQueue {
+        /// The tenant or path, as it was given.
+        name: String,
+        /// The known one that it may be a slip for.
+        nearest: Option<String>,
+    },
     /// No sub-cluster of the federation has this name.
     #[error("no sub-cluster is named {0:?}")]
     UnknownSubCluster(String),
@@ -68,6 +73,11 @@ impl Error {
         }
         Self::within(&format!("bytes in {what}"), text.len(), limits::NAME_BYTES)
     }
+}
+
+/// What to add to a message about an unknown name.
+pub(crate) fn did_you_mean(nearest: Option<&str>) -> String {
+    nearest.map_or_else(String::new, |name| format!("; did you mean `{name}`?"))
 }
 
 impl From<Reason> for Error {

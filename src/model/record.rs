@@ -1,7 +1,7 @@
 //! The lasting facts that the allocator emits, and the state that they add up to.
 //!
 //! Records hold names and times, never a table position. The config is not among them: whoever
-//! restores a scheduler supplies it.
+//! restores a scheduler supplies it, and what setters had changed in it is then changed again.
 
 use std::collections::BTreeMap;
 
@@ -39,6 +39,31 @@ pub(crate) enum Fact {
     Event(Event),
     /// A change in its dealings with other sub-clusters.
     Federation(Box<Note>),
+    /// All the overrides in force, the oldest first.
+    Overrides(Vec<Override>),
+}
+
+/// One setting of one queue, as a setter changed it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Override {
+    /// The queue's full path.
+    pub(crate) queue: Name,
+    /// Whether it is a parent, if it is made on demand.
+    pub(crate) parent: bool,
+    pub(crate) key: OverrideKey,
+    /// As TOML.
+    pub(crate) value: String,
+    /// The config's own value, as TOML. A config with another ends the override.
+    pub(crate) replaced: String,
+    /// Whether that value was a template's, and so not set for this queue alone.
+    pub(crate) from_template: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum OverrideKey {
+    Weight,
+    Guarantee,
+    Max,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +126,7 @@ pub struct Saved {
     pub(crate) asks: BTreeMap<(AppId, AskId), SavedAsk>,
     pub(crate) containers: BTreeMap<ContainerId, SavedContainer>,
     pub(crate) federation: Books,
+    pub(crate) overrides: Vec<Override>,
 }
 
 impl Saved {
@@ -135,6 +161,7 @@ impl Saved {
             }
             Fact::Event(event) => drop(self.last_events.insert(event.app, event.number)),
             Fact::Federation(note) => self.federation.apply(*note),
+            Fact::Overrides(overrides) => self.overrides = overrides,
         }
     }
 }

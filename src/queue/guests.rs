@@ -36,7 +36,8 @@ impl Root {
 
     /// The leaf with this full path, made along with its parents if they are made on demand.
     fn guest_leaf(&mut self, now: Time, path: &Name, out: &mut Outbox) -> Result<QueueId, Error> {
-        let (mut id, unknown) = (QueueId::ROOT, || Error::UnknownQueue(path.to_string()));
+        let (mut id, unknown) =
+            (QueueId::ROOT, || Error::UnknownQueue { name: path.to_string(), nearest: None });
         for own in lineage(path).skip(1) {
             id = match self.tree.find(own) {
                 Some(found) => found,

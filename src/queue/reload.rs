@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Root;
 use super::tree::{Origin, Tree};
-use crate::config::{Config, LiveTree, Queue, ROOT};
-use crate::model::{AppId, CallId, Error, QueueId, Reason, ReasonCode, Time};
-use crate::protocol::{Answer, Outbox, QueueChange, ToAllocator, ToQueue};
+use crate::config::{Config, LiveTree, QueueChange};
+use crate::model::{AppId, CallId, Error, QueueId, QueueName, Reason, ReasonCode, Time};
+use crate::protocol::{Answer, Outbox, ToAllocator, ToQueue};
 
 /// What root waits for the allocator to commit.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl Root {
         now: Time,
         call: CallId,
         app: AppId,
-        queue: &str,
+        queue: &QueueName,
         out: &mut Outbox,
     ) -> Result<(), Error> {
         self.check_home(app)?;
@@ -77,13 +77,18 @@ impl Root {
     }
 
     /// The named queue. An idle tenant has none, so it is made if its parent makes such leaves.
-    fn move_target(&mut self, now: Time, queue: &str, out: &mut Outbox) -> Result<QueueId, Error> {
-        Error::check_name("a queue's path", queue)?;
-        let path = self.tree.resolve(queue);
+    fn move_target(
+        &mut self,
+        now: Time,
+        queue: &QueueName,
+        out: &mut Outbox,
+    ) -> Result<QueueId, Error> {
+        Error::check_name("a queue's name", queue.text())?;
+        let path = queue.full_path();
         if let Some(id) = self.tree.find(&path) {
             return Ok(id);
         }
-        let unknown = || Error::UnknownQueue(queue.into());
+        let unknown = || self.tree.unknown(queue);
         let (above, name) = path.rsplit_once('.').ok_or_else(unknown)?;
         let parent = self.tree.find(above).ok_or_else(unknown)?;
         let full = self.tree.queue(above).is_some_and(|above| {
@@ -140,42 +145,20 @@ impl Root {
     }
 
     /// The config in use with one setting changed.
-    pub(super) fn changed(&self, queue: &str, change: QueueChange) -> Result<Config, Error> {
-        Error::check_name("a queue's path", queue)?;
-        let mut config = Config::clone(&self.tree.config);
-        let settings = self.own_settings(&mut config, &self.tree.resolve(queue));
-        let settings = settings.ok_or_else(|| Error::UnknownQueue(queue.into()))?;
-        match change {
-            QueueChange::Weight(weight) => settings.weight = weight,
-            QueueChange::Guarantee(amount) => settings.guarantee = amount,
-            QueueChange::Max(amount) => settings.max = amount,
-        }
-        match config.problems().first() {
-            Some(problem) => Err(Error::Invalid(problem.to_string())),
-            None => Ok(config),
-        }
+    pub(super) fn changed(&self, queue: &QueueName, change: QueueChange) -> Result<Config, Error> {
+        Error::check_name("a queue's name", queue.text())?;
+        let path = queue.full_path();
+        let parent = self.tree.queue(&path).is_some_and(|queue| !queue.leaf);
+        let changed = self.tree.config.overridden(&path, parent, change);
+        changed.unwrap_or_else(|| Err(self.tree.unknown(queue)))
     }
 
-    /// Where `config` holds the settings of one queue alone. A leaf that is made on demand gets a
-    /// preset, so the change outlasts its idle spells.
-    fn own_settings<'a>(&self, config: &'a mut Config, path: &str) -> Option<&'a mut Queue> {
-        if path == ROOT {
-            return Some(&mut config.root);
+    /// A new config with the overrides that it leaves in force.
+    pub(super) fn with_overrides(&self, config: Arc<Config>) -> Arc<Config> {
+        if self.member.is_some() {
+            config
+        } else {
+            config.keeping(&self.tree.config.overrides.list)
         }
-        let (above, name) = path.rsplit_once('.').filter(|(_, name)| !name.is_empty())?;
-        let mut steps = above.split('.').skip(1);
-        let parent =
-            steps.try_fold(&mut config.root, |queue, step| queue.children.get_mut(step))?;
-        if parent.children.contains_key(name) {
-            return parent.children.get_mut(name);
-        }
-        let live = self.tree.queue(above)?.settings;
-        let template = match self.tree.queue(path) {
-            Some(queue) if !queue.leaf => {
-                live.other_parents.as_deref().map(|own| own.clone().parent())
-            }
-            _ => live.other_queues.as_deref().cloned(),
-        };
-        Some(parent.presets.entry(name.into()).or_insert(template?))
     }
 }

@@ -89,8 +89,7 @@ impl Root {
         self.apps.get(&app).map(|app| app.home)
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn config(&self) -> &Config {
+    pub(crate) fn config(&self) -> &Arc<Config> {
         &self.tree.config
     }
 
@@ -103,7 +102,9 @@ impl Root {
             ToRoot::Submit { call, app } => (call, self.submit(now, call, *app, out)),
             ToRoot::Kill { call, app } => (call, self.kill(call, app, out)),
             ToRoot::Move { call, app, to } => (call, self.start_move(now, call, app, &to, out)),
-            ToRoot::Reload { call, config } => (call, self.start_reload(call, config, out)),
+            ToRoot::Reload { call, config } => {
+                (call, self.start_reload(call, self.with_overrides(config), out))
+            }
             ToRoot::Change { call, queue, change } => {
                 let config = self.changed(&queue, *change);
                 (call, config.and_then(|config| self.start_reload(call, Arc::new(config), out)))

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::config::{Config, LiveQueue, LiveTree, Queue, ROOT, escape_name, lineage};
-use crate::model::{Error, HashMap, Name, QueueId, Reason, ReasonCode, Time, limits};
+use crate::config::{Config, LiveQueue, LiveTree, Queue, ROOT, lineage};
+use crate::model::{Error, HashMap, Name, QueueId, QueueName, Reason, ReasonCode, Time, limits};
 use crate::protocol::{QueueDefinition, QueueRules};
 
 /// The live tree under one config. A reload builds another.
@@ -267,15 +267,9 @@ impl Tree {
         self.by_path.get(path).copied()
     }
 
-    /// The full path that an operator means: by a path with or without `root.`, or by a tenant.
-    pub(super) fn resolve(&self, name: &str) -> Name {
-        let rooted = name.split('.').next() == Some(ROOT);
-        let path = if rooted { name.to_string() } else { format!("{ROOT}.{name}") };
-        let parent = path.rsplit_once('.').and_then(|(above, _)| self.find(above));
-        if rooted || parent.is_some_and(|id| !self.definition(id).leaf) {
-            return path.into();
-        }
-        format!("{ROOT}.{}", escape_name(name)).into()
+    /// Says that no queue has this name.
+    pub(super) fn unknown(&self, name: &QueueName) -> Error {
+        name.unknown(self.by_path.keys().map(Name::as_str))
     }
 
     pub(super) fn rules(&self, id: QueueId) -> &Arc<QueueRules> {

@@ -3,7 +3,8 @@
 use super::Scheduler;
 use crate::model::status::AppStatus;
 use crate::model::{
-    App, AppEnd, AppId, Ask, AskId, ContainerId, Error, Name, QueueId, Reason, ReasonCode,
+    App, AppEnd, AppId, Ask, AskId, ContainerId, Error, Name, QueueId, QueueName, Reason,
+    ReasonCode,
 };
 use crate::protocol::{Answer, AppCall, AskMode, Letter, ToQueue, ToRoot};
 use crate::queue::{check_adoption, check_ask};
@@ -89,9 +90,9 @@ impl Scheduler {
         self.call(|call| Letter::Root(ToRoot::Kill { call, app })).map(drop)
     }
 
-    /// Moves an app, with its containers and asks, to a leaf named by its path or its tenant.
-    pub fn move_app(&mut self, app: AppId, queue: &str) -> Result<(), Error> {
-        self.call(|call| Letter::Root(ToRoot::Move { call, app, to: Name::new(queue) })).map(drop)
+    /// Moves an app, with its containers and asks, to a tenant or any [named](QueueName) leaf.
+    pub fn move_app(&mut self, app: AppId, queue: impl Into<QueueName>) -> Result<(), Error> {
+        self.call(|call| Letter::Root(ToRoot::Move { call, app, to: queue.into() })).map(drop)
     }
 
     /// A live app, with a reason for each ask that waits.

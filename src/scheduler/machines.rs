@@ -44,12 +44,16 @@ impl Machines {
     /// Starts afresh, or from records. `out` may get records, commands and messages to deliver.
     pub(crate) fn new(
         now: Time,
-        setup: Setup,
+        mut setup: Setup,
         saved: Option<&Saved>,
         out: &mut Outbox,
     ) -> Result<Self, Error> {
         setup.options.policies.check()?;
         let member = setup.options.member.is_some().then_some(setup.options.sub_cluster);
+        // A member has its overrides from the federation's config.
+        if let Some(saved) = saved.filter(|_| member.is_none()) {
+            setup.config = setup.config.keeping(&saved.overrides);
+        }
         let root = Root::new(setup.config.clone(), saved.unwrap_or(&Saved::default()), member)?;
         let mut machines = Self {
             allocator: Allocator::new(setup.config, root.definitions(), setup.options)?,

@@ -16,11 +16,11 @@ pub(crate) use machines::Machines;
 pub use nodes::Reconciled;
 pub use setup::Setup;
 
-use crate::config::{Amount, Config};
+use crate::config::{Amount, Config, QueueChange};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{QueueStatus, Status, Work};
-use crate::model::{CallId, Error, Event, Name, Time};
-use crate::protocol::{Answer, Letter, Outbox, QueueChange, ToHost, ToRoot};
+use crate::model::{CallId, Error, Event, QueueName, Time};
+use crate::protocol::{Answer, Letter, Outbox, ToHost, ToRoot};
 
 /// A scheduler with no threads and no clock.
 ///
@@ -135,19 +135,30 @@ impl Scheduler {
         self.call(|call| Letter::Root(ToRoot::Reload { call, config: config.into() })).map(drop)
     }
 
-    /// Changes the weight of a queue, named by its path or its tenant, until the next reload.
-    pub fn set_weight(&mut self, queue: &str, weight: f64) -> Result<(), Error> {
-        self.change(queue, QueueChange::Weight(weight))
+    /// Changes the weight of a tenant, or of any [named](QueueName) queue.
+    ///
+    /// The value outlasts reloads and restores, until a config changes that same setting of that
+    /// queue or the config's own value is set again.
+    pub fn set_weight(&mut self, queue: impl Into<QueueName>, weight: f64) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Weight(weight))
     }
 
     /// Changes a queue's guarantee, as [`set_weight`](Self::set_weight) does its weight.
-    pub fn set_guarantee(&mut self, queue: &str, amount: impl Into<Amount>) -> Result<(), Error> {
-        self.change(queue, QueueChange::Guarantee(amount.into()))
+    pub fn set_guarantee(
+        &mut self,
+        queue: impl Into<QueueName>,
+        amount: impl Into<Amount>,
+    ) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Guarantee(amount.into()))
     }
 
     /// Changes a queue's maximum, as [`set_weight`](Self::set_weight) does its weight.
-    pub fn set_max(&mut self, queue: &str, amount: impl Into<Amount>) -> Result<(), Error> {
-        self.change(queue, QueueChange::Max(amount.into()))
+    pub fn set_max(
+        &mut self,
+        queue: impl Into<QueueName>,
+        amount: impl Into<Amount>,
+    ) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Max(amount.into()))
     }
 
     /// Every queue, node and live app.
@@ -171,8 +182,8 @@ impl Scheduler {
         self.machines.root.config()
     }
 
-    fn change(&mut self, queue: &str, change: QueueChange) -> Result<(), Error> {
-        let (queue, change) = (Name::new(queue), Box::new(change));
+    fn change(&mut self, queue: QueueName, change: QueueChange) -> Result<(), Error> {
+        let change = Box::new(change);
         self.call(|call| Letter::Root(ToRoot::Change { call, queue, change })).map(drop)
     }
 

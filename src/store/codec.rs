@@ -8,7 +8,9 @@ use serde::de::value::{Error as TextError, StrDeserializer};
 
 use crate::config::Dialect;
 use crate::model::federation::{Away, Guest, Loan, Message, Note, Part};
-use crate::model::record::{Fact, SavedApp, SavedAsk, SavedContainer, SavedNode};
+use crate::model::record::{
+    Fact, Override, OverrideKey, SavedApp, SavedAsk, SavedContainer, SavedNode,
+};
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, Client, Container, ContainerId, EndCause, Event, EventKind,
     Figures, Name, Node, NodeState, QueueChoice, Reason, ReasonCode, Resources, Time,
@@ -259,6 +261,7 @@ fields! {
     SavedApp { app, queue, submitted, started, ending }
     SavedAsk { ask, granted, order, cancelled, transient }
     SavedContainer { app, ask, node, started, gang, stopping }
+    Override { queue, parent, key, value, replaced, from_template }
     Guest { app, name, user, queue, priority, submitted }
     Loan { lent, running, surplus, parts }
     Part { holder, pending, recalled }
@@ -268,6 +271,7 @@ fields! {
 variants! {
     Dialect { 0 => Native, 1 => Fair, 2 => Capacity, }
     QueueChoice { 0 => Path(path), 1 => Tenant(name), }
+    OverrideKey { 0 => Weight, 1 => Guarantee, 2 => Max, }
     AppEnd { 0 => Done, 1 => Killed, 2 => Expired, }
     EndCause {
         0 => Released,
@@ -301,6 +305,7 @@ variants! {
         8 => ContainerEnded(id),
         9 => Event(event),
         10 => Federation(note),
+        11 => Overrides(overrides),
     }
     Note {
         0 => Joined(name, number),

@@ -34,7 +34,7 @@ pub(crate) enum Entry {
     Account(AppId, Box<Account>),
 }
 
-/// A config as TOML, which can say all that Hadoop's files can.
+/// A config as TOML, which can say all that Hadoop's files can. Its overrides are in the records.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct StoredConfig {
     pub(crate) toml: String,
@@ -99,7 +99,7 @@ impl Meter {
 
 impl StoredConfig {
     pub(crate) fn new(config: &Config) -> Self {
-        Self { toml: config.to_toml(), dialect: config.dialect }
+        Self { toml: config.without_overrides().to_toml(), dialect: config.dialect }
     }
 
     pub(crate) fn read(&self) -> Result<Config, Diagnostics> {

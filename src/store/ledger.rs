@@ -124,8 +124,17 @@ impl Ledger {
 
     /// Entries that rebuild this ledger. Containers come before their asks, which count them already.
     pub(crate) fn snapshot(&self, mut emit: impl FnMut(Entry)) {
-        let Saved { epoch, last_app, nodes, apps, asks, containers, last_events: _, federation } =
-            &self.saved;
+        let Saved {
+            epoch,
+            last_app,
+            nodes,
+            apps,
+            asks,
+            containers,
+            last_events: _,
+            federation,
+            overrides,
+        } = &self.saved;
         let start = [Entry::Clock(self.clock), Entry::Founded(self.founded)];
         start.into_iter().chain([Entry::LastApp(*last_app)]).for_each(&mut emit);
         self.config.iter().for_each(|config| emit(Entry::Config(Box::new(config.clone()))));
@@ -138,6 +147,7 @@ impl Ledger {
         }
         let mut fact = |fact| emit(Entry::Fact(fact));
         fact(Fact::Epoch(*epoch));
+        fact(Fact::Overrides(overrides.clone()));
         nodes.iter().for_each(|(name, node)| fact(Fact::Node(name.clone(), node.clone().into())));
         apps.iter().for_each(|(&id, app)| fact(Fact::App(id, app.clone().into())));
         containers.iter().for_each(|(&id, container)| fact(Fact::Container(id, container.clone())));
@@ -212,6 +222,7 @@ impl Ledger {
                 }
             }
             Fact::Epoch(_) | Fact::Node(..) | Fact::Ask(..) | Fact::AskForgotten(..) => {}
+            Fact::Overrides(_) => {}
         }
     }
 

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use super::dice::Dice;
 use super::generate::{LEAVES, Mix, NODES};
 use super::world::{Party, Post, Watch, World};
-use crate::config::PolicyName;
-use crate::model::{AppEnd, AppId, Ask, Name};
-use crate::protocol::{
-    AppCall, AskMode, Letter, NodeCall, QueueChange, ToAllocator, ToNode, ToQueue, ToRoot,
-};
+use crate::config::{PolicyName, QueueChange};
+use crate::model::{AppEnd, AppId, Ask, QueueName};
+use crate::protocol::{AppCall, AskMode, Letter, NodeCall, ToAllocator, ToNode, ToQueue, ToRoot};
 
 /// The most turns of any seed.
 pub(super) const MOST_TURNS: u64 = 120;
@@ -146,9 +144,11 @@ impl Run {
                 world.tenant(app).ended = true;
                 world.call_root(|call| ToRoot::Kill { call, app });
             }
-            2..6 => {
-                world.call_root(|call| ToRoot::Move { call, app, to: dice.pick(&LEAVES).into() })
-            }
+            2..6 => world.call_root(|call| ToRoot::Move {
+                call,
+                app,
+                to: QueueName::path(dice.pick(&LEAVES)),
+            }),
             6 | 7 => {
                 let paused = !world.tenant(app).paused;
                 world.pause(app, paused);
@@ -219,7 +219,7 @@ impl Run {
                     .call_root(|call| ToRoot::Reload { call, config: Arc::new(config) });
             }
         };
-        let (queue, change) = (Name::new(dice.pick(&LEAVES)), Box::new(change));
+        let (queue, change) = (QueueName::path(dice.pick(&LEAVES)), Box::new(change));
         self.world.call_root(|call| ToRoot::Change { call, queue, change });
     }
 

@@ -232,7 +232,7 @@ impl World {
             format!("rebuild\n{}", if config == self.config { "".into() } else { config.to_toml() })
         });
         self.machines = Machines::new(self.now, setup, Some(&self.saved), &mut batch)?;
-        (self.config, self.batch) = (config, batch);
+        (self.config, self.batch) = (self.machines.root.config().clone(), batch);
         self.wires.clear();
         self.host.resume(&self.saved, &self.machines);
         self.end_step(true);

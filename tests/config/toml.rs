@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fairweave::config::{Amount, Create, Otherwise, PlacementStyle, Preemption, Rule};
-use fairweave::{Config, Queue};
+use fairweave::{Config, Queue, QueueName};
 use proptest::prelude::*;
 
 fn errors(text: &str) -> Vec<String> {
@@ -156,7 +156,13 @@ fn one_queue_can_be_changed() {
     };
     assert_eq!(build(1.0).with_queue("ann@example.com", |queue| queue.weight(2.0)), Ok(build(2.0)));
     assert!(build(1.0).with_queue("bob", |queue| queue).is_err());
-    assert!(build(1.0).with_queue("root", |queue| queue.weight(f64::NAN)).is_err());
+    let refusal = |name| build(1.0).with_queue(name, |queue| queue).unwrap_err().to_string();
+    assert!(refusal("root").contains("give QueueName::path(\"root\")"));
+    assert!(refusal("anne@example.com").contains("did you mean `ann@example.com`?"));
+    let at_root =
+        |weight| build(1.0).with_queue(QueueName::path("root"), |root| root.weight(weight));
+    assert!(at_root(2.0).unwrap().to_toml().contains("[root]\nweight = 2"));
+    assert!(at_root(f64::NAN).is_err());
 }
 
 proptest! {

@@ -8,5 +8,6 @@ mod mistakes;
 mod nodes;
 mod reloads;
 mod restore;
+mod setters;
 mod streams;
 mod values;

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use fairweave::{App, Ask, AskId, Config, Error, EventKind, Queue, ReasonCode};
+use fairweave::{App, Ask, AskId, Config, Error, EventKind, Queue, QueueName, ReasonCode};
 
 use crate::common::*;
 
@@ -96,9 +96,9 @@ fn a_move_needs_an_open_leaf_with_a_place() {
     let mut scheduler = scheduler(config, node(1));
     let (app, _) = run(&mut scheduler, "a", 1);
     assert_eq!(code(scheduler.move_app(app, "stopped")), ReasonCode::QueueStopped);
-    assert_eq!(code(scheduler.move_app(app, "root")), ReasonCode::NoQueue);
+    assert_eq!(code(scheduler.move_app(app, QueueName::path("root"))), ReasonCode::NoQueue);
     assert_eq!(code(scheduler.move_app(app, "full")), ReasonCode::AppCap);
-    assert_eq!(scheduler.move_app(app, "x"), Err(Error::UnknownQueue("x".into())));
+    assert!(matches!(scheduler.move_app(app, "x"), Err(Error::UnknownQueue { .. })));
     scheduler.reload(queues([("a", Queue::new())])).unwrap();
     assert_eq!(paths(&mut scheduler), ["root", "root.a"]);
 }
@@ -118,9 +118,9 @@ fn a_tenants_own_setting_outlasts_its_idle_spells() {
 #[test]
 fn one_call_changes_a_weight() {
     let mut scheduler = scheduler(a_and_b(), node(8));
-    scheduler.set_weight("root.a", 3.0).unwrap();
+    scheduler.set_weight("a", 3.0).unwrap();
     assert!(matches!(scheduler.set_weight("a", f64::NAN), Err(Error::Invalid(_))));
-    assert_eq!(scheduler.set_weight("c", 1.0), Err(Error::UnknownQueue("c".into())));
+    assert!(matches!(scheduler.set_weight("c", 1.0), Err(Error::UnknownQueue { .. })));
     let app = scheduler.submit("b").unwrap();
     scheduler.ask(app, AskId(1), slots(8)).unwrap();
     run(&mut scheduler, "a", 8);

@@ -111,6 +111,38 @@ mod stored {
     }
 
     #[test]
+    fn a_setters_value_outlasts_reloads_and_restarts_in_every_sub_cluster() {
+        let disks = Disks::default();
+        let guarantees = |router: &Router| {
+            ["a", "b"].map(|name| {
+                let _app = at(router, name, "root");
+                let queues = router.sub_cluster(name).unwrap().queues().done().unwrap();
+                let tenant = queues.iter().find(|queue| queue.path == "root.root").unwrap();
+                tenant.partitions[0].guarantee.get("slots")
+            })
+        };
+        let half = || fairweave::config::Amount::percent(50.0);
+        let router = disks.start(["a", "b"]).unwrap();
+        add_nodes(&router, &[("a", 4), ("b", 4)]);
+        router.set_guarantee("root", half()).done().unwrap();
+        router.reload(config().queue("paid", Default::default()).build().unwrap()).done().unwrap();
+        let set = guarantees(&router);
+        assert!(set.iter().all(|&slots| slots > 0), "{set:?}");
+        router.shutdown().done().unwrap();
+
+        let router = disks.start(["a", "b"]).unwrap();
+        assert!(guarantees(&router).iter().all(|&slots| slots > 0));
+        let none = fairweave::Queue::new().guarantee([("slots", 0)]);
+        router.reload(config().queue("root", none).build().unwrap()).done().unwrap();
+        router.reload(config().build().unwrap()).done().unwrap();
+        assert_eq!(guarantees(&router), [0, 0]);
+
+        router.set_guarantee("root", half()).done().unwrap();
+        router.set_guarantee("root", fairweave::config::Amount::default()).done().unwrap();
+        assert_eq!(guarantees(&router), [0, 0]);
+    }
+
+    #[test]
     fn a_store_serves_only_the_sub_cluster_that_it_belongs_to() {
         let disks = Disks::default();
         disks.start(["a", "b"]).unwrap().shutdown().done().unwrap();

@@ -159,3 +159,23 @@ async fn malformed_and_oversized_calls_are_refused_by_name() {
     assert_eq!(operator.status("POST /v1/allocate", flood).await, 413);
     assert_eq!(operator.status("GET /v1/apps/one", Value::Null).await, 400);
 }
+
+#[tokio::test]
+async fn a_move_names_a_path_or_a_tenant() {
+    let operator = start("[queues.eng.queues.etl]\n[other_queues]").await;
+    let path = format!("/v1/apps/{}", operator.submit(json!({"key": "a"})).await);
+    let line = format!("POST {path}/move");
+    for (to, queue) in [
+        (json!({"queue": "eng.etl"}), "root.eng.etl"),
+        (json!({"tenant": "eng.etl"}), "root.eng%2Eetl"),
+        (json!({"tenant": "root"}), "root.root"),
+    ] {
+        operator.ok(&line, to).await;
+        assert_eq!(operator.get(&path).await["queue"], queue);
+    }
+    let (status, reply) = operator.call(&line, json!({"queue": "eng.elt"})).await;
+    assert!(status == 404 && reply.to_string().contains("did you mean `root.eng.etl`?"), "{reply}");
+    for to in [json!({}), json!({"queue": "a", "tenant": "a"})] {
+        assert_eq!(operator.status(&line, to).await, 400);
+    }
+}

@@ -65,6 +65,29 @@ async fn a_reloaded_config_stays_until_the_given_one_changes() {
     }
 }
 
+#[tokio::test]
+async fn a_setters_value_outlasts_restarts_and_reloads_until_one_changes_it() {
+    async fn max(operator: &Client) -> Value {
+        operator.get("/v1/cluster").await["queues"][1]["partitions"][0]["max"]["slots"].clone()
+    }
+    let (store, given) = (Place::new(), "[queues.a]");
+    let mut operator = start_on(given, store.open().await).await;
+    operator.node("n", 8).await;
+    operator.service.engine().set_max("a", [("slots", 2)]).await.unwrap();
+    for (sent, wanted) in [
+        ("[queues.a]\n[queues.b]", 2),
+        (given, 2),
+        ("[queues.a]\nmax = { slots = 5 }", 5),
+        (given, 8),
+    ] {
+        operator = restart(operator, given, &store).await;
+        operator.ok("PUT /v1/config", json!({"files": {"c.toml": sent}})).await;
+        assert_eq!(max(&operator).await, wanted, "{sent}");
+        operator = restart(operator, given, &store).await;
+        assert_eq!(max(&operator).await, wanted, "{sent}");
+    }
+}
+
 /// A disk that can fill up.
 struct Disk(Opened, Arc<AtomicBool>);
 

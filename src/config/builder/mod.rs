@@ -7,12 +7,11 @@ use std::mem;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::tree::steps;
 use super::{
     Config, Diagnostic, Diagnostics, Locality, Packing, PlacementStyle, PolicyName, Preemption,
-    Queue, ROOT, Reservations, Route, Rule, escape_name,
+    Queue, ROOT, Reservations, Route, Rule,
 };
-use crate::model::{Name, Resources};
+use crate::model::{Name, QueueName, Resources};
 
 /// Builds a [`Config`]. Its methods, and those of [`Queue`], mirror the TOML keys.
 ///
@@ -44,7 +43,7 @@ impl Config {
         ConfigBuilder { config: self.clone(), preempts: false }
     }
 
-    /// A copy in which one declared queue is changed. `path` is a dotted path or a tenant's name.
+    /// A copy in which one declared queue is changed. A plain string is a [tenant](QueueName).
     ///
     /// ```
     /// # use fairweave::{Config, Queue};
@@ -54,17 +53,17 @@ impl Config {
     /// ```
     pub fn with_queue(
         &self,
-        path: &str,
+        name: impl Into<QueueName>,
         change: impl FnOnce(Queue) -> Queue,
     ) -> Result<Self, Diagnostics> {
-        let tenant = escape_name(path);
-        let known = if self.declared(path).is_some() { path } else { &tenant };
-        let mut config = self.clone();
-        let found =
-            steps(known).try_fold(&mut config.root, |queue, name| queue.children.get_mut(name));
-        let Some(queue) = found else {
-            let problem = Diagnostic::error(None, format!("no queue is declared as {path:?}"));
-            return Err(problem.with_fix("declare it with `to_builder().queue(..)`").into());
+        let (name, mut config) = (name.into(), self.clone());
+        let Some(queue) = config.declared_mut(&name.full_path()) else {
+            let declared = self.declared_queues();
+            let unknown = name.unknown(declared.iter().map(|(path, _)| path.as_str()));
+            let problem = Diagnostic::error(None, unknown.to_string());
+            return Err(problem
+                .with_fix("a new one is declared with `to_builder().queue(..)`")
+                .into());
         };
         *queue = change(mem::take(queue));
         ConfigBuilder { config, preempts: false }.build()

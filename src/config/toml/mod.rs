@@ -11,6 +11,9 @@ mod write;
 use std::path::Path;
 use std::sync::Arc;
 
+use ::toml::de::DeValue;
+pub(super) use value::Value;
+
 use super::load::FILE_BYTES;
 use super::{Config, Diagnostic, Diagnostics, Severity, Source};
 
@@ -55,4 +58,9 @@ pub(crate) fn read(source: &Arc<Source>, problems: &mut Diagnostics) -> Config {
         *list = Path::new(&source.name).parent().unwrap_or(Path::new("")).join(&list);
     }
     config
+}
+
+/// Reads one setting's value.
+pub(super) fn read_value<T: Value>(text: &str) -> Option<T> {
+    T::read(DeValue::parse(text).ok()?.get_ref()).ok()
 }

@@ -16,7 +16,7 @@ use crate::model::{MEMORY, Name, Resources};
 const OTHERS: &str = "*";
 
 /// A setting that fits on one line.
-pub(super) trait Value: Sized + PartialEq {
+pub(in crate::config) trait Value: Sized + PartialEq {
     /// An error is the cause and its fix.
     fn read(value: &DeValue<'_>) -> Result<Self, String>;
     fn write(&self) -> String;

@@ -11,12 +11,11 @@ use parking_lot::RwLock;
 use super::events::Stream;
 use super::member::{Joining, Letterbox};
 use super::{AppHandle, Engine, Events, Federation, Lookout, Wait, Worker, start};
-use crate::config::{Amount, Config};
+use crate::config::{Amount, Config, QueueChange};
 use crate::federation::{MemoryState, StateStore, policies, unreachable};
 use crate::model::federation::{Card, Parcel};
 use crate::model::status::{AppStatus, QueueStatus, Status, SubClusterStatus};
-use crate::model::{App, AppId, ContainerId, Error, HashMap, Name, Node, Resources};
-use crate::protocol::QueueChange;
+use crate::model::{App, AppId, ContainerId, Error, HashMap, Name, Node, QueueName, Resources};
 use crate::scheduler::Setup;
 
 /// A beat costs no I/O here, so they can be frequent.
@@ -75,7 +74,8 @@ impl Router {
         if names.len() < members.len().max(1) {
             return Err(Error::Invalid("name one or more sub-clusters, and each only once".into()));
         }
-        policies::replace(&*state, &setup.config).map_err(unreachable)?;
+        policies::replace(&*state, |overrides| setup.config.clone().keeping(overrides))
+            .map_err(unreachable)?;
         let lookout = Lookout::start(state.clone(), &setup.config, &setup.resolvers, BEAT)?;
         let letterboxes = Arc::new(RwLock::new(HashMap::<Name, Letterbox>::default()));
         let mut inner = Inner { engines: Vec::new(), lookout, changing: Default::default() };
@@ -220,7 +220,7 @@ impl Router {
     }
 
     /// As [`Engine::move_app`]. The app keeps its home.
-    pub async fn move_app(&self, app: AppId, queue: &str) -> Result<(), Error> {
+    pub async fn move_app(&self, app: AppId, queue: impl Into<QueueName>) -> Result<(), Error> {
         self.home_of(app)?.move_app(app, queue).await
     }
 
@@ -232,18 +232,26 @@ impl Router {
     }
 
     /// As [`Engine::set_weight`].
-    pub async fn set_weight(&self, queue: &str, weight: f64) -> Result<(), Error> {
-        self.change(queue, QueueChange::Weight(weight)).await
+    pub async fn set_weight(&self, queue: impl Into<QueueName>, weight: f64) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Weight(weight)).await
     }
 
     /// As [`Engine::set_guarantee`]. A figure is owed in each sub-cluster.
-    pub async fn set_guarantee(&self, queue: &str, amount: impl Into<Amount>) -> Result<(), Error> {
-        self.change(queue, QueueChange::Guarantee(amount.into())).await
+    pub async fn set_guarantee(
+        &self,
+        queue: impl Into<QueueName>,
+        amount: impl Into<Amount>,
+    ) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Guarantee(amount.into())).await
     }
 
     /// As [`Engine::set_max`]. It holds for all sub-clusters together.
-    pub async fn set_max(&self, queue: &str, amount: impl Into<Amount>) -> Result<(), Error> {
-        self.change(queue, QueueChange::Max(amount.into())).await
+    pub async fn set_max(
+        &self,
+        queue: impl Into<QueueName>,
+        amount: impl Into<Amount>,
+    ) -> Result<(), Error> {
+        self.change(queue.into(), QueueChange::Max(amount.into())).await
     }
 
     /// As [`Engine::status`], added up over the sub-clusters that run, which are read in turn.
@@ -323,10 +331,11 @@ impl Router {
     }
 
     /// One sub-cluster works the change into the config, which all then take.
-    async fn change(&self, queue: &str, change: QueueChange) -> Result<(), Error> {
+    async fn change(&self, queue: QueueName, change: QueueChange) -> Result<(), Error> {
         let (_turn, engine) = (self.0.changing.lock().await, self.first_running());
         engine.change_here(queue, change).await?;
-        self.0.lookout.reload(engine.config()).await
+        let config = engine.config();
+        self.0.lookout.replace(move |_| config.clone()).await
     }
 }
 

@@ -11,11 +11,11 @@ use super::access::{Rights, check_named, own_app};
 use super::{KEY_LOCKS, Local, check_batch, silence};
 use crate::config::Config;
 use crate::engine::check_id;
-use crate::model::{App, AppEnd, AppId, Ask, AskId, Client, ContainerId, Error, Name};
+use crate::model::{App, AppEnd, AppId, Ask, AskId, Client, ContainerId, Error, Name, QueueName};
 use crate::protocol::{AppCall, AskMode};
 use crate::server::limits;
 use crate::server::wire::{
-    self, Allocate, Allocated, AppNews, Fault, Identity, Problem, Submission, Submitted,
+    self, Allocate, Allocated, AppNews, Fault, Identity, Move, Problem, Submission, Submitted,
 };
 use crate::store::ledger::Ledger;
 
@@ -161,18 +161,18 @@ impl Local {
         Ok(self.engine.exchange(vec![(id, AppCall::End { call: None, end })], Vec::new()).await?)
     }
 
-    pub(super) async fn move_app(
-        &self,
-        who: Identity,
-        id: AppId,
-        to: String,
-    ) -> Result<(), Problem> {
-        Error::check_name("a queue's path", &to)?;
+    pub(super) async fn move_app(&self, who: Identity, id: AppId, to: Move) -> Result<(), Problem> {
+        let to = match (to.queue, to.tenant) {
+            (Some(path), None) => QueueName::path(path),
+            (None, Some(tenant)) => QueueName::tenant(tenant),
+            _ => return Err(Fault::Malformed.because("give either `queue` or `tenant`")),
+        };
+        Error::check_name("a queue's name", to.text())?;
         let mut rights = Rights::new(&who, self.config());
         rights.find(&self.journal.ledger(), id)?;
         let rule = "only an operator or an administrator of the new queue may move an app there";
-        who.check(rights.administers(&Name::new(&to)), rule)?;
-        Ok(self.engine.move_app(id, &to).await?)
+        who.check(rights.administers(&to.full_path()), rule)?;
+        Ok(self.engine.move_app(id, to).await?)
     }
 
     /// Ends the apps whose clients have been silent for too long.

@@ -219,7 +219,7 @@ impl Backend for Service {
     }
 
     fn move_app(&self, who: Identity, app: u64, to: Move) -> Answer<'_, ()> {
-        Box::pin(self.0.move_app(who, AppId(app), to.queue))
+        Box::pin(self.0.move_app(who, AppId(app), to))
     }
 
     fn register(&self, who: Identity, node: String, as_: Registration) -> Answer<'_, ()> {

@@ -183,8 +183,12 @@ pub(crate) enum EventKind {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub(crate) struct Move {
-    /// The full path of a leaf.
-    pub(crate) queue: String,
+    /// The path of a leaf.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) queue: Option<String>,
+    /// In place of `queue`: the child of root with exactly this name, whose dots do not nest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tenant: Option<String>,
 }
 
 impl Allocate {

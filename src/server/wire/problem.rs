@@ -68,7 +68,7 @@ impl From<Error> for Problem {
             Error::Invalid(_) | Error::Limit { .. } => Fault::Refused.because(error),
             Error::UnknownApp(_)
             | Error::UnknownNode(_)
-            | Error::UnknownQueue(_)
+            | Error::UnknownQueue { .. }
             | Error::UnknownSubCluster(_) => Fault::NotFound.because(error),
             Error::Failed(cause) if is_unreachable(cause) => Fault::Unavailable.because(cause),
             Error::Stopped | Error::Failed(_) | Error::NoSubCluster(_) => {

@@ -10,7 +10,7 @@ use super::site::BEAT;
 use super::tenants::Deed;
 use crate::config::{Config, Home, Route};
 use crate::federation::Choice;
-use crate::model::{App, AppId, Ask, AskId, ContainerId, EndCause, Name};
+use crate::model::{App, AppId, Ask, AskId, ContainerId, EndCause, Name, QueueName};
 use crate::protocol::AskMode;
 use crate::verify::dice::Dice;
 use crate::verify::generate::{ERASERS, LEAVES, Mix, NODES};
@@ -91,7 +91,8 @@ impl Fleet {
             (12, _) => self.end(app, dice.one_in(2)),
             (13, _) => {
                 let to = dice.pick(&LEAVES);
-                let moved = self.reach(self.home(app)).map(|home| home.move_app(app, to));
+                let moved =
+                    self.reach(self.home(app)).map(|home| home.move_app(app, QueueName::path(to)));
                 self.trace(|| format!("{app} is moved to {to}: {moved:?}"));
             }
             _ => {

@@ -101,7 +101,7 @@ fn a_guest_that_cannot_follow_a_move_gets_no_more_in_its_old_queue() {
     let closed = Queue::new().max([("slots", 2)]);
     fleet.config = Arc::new(config(Queue::new().queue("a", Queue::new()).queue("b", closed)));
     fleet.pass(BEAT);
-    fleet.reach(0).unwrap().move_app(app, "root.b").unwrap();
+    fleet.reach(0).unwrap().move_app(app, "b").unwrap();
     fleet.pass(BEAT * 4);
     fleet.reach(1).unwrap().resize_node("n1", [("slots", 4)]).unwrap();
     fleet.pass(BEAT * 4);
