@@ -16,6 +16,10 @@ impl Allocator {
     #[cold]
     fn run_checker(&mut self, kind: StepKind, first: usize, out: &mut Outbox) {
         let Some(mut checker) = self.checker.take() else { return };
+        // A member's maximums also follow the other sub-clusters, between its passes.
+        if matches!(kind, StepKind::LastPass) && !self.is_member() {
+            self.assert_stuck_asks_are_known();
+        }
         // Reading refreshes what is stale, which on the allocator itself could hide a fault.
         let status = self.clone().own_status();
         let queues = self

@@ -181,7 +181,8 @@ impl Allocator {
                 figures.limit
             ),
         };
-        Reason::lasting(ReasonCode::TooLarge, text).with_figures(figures)
+        Reason::lasting(ReasonCode::TooLarge, text + &self.suggest_resource(size))
+            .with_figures(figures)
     }
 
     pub(super) fn explain_max(

@@ -36,8 +36,10 @@ mod reservations;
 mod restore;
 mod routes;
 mod shares;
+mod shrinking;
 mod status;
 mod users;
+mod warnings;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -105,6 +107,8 @@ pub(crate) struct Allocator {
     containers: Containers,
     preemption: preemption::State,
     federation: federation::State,
+    shrinking: shrinking::State,
+    warnings: warnings::State,
 
     /// Waiting asks that a change of nodes can affect: those that are stuck or name places.
     watching_nodes: BTreeSet<AskSlot>,
@@ -134,6 +138,7 @@ impl Allocator {
         allocator.containers.sub_cluster = allocator.options.sub_cluster;
         allocator.checker = allocator.options.check.then(Box::default);
         allocator.reload(config, tree, &mut Outbox::default())?;
+        allocator.follow_subjects();
         Ok(allocator)
     }
 
@@ -147,6 +152,7 @@ impl Allocator {
                 let before = self.config.clone();
                 let outcome = self.reload(config, tree, out);
                 self.record_overrides(&before.overrides.list, out);
+                self.log_new_subjects();
                 out.root.push(ToRoot::Committed(outcome));
             }
             ToAllocator::AddQueue(definition) => self.add_queue(*definition),
@@ -154,9 +160,14 @@ impl Allocator {
             ToAllocator::Move { app, to } => {
                 let outcome = self.move_app(app, to, out);
                 self.guest_placed(app, outcome.clone().err(), out);
+                self.note_app(app);
                 out.root.push(ToRoot::Committed(outcome));
             }
-            ToAllocator::AddApp(app) => self.add_app(*app, out),
+            ToAllocator::AddApp(app) => {
+                let id = app.id;
+                self.add_app(*app, out);
+                self.note_app(id);
+            }
             ToAllocator::Ask { app, id, ask, mode } => self.ask(app, id, ask, mode, out),
             ToAllocator::Refuse { app, id, reason } => self.refuse(app, id, reason, out),
             ToAllocator::Cancel { app, id, forget } => self.cancel(app, id, forget, out),

@@ -220,7 +220,9 @@ impl Allocator {
         }
         partition.reopened = true;
         partition.total -= self.names.vector(&node.spec.size);
-        count_out(&mut partition.kinds, &(node.room, node.spec.attributes.clone()));
+        let kind = (node.room, node.spec.attributes.clone());
+        count_out(&mut partition.kinds, &kind);
+        self.shrinking.note_withdrawn(node.partition, kind);
         let rack = self.racks.get_mut(&node.spec.rack).expect("a running node is in its rack");
         rack.nodes.remove(rack.nodes.partition_point(|&other| other < id));
         count_out(&mut rack.partitions, &node.partition);

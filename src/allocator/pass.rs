@@ -134,6 +134,13 @@ impl Allocator {
         } else if limits || nodes {
             self.watching_nodes.clone().into_iter().for_each(|ask| self.reroute(ask, out));
         }
+        if limits || nodes {
+            self.find_newly_stuck(out);
+        }
+        // Nodes may be joining one by one until the first app comes.
+        if limits && !self.app_slots.is_empty() {
+            self.log_unknown_resources();
+        }
         for node in std::mem::take(&mut self.stale.claims) {
             self.review_claims_on(node, out);
         }

@@ -309,6 +309,8 @@ impl Allocator {
     fn set_bounds(&mut self, queue: QueueId, partition: PartitionId, bounds: Bounds) {
         self.work.queues_visited += 1;
         let max = bounds.max.least(&self.slice(queue, partition)).greatest(&self.unenforced);
+        let before = self.account(queue, partition).bounds.max;
+        self.shrinking.note_max(&before, &bounds.max);
         let account = self.account_mut(queue, partition);
         (account.bounds, account.max) = (bounds, max);
         account.guaranteed = !bounds.guarantee.is_zero();

@@ -86,6 +86,7 @@ impl Allocator {
             self.tether(ask, out);
             self.forget_if_done(ask, out);
         }
+        self.follow_subjects();
         self.checker = self.options.check.then(|| Box::new(Checker::resume(saved)));
         self.audit(StepKind::Message, first, out);
         Ok(nodes)

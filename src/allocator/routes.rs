@@ -96,6 +96,9 @@ impl Allocator {
 
     fn note_if_stuck(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
         let obstacle = self.lasting_obstacle(slot);
+        if obstacle.is_none() {
+            self.note_feasible(slot);
+        }
         let ask = &mut self.asks[slot];
         let told = std::mem::replace(&mut ask.stuck, obstacle.is_some()) || ask.immediate;
         let (app, id) = (ask.app, ask.id);
@@ -112,6 +115,7 @@ impl Allocator {
                 self.federation.stuck.push(slot);
             } else {
                 let reason = Box::new(self.own_reason(self.explain(slot, obstacle)));
+                self.log_stuck(self.apps[app].id, &reason);
                 self.tell(app, EventKind::Stuck { ask: id, reason }, out);
             }
         }

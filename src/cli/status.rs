@@ -9,7 +9,7 @@ use super::Failure;
 use super::output::{self, Table, harmless};
 use super::remote::RemoteOptions;
 use crate::server::limits::LARGEST_PAGE;
-use crate::server::wire::{Amounts, Apps, Cluster, Nodes, word};
+use crate::server::wire::{Amounts, Apps, Cluster, Finding, Nodes, word};
 
 /// Apps and nodes shown without `--all`.
 const ROWS: u64 = 20;
@@ -36,6 +36,10 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let missing: BTreeMap<_, _> = missing.map(|own| (&own.sub_cluster, &own.message)).collect();
     for message in missing.values() {
         output::note(format!("warning: the figures and lists leave out {}", harmless(message)));
+    }
+    for Finding { message, fix, .. } in &cluster.warnings {
+        let fix = fix.as_ref().map_or_else(String::new, |fix| format!("; {fix}"));
+        output::note(harmless(&format!("warning: {message}{fix}")));
     }
     if arguments.json {
         let all = json!({"cluster": cluster, "nodes": nodes.nodes, "apps": apps.apps});

@@ -216,6 +216,11 @@ impl fmt::Display for Diagnostics {
 
 impl std::error::Error for Diagnostics {}
 
+/// Whether a fix names what may have been meant.
+pub(crate) fn is_suggestion(fix: Option<&str>) -> bool {
+    fix.is_some_and(|fix| fix.starts_with("did you mean"))
+}
+
 /// The known word that `word` is most likely a misspelling of.
 pub(crate) fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     // A slip leaves something of the word.

@@ -19,6 +19,7 @@ mod settings;
 pub(crate) mod toml;
 mod tree;
 pub(crate) mod units;
+mod unknown;
 mod validate;
 #[cfg(feature = "yarn")]
 pub(crate) mod yarn;
@@ -29,7 +30,7 @@ pub use amount::Amount;
 pub(crate) use amount::Portion;
 pub use builder::ConfigBuilder;
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity};
-pub(crate) use diagnostic::{Source, closest};
+pub(crate) use diagnostic::{Source, closest, is_suggestion};
 pub(crate) use federation::{FederationSettings, Routing};
 pub use federation::{Home, Route};
 #[cfg(feature = "cli")]
@@ -48,6 +49,7 @@ pub(crate) use queue::*;
 pub use settings::Preemption;
 pub(crate) use settings::*;
 pub(crate) use tree::{ROOT, escape_name, lineage, unescape_name};
+pub(crate) use unknown::{Subject, resources_in};
 
 use crate::model::Name;
 

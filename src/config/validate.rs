@@ -1,6 +1,6 @@
 //! The checks that every config must pass, wherever it came from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -37,6 +37,15 @@ impl fmt::Display for Problem {
 
 impl Config {
     pub(crate) fn problems(&self) -> Vec<Problem> {
+        self.check().problems
+    }
+
+    /// Each resource that a setting names, with the key of the first.
+    pub(super) fn named_resources(&self) -> BTreeMap<Name, Vec<String>> {
+        self.check().resources
+    }
+
+    fn check(&self) -> Check {
         let mut check = Check::default();
         check.cluster(self);
         check.preemption(self);
@@ -52,7 +61,7 @@ impl Config {
             limits::RESOURCE_KINDS,
         );
         check.count("queues", "labels", check.labels.len(), limits::LABELS);
-        check.problems
+        check
     }
 }
 
@@ -61,7 +70,7 @@ struct Check {
     at: Vec<String>,
     problems: Vec<Problem>,
     queues: usize,
-    resources: BTreeSet<Name>,
+    resources: BTreeMap<Name, Vec<String>>,
     labels: BTreeSet<Name>,
 }
 
@@ -131,14 +140,21 @@ impl Check {
         }
     }
 
+    fn resource(&mut self, key: &str, name: &Name) {
+        self.name(key, name);
+        // More than the limit are refused, and a file may name millions.
+        let steps = self.at.iter().cloned().chain(key.split('.').map(String::from));
+        let kept = if self.resources.len() < limits::RESOURCE_KINDS { usize::MAX } else { 0 };
+        self.resources.entry(name.clone()).or_insert_with(|| steps.take(kept).collect());
+    }
+
     fn figures(&mut self, key: &str, figures: &Resources) {
         self.amount(key, &figures.clone().into());
     }
 
     fn amount(&mut self, key: &str, amount: &Amount) {
         for name in amount.each.keys() {
-            self.name(key, name);
-            self.resources.insert(name.clone());
+            self.resource(key, name);
         }
         for portion in amount.each.values().chain(&amount.all) {
             match *portion {
@@ -163,10 +179,8 @@ impl Check {
     fn cluster(&mut self, config: &Config) {
         let rules = &config.resources;
         self.policy("default_policy", &config.default_policy);
-        for name in rules.declared.iter().chain(rules.enforced.iter().flatten()) {
-            self.name("resources", name);
-            self.resources.insert(name.clone());
-        }
+        rules.declared.iter().for_each(|name| self.resource("resources.declared", name));
+        rules.enforced.iter().flatten().for_each(|name| self.resource("resources.enforced", name));
         if rules.enforced.as_ref().is_some_and(Vec::is_empty) {
             self.refuse("resources.enforced", "with no resource enforced, nothing is ever full");
         }

@@ -42,7 +42,7 @@ impl AppHandle {
         self.state().queue.lock().to_string()
     }
 
-    /// Waits for one container. If waiting cannot help as things stand it fails at once with the
+    /// Waits for one container. As soon as waiting cannot help as things stand it fails with the
     /// reason, unless the ask is [`patient`](Ask::patient). Dropping the future cancels the ask.
     pub async fn acquire(&self, ask: Ask) -> Result<Grant, Error> {
         self.claim_one(ask, AskMode::Once).await

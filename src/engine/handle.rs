@@ -11,7 +11,7 @@ use super::post::Input;
 use super::shared::{Link, Shared};
 use super::{AppHandle, Events, Federation, Worker, start};
 use crate::allocator::Allocator;
-use crate::config::{Amount, Config, QueueChange};
+use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{AppStatus, QueueStatus, Status, Work};
 use crate::model::{
@@ -197,7 +197,8 @@ impl Engine {
     /// Changes the weight of a tenant, or of any [named](QueueName) queue.
     ///
     /// The value outlasts reloads and restores, until a config changes that same setting of that
-    /// queue or the config's own value is set again.
+    /// queue or the config's own value is set again. It may be for a tenant or a resource that has yet
+    /// to come; until then it is among the [`warnings`](Self::warnings).
     pub async fn set_weight(&self, queue: impl Into<QueueName>, weight: f64) -> Result<(), Error> {
         self.change(queue.into(), QueueChange::Weight(weight)).await
     }
@@ -252,6 +253,12 @@ impl Engine {
     /// A live app, with a reason for each ask that waits.
     pub async fn app_status(&self, app: AppId) -> Result<AppStatus, Error> {
         self.query(move |allocator| allocator.app_status(app)).await?.ok_or(Error::UnknownApp(app))
+    }
+
+    /// The settings that have no effect so far: those for a resource that no node has, and for a
+    /// tenant or user who has had no app since. Each has the nearest known name, if one is near.
+    pub async fn warnings(&self) -> Result<Diagnostics, Error> {
+        self.query(|allocator| allocator.warnings()).await
     }
 
     /// The work done so far.

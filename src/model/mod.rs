@@ -23,6 +23,7 @@ pub(crate) use app::QueueChoice;
 pub use ask::Ask;
 pub(crate) use ask::LabelExpression;
 pub use error::Error;
+pub(crate) use error::did_you_mean;
 pub use event::{AppEnd, Container, EndCause, Event, EventKind};
 pub use federation::SubClusterState;
 pub use ids::{AppId, AskId, ContainerId};

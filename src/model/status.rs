@@ -177,6 +177,8 @@ pub struct Work {
     pub queues_visited: u64,
     /// Nodes, and groups of nodes, that were tested for room.
     pub nodes_visited: u64,
+    /// Waiting asks that were looked at again because nodes had left or shrunk.
+    pub asks_reviewed: u64,
     /// Containers evicted.
     pub preemptions: u64,
 }

@@ -16,7 +16,7 @@ pub(crate) use machines::Machines;
 pub use nodes::Reconciled;
 pub use setup::Setup;
 
-use crate::config::{Amount, Config, QueueChange};
+use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{QueueStatus, Status, Work};
 use crate::model::{CallId, Error, Event, QueueName, Time};
@@ -138,7 +138,8 @@ impl Scheduler {
     /// Changes the weight of a tenant, or of any [named](QueueName) queue.
     ///
     /// The value outlasts reloads and restores, until a config changes that same setting of that
-    /// queue or the config's own value is set again.
+    /// queue or the config's own value is set again. It may be for a tenant or a resource that has yet
+    /// to come; until then it is among the [`warnings`](Self::warnings).
     pub fn set_weight(&mut self, queue: impl Into<QueueName>, weight: f64) -> Result<(), Error> {
         self.change(queue.into(), QueueChange::Weight(weight))
     }
@@ -169,6 +170,12 @@ impl Scheduler {
     /// The queues of [`status`](Self::status).
     pub fn queues(&mut self) -> Vec<QueueStatus> {
         self.machines.allocator.queue_statuses()
+    }
+
+    /// The settings that have no effect so far: those for a resource that no node has, and for a
+    /// tenant or user who has had no app since. Each has the nearest known name, if one is near.
+    pub fn warnings(&self) -> Diagnostics {
+        self.machines.allocator.warnings()
     }
 
     /// The work done so far.

@@ -24,7 +24,8 @@ pub struct Outcome {
     pub status: Status,
     /// The scheduler's work.
     pub work: Work,
-    /// The warnings of reloaded configs, and the reloads that were refused.
+    /// The warnings of reloaded configs, the reloads that were refused, and the asks and settings that
+    /// name a resource, tenant or user which the replay never has.
     pub warnings: Diagnostics,
 }
 

@@ -10,4 +10,5 @@ mod reloads;
 mod restore;
 mod setters;
 mod streams;
+mod unknown;
 mod values;

@@ -80,3 +80,34 @@ fn routes_are_read_from_toml_and_checked() {
     }
     assert!(Router::start(Config::default(), ["a", "a"]).is_err());
 }
+
+#[test]
+fn a_router_warns_only_of_names_that_no_sub_cluster_has() {
+    let router = start(config(), &[("a", 1), ("b", 1)]);
+    router.sub_cluster("b").unwrap().add_node("g", [("gpus", 1)]).done().unwrap();
+    catch_up(&router);
+    let _app = at(&router, "b", "alice");
+    router.set_max("alice", [("gpus", 1)]).done().unwrap();
+    router.set_max("alcie", [("gpu", 1)]).done().unwrap();
+    let warnings = router.warnings().done().unwrap();
+    let fixes: Vec<_> = warnings.iter().filter_map(|warning| warning.fix.as_deref()).collect();
+    assert_eq!(fixes, ["did you mean `gpus`?", "did you mean `alice`?"]);
+    let at_a = router.sub_cluster("a").unwrap().warnings().done().unwrap().to_string();
+    assert!(!at_a.contains("\"gpus\""), "{at_a}");
+}
+
+#[test]
+fn an_ask_is_stuck_once_the_last_node_that_suits_it_has_left_any_sub_cluster() {
+    for holder in ["a", "b"] {
+        let router = start(config(), &[("a", 1), ("b", 1)]);
+        router.sub_cluster(holder).unwrap().add_node("large", [("slots", 4)]).done().unwrap();
+        catch_up(&router);
+        let app = at(&router, "a", "ann");
+        app.ask(AskId(1), fairweave::Ask::many(2, [("slots", 4)])).done().unwrap();
+        grants(&app, 1);
+        settles_at(&router, 4, 1);
+        router.drain_node("large", true).done().unwrap();
+        let event = app.events().next().done().unwrap().kind;
+        assert!(matches!(event, EventKind::Stuck { ask: AskId(1), .. }), "{event:?}");
+    }
+}

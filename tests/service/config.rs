@@ -84,3 +84,19 @@ async fn a_hosts_own_reload_cannot_change_the_federation_settings() {
         .unwrap_err();
     assert!(refusal.to_string().contains("cannot change the federation"), "{refusal}");
 }
+
+#[tokio::test]
+async fn an_operator_is_warned_of_names_that_are_not_there() {
+    let operator = start("").await;
+    operator.node("n", 1).await;
+    let files = json!({"files": {"c.toml": "[other_queues]\n[presets.alcie]\nmax = { slot = 1 }"}});
+    for line in ["POST /v1/config/check", "PUT /v1/config"] {
+        let verdict = operator.ok(line, files.clone()).await;
+        assert_eq!(column(&verdict["findings"], "fix"), ["did you mean `slots`?"]);
+    }
+    let alice = operator.user("alice").await;
+    alice.submit(json!({"key": "a"})).await;
+    let fixes = column(&operator.get("/v1/cluster").await["warnings"], "fix");
+    assert_eq!(fixes, ["did you mean `slots`?", "did you mean `alice`?"]);
+    assert!(alice.get("/v1/cluster").await["warnings"].is_null());
+}

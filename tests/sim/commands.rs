@@ -108,3 +108,48 @@ fn a_rule_on_groups_draws_a_warning_until_they_are_given() {
     let (_, tables, notes) = fairweave(&[&command[..], &["--groups", &groups]].concat());
     assert!(tables.contains("root.eng") && !notes.contains("--groups"), "{tables}{notes}");
 }
+
+#[test]
+fn names_that_the_replay_never_has_are_warnings() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name).display().to_string();
+    let (config, workload) = (path("c.toml"), path("w.json"));
+    let notes = |command: &[&str], [asked, limited, tenant]: [&str; 3]| {
+        let text = format!("[other_queues]\n[presets.{tenant}]\nmax = {{ {limited} = 1 }}");
+        fs::write(&config, text).unwrap();
+        let tasks = [json!({"count": 1, "resources": {asked: 1}, "duration": 1})];
+        let file = json!({
+            "nodes": [{"name": "n", "resources": {"gpus": 1}}],
+            "events": [{"at": 5, "add_nodes": {"name": "late", "resources": {"fpgas": 1}}}],
+            "apps": [{"name": "job", "user": "alice", "tasks": tasks}],
+        });
+        fs::write(&workload, file.to_string()).unwrap();
+        let (code, _, notes) = fairweave(command);
+        assert_eq!(code, 0, "{notes}");
+        (notes.matches("warning:").count(), notes)
+    };
+    let simulate = ["simulate", "--config", &config, "--workload", &workload];
+    let check = ["check", &config, "--nodes", &workload];
+    assert_eq!(notes(&simulate, ["fpgas", "fpgas", "alice"]).0, 0);
+    assert_eq!(notes(&check, ["gpus", "gpus", "alice"]).0, 0);
+    for (command, names, cause, nearest) in [
+        (
+            &simulate[..],
+            ["gpu", "gpus", "alice"],
+            "app \"job\" asks for the resource \"gpu\"",
+            "gpus",
+        ),
+        (
+            &simulate,
+            ["gpus", "gpu", "alice"],
+            "presets.alice.max names the resource \"gpu\"",
+            "gpus",
+        ),
+        (&simulate, ["gpus", "gpus", "alcie"], "the tenant \"alcie\"", "alice"),
+        (&check, ["gpus", "gpu", "alice"], "c.toml:3", "gpus"),
+    ] {
+        let (count, notes) = notes(command, names);
+        let suggests = notes.contains(&format!("did you mean `{nearest}`?"));
+        assert!(count == 1 && notes.contains(cause) && suggests, "{notes}");
+    }
+}

@@ -249,7 +249,8 @@ impl Allocator {
         if known.is_some_and(|ask| self.asks[ask].spec.size != spec.size) {
             return Err(Error::Invalid(format!("ask {} is for containers of another size", id.0)));
         } else if let Some(resource) = self.unknown_resource(&spec.size) {
-            return Err(Error::Invalid(format!("no node has any {resource}")));
+            let nearest = self.suggest_resource(&spec.size);
+            return Err(Error::Invalid(format!("no node has any {resource}{nearest}")));
         }
         let size = self.names.vector(&spec.size);
         let used = self

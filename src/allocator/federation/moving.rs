@@ -152,6 +152,7 @@ impl Allocator {
             let (app, ask) = (self.asks[slot].app, self.asks[slot].id);
             let own = self.lasting_obstacle(slot).map(|obstacle| self.explain(slot, obstacle));
             if let Some(reason) = own.map(|own| Box::new(self.reason_at_home(slot, own))) {
+                self.log_stuck(self.apps[app].id, &reason);
                 self.tell(app, EventKind::Stuck { ask, reason }, out);
             }
         }

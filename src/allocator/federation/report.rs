@@ -3,7 +3,7 @@
 use crate::allocator::Allocator;
 use crate::allocator::partitions::PartitionId;
 use crate::model::federation::{Report, Room};
-use crate::model::{Name, NodeId, NodeState, QueueId, Vector};
+use crate::model::{Name, NodeId, NodeState, QueueId, Resources, Vector};
 
 impl Allocator {
     pub(super) fn report(&mut self) -> Report {
@@ -53,6 +53,12 @@ impl Allocator {
             spot: named(&spot),
             largest: named(&largest),
         })
+    }
+
+    /// The size of the running nodes of each label in each sub-cluster, as last reported.
+    pub(in crate::allocator) fn federation_totals(&self) -> impl Iterator<Item = &Resources> {
+        let members = self.federation.view.iter().flat_map(|view| view.board.present());
+        members.flat_map(|member| &member.card.report.rooms).map(|room| &room.total)
     }
 
     /// A lost node is left out, so that no ask is sent after it.

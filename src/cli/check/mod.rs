@@ -6,6 +6,7 @@ mod report;
 mod routes;
 mod tree;
 
+use std::cell::LazyCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -13,9 +14,10 @@ use super::config::ConfigOptions;
 use super::words::plural;
 use super::{Failure, diagnostics, output};
 use crate::Federation;
-use crate::config::{Config, Diagnostic, Diagnostics, Loaded, Severity};
+use crate::config::{Config, Diagnostic, Diagnostics, Loaded, Severity, resources_in};
 use crate::federation::{Registry, ResolverError};
 use crate::model::Node;
+use places::Places;
 use report::Report;
 use tree::Tree;
 
@@ -57,7 +59,13 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
 fn examine(arguments: &Arguments, loaded: &Loaded, report: &mut Report) -> Diagnostics {
     let mut problems = loaded.warnings.clone();
     let nodes = arguments.nodes.as_deref().map(|path| read_nodes(path, &mut problems));
-    let tree = Tree::new(&loaded.config, nodes.flatten().as_deref());
+    let nodes = nodes.flatten();
+    let on_nodes = resources_in(nodes.iter().flatten().map(|node| &node.size));
+    let places = LazyCell::new(|| Places::new(&loaded.config, &loaded.source));
+    for (key, warning) in loaded.config.unknown_resources(&on_nodes) {
+        problems.push(Diagnostic { place: places.of_key(&key), ..warning });
+    }
+    let tree = Tree::new(&loaded.config, nodes.as_deref());
     match tree {
         Ok(tree) => {
             report.describe(&tree);

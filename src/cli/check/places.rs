@@ -63,6 +63,11 @@ impl<'a> Places<'a> {
         names.iter().find_map(|name| self.index.get(name).cloned())
     }
 
+    /// The place of a TOML key.
+    pub(super) fn of_key(&self, key: &str) -> Option<Place> {
+        self.index.get(key).cloned()
+    }
+
     fn add_table(&mut self, source: &Arc<Source>, table: &DeTable<'_>, prefix: &str) {
         for (key, value) in table {
             let path = format!("{prefix}{}", toml_path(&[key.get_ref()]));

@@ -1,5 +1,6 @@
 //! Warnings about a federation's routes that name what is not there.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use crate::config::{Config, Diagnostic, Diagnostics};
@@ -7,10 +8,13 @@ use crate::federation::Table;
 
 /// Reports the routes that no app can ever take.
 pub(super) fn find_queues(config: &Config, problems: &mut Diagnostics) {
+    let declared = LazyCell::new(|| config.declared_queues());
     for path in config.routing.queues.keys().filter(|path| !can_exist(config, path)) {
         let message = format!("the route of `{path}` has no effect: no such queue can exist");
         let fix = "declare the queue, or correct its path in federation.queues";
-        problems.push(Diagnostic::warning(None, message).with_fix(fix));
+        let (warning, declared) = (Diagnostic::warning(None, message), LazyCell::force(&declared));
+        let paths = declared.iter().map(|(path, _)| path.as_str());
+        problems.push(warning.with_fix(fix).suggesting(path, paths));
     }
 }
 

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use super::events::Stream;
 use super::member::{Joining, Letterbox};
 use super::{AppHandle, Engine, Events, Federation, Lookout, Wait, Worker, start};
-use crate::config::{Amount, Config, QueueChange};
+use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::federation::{MemoryState, StateStore, policies, unreachable};
 use crate::model::federation::{Card, Parcel};
 use crate::model::status::{AppStatus, QueueStatus, Status, SubClusterStatus};
@@ -270,6 +270,15 @@ impl Router {
     /// The queues of [`status`](Self::status).
     pub async fn queues(&self) -> Result<Vec<QueueStatus>, Error> {
         Ok(self.status().await?.queues.clone())
+    }
+
+    /// As [`Engine::warnings`]: those that hold in every sub-cluster that runs.
+    pub async fn warnings(&self) -> Result<Diagnostics, Error> {
+        let mut parts = vec![self.first_running().warnings().await?];
+        for (.., engine) in self.running().skip(1) {
+            parts.push(engine.warnings().await?);
+        }
+        Ok(status::common_warnings(&parts))
     }
 
     /// As [`Engine::app_status`]. Each reason names its sub-cluster.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::config::{Diagnostics, is_suggestion};
 use crate::model::status::{PartitionStatus, QueueStatus, Status};
 
 /// Each status comes with its sub-cluster's number. A guest is counted only at its home.
@@ -30,6 +31,18 @@ pub(super) fn add_up(parts: &[(u32, Arc<Status>)]) -> Status {
     whole.nodes.sort_by(|a, b| a.name.cmp(&b.name));
     whole.apps.sort_by_key(|app| (app.submitted, app.id));
     whole
+}
+
+/// Those that every part has, each with a nearest name if any part knows one.
+pub(super) fn common_warnings(parts: &[Diagnostics]) -> Diagnostics {
+    let mut common = Diagnostics::default();
+    for first in parts.iter().take(1).flat_map(Diagnostics::iter) {
+        let same = |part| Diagnostics::iter(part).find(|other| other.message == first.message);
+        let all: Option<Vec<_>> = parts.iter().map(same).collect();
+        let best = all.into_iter().flatten().max_by_key(|one| is_suggestion(one.fix.as_deref()));
+        best.into_iter().for_each(|warning| common.push(warning.clone()));
+    }
+    common
 }
 
 fn add_queue(sum: &mut QueueStatus, more: &QueueStatus) {

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Errand, Gateway};
+use crate::config::is_suggestion;
 use crate::server::client::escape;
 use crate::server::local::page_size;
 use crate::server::wire::*;
@@ -114,6 +115,14 @@ fn add_cluster(mut sum: Cluster, more: Cluster) -> Cluster {
     sum.total.0.add(&more.total.0, 1);
     sum.used.0.add(&more.used.0, 1);
     sum.asked.0.add(&more.asked.0, 1);
+    // A tenant whom one sub-cluster has had is known.
+    sum.warnings.retain_mut(|warning| {
+        let other = more.warnings.iter().find(|other| other.message == warning.message);
+        if let Some(other) = other.filter(|other| is_suggestion(other.fix.as_deref())) {
+            warning.fix = other.fix.clone();
+        }
+        other.is_some()
+    });
     let (own, other) = (&mut sum.counters, more.counters);
     add_counts([
         (&mut sum.containers, more.containers),

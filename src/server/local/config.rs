@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::{Local, blocking};
 use crate::config::yarn::{Files, Site};
-use crate::config::{Config, Diagnostic, Diagnostics, Severity, Source, toml};
-use crate::model::Error;
+use crate::config::{Config, Diagnostic, Diagnostics, Severity, Source, resources_in, toml};
+use crate::model::{Error, Resources};
 use crate::server::limits;
 use crate::server::wire::{ConfigFiles, Fault, Finding, Identity, Problem, Verdict};
 use crate::store::entry::{Entry, StoredConfig};
@@ -50,7 +50,10 @@ impl Local {
         sent: ConfigFiles,
     ) -> Result<(Option<Arc<Config>>, Verdict), Problem> {
         who.check_operator()?;
-        let setup = self.setup.clone();
+        let (setup, mut total) = (self.setup.clone(), Resources::default());
+        self.journal.ledger().saved.nodes.values().for_each(|saved| total.add(&saved.node.size, 1));
+        let members = self.commons.iter().flat_map(|commons| commons.sub_clusters());
+        members.for_each(|member| total.add(&member.total.0, 1));
         let judge = move || {
             let mut problems = Diagnostics::default();
             let config = parse_config(sent.files, &mut problems).and_then(|config| {
@@ -58,6 +61,9 @@ impl Local {
                 valid.then(|| try_out(config, setup)).transpose()
             });
             let config = config.map_err(|error| problems.push(error)).ok().flatten();
+            let unknown =
+                config.iter().flat_map(|new| new.unknown_resources(&resources_in([&total])));
+            unknown.for_each(|(_, warning)| problems.push(warning));
             let mut worst: Vec<_> = problems.iter().collect();
             worst.sort_by_key(|problem| problem.severity != Severity::Error);
             let findings = worst.into_iter().take(limits::DETAILS).map(Finding::from).collect();

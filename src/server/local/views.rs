@@ -77,8 +77,12 @@ impl Local {
             },
             queues: status.queues.iter().map(QueueView::from).collect(),
             sub_clusters: self.commons.iter().flat_map(|own| own.sub_clusters()).collect(),
+            warnings: Vec::new(),
             unanswered: Vec::new(),
         };
+        if who.is_operator() {
+            cluster.warnings.extend(self.engine.warnings().await?.iter().map(Finding::from));
+        }
         for queue in &mut cluster.queues {
             let stops = |path| config.declared(path).is_some_and(|queue| queue.stopped);
             queue.stopped = lineage(&queue.path).any(stops);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Amounts, AppEnd, ContainerName, NodeState, Reason};
+use super::{Amounts, AppEnd, ContainerName, Finding, NodeState, Reason};
 use crate::model::status::{NodeStatus, PartitionStatus, QueueStatus};
 
 /// Totals, and the queue tree.
@@ -37,6 +37,10 @@ pub(crate) struct Cluster {
     pub(crate) counters: Counters,
     /// Parents before their children.
     pub(crate) queues: Vec<QueueView>,
+    /// For an operator: the settings for a resource that no node has, or for a tenant or user who has
+    /// had no app.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) warnings: Vec<Finding>,
     /// In a federation, all, by name. A router's other figures are their sums, and a member's its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) sub_clusters: Vec<SubCluster>,

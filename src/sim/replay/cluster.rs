@@ -5,11 +5,11 @@ use std::collections::btree_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Replay;
+use super::{Replay, unknown};
 use crate::config::{Config, Diagnostic, Diagnostics};
-use crate::model::{Error, Time};
-use crate::sim::Workload;
+use crate::model::{Error, Resources, Time};
 use crate::sim::workload::file::EventEntry;
+use crate::sim::{AppOutcome, Workload};
 use crate::{Scheduler, Setup};
 
 pub(super) struct Operator<'a> {
@@ -18,7 +18,11 @@ pub(super) struct Operator<'a> {
     events: Vec<usize>,
     /// Loaded at the start, so that a long replay does not fail late on a typing error.
     configs: BTreeMap<&'a Path, Arc<Config>>,
-    pub(super) warnings: Diagnostics,
+    /// The config that it starts with.
+    first: Arc<Config>,
+    /// The sizes of the nodes that it starts with, or that events add. Some may come twice.
+    sizes: Vec<Resources>,
+    warnings: Diagnostics,
 }
 
 fn with_labels(mut config: Arc<Config>, workload: &Workload) -> Arc<Config> {
@@ -40,8 +44,10 @@ impl<'a> Operator<'a> {
         }
         let mut events: Vec<_> = (0..workload.file.events.len()).collect();
         events.sort_by_key(|&index| std::cmp::Reverse((workload.file.events[index].at, index)));
-        let mut this =
-            Self { workload, events, configs: BTreeMap::new(), warnings: Diagnostics::default() };
+        let added = workload.file.events.iter().filter_map(|event| event.add_nodes.as_ref());
+        let sizes = added.map(|entry| entry.resources.0.clone()).collect();
+        let (first, (configs, warnings)) = (replay.config.clone(), Default::default());
+        let mut this = Self { workload, events, configs, first, sizes, warnings };
         for (index, event) in workload.file.events.iter().enumerate() {
             let Some(path) = event.reload.as_deref() else { continue };
             let place = workload.event_places.get(index).cloned();
@@ -61,9 +67,20 @@ impl<'a> Operator<'a> {
             .map_err(|error| Diagnostic::error(None, format!("the config is refused: {error}")))?;
         for (name, node) in replay.nodes.clone().unwrap_or_else(|| workload.nodes().collect()) {
             let refused = |error| Diagnostic::error(None, format!("node {name:?}: {error}"));
+            if this.sizes.last() != Some(&node.size) {
+                this.sizes.push(node.size.clone());
+            }
             scheduler.add_node(&name, node).map_err(refused)?;
         }
         Ok((this, scheduler))
+    }
+
+    /// All that it has to say once the replay is over.
+    pub(super) fn into_warnings(mut self, apps: &[AppOutcome]) -> Diagnostics {
+        let configs =
+            [&self.first].into_iter().chain(self.configs.values()).map(|config| &**config);
+        unknown::warn(configs, self.workload, &self.sizes, apps, &mut self.warnings);
+        self.warnings
     }
 
     pub(super) fn next(&self) -> Option<Time> {

@@ -311,6 +311,7 @@ impl<'a> Driver<'a> {
             outcome.reason = live.reason.clone().map(Box::new);
         }
         let work = self.world.scheduler.work();
-        Outcome { time, apps: self.apps, status, work, warnings: self.operator.warnings }
+        let warnings = self.operator.into_warnings(&self.apps);
+        Outcome { time, apps: self.apps, status, work, warnings }
     }
 }

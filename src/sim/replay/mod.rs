@@ -6,6 +6,7 @@ mod cluster;
 mod driver;
 mod master;
 mod pool;
+mod unknown;
 
 use std::sync::Arc;
 

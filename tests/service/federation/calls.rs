@@ -154,3 +154,11 @@ async fn a_config_and_its_maximums_are_the_whole_federations() {
     let cluster = until(router, "/v1/cluster", |all| figure(all, "max") == 3).await;
     assert_eq!(figure(&cluster, "used"), 3);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_router_warns_only_of_names_that_no_sub_cluster_has() {
+    let world = world("[other_queues]\n[presets.ann]\n[presets.anne]").await;
+    world.app_near("w", "k").await;
+    let warnings = &world.routers[0].get("/v1/cluster").await["warnings"];
+    assert_eq!(column(warnings, "fix"), ["did you mean `ann`?"], "{warnings}");
+}
