@@ -1,4 +1,5 @@
-//! Stores that running services left behind, for each format. They are never made again.
+//! Stores that running services left behind, for each format. Those of a released format are
+//! never made again.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -15,14 +16,19 @@ use crate::federation::until;
 use crate::stores::{Place, rows};
 use crate::{Client, column, start_on};
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/service/formats").join(name)
+/// The format that is written.
+pub(crate) const NEWEST: u8 = 2;
+/// The config that each single service was started with.
+pub(crate) const GIVEN: &str = "[queues.a]\n[queues.c]\n";
+
+pub(crate) fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/service/formats")
 }
 
-fn unpack(name: &str, scratch: &TempDir) -> Embedded {
+fn unpack(from: &Path, name: &str, scratch: &TempDir) -> Embedded {
     let folder = scratch.path().join(name);
     fs::create_dir(&folder).unwrap();
-    let mut packed = GzDecoder::new(File::open(fixture(&format!("{name}.redb.gz"))).unwrap());
+    let mut packed = GzDecoder::new(File::open(from.join(format!("{name}.redb.gz"))).unwrap());
     std::io::copy(&mut packed, &mut File::create(folder.join("store.redb")).unwrap()).unwrap();
     Embedded::open(folder).unwrap()
 }
@@ -46,23 +52,14 @@ fn assert_holds(found: &Value, wanted: &Value, place: &str) {
 }
 
 /// Repeats the recorded calls with the recorded token, and returns its client.
-async fn assert_answers(name: &str, client: &Client) -> Client {
-    let known: Value = serde_json::from_slice(&fs::read(fixture(name)).unwrap()).unwrap();
+async fn assert_answers(file: &Path, client: &Client) -> Client {
+    let known: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
     let ann = client.with(known["token"].as_str().unwrap());
     for own in known["calls"].as_array().unwrap() {
         let line = own["call"].as_str().unwrap();
         assert_holds(&ann.ok(line, own["body"].clone()).await, &own["reply"], line);
     }
     ann
-}
-
-#[tokio::test]
-async fn format_1_opens_and_gives_the_answers_that_it_gave() {
-    let scratch = tempfile::tempdir().unwrap();
-    let operator = start_on("[queues.a]\n[queues.c]\n", unpack("1", &scratch)).await;
-    assert_answers("1.json", &operator).await;
-    let config = operator.get("/v1/config").await;
-    assert!(config["files"]["fairweave.toml"].as_str().unwrap().contains("[queues.b]"));
 }
 
 fn format_of(store: &mut impl Store) -> u8 {
@@ -72,26 +69,48 @@ fn format_of(store: &mut impl Store) -> u8 {
     }
 }
 
-/// The rows are copied, so that this runs on PostgreSQL too.
-#[tokio::test]
-async fn format_1_becomes_format_2_at_the_first_start_and_loses_nothing() {
+/// The first start reads the rows as they were left, and the second as the first has left them. They
+/// are copied, so that this runs on PostgreSQL too.
+pub(crate) async fn assert_service(folder: &Path, format: u8) {
     let (scratch, place) = (tempfile::tempdir().unwrap(), Place::new());
-    place.open().await.write(&rows(&mut unpack("1", &scratch))).unwrap();
-    assert_eq!(format_of(&mut place.open().await), 1);
-    start_on("[queues.a]\n[queues.c]\n", place.open().await).await.stop().await;
-    assert_eq!(format_of(&mut place.open().await), 2);
+    place.open().await.write(&rows(&mut unpack(folder, &format.to_string(), &scratch))).unwrap();
+    assert_eq!(format_of(&mut place.open().await), format);
+    for last in [false, true] {
+        let operator = start_on(GIVEN, place.open().await).await;
+        assert_answers(&folder.join(format!("{format}.json")), &operator).await;
+        let config = operator.get("/v1/config").await;
+        let config = config["files"]["fairweave.toml"].as_str().unwrap();
+        assert!(config.contains("[queues.b]"));
+        if format >= 2 && last {
+            for set in ["weight = 2.5", "guarantee = \"25%\"", "max = { vcores = 6 }"] {
+                assert!(config.contains(set), "{config}");
+            }
+            operator.ok("PATCH /v1/nodes/ill", json!({"draining": false})).await;
+            assert_eq!(operator.get("/v1/nodes").await["nodes"][0]["state"], "unhealthy");
+        }
+        operator.stop().await;
+        assert_eq!(format_of(&mut place.open().await), NEWEST);
+    }
+}
 
-    let operator = start_on("[queues.a]\n[queues.c]\n", place.open().await).await;
-    assert_answers("1.json", &operator).await;
-    let config = operator.get("/v1/config").await;
-    assert!(config["files"]["fairweave.toml"].as_str().unwrap().contains("[queues.b]"));
+#[tokio::test]
+async fn every_format_opens_becomes_the_newest_and_gives_the_answers_that_it_gave() {
+    for format in 1..=NEWEST {
+        assert_service(&fixtures(), format).await;
+    }
+}
+
+#[tokio::test]
+async fn a_federation_of_every_format_opens_and_goes_on() {
+    for format in 1..=NEWEST {
+        assert_federation(&fixtures(), format).await;
+    }
 }
 
 /// `west` had stopped, and `east` held a message for it: the release of one of its containers.
-#[tokio::test]
-async fn a_federation_of_format_1_opens_and_goes_on() {
+pub(crate) async fn assert_federation(folder: &Path, format: u8) {
     let scratch = tempfile::tempdir().unwrap();
-    let state = StoredState::open(unpack("1-state", &scratch)).unwrap();
+    let state = StoredState::open(unpack(folder, &format!("{format}-state"), &scratch)).unwrap();
     let mut members = Vec::new();
     for row in state.list("members").unwrap() {
         // No parcel may go to a port that is no longer ours.
@@ -104,7 +123,8 @@ async fn a_federation_of_format_1_opens_and_goes_on() {
     }
     let (federated, mut services) = (Federated::new(state), Vec::new());
     for (name, listener) in members {
-        let (url, store) = (listener.url().unwrap(), unpack(&format!("1-{name}"), &scratch));
+        let (url, store) =
+            (listener.url().unwrap(), unpack(folder, &format!("{format}-{name}"), &scratch));
         let service = federated.member(&name, &url, Config::default(), store).await.unwrap();
         tokio::spawn(listener.serve(service.router(), std::future::pending()));
         services.push(service);
@@ -113,7 +133,7 @@ async fn a_federation_of_format_1_opens_and_goes_on() {
     let secret = services[0].operator_token("later").await.unwrap();
     let router = Client { routes, service: services[0].clone(), secret };
     until(&router, "/v1/apps/10001", |own| own["granted"] == 5).await;
-    let ann = assert_answers("1-federation.json", &router).await;
+    let ann = assert_answers(&folder.join(format!("{format}-federation.json")), &router).await;
 
     ann.ok("POST /v1/apps/10001/finish", json!(null)).await;
     until(&router, "/v1/nodes", |own| column(&own["nodes"], "containers") == [0, 0]).await;

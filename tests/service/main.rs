@@ -4,6 +4,7 @@ mod access;
 mod apps;
 mod config;
 mod federation;
+mod fixtures;
 mod formats;
 mod nodes;
 #[cfg(unix)]
