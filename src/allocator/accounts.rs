@@ -124,11 +124,13 @@ impl Allocator {
             let account = &mut queue.accounts[partition.index()];
             account.used += *change;
             next = queue.parent;
-            if frees && account.blocks {
-                self.stale
-                    .keepers
-                    .extend(account.kept_for.map(|ask| (ask, self.asks[ask].order, partition)));
-                self.unblock_queue(id, partition);
+            let mut blocks = account.blocks;
+            if let Some(overall) = &mut queue.overall {
+                overall.used += *change;
+                blocks |= overall.blocks;
+            }
+            if frees && blocks {
+                self.offer_headroom(id, partition);
             }
         }
         self.touch_queue(leaf, partition);

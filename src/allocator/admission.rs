@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Allocator;
 use super::apps::AppSlot;
+use super::partitions::Lane;
 use crate::config::Setting;
-use crate::model::{AppId, Error, Figures, Name, QueueId, Reason, ReasonCode, limits};
+use crate::model::{AppId, Error, Figures, Name, QueueId, Reason, ReasonCode, Vector, limits};
 use crate::policy::bounds::app_caps;
 use crate::protocol::Outbox;
 
@@ -116,8 +117,14 @@ impl Allocator {
             for seat in state.seats.iter().filter(|seat| !seat.used.is_zero()) {
                 let account = self.account(queue, seat.partition);
                 if !(account.used + seat.used).fits(&self.lasting_max(queue, seat.partition)) {
-                    return Err(self.explain_max(queue, seat.partition, &seat.used).into());
+                    return Err(self
+                        .explain_max(queue, Lane::own(seat.partition), &seat.used)
+                        .into());
                 }
+            }
+            let held = state.seats.iter().fold(Vector::ZERO, |sum, seat| sum + seat.used);
+            if let Some(overall) = self.overall_excess(queue, &held).filter(|_| !held.is_zero()) {
+                return Err(self.explain_overall(queue, overall, &held).into());
             }
         }
         Ok(())

@@ -131,8 +131,7 @@ impl Allocator {
         let (ask, gang) = (&self.asks[slot], &self.asks[booked]);
         let (taken, needed) = (ask.size.times(ask.step()), gang.size.times(gang.step()));
         let queue = self.lineage(self.apps[gang.app].queue).find(|&queue| {
-            let account = self.account(queue, lane.partition);
-            let left = account.max - account.used;
+            let left = self.headroom(queue, lane);
             needed.fits(&left)
                 && !needed.fits(&(left - taken))
                 && self.lineage(self.apps[ask.app].queue).any(|own| own == queue)

@@ -4,8 +4,9 @@ use super::Allocator;
 use super::admission::{Holder, app_figures};
 use super::apps::AppSlot;
 use super::asks::AskSlot;
+use super::maximums::Overall;
 use super::obstacles::Obstacle;
-use super::partitions::PartitionId;
+use super::partitions::{Lane, PartitionId};
 use crate::config::{MasterBase, Setting};
 use crate::model::{Figures, NodeId, QueueId, Reason, ReasonCode, Resources, Vector};
 
@@ -29,8 +30,8 @@ impl Allocator {
                 format!("there is no running node {}", self.describe_places(slot)),
             ),
             Obstacle::TooLarge => self.explain_size(slot),
-            Obstacle::AboveMax(queue, partition) | Obstacle::Max(queue, partition) => {
-                self.explain_max(queue, partition, &ask.size.times(count))
+            Obstacle::AboveMax(queue, lane) | Obstacle::Max(queue, lane) => {
+                self.explain_max(queue, lane, &ask.size.times(count))
             }
             Obstacle::Held(holder) => self.explain_hold(ask.app, holder),
             Obstacle::MasterLimit { .. } => self.explain_masters(ask.app, code),
@@ -185,12 +186,32 @@ impl Allocator {
             .with_figures(figures)
     }
 
-    pub(super) fn explain_max(
-        &self,
-        queue: QueueId,
-        partition: PartitionId,
-        asked: &Vector,
-    ) -> Reason {
+    pub(super) fn explain_overall(&self, id: QueueId, overall: &Overall, asked: &Vector) -> Reason {
+        let queue = self.queues[id].path.as_str();
+        let figures = self.figures(&overall.max, &overall.used, asked);
+        let Figures { limit, used, asked: more } = &figures;
+        let reason = if asked.fits(&overall.max) {
+            let text = format!(
+                "{queue} holds {used} of its maximum of {limit} on all nodes, which leaves no room for {more}"
+            );
+            Reason::wait(ReasonCode::QueueMax, text)
+        } else {
+            let text = format!("{more} is more than {queue}'s maximum of {limit}");
+            Reason::lasting(ReasonCode::QueueMax, text)
+        };
+        let key = self.config.key(Setting::Max { queue, label: "" });
+        reason.in_queue(queue).with_key(key).with_figures(figures)
+    }
+
+    pub(super) fn explain_max(&self, queue: QueueId, lane: Lane, asked: &Vector) -> Reason {
+        // A maximum that waiting cannot help with says more than one that it can.
+        let binds = |overall: &&Overall| {
+            !asked.fits(&overall.max) || asked.fits(&self.lasting_max_in(queue, lane))
+        };
+        if let Some(overall) = self.overall_excess(queue, asked).filter(binds) {
+            return self.explain_overall(queue, overall, asked);
+        }
+        let partition = lane.partition;
         let (path, account) = (self.queues[queue].path.as_str(), self.account(queue, partition));
         let most = self.lasting_max(queue, partition);
         let sliced = (account.used + *asked).fits(&most);

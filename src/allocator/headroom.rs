@@ -15,25 +15,31 @@ use crate::protocol::Outbox;
 impl Allocator {
     /// Keeps a queue's headroom for an ask that needs more of it. False if it may not.
     pub(super) fn keep_headroom(&mut self, slot: AskSlot, way: Way, queue: QueueId) -> bool {
-        let lane = way.lane;
-        let (ask, account) = (&self.asks[slot], self.account(queue, lane.partition));
+        let (ask, lane) = (&self.asks[slot], way.lane);
         let needed = ask.size.times(ask.step());
-        // Masters stay until their tasks have run, so no ask may wait for their room.
-        let could_hold = |queue| {
-            let account = self.account(queue, lane.partition);
-            needed.fits(&(account.max - account.held_by_masters))
-        };
+        let could_hold = |queue| needed.fits(&self.headroom_beside_masters(queue, lane));
         let allowed = self.config.reservations.total > 0.0
             && !ask.immediate
-            && self.crumb_of(&ask.size).fits(&(account.max - account.used))
+            && self.crumb_of(&ask.size).fits(&self.headroom(queue, lane))
             && self.lineage(self.apps[ask.app].queue).all(could_hold)
-            && self.dead_end(slot, way, self.reach(slot)).is_none();
+            && self.dead_end(slot, way, self.reach(slot)).is_none()
+            && !lane.borrows;
         if allowed {
             self.account_mut(queue, lane.partition).kept_for = Some(slot);
             self.features.kept_headroom = true;
             self.hide(queue, lane, u64::MAX);
         }
         allowed
+    }
+
+    /// Acts on headroom that a queue has gained in one partition, and so maybe in all.
+    pub(super) fn offer_headroom(&mut self, id: QueueId, freed: PartitionId) {
+        let everywhere = self.queues[id].overall.is_some();
+        for partition in self.partition_ids().filter(|&own| everywhere || own == freed) {
+            let kept_for = self.account(id, partition).kept_for;
+            self.stale.keepers.extend(kept_for.map(|ask| (ask, self.asks[ask].order, partition)));
+        }
+        if everywhere { self.unblock_everywhere(id) } else { self.unblock_queue(id, freed) }
     }
 
     /// Offers headroom that has grown to the asks that it was kept for, before all others.

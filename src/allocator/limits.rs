@@ -26,21 +26,12 @@ impl Allocator {
                 return Some(Limit::Masters);
             }
         }
-        // Borrowed room is room that nobody with a right to it wants.
-        if lane.borrows {
-            return None;
-        }
         let size = if count == 1 { ask.size } else { ask.size.times(count) };
-        let mut next = Some(app.queue);
-        while let Some(id) = next {
-            let queue = &self.queues[id];
-            let account = &queue.accounts[lane.partition.index()];
-            if !(account.used + size).fits(&account.max) {
-                return Some(Limit::Max(id));
-            }
-            next = queue.parent;
+        if let Some(id) = self.lineage(app.queue).find(|&id| !size.fits(&self.headroom(id, lane))) {
+            return Some(Limit::Max(id));
         }
-        (app.user_limited && self.user_excess(app.user, lane.partition).is_some())
+        // Borrowed room is room that nobody with a right to it wants, so users need not share it.
+        (app.user_limited && !lane.borrows && self.user_excess(app.user, lane.partition).is_some())
             .then_some(Limit::User)
     }
 }

@@ -24,6 +24,7 @@ mod index;
 mod limits;
 mod lines;
 mod masters;
+mod maximums;
 mod nodes;
 mod obstacles;
 mod parking;

@@ -5,7 +5,7 @@ use super::Allocator;
 use super::admission::{Admission, Holder};
 use super::asks::AskSlot;
 use super::limits::Limit;
-use super::partitions::PartitionId;
+use super::partitions::{Lane, PartitionId};
 use super::routes::{Reach, Way};
 use crate::model::{NodeId, QueueId, ReasonCode, Resources, Vector};
 
@@ -15,7 +15,7 @@ pub(super) enum Obstacle {
     LabelAccess,
     NoMatchingNode,
     TooLarge,
-    AboveMax(QueueId, PartitionId),
+    AboveMax(QueueId, Lane),
 
     Held(Holder),
     MasterLimit {
@@ -23,7 +23,7 @@ pub(super) enum Obstacle {
     },
     NotReading,
     AwaitingMaster,
-    Max(QueueId, PartitionId),
+    Max(QueueId, Lane),
     UserLimit(PartitionId),
     NoRoom(PartitionId),
     /// This many members would fit.
@@ -100,11 +100,10 @@ impl Allocator {
     /// What would keep an ask from running by one way even on an empty cluster.
     pub(super) fn dead_end(&self, slot: AskSlot, way: Way, reach: Reach) -> Option<Obstacle> {
         let ask = &self.asks[slot];
-        let (partition, whole) = (way.lane.partition, ask.size.times(ask.step()));
-        let too_small = |queue: &QueueId| {
-            !way.lane.borrows
-                && !whole.fits(&self.account(*queue, partition).max)
-                && !whole.fits(&self.lasting_max(*queue, partition))
+        let whole = ask.size.times(ask.step());
+        let too_small = |&queue: &QueueId| {
+            !whole.fits(&self.headroom(queue, way.lane))
+                && !whole.fits(&self.lasting_max_in(queue, way.lane))
         };
         Some(match self.places_when_empty(slot, way, reach) {
             None => Obstacle::NoMatchingNode,
@@ -115,7 +114,7 @@ impl Allocator {
             }
             Some(_) => Obstacle::AboveMax(
                 self.lineage(self.apps[ask.app].queue).find(too_small)?,
-                partition,
+                way.lane,
             ),
         })
     }
@@ -212,7 +211,7 @@ impl Allocator {
         ways.sort_by_key(|way| (way.lane.borrows, !way.any));
         let obstacles =
             ways.iter().map(|&way| match self.broken_limit(slot, way.lane, ask.step()) {
-                Some(Limit::Max(queue)) => Obstacle::Max(queue, way.lane.partition),
+                Some(Limit::Max(queue)) => Obstacle::Max(queue, way.lane),
                 Some(Limit::User) => Obstacle::UserLimit(way.lane.partition),
                 Some(Limit::Masters) => Obstacle::MasterLimit { of_user: false },
                 None => {
@@ -227,7 +226,11 @@ impl Allocator {
         // Where headroom is kept, for it or from it, that says more than a lack of room elsewhere.
         let rank = |obstacle: &Obstacle| match *obstacle {
             Obstacle::InLine => 0,
-            Obstacle::Max(queue, id) if self.account(queue, id).kept_for == Some(slot) => 1,
+            Obstacle::Max(queue, lane)
+                if self.account(queue, lane.partition).kept_for == Some(slot) =>
+            {
+                1
+            }
             Obstacle::Headroom(..) => 2,
             _ => 3,
         };

@@ -176,6 +176,7 @@ impl Allocator {
     }
 
     pub(super) fn hide(&mut self, queue: QueueId, lane: Lane, classes: u64) {
+        self.queues[queue].overall.iter_mut().for_each(|overall| overall.blocks = true);
         let account = self.account_mut(queue, lane.partition);
         account.blocks = true;
         account.lines[lane.side()].hidden |= classes;

@@ -32,6 +32,11 @@ pub(super) struct Lane {
 }
 
 impl Lane {
+    /// The lane of the asks that belong in a partition.
+    pub(super) fn own(partition: PartitionId) -> Self {
+        Self { partition, borrows: false }
+    }
+
     /// Its place in a pair of anything that each lane has.
     #[inline]
     pub(super) fn side(self) -> usize {

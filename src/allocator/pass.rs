@@ -149,9 +149,7 @@ impl Allocator {
             self.stale.masters = true;
         }
         if std::mem::take(&mut self.stale.hidden) || limits {
-            for queue in self.queues.slots() {
-                self.partition_ids().for_each(|partition| self.unblock_queue(queue, partition));
-            }
+            self.queues.slots().into_iter().for_each(|queue| self.unblock_everywhere(queue));
         }
     }
 
@@ -204,7 +202,7 @@ impl Allocator {
     fn retry_masters(&mut self, out: &mut Outbox) {
         for leaf in std::mem::take(&mut self.limited_leaves) {
             if self.limits_master_grants(leaf) {
-                self.partition_ids().for_each(|partition| self.unblock_queue(leaf, partition));
+                self.unblock_everywhere(leaf);
             } else {
                 self.activate_waiting(leaf, out);
                 self.limited_leaves
@@ -273,7 +271,10 @@ impl Allocator {
             let (leaf, user) = (self.apps[app].queue, self.apps[app].user);
             match limit {
                 // Headroom is no use to a user who is past their limit.
-                Limit::Max(_) if self.user_excess(user, way.lane.partition).is_some() => {
+                Limit::Max(_)
+                    if !way.lane.borrows
+                        && self.user_excess(user, way.lane.partition).is_some() =>
+                {
                     self.block_at_user(route, user)
                 }
                 Limit::Max(queue) if self.keep_headroom(ask, way, queue) => {}

@@ -9,6 +9,7 @@ use super::Allocator;
 use super::accounts::Account;
 use super::index::Slot;
 use super::masters::Inactive;
+use super::maximums::Overall;
 use super::partitions::PartitionId;
 use super::users::UserSlot;
 use crate::config::{Amount, Config, PolicyName, Queue};
@@ -28,6 +29,7 @@ pub(super) struct QueueState {
     pub(super) weight: f64,
     /// One for each partition.
     pub(super) accounts: Vec<Account>,
+    pub(super) overall: Option<Box<Overall>>,
     pub(super) ordering: Ordering,
     pub(super) settings: Arc<Queue>,
     pub(super) arrival: u64,
@@ -200,6 +202,7 @@ impl Allocator {
         let queue = QueueState {
             parent,
             accounts: vec![Account::default(); self.partitions.len()],
+            overall: None,
             ordering,
             priority: settings.priority,
             weight: settings.weight,
@@ -308,6 +311,7 @@ impl Allocator {
 
     fn set_bounds(&mut self, queue: QueueId, partition: PartitionId, bounds: Bounds) {
         self.work.queues_visited += 1;
+        let bounds = self.narrow_to_overall(queue, partition, bounds);
         let max = bounds.max.least(&self.slice(queue, partition)).greatest(&self.unenforced);
         let before = self.account(queue, partition).bounds.max;
         self.shrinking.note_max(&before, &bounds.max);

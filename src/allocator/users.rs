@@ -169,9 +169,7 @@ impl Allocator {
         for (account, own) in queue.accounts.iter_mut().zip(&user.accounts) {
             account.active_used += Vector::from_fn(|at| sign * own.used[at]);
         }
-        for partition in self.partition_ids() {
-            self.unblock_queue(leaf, partition);
-        }
+        self.unblock_everywhere(leaf);
     }
 
     /// The user's limit if they are past it. As in Hadoop, a grant may take them past it.

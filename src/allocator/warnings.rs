@@ -129,7 +129,7 @@ impl Allocator {
         did_you_mean(missing.find_map(|name| closest(name, on_nodes.iter().copied())))
     }
 
-    fn running_total(&self) -> Vector {
+    pub(super) fn running_total(&self) -> Vector {
         self.partitions.iter().fold(Vector::ZERO, |sum, partition| sum + partition.total)
     }
 }

@@ -41,6 +41,14 @@ pub(crate) enum Setting<'a> {
 }
 
 impl Config {
+    /// Marks a config as one that came from files of this format. Hadoop's get Hadoop's rules.
+    pub(crate) fn in_dialect(mut self, dialect: Dialect) -> Self {
+        if dialect != Dialect::Native && !self.hadoop_rules {
+            (self.hadoop_rules, self.packing) = (true, super::Packing::Spread);
+        }
+        Self { dialect, ..self }
+    }
+
     /// How this config's file spells `setting`.
     pub(crate) fn key(&self, setting: Setting<'_>) -> String {
         match self.dialect {

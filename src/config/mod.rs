@@ -60,6 +60,8 @@ pub struct Config {
     /// The policy of a queue that names none.
     pub(crate) default_policy: PolicyName,
     pub(crate) resources: ResourceRules,
+    /// Schedules as Hadoop does wherever that differs from the defaults.
+    pub(crate) hadoop_rules: bool,
     /// Labels whose idle room any unlabelled ask may borrow. All others are exclusive.
     pub(crate) shared_labels: Vec<Name>,
     /// Keeps masters from borrowing there.

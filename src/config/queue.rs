@@ -41,6 +41,7 @@ pub struct Queue {
 
     /// For the unlabelled partition.
     pub(crate) guarantee: Amount,
+    /// For the unlabelled partition and, unless Hadoop's rules apply, for all partitions together.
     pub(crate) max: Amount,
     /// Guarantee and maximum in a label's partition.
     pub(crate) partitions: BTreeMap<Name, PartitionLimits>,

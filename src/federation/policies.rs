@@ -73,7 +73,7 @@ pub(crate) fn fetch(state: &dyn StateStore, known: u64) -> io::Result<Option<(u6
             let Text { toml, dialect, overrides } = text.read()?;
             let config = Config::from_toml(&toml)
                 .map_err(|why| io::Error::other(format!("its config cannot be read: {why}")))?;
-            let config = Arc::new(Config { dialect, ..config }).keeping(&overrides);
+            let config = Arc::new(config.in_dialect(dialect)).keeping(&overrides);
             return Ok(Some((row.version, Arc::unwrap_or_clone(config))));
         } else if std::mem::replace(&mut tried, row.version) == row.version {
             return Err(io::Error::other("the text of its config is missing"));

@@ -33,6 +33,15 @@ pub(crate) struct Bounds {
     max_fraction: f32,
 }
 
+impl Bounds {
+    /// The same, with nothing above `most`.
+    pub(crate) fn within(self, most: &Vector) -> Self {
+        let [guarantee, max, ceiling] =
+            [self.guarantee, self.max, self.ceiling].map(|amount| amount.least(most));
+        Self { guarantee, max, ceiling, ..self }
+    }
+}
+
 /// A child whose bounds are wanted.
 #[derive(Clone, Copy)]
 pub(crate) struct Sibling<'a> {
@@ -222,6 +231,29 @@ impl Partition<'_> {
     fn dominant(&self, amount: &Vector) -> f64 {
         self.shares(amount).fold(0.0, f64::max)
     }
+}
+
+/// A plain maximum as a limit on all partitions together. `total` is the sum of their sizes, and
+/// `above` the most that the queue's parent can hold in them.
+pub(crate) fn overall_max(
+    max: &Amount,
+    names: &ResourceNames,
+    total: &Vector,
+    above: &Vector,
+) -> Vector {
+    let mut most = Vector::UNLIMITED;
+    for (at, name) in names.iter().enumerate() {
+        most[at] = match max.portion(name) {
+            Some(Portion::Absolute(figure)) => absolute(figure),
+            Some(Portion::PercentOfCluster(percent)) => whole(total[at] as f64 * (percent / 100.0)),
+            // A part too small to hold one unit would close the queue.
+            Some(Portion::PercentOfParent(percent)) if percent < 100.0 => {
+                whole(above[at] as f64 * percent / 100.0).max(i64::from(percent > 0.0))
+            }
+            _ => Vector::NO_LIMIT,
+        };
+    }
+    most
 }
 
 /// Hadoop keeps percentages and weights in single precision, which shows in what it rounds down.

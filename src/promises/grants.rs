@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::books::{Books, fits, is_within, sum};
 use super::{Step, StepKind, promise};
-use crate::config::MasterBase;
+use crate::config::{Amount, MasterBase, Portion};
 use crate::model::record::{Fact, SavedApp, SavedContainer};
 use crate::model::status::PartitionStatus;
 use crate::model::{AppId, Ask, AskId, LabelExpression, Name, NodeState, Resources};
@@ -87,12 +87,15 @@ pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedConta
     );
     let access = access(books, step, (*id, container.ask), &ask.ask, name);
     promise!(1, access.is_some(), "{id} may not use {name}");
-    if access == Some(Access::Borrowed) {
-        return;
-    }
+    let passed = passed_maximum(books, step, &app.queue, size);
+    promise!(1, passed.is_none(), "{id} takes {passed:?} past its maximum for all partitions");
+    let borrows = access == Some(Access::Borrowed);
 
     let (_, root) = accounts(step, "root", &node.label).next().expect("root has every partition");
     for (path, account) in accounts(step, &app.queue, &node.label) {
+        if borrows && !limits_borrowing(step, path, &node.label) {
+            continue;
+        }
         let then = sum([&books.queue(path, &node.label, None), size]);
         // A reported maximum is cut to the partition's total, which is no limit of the queue's.
         let within = |(name, figure): (&str, u64)| {
@@ -106,13 +109,54 @@ pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedConta
             "{path} has a maximum of {} and would hold {then}",
             account.max
         );
-        if path == app.queue && ask.ask.gang.is_none() && !ask.cancelled {
+        if path == app.queue && !borrows && ask.ask.gang.is_none() && !ask.cancelled {
             check_user(books, step, app, (account, &root.fair_share));
         }
     }
-    if container.ask == AskId::MASTER {
+    if container.ask == AskId::MASTER && !borrows {
         check_masters(books, step, app, size);
     }
+}
+
+/// Whether a queue's maximum on a shared label holds for what it borrows there.
+pub(super) fn limits_borrowing(step: &Step<'_>, path: &str, label: &str) -> bool {
+    let own = step.queues[path].partitions.get(label);
+    !step.config.hadoop_rules && own.is_some_and(|own| own.max != Amount::default())
+}
+
+/// The queue, at or above a leaf, whose plain maximum leaves no room in all partitions together.
+pub(super) fn passed_maximum<'a>(
+    books: &Books,
+    step: &'a Step<'_>,
+    leaf: &'a str,
+    more: &Resources,
+) -> Option<&'a str> {
+    let partitions = &step.status.queues[0].partitions;
+    if step.config.hadoop_rules || partitions.len() == 1 {
+        return None;
+    }
+    let total = sum(partitions.iter().map(|root| &root.fair_share));
+    let mut above = total.clone();
+    accounts(step, leaf, "").find_map(|(path, unlabelled)| {
+        let held: Vec<_> =
+            partitions.iter().map(|own| books.queue(path, &own.label, None)).collect();
+        let then = sum(held.iter().chain([more]));
+        let mut passed = false;
+        for (name, total) in total.iter().filter(|(name, _)| step.config.resources.enforces(name)) {
+            let max = match step.queues[path].max.portion(name) {
+                Some(Portion::Absolute(figure)) => figure,
+                Some(Portion::PercentOfCluster(part)) => (total as f64 * (part / 100.0)) as u64,
+                Some(Portion::PercentOfParent(part)) if part < 100.0 => {
+                    ((above.get(name) as f64 * part / 100.0) as u64).max(u64::from(part > 0.0))
+                }
+                _ => continue,
+            };
+            let max = if path == "root" { max } else { max.max(unlabelled.guarantee.get(name)) };
+            above.set(name, above.get(name).min(max));
+            passed |= then.get(name) > max;
+        }
+        passed.then_some(path)
+    })
 }
 
 /// The user-limit factor, which is the part of the user limit that does not move with the load.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::books::{Books, fits, is_within, sum};
-use super::grants::{Access, access, accounts};
+use super::grants::{Access, access, accounts, limits_borrowing, passed_maximum};
 use super::{Step, promise};
 use crate::model::status::{AppStatus, NodeStatus, WaitingAsk};
 use crate::model::{Ask, AskId, Name, ReasonCode, Resources};
@@ -67,17 +67,20 @@ fn is_true(
             Some((node, access(books, step, (app.id, waiting.id), ask, &Name::new(&node.name))?))
         })
     };
-    let limited = |label: &str| {
+    let limited = |label: &str, access: Access| {
         let passes = |(path, account): (&str, &crate::model::status::PartitionStatus)| {
-            !fits(&sum([&books.queue(path, label, None), &times(count)]), &account.max, step.config)
+            let then = sum([&books.queue(path, label, None), &times(count)]);
+            (access == Access::Own || limits_borrowing(step, path, label))
+                && !fits(&then, &account.max, step.config)
         };
         accounts(step, &app.queue, label).any(passes)
+            || passed_maximum(books, step, &app.queue, &times(count)).is_some()
     };
     // A gang starts within one partition, and a user limit may close one that has room.
     let has_room = |held: &dyn Fn(&NodeStatus) -> Option<Resources>| {
         let open = |&(node, access): &(&NodeStatus, Access)| {
-            access == Access::Borrowed
-                || step.queues[app.queue.as_str()].user_limit.is_none() && !limited(&node.label)
+            (access == Access::Borrowed || step.queues[app.queue.as_str()].user_limit.is_none())
+                && !limited(&node.label, access)
         };
         let places = |node: &NodeStatus| {
             held(node).map_or(0, |held| {
@@ -135,7 +138,9 @@ fn is_true(
             (gang_waits() || !has_room(&unclaimed)) && (kept || reason.code != ReasonCode::Reserved)
         }
         ReasonCode::QueueMax => {
-            over() && is_within(&app.queue, queue) && usable().any(|(node, _)| limited(&node.label))
+            over()
+                && is_within(&app.queue, queue)
+                && usable().any(|(node, _)| limited(&node.label, Access::Own))
         }
         ReasonCode::QueueRunningApps | ReasonCode::UserRunningApps => {
             over() && app.started.is_none()

@@ -103,7 +103,7 @@ impl StoredConfig {
     }
 
     pub(crate) fn read(&self) -> Result<Config, Diagnostics> {
-        Ok(Config { dialect: self.dialect, ..Config::from_toml(&self.toml)? })
+        Ok(Config::from_toml(&self.toml)?.in_dialect(self.dialect))
     }
 }
 

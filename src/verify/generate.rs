@@ -131,6 +131,7 @@ impl Mix {
             config.resources.increment.set("memory", dice.roll(1, 2));
             config.root.half_life = dice.maybe(3, |dice| dice.seconds(1, 9));
         }
+        config.hadoop_rules = dice.one_in(4);
     }
 
     fn queue(&self, dice: &mut Dice, leaf: bool) -> Queue {

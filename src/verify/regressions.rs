@@ -30,7 +30,8 @@ fn run(scheduler: &mut Scheduler, queue: &str, ask: Ask) -> AppId {
 #[test]
 fn an_ask_that_can_only_borrow_waits_for_room_and_not_for_its_empty_partition() {
     let config = Config::builder().queue("a", Queue::new().max(Amount::percent(50.0)));
-    let mut scheduler = start(config.shared_labels(["x"]), &[slots(1).label("x")]);
+    let mut scheduler =
+        start(config.shared_labels(["x"]).hadoop_rules(true), &[slots(1).label("x")]);
     let app = run(&mut scheduler, "a", Ask::many(2, [("slots", 1)]));
     let reason = scheduler.explain(app).unwrap();
     assert_eq!((reason.code, reason.waiting_helps), (ReasonCode::NoRoom, true));
@@ -126,7 +127,7 @@ fn masters_count_in_their_label_once_its_first_node_comes() {
 #[test]
 fn a_limit_in_one_partition_leaves_a_reservation_in_another() {
     let config = Config::builder().queue("a", Queue::new().max([("slots", 1)]).master_share(0.1));
-    let mut scheduler = start(config, &[slots(2), slots(2).label("x")]);
+    let mut scheduler = start(config.hadoop_rules(true), &[slots(2), slots(2).label("x")]);
     // A master at its limit has the leaf try everything again whenever a node is freed.
     let first = scheduler.submit(App::new("bob").queue("a").master([("slots", 1)])).unwrap();
     scheduler.submit(App::new("bob").queue("a").master([("slots", 1)])).unwrap();

@@ -112,3 +112,33 @@ fn a_relabel_moves_the_charge_and_drops_the_reservation() {
     assert!(cluster.reserved().is_empty());
     assert_eq!(["", "x"].map(|label| cluster.account("root.a", label).used.get("slots")), [5, 0]);
 }
+
+#[test]
+fn a_plain_maximum_covers_all_partitions_and_a_label_narrows_it() {
+    let queue = Queue::new().max(slots(5)).max_in("y", slots(1));
+    let config = Config::builder().queue("q", queue).shared_labels(["x", "y"]);
+    let mut cluster = Cluster::new(config).nodes("n", 1, slots(2));
+    cluster = cluster.nodes("y", 1, Node::new(slots(8)).label("y"));
+    cluster.run("q", Ask::many(9, slots(1)));
+    assert_eq!(cluster.places("q"), ["n1", "n1", "y1"]);
+    cluster = cluster.nodes("x", 1, Node::new(slots(8)).label("x"));
+    cluster.schedule();
+    assert_eq!(cluster.places("q"), ["n1", "n1", "x1", "x1", "y1"]);
+    assert_eq!(cluster.reason("q").key.as_deref(), Some("queues.q.max"));
+
+    // What is freed in one partition can be used in another.
+    cluster.run("q", Ask::one(slots(1)).label("x").priority(1));
+    cluster.scheduler.remove_node("n1").unwrap();
+    cluster.schedule();
+    assert_eq!(cluster.places("q"), ["x1", "x1", "x1", "x1", "y1"]);
+}
+
+#[test]
+fn under_hadoops_rules_a_plain_maximum_is_for_unlabelled_nodes() {
+    let config = Config::builder().queue("q", Queue::new().max(slots(1))).hadoop_rules(true);
+    let mut cluster = Cluster::new(config).nodes("n", 1, slots(2));
+    cluster = cluster.nodes("x", 1, Node::new(slots(2)).label("x"));
+    cluster.run("q", Ask::many(2, slots(1)));
+    cluster.run("q", Ask::many(2, slots(1)).label("x"));
+    assert_eq!(cluster.places("q"), ["n1", "x1", "x1"]);
+}

@@ -42,7 +42,8 @@ fn an_app_stops_reserving_when_its_reservations_put_it_behind() {
 
 #[test]
 fn no_headroom_is_kept_in_a_partition_whose_nodes_are_too_small() {
-    let config = Config::builder().shared_labels(["x"]).queue("q", Queue::new().max(slots(10)));
+    let config = Config::builder().shared_labels(["x"]).hadoop_rules(true);
+    let config = config.queue("q", Queue::new().max(slots(10)));
     let large = fairweave::Node::new(slots(12)).label("x");
     let mut cluster = Cluster::new(config).nodes("n", 1, slots(8)).nodes("x", 1, large);
     cluster.run("q", Ask::one(slots(12)).label("x"));

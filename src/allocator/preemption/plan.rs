@@ -297,8 +297,9 @@ impl Allocator {
         let enough = |draft: &Draft, plan: &Plan| {
             let going = self.containers.iter(roster).filter(|one| stays(one) && goes(draft, *one));
             let under = |queue| {
-                (plan.will_hold(self, Holder::Queue(queue)) + ask.size)
-                    .fits(&self.account(queue, plan.partition).max)
+                let gain = plan.will_hold(self, Holder::Queue(queue))
+                    - self.account(queue, plan.partition).used;
+                (gain + ask.size).fits(&self.headroom(queue, Lane::own(plan.partition)))
             };
             ask.size.fits(&going.fold(base, |room, one| room + size(one)))
                 && self.lineage(self.apps[ask.app].queue).all(under)

@@ -111,6 +111,12 @@ impl ConfigBuilder {
         self.set(|config| config.default_policy = PolicyName::parse(name))
     }
 
+    /// Keeps Hadoop's outcome where the defaults depart from it, as a config read from Hadoop's files
+    /// does. `docs/hadoop-differences.md` lists what that changes.
+    pub fn hadoop_rules(self, hadoop: bool) -> Self {
+        self.set(|config| config.hadoop_rules = hadoop)
+    }
+
     /// Resources that exist even before a node has them.
     pub fn declared_resources(self, resources: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.set(|config| config.resources.declared = names(resources))

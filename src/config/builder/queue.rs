@@ -97,8 +97,8 @@ impl Queue {
         Self { guarantee: amount.into(), ..self }
     }
 
-    /// The most that it may hold on unlabelled nodes; a label has its own [`max_in`](Self::max_in).
-    /// A resource that is left out is unlimited.
+    /// The most that it may hold on all nodes together; [`max_in`](Self::max_in) narrows that for a
+    /// label. A resource that is left out is unlimited.
     pub fn max(self, amount: impl Into<Amount>) -> Self {
         Self { max: amount.into(), ..self }
     }

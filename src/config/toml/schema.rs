@@ -55,6 +55,7 @@ pub(super) trait Form: Sized {
 
 pub(super) fn config(form: &mut impl Form, config: &mut Config) {
     form.value("default_policy", &mut config.default_policy);
+    form.value("hadoop_rules", &mut config.hadoop_rules);
     form.value("packing", &mut config.packing);
     form.value("shared_labels", &mut config.shared_labels);
     form.value("masters_never_borrow", &mut config.masters_never_borrow);

@@ -75,6 +75,7 @@ impl Case {
             .shared_labels(dice.maybe(2, |_| LABELS[0]))
             .locality(wait, wait * 2)
             .reservations(0.0, 0.0)
+            .hadoop_rules(true)
             .pack(dice.one_in(2));
         let config = config.build().expect("the config is valid");
         let mut real = Scheduler::new(config.clone()).expect("the config is valid");

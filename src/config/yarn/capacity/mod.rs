@@ -34,11 +34,10 @@ pub(super) fn read(
         file,
         problems,
         config: Config {
-            dialect: Dialect::Capacity,
             default_policy: PolicyName::Fifo,
             resources: types.rules.clone(),
             divide_max_apps: true,
-            ..Config::default()
+            ..Config::default().in_dialect(Dialect::Capacity)
         },
         queues: 0,
         copies: 0,

@@ -25,7 +25,7 @@ pub(crate) fn read(
     problems: &mut Diagnostics,
 ) -> Config {
     // Fair has no app priorities, so all are lowered to one.
-    let mut config = Config { dialect: Dialect::Fair, max_priority: Some(0), ..base };
+    let mut config = Config { max_priority: Some(0), ..base.in_dialect(Dialect::Fair) };
     config.reject_at_zero_max = true;
     config.placement.style = PlacementStyle::Fair;
     let switches = keys::read(site, &mut config, problems);

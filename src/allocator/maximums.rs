@@ -1,0 +1,119 @@
+//! What a queue's maximums leave it: the one for a partition, and the one for all of them together.
+
+use super::Allocator;
+use super::partitions::{Lane, PartitionId};
+use crate::config::Amount;
+use crate::model::{QueueId, Vector};
+use crate::policy::bounds::{Bounds, overall_max};
+
+/// A queue's plain maximum, over all partitions. It has none while there is only one partition, whose
+/// account says the same, or under Hadoop's rules.
+#[derive(Clone)]
+pub(super) struct Overall {
+    pub(super) used: Vector,
+    /// In the enforced resources.
+    pub(super) max: Vector,
+    /// Whether anything is hidden or parked in one of the queue's accounts.
+    pub(super) blocks: bool,
+}
+
+impl Allocator {
+    /// How much more a queue may be granted in a lane. It is negative if the queue is past a maximum.
+    #[inline]
+    pub(super) fn headroom(&self, id: QueueId, lane: Lane) -> Vector {
+        let queue = &self.queues[id];
+        let account = &queue.accounts[lane.partition.index()];
+        let own = if lane.borrows && !self.limits_borrowing(id, lane.partition) {
+            Vector::UNLIMITED
+        } else {
+            account.max - account.used
+        };
+        queue.overall.as_ref().map_or(own, |overall| own.least(&(overall.max - overall.used)))
+    }
+
+    /// The headroom that a queue would have if all of its tasks ended. Masters stay until their tasks
+    /// have run, so no ask may wait for their room.
+    pub(super) fn headroom_beside_masters(&self, id: QueueId, lane: Lane) -> Vector {
+        self.headroom_beside(id, lane, |partition| self.account(id, partition).held_by_masters)
+    }
+
+    /// The headroom that a queue would have if it held only `held` in each partition.
+    pub(super) fn headroom_beside(
+        &self,
+        id: QueueId,
+        lane: Lane,
+        held: impl Fn(PartitionId) -> Vector,
+    ) -> Vector {
+        let own = if lane.borrows && !self.limits_borrowing(id, lane.partition) {
+            Vector::UNLIMITED
+        } else {
+            self.account(id, lane.partition).max - held(lane.partition)
+        };
+        let Some(overall) = &self.queues[id].overall else { return own };
+        own.least(&self.partition_ids().fold(overall.max, |left, partition| left - held(partition)))
+    }
+
+    /// Whether a queue's account in a shared partition bounds what it borrows there. One that the
+    /// config does not name may be closed, and is still open to borrowers.
+    fn limits_borrowing(&self, id: QueueId, partition: PartitionId) -> bool {
+        let label = &self.partitions[partition.index()].label;
+        let limits = self.queues[id].settings.partitions.get(label);
+        !self.config.hadoop_rules && limits.is_some_and(|limits| limits.max != Amount::default())
+    }
+
+    /// The most that a queue could ever hold in a lane, whatever its slice of that is just now.
+    pub(super) fn lasting_max_in(&self, id: QueueId, lane: Lane) -> Vector {
+        if lane.borrows && !self.limits_borrowing(id, lane.partition) {
+            self.queues[id].overall.as_ref().map_or(Vector::UNLIMITED, |overall| overall.max)
+        } else {
+            self.lasting_max(id, lane.partition)
+        }
+    }
+
+    /// The queue's maximum over all partitions, if it leaves no room for `asked`.
+    pub(super) fn overall_excess(&self, id: QueueId, asked: &Vector) -> Option<&Overall> {
+        self.queues[id].overall.as_deref().filter(|all| !(all.used + *asked).fits(&all.max))
+    }
+
+    /// Narrows a queue's bounds in a partition to its plain maximum. The unlabelled partition comes
+    /// first, and a parent before its children.
+    pub(super) fn narrow_to_overall(
+        &mut self,
+        id: QueueId,
+        partition: PartitionId,
+        bounds: Bounds,
+    ) -> Bounds {
+        if partition == PartitionId::UNLABELLED {
+            let overall = self.new_overall(id, &bounds);
+            let old = std::mem::replace(&mut self.queues[id].overall, overall);
+            if let Some(new) = &self.queues[id].overall {
+                self.shrinking.note_max(&old.map_or(Vector::UNLIMITED, |old| old.max), &new.max);
+            }
+            return bounds;
+        }
+        self.queues[id].overall.as_ref().map_or(bounds, |overall| bounds.within(&overall.max))
+    }
+
+    fn new_overall(&self, id: QueueId, unlabelled: &Bounds) -> Option<Box<Overall>> {
+        let queue = &self.queues[id];
+        let plain = &queue.settings.max;
+        if self.config.hadoop_rules || self.partitions.len() == 1 || *plain == Amount::default() {
+            return None;
+        }
+        let total = self.running_total();
+        let above = self.lineage(id).skip(1).filter_map(|id| self.queues[id].overall.as_ref());
+        let above = above.fold(total, |most, overall| most.least(&overall.max));
+        let mut max = overall_max(plain, &self.names, &total, &above).greatest(&self.unenforced);
+        if id != QueueId::ROOT {
+            max = max.greatest(&unlabelled.guarantee);
+        }
+        let used = queue.accounts.iter().fold(Vector::ZERO, |sum, account| sum + account.used);
+        Some(Box::new(Overall { used, max, blocks: true }))
+    }
+
+    /// Lets all that was set aside at a queue try again, in every partition.
+    pub(super) fn unblock_everywhere(&mut self, id: QueueId) {
+        self.partition_ids().for_each(|partition| self.unblock_queue(id, partition));
+        self.queues[id].overall.iter_mut().for_each(|overall| overall.blocks = false);
+    }
+}
