@@ -304,11 +304,12 @@ impl Allocator {
         let figures =
             self.figures(&ceiling.limit.greatest(&self.unenforced), used, &self.asks[slot].size);
         let text = format!(
-            "{} holds {} in {queue}{}, which is past the limit of {} for one user",
+            "{} holds {} in {queue}{}, which is past the limit of {} for one user{}",
             app.spec.user,
             figures.used,
             self.on_label(partition),
-            figures.limit
+            figures.limit,
+            self.part_of_limit()
         );
         let setting = if ceiling.by_factor {
             Setting::UserLimitFactor { queue }

@@ -59,7 +59,9 @@ impl Allocator {
         let line = &account.lines[lane.side()];
         let grows = line.children.top().summary & !line.hidden & outlook.classes != 0;
         let scale = &self.partitions[lane.partition.index()].scale;
-        let mut parts: Parts = std::array::from_fn(|at| scale.part(&account.used, at));
+        let estimate = self.estimate((id, lane.partition), &account.used, None);
+        let (scale, used) = estimate.map_or((scale, account.used), |own| (own.scale, own.used));
+        let mut parts: Parts = std::array::from_fn(|at| scale.part(&used, at));
         if grows && !queue.leaf {
             let children: Vec<_> = queue.children().collect();
             let weighed = |child| {

@@ -207,6 +207,8 @@ impl Allocator {
             arrival: queue.arrival,
             scale,
         };
+        let estimate = self.estimate((id, partition), child.used, child.demand);
+        let child = if let Some(estimate) = &estimate { estimate.of(child) } else { child };
         match parent.ordering {
             // Between equally full queues, the larger goes first.
             Ordering::Capacity { .. } => {

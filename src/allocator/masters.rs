@@ -168,9 +168,8 @@ impl Allocator {
         let account = self.account(leaf, partition);
         if of == MasterBase::FairShare {
             let reachable = self.idle(partition).least(&account.max).greatest(&Vector::ZERO);
-            let base = Vector::from_fn(|at| {
-                if account.share[at] > 0 { account.share[at] } else { reachable[at] }
-            });
+            let fair = self.share_for_masters(leaf, partition);
+            let base = Vector::from_fn(|at| if fair[at] > 0 { fair[at] } else { reachable[at] });
             return passed(
                 false,
                 Vector::from_fn(|at| round_up(base[at] as f64 * share, 1)),
@@ -183,7 +182,7 @@ impl Allocator {
         let limit = self.rounded_up(&self.master_base_amount(leaf, partition), share);
         let of_user = || {
             let part = self.user_master_part(user)?;
-            let own = self.rounded_up(&account.bounds.guarantee, share * part);
+            let own = self.rounded_up(&self.guarantee_for_masters(leaf, partition), share * part);
             passed(true, own, self.users[user].account(partition).masters)
         };
         passed(false, limit, account.masters).or_else(of_user)
@@ -192,15 +191,16 @@ impl Allocator {
     /// The greater of a leaf's guarantee and what it could grow to now.
     fn master_base_amount(&self, leaf: QueueId, partition: PartitionId) -> Vector {
         let account = self.account(leaf, partition);
+        let guarantee = self.guarantee_for_masters(leaf, partition);
         if partition != PartitionId::UNLABELLED {
-            return account.bounds.guarantee;
+            return guarantee;
         }
         let headroom = self.lineage(leaf).map(|queue| self.account(queue, partition));
         let headroom = headroom
             .fold(self.idle(partition), |room, above| room.least(&(above.bounds.max - above.used)));
         let reach = account.used + headroom;
-        let covers = account.bounds.guarantee.fits(&reach.greatest(&self.unenforced));
-        if covers { reach } else { account.bounds.guarantee }
+        let covers = guarantee.fits(&reach.greatest(&self.unenforced));
+        if covers { reach } else { guarantee }
     }
 
     /// The multiple of the guarantee that one user's master limit is a share of.

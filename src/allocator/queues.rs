@@ -279,6 +279,7 @@ impl Allocator {
                 draining.chunks(1).for_each(|child| self.bound_children(queue, child, partition));
             }
         }
+        self.bound_in_federation(&order);
         self.stale.shares.extend(order);
         self.stale.limits = true;
     }

@@ -2,6 +2,7 @@
 //! whose active children or bounds have changed.
 
 use super::Allocator;
+use super::federation::Whole;
 use super::partitions::PartitionId;
 use super::queues::QueueState;
 use crate::config::PolicyName;
@@ -28,7 +29,10 @@ impl Allocator {
                 let queue = &self.queues[id];
                 let counts_idle = matches!(queue.policy(), PolicyName::Fair | PolicyName::Drf);
                 let whole = queue.accounts[partition.index()].share;
-                for (child, share) in self.divide_among(queue, partition, &whole, counts_idle) {
+                let shares = self.divide_share((id, partition), counts_idle).unwrap_or_else(|| {
+                    self.divide_among(&self.queues[id], partition, &whole, counts_idle, None)
+                });
+                for (child, share) in shares {
                     self.work.queues_visited += 1;
                     if std::mem::replace(&mut self.account_mut(child, partition).share, share)
                         != share
@@ -50,27 +54,33 @@ impl Allocator {
                 self.partitions[partition.index()].total;
             for &id in &order {
                 let whole = self.account(id, partition).steady_share;
-                for (child, share) in self.divide_among(&self.queues[id], partition, &whole, true) {
+                for (child, share) in
+                    self.divide_among(&self.queues[id], partition, &whole, true, None)
+                {
                     self.account_mut(child, partition).steady_share = share;
                 }
             }
         }
     }
 
-    fn divide_among(
+    /// With `federation`, `whole` and the shares are those of all sub-clusters together.
+    pub(super) fn divide_among(
         &self,
         parent: &QueueState,
         partition: PartitionId,
         whole: &Vector,
         counts_idle: bool,
+        federation: Option<&Whole>,
     ) -> Vec<(QueueId, Vector)> {
         let mut shares: Vec<_> = parent.children().map(|child| (child, Vector::ZERO)).collect();
         let scale = &self.partitions[partition.index()].scale;
         let label = &self.partitions[partition.index()].label;
+        let busy =
+            |own: &QueueState| own.runnable > 0 || federation.is_some_and(|all| all.is_busy(own));
         let mut sharing: Vec<_> = shares
             .iter_mut()
             .map(|(child, share)| (&self.queues[*child], share))
-            .filter(|(child, _)| child.runnable > 0 || counts_idle && !child.draining)
+            .filter(|(child, _)| busy(child) || counts_idle && !child.draining)
             .filter(|(child, _)| child.settings.may_use(label))
             .collect();
         let only = scale.memory().filter(|_| matches!(parent.ordering, Ordering::Memory));
@@ -78,10 +88,14 @@ impl Allocator {
         for at in (0..self.names.len()).filter(|&at| only.is_none_or(|only| only == at)) {
             let claimant = |child: &QueueState| {
                 let bounds = &child.accounts[partition.index()].bounds;
+                let bounds = federation.and_then(|all| all.bounds(child)).unwrap_or(bounds);
                 let weight = if by_guarantee { bounds.fraction } else { child.settings.weight };
                 Claimant { weight, min: bounds.guarantee[at], max: bounds.max[at] }
             };
-            let claimants: Vec<_> = sharing.iter().map(|(child, _)| claimant(child)).collect();
+            let mut claimants: Vec<_> = sharing.iter().map(|(child, _)| claimant(child)).collect();
+            claimants.extend(
+                federation.iter().flat_map(|all| self.claimants_elsewhere(all, parent, at)),
+            );
             for ((_, share), figure) in sharing.iter_mut().zip(divide(whole[at], &claimants)) {
                 share[at] = figure;
             }

@@ -6,13 +6,15 @@ use super::apps::AppSlot;
 use super::index::slot_type;
 use super::parking::Waitlist;
 use super::partitions::PartitionId;
-use crate::model::{QueueId, Vector};
+use crate::model::{Name, QueueId, Vector};
+use crate::policy::Scale;
 
 slot_type!(UserSlot);
 
 /// One user in one leaf, for as long as they have an app there.
 #[derive(Clone)]
 pub(super) struct UserState {
+    pub(super) name: Name,
     pub(super) leaf: QueueId,
     pub(super) weight: f64,
     pub(super) apps: u64,
@@ -70,7 +72,18 @@ pub(super) struct UserCeiling {
     pub(super) by_factor: bool,
 }
 
-const MILLIONTHS: f64 = 1e6;
+/// What the user limit reads of a leaf, in one partition.
+pub(super) struct Leaf<'a> {
+    pub(super) scale: &'a Scale,
+    pub(super) total: Vector,
+    pub(super) guarantee: Vector,
+    pub(super) ceiling: Vector,
+    pub(super) used: Vector,
+    pub(super) active_used: Vector,
+    pub(super) active_weight: f64,
+}
+
+pub(super) const MILLIONTHS: f64 = 1e6;
 
 impl Allocator {
     pub(super) fn join_user(&mut self, app: AppSlot) {
@@ -81,6 +94,7 @@ impl Allocator {
             limit.and_then(|limit| limit.weights.get(&app.spec.user)).copied().unwrap_or(1.0);
         let new = || {
             self.users.insert(UserState {
+                name: app.spec.user.clone(),
                 leaf: app.queue,
                 weight,
                 apps: 0,
@@ -169,6 +183,7 @@ impl Allocator {
         for (account, own) in queue.accounts.iter_mut().zip(&user.accounts) {
             account.active_used += Vector::from_fn(|at| sign * own.used[at]);
         }
+        self.count_active_in_federation(slot, sign);
         self.unblock_everywhere(leaf);
     }
 
@@ -202,31 +217,43 @@ impl Allocator {
         gain: &Vector,
         active_gain: &Vector,
     ) -> Option<UserCeiling> {
-        let user = &self.users[user];
-        let queue = &self.queues[user.leaf];
-        let rule = queue.settings.user_limit.as_ref()?;
+        let id = self.users[user].leaf;
+        let queue = Some(&self.queues[id]).filter(|own| own.settings.user_limit.is_some())?;
         let account = &queue.accounts[partition.index()];
-        let (scale, total) =
-            (&self.partitions[partition.index()].scale, &self.partitions[partition.index()].total);
+        let leaf = Leaf {
+            scale: &self.partitions[partition.index()].scale,
+            total: self.partitions[partition.index()].total,
+            guarantee: account.bounds.guarantee,
+            ceiling: self.ceiling(id, partition),
+            used: account.used + *gain,
+            active_used: account.active_used + *active_gain,
+            active_weight: queue.active_weight as f64 / MILLIONTHS,
+        };
+        let federated = self.user_ceiling_in_federation(user, partition, &leaf);
+        federated.or_else(|| self.user_ceiling_in(user, &leaf))
+    }
+
+    pub(super) fn user_ceiling_in(&self, user: UserSlot, leaf: &Leaf<'_>) -> Option<UserCeiling> {
+        let (user, scale) = (&self.users[user], leaf.scale);
+        let rule = self.queues[user.leaf].settings.user_limit.as_ref()?;
         let greater = |a: Vector, b: Vector| if scale.compare(&a, &b).is_ge() { a } else { b };
 
-        let guarantee = greater(account.bounds.guarantee, self.minimum);
-        let consumed = self.rounded_up(total, scale.dominant(&(account.used + *gain)));
+        let guarantee = greater(leaf.guarantee, self.minimum);
+        let consumed = self.rounded_up(&leaf.total, scale.dominant(&leaf.used));
         let size = if scale.compare(&consumed, &guarantee).is_lt() {
             guarantee
         } else {
             consumed + self.minimum
         };
-        let weights = (queue.active_weight as f64).max(1.0) / MILLIONTHS;
-        let even =
-            self.rounded_up(&(account.active_used + *active_gain + self.minimum), 1.0 / weights);
+        let weights = leaf.active_weight.max(1.0 / MILLIONTHS);
+        let even = self.rounded_up(&(leaf.active_used + self.minimum), 1.0 / weights);
         let shared = greater(even, self.rounded_up(&size, rule.min_percent / 100.0));
         let most = match rule.factor {
-            Some(factor) if account.guaranteed => {
+            Some(factor) if !leaf.guarantee.is_zero() => {
                 // Hadoop's single precision shows: 1.4 times 80 is 111.
                 self.rounded_up(&guarantee.scaled(f64::from(factor as f32)), 1.0)
             }
-            _ => self.rounded_down(&self.ceiling(user.leaf, partition)),
+            _ => self.rounded_down(&leaf.ceiling),
         };
         let by_factor = scale.compare(&shared, &most).is_ge();
         let limit = if by_factor { most } else { shared };

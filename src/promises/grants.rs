@@ -109,7 +109,9 @@ pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedConta
             "{path} has a maximum of {} and would hold {then}",
             account.max
         );
-        if path == app.queue && !borrows && ask.ask.gang.is_none() && !ask.cancelled {
+        // A sub-cluster's books hold only a part of what the user limit counts.
+        let alone = books.saved.federation.joined.is_none();
+        if alone && path == app.queue && !borrows && ask.ask.gang.is_none() && !ask.cancelled {
             check_user(books, step, app, (account, &root.fair_share));
         }
     }

@@ -8,6 +8,7 @@ mod maximums;
 mod nodes;
 mod operations;
 mod resolver;
+mod shares;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

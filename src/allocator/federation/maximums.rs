@@ -25,14 +25,16 @@ pub(super) struct Stake {
 }
 
 /// What waits in or below one queue, on one label.
-#[derive(Clone, Copy)]
-struct Wait {
-    asked: Vector,
+#[derive(Clone, Copy, Default)]
+pub(super) struct Wait {
+    pub(super) asked: Vector,
     /// The largest single grant.
-    unit: Vector,
+    pub(super) unit: Vector,
     /// The lowest of its leaves'.
     ticket: Option<u64>,
 }
+
+pub(super) type Waits = HashMap<(QueueId, PartitionId), Wait>;
 
 impl Allocator {
     /// A queue's maximum, in the resources where it does not grow with the cluster.
@@ -89,20 +91,18 @@ impl Allocator {
     }
 
     /// Its stakes, for a report. Any that is left out is given up.
-    pub(super) fn report_slices(&mut self) -> Vec<Slice> {
+    pub(super) fn report_slices(&mut self, waits: &Waits) -> Vec<Slice> {
         let sliced = self.sliced();
-        let none = Wait { asked: Vector::ZERO, unit: Vector::ZERO, ticket: None };
-        let mut waits: HashMap<_, _> = sliced.iter().map(|own| ((own.0, own.1), none)).collect();
         if !sliced.is_empty() {
             self.refresh_shares();
-            self.add_up_waits(&mut waits);
         }
         let mut old = std::mem::take(&mut self.federation.stakes);
         let report = |(queue, partition, _)| {
             let key = self.stake_key(queue, partition);
             let (stake, account) =
                 (old.remove(&key).unwrap_or_default(), self.account(queue, partition));
-            let Wait { asked, unit, ticket } = waits[&(queue, partition)];
+            let Wait { asked, unit, ticket } =
+                waits.get(&(queue, partition)).copied().unwrap_or_default();
             // More than it could place would only be kept from the others.
             let usable =
                 self.idle(partition).greatest(&(account.share - account.used)).greatest(&unit);
@@ -127,11 +127,12 @@ impl Allocator {
 
     /// A leaf keeps one ticket until a grant fits in all the slices above it. So every member sees
     /// the same line whenever it reads, and whoever is first in it is first at each level.
-    fn add_up_waits(&mut self, waits: &mut HashMap<(QueueId, PartitionId), Wait>) {
+    pub(super) fn add_up_waits(&mut self) -> Waits {
+        self.refresh_bounds();
         let members = self.federation.view.iter().flat_map(|view| view.board.present());
         let taken = members.flat_map(|own| &own.card.report.slices).filter_map(|own| own.ticket);
         let next = taken.max().map_or(0, |last| last.saturating_add(1));
-        let mut tickets = HashMap::default();
+        let (mut waits, mut tickets) = (Waits::default(), HashMap::default());
         for (_, ask) in self.asks.iter() {
             let (leaf, step) = (self.apps[ask.app].queue, ask.size.times(ask.step()));
             let lanes = ask.routes.iter().map(|&route| self.routes[route].way.lane);
@@ -142,16 +143,16 @@ impl Allocator {
                 let ticket = self.lineage(leaf).any(short).then_some(ticket);
                 tickets.extend(ticket.map(|ticket| (key, ticket)));
                 for queue in self.lineage(leaf) {
-                    if let Some(own) = waits.get_mut(&(queue, partition)) {
-                        own.asked =
-                            (own.asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
-                        own.unit = own.unit.greatest(&step);
-                        own.ticket = own.ticket.into_iter().chain(ticket).min();
-                    }
+                    let own = waits.entry((queue, partition)).or_default();
+                    own.asked =
+                        (own.asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
+                    own.unit = own.unit.greatest(&step);
+                    own.ticket = own.ticket.into_iter().chain(ticket).min();
                 }
             }
         }
         self.federation.tickets = tickets;
+        waits
     }
 
     /// Works out its slices from what all have published, its own last report included.

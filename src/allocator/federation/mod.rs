@@ -15,15 +15,20 @@ mod loans;
 mod maximums;
 mod moving;
 mod report;
+mod shares;
 mod status;
+mod usage;
+mod users;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(super) use usage::Whole;
+
 use super::Allocator;
 use super::asks::AskSlot;
 use super::partitions::PartitionId;
-use crate::model::federation::{Books, Member, Note, View};
+use crate::model::federation::{Books, Card, Member, Note, View};
 use crate::model::record::Fact;
 use crate::model::{AppId, AskId, HashMap, Name, QueueId, Time};
 use crate::promises::StepKind;
@@ -35,6 +40,10 @@ pub(super) struct State {
     /// The only part that is stored. It changes through [`Allocator::note`].
     pub(super) books: Books,
     view: Option<Arc<View>>,
+    /// Its own card in the view before that.
+    earlier: Option<Arc<Card>>,
+    /// By partition, from its first view on.
+    wholes: Vec<Whole>,
     /// Whether the view's time has yet to run out. If not, others may have taken over.
     in_touch: bool,
     /// How many views it has had.
@@ -112,12 +121,15 @@ impl Allocator {
             return;
         }
         let view = Arc::new(view);
-        self.federation.view = Some(view.clone());
+        let earlier = self.federation.view.replace(view.clone());
+        self.federation.earlier =
+            earlier.and_then(|view| Some(view.board.numbered(self.number())?.card.clone()));
         self.federation.beats += 1;
         self.federation.taken = Default::default();
         self.set_touch(true, out);
         self.follow_members(&view, out);
         self.recut_maximums(&view);
+        self.follow_usage();
         self.recut_app_limits(&view, out);
         self.move_waiting(out);
     }

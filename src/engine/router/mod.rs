@@ -236,7 +236,7 @@ impl Router {
         self.change(queue.into(), QueueChange::Weight(weight)).await
     }
 
-    /// As [`Engine::set_guarantee`]. A figure is owed in each sub-cluster.
+    /// As [`Engine::set_guarantee`]. It is owed once, by all sub-clusters together.
     pub async fn set_guarantee(
         &self,
         queue: impl Into<QueueName>,

@@ -1,5 +1,6 @@
 //! What each sub-cluster publishes at every beat, and what it reads of the others.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +51,8 @@ pub(crate) struct Report {
     pub(crate) load: f64,
     pub(crate) rooms: Vec<Room>,
     pub(crate) slices: Vec<Slice>,
+    pub(crate) usage: Vec<Usage>,
+    pub(crate) users: Vec<UserUsage>,
     pub(crate) app_groups: Vec<AppGroup>,
     pub(crate) app_slices: Vec<AppSlice>,
     /// Its nodes with their racks, if they have changed. They go to a row of their own.
@@ -85,6 +88,32 @@ pub(crate) struct Slice {
     pub(crate) unit: Resources,
     /// Its place in line, while its slice is too small for a grant.
     pub(crate) ticket: Option<u64>,
+}
+
+/// What one queue holds and waits for on one label, if that is anything.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub(crate) queue: Name,
+    pub(crate) label: Name,
+    pub(crate) used: Resources,
+    /// What it waits for, as far as its maximum and the sub-cluster's size allow.
+    pub(crate) wanted: Resources,
+    /// The largest single grant that waits.
+    pub(crate) unit: Resources,
+    /// Its claim on its parent's share, for those that have no such queue just now.
+    pub(crate) weight: f64,
+    pub(crate) max: Resources,
+}
+
+/// One user who holds or waits for anything in a leaf with a user limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct UserUsage {
+    pub(crate) queue: Name,
+    pub(crate) user: Name,
+    /// Whether the leaf is divided with them.
+    pub(crate) active: bool,
+    /// By label.
+    pub(crate) used: BTreeMap<Name, Resources>,
 }
 
 /// One home's live apps in one leaf, if any limit or cap counts them.

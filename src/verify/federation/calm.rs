@@ -2,13 +2,15 @@
 //! nothing is left over.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::fleet::{Fleet, Member, NAMES, Troubles};
+use super::maximums::figure_guarantee;
 use super::site::BEAT;
 use crate::config::{Config, Queue};
 use crate::model::record::Saved;
 use crate::model::status::AppStatus;
-use crate::model::{App, AppId, Ask, AskId, EventKind, Node, NodeState, Time};
+use crate::model::{App, AppId, Ask, AskId, EventKind, Node, NodeState, Resources, Time};
 use crate::scheduler::Scheduler;
 
 /// More than a fence takes, and than the longest pause between moves of an ask.
@@ -111,10 +113,47 @@ impl Fleet {
         }
     }
 
+    /// While the reports stand still, the members' parts of a guarantee sum to it.
+    fn check_guarantees(&mut self) {
+        let config = self.config.clone();
+        let paths = ["root.a", "root.b", "root.p", "root.p.c"].into_iter();
+        let owed = paths.filter_map(|path| Some((path, figure_guarantee(&config, path)?.1)));
+        let owed: Vec<_> = owed.collect();
+        let mut beat = || {
+            self.pass(BEAT);
+            let reports = self.sight.0.members.iter().map(|own| own.card.report.clone());
+            reports.map(|own| (own.usage, own.rooms)).collect::<Vec<_>>()
+        };
+        let reports: Vec<_> = (0..if owed.is_empty() { 0 } else { 4 }).map(|_| beat()).collect();
+        if reports.windows(2).any(|two| two[0] != two[1])
+            || self.members.iter().any(|own| !Arc::ptr_eq(&own.config, &config))
+        {
+            return;
+        }
+        let (mut members, mut total) = (Vec::new(), Resources::default());
+        for at in 0..self.members.len() {
+            members.push(self.reach(at).expect("it is up").queues());
+            total.add(&members[at][0].partitions[0].guarantee, 1);
+        }
+        for (path, figures) in owed {
+            for (resource, figure) in figures.iter().filter(|own| total.get(own.0) > 0) {
+                let queues = members.iter().flatten().filter(|own| own.path == path);
+                let parts: Vec<_> =
+                    queues.map(|own| own.partitions[0].guarantee.get(resource)).collect();
+                assert_eq!(
+                    parts.iter().sum::<u64>(),
+                    figure,
+                    "{path} is owed {parts:?} {resource}"
+                );
+            }
+        }
+    }
+
     /// Ends tasks as they come, and an app only when it is done or has good cause to wait for ever.
     pub(super) fn drain(&mut self) {
         self.trace(|| "the faults stop".into());
         self.lull();
+        self.check_guarantees();
         let mut idle = 0;
         while !self.tenants.apps.is_empty() {
             self.lull();

@@ -161,6 +161,9 @@ fn config(mix: &Mix, members: usize, dice: &mut Dice) -> Config {
         config.users_max_running_apps.extend(dice.maybe(4, |dice| ("ann".into(), dice.roll(1, 3))));
         config.root.max_running_apps = dice.maybe(4, |dice| dice.roll(1, 4));
     }
+    if let Some(queue) = config.root.children.get_mut("a").filter(|own| own.user_limit.is_some()) {
+        queue.guarantee = [("memory", dice.roll(1, 6))].into();
+    }
     config.routing.queues.extend(dice.maybe(3, |dice| ("root.p".into(), route(dice))));
     config
 }

@@ -1,5 +1,5 @@
 //! Checks each grant against its queues' maximums, and each new or starting app against the limits
-//! on apps, over the records of all members.
+//! on apps and users, over the records of all members.
 //!
 //! A move, a relabel, a reload or a fence can put containers and apps under a limit that did not
 //! admit them. They are hidden from another member until it has read a report that counts them.
@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::fleet::Member;
-use crate::config::{Config, Portion};
+use crate::config::{Config, PolicyName, Portion, Queue};
 use crate::model::record::{Fact, Record, Saved, SavedApp, SavedContainer};
-use crate::model::{AppId, ContainerId, Time};
+use crate::model::{AppId, ContainerId, Resources, Time};
 
 pub(super) struct Maximums {
     /// Orders what happens within one tick.
@@ -18,6 +18,9 @@ pub(super) struct Maximums {
     hidden: BTreeMap<Item, Hidden>,
     /// For each member, when its last view was read and the config that it then had.
     views: Vec<(u64, Arc<Config>)>,
+    /// For each member, when the report before its last view was made, when the one after that was,
+    /// and when one of its containers last ended or moved.
+    marks: Vec<[u64; 3]>,
     /// How many grants were made under a maximum of which another member held some.
     pub(super) contested: u64,
     /// How many apps started under a limit that counted an app of another home.
@@ -28,6 +31,8 @@ pub(super) struct Maximums {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Item {
     Container(ContainerId),
+    /// Against a user limit, for which every new container is hidden too.
+    OfUser(ContainerId),
     Running(AppId),
     /// Against a cap, for which every new app is hidden too.
     Live(AppId),
@@ -43,7 +48,14 @@ struct Hidden {
 impl Maximums {
     pub(super) fn new(members: usize) -> Self {
         let views = vec![Default::default(); members];
-        Self { moment: 0, hidden: BTreeMap::new(), views, contested: 0, contested_starts: 0 }
+        Self {
+            moment: 0,
+            hidden: BTreeMap::new(),
+            views,
+            marks: vec![[0; 3]; members],
+            contested: 0,
+            contested_starts: 0,
+        }
     }
 
     pub(super) fn moment(&mut self) -> u64 {
@@ -58,7 +70,7 @@ impl Maximums {
 
     /// Hides all that a member has.
     pub(super) fn hide_all(&mut self, member: usize, saved: &Saved) {
-        self.hide(member, saved.containers.keys().copied().map(Item::Container));
+        self.hide(member, saved.containers.keys().flat_map(both));
         let own = saved.apps.keys().filter(|&&app| !saved.federation.is_guest(app));
         self.hide(member, own.flat_map(|&app| [Item::Running(app), Item::Live(app)]));
     }
@@ -71,6 +83,7 @@ impl Maximums {
 
     pub(super) fn published(&mut self, member: usize, made: u64) {
         let now = self.moment();
+        self.marks[member][1] = made;
         for own in self.hidden.values_mut().filter(|own| own.member == member && own.since < made) {
             own.shown.get_or_insert(now);
         }
@@ -78,6 +91,7 @@ impl Maximums {
 
     pub(super) fn viewed(&mut self, member: usize, read: u64, config: Arc<Config>) {
         self.views[member] = (read, config);
+        self.marks[member][0] = self.marks[member][1];
     }
 
     /// Whether every member has cut its slices by this config.
@@ -102,7 +116,10 @@ impl Maximums {
             _ => false,
         };
         let shifted = saved.containers.iter().filter(|(_, own)| shifts(own));
-        self.hide(at, shifted.map(|(&id, _)| Item::Container(id)));
+        self.hide(at, shifted.clone().flat_map(|(id, _)| both(id)));
+        if matches!(record.0, Fact::ContainerEnded(_)) || shifted.count() > 0 {
+            self.marks[at][2] = self.moment();
+        }
         match &record.0 {
             Fact::App(id, app) if !saved.federation.is_guest(*id) => {
                 self.check_app(at, (*id, app), members, config);
@@ -111,8 +128,12 @@ impl Maximums {
         }
         let grant = if let Fact::Container(id, _) = record.0 { Some(id) } else { None };
         members[at].saved.apply(record);
+        self.hide(at, grant.map(Item::OfUser));
         match grant {
-            Some(id) if self.in_force(config) => self.check_grant(at, id, members, config),
+            Some(id) if self.in_force(config) => {
+                self.check_grant(at, id, members, config);
+                self.check_user(at, id, members, config);
+            }
             _ => self.hide(at, grant.map(Item::Container)),
         }
     }
@@ -194,6 +215,44 @@ impl Maximums {
         }
     }
 
+    /// A user who is known to be past the factor of their limit gets no more, except in place of
+    /// what has just ended there.
+    fn check_user(&self, at: usize, id: ContainerId, members: &[Member], config: &Config) {
+        let (saved, [reported, _, ended]) = (&members[at].saved, self.marks[at]);
+        let grant = &saved.containers[&id];
+        let (app, label) = (&saved.apps[&grant.app], &saved.nodes[&grant.node].node.label);
+        let Some((queue, guarantee)) = figure_guarantee(config, &app.queue) else { return };
+        let Some((rule, factor)) =
+            queue.user_limit.as_ref().and_then(|own| Some((own, own.factor?)))
+        else {
+            return;
+        };
+        let ask = &saved.asks[&(grant.app, grant.ask)].ask;
+        let viewed = members[at].site.as_ref().is_some_and(|site| site.viewed);
+        if !viewed || ended > reported || !label.is_empty() || ask.gang.is_some() {
+            return;
+        }
+        let held = |resource| {
+            let of_member = |(other, Member { saved, .. }): (usize, &Member)| {
+                let own = saved.containers.iter().filter(|&(&own, container)| {
+                    own != id
+                        && saved.apps[&container.app].app.user == app.app.user
+                        && self.counts(at, other, Item::OfUser(own))
+                });
+                own.map(|(_, own)| charge(saved, own, (&app.queue, ""), resource)).sum::<u64>()
+            };
+            members.iter().enumerate().map(of_member).sum::<u64>()
+        };
+        let weight = rule.weights.get(&app.app.user).copied().unwrap_or(1.0);
+        let within = |(resource, figure): (_, u64)| {
+            let step = config.resources.minimum.get(resource);
+            let limit = ((figure.max(step) as f64 * factor).ceil() + step as f64) * weight;
+            limit > 0.0 && held(resource) as f64 <= limit
+        };
+        let user = &app.app.user;
+        assert!(guarantee.iter().any(within), "{user} is past the user limit, and gets {id}");
+    }
+
     /// The slices that members may grant by never add up to more than the whole.
     pub(super) fn check_slices(&self, members: &[Member], config: &Arc<Config>, now: Time) {
         let sites =
@@ -209,6 +268,25 @@ impl Maximums {
             assert!(sum <= whole, "the slices of {path} on {label:?} make {sum} of {whole}");
         }
     }
+}
+
+fn both(&id: &ContainerId) -> [Item; 2] {
+    [Item::Container(id), Item::OfUser(id)]
+}
+
+/// A declared queue and its guarantee, if that is figures that stand as they are written.
+pub(super) fn figure_guarantee<'a>(
+    config: &'a Config,
+    path: &str,
+) -> Option<(&'a Queue, Resources)> {
+    let (queue, parent) = (config.declared(path)?, config.declared(path.rsplit_once('.')?.0)?);
+    let figure = |(name, portion): (_, &Portion)| match *portion {
+        Portion::Absolute(figure) => Some((name, figure)),
+        _ => None,
+    };
+    let figures: Resources = queue.guarantee.each.iter().map(figure).collect::<Option<_>>()?;
+    let stands = parent.policy.as_ref().unwrap_or(&config.default_policy) != &PolicyName::Capacity;
+    (stands && queue.guarantee.all.is_none() && !figures.is_zero()).then_some((queue, figures))
 }
 
 /// A declared queue's maximum, if it is a figure.

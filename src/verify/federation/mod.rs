@@ -2,8 +2,8 @@
 //!
 //! A [`fleet`] holds each [`site`] with its records, the parcels between them and their state
 //! [`store`]. [`faults`] drives it by a seed and ends in [`calm`], while [`tenants`] and [`maximums`]
-//! keep books of their own, and [`nodes`] move between sites. [`scale`] runs many large sites beside
-//! one big cluster.
+//! keep books of their own, and [`nodes`] move between sites. [`shares`] and [`scale`] run sites
+//! beside one big cluster.
 
 mod calm;
 mod faults;
@@ -12,6 +12,7 @@ mod maximums;
 mod nodes;
 mod regressions;
 mod scale;
+mod shares;
 mod site;
 mod store;
 mod tenants;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::mem::take;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::site::{BEAT, Site};
 use crate::config::{Config, Home, Packing, Queue, Route};
-use crate::federation::{Choice, MemoryState, Table};
-use crate::model::federation::{Board, Parcel};
+use crate::federation::{Choice, MemoryState, Rolls, Table};
+use crate::model::federation::{Board, Parcel, View};
 use crate::model::record::Saved;
 use crate::model::{App, AppId, Ask, AskId, ContainerId, EventKind, HashMap, Time};
 use crate::protocol::Signal;
@@ -15,7 +16,7 @@ use crate::scheduler::{Scheduler, Setup};
 use crate::verify::dice::Dice;
 
 /// Ticks in a beat. A parcel takes one, and so does an app to ask again.
-const TICKS: u64 = 5;
+pub(super) const TICKS: u64 = 5;
 const QUEUES: usize = 20;
 /// A node's memory, which is what runs out. Containers take 2 or 4.
 const NODE: u64 = 16;
@@ -53,16 +54,18 @@ struct Job {
     owed: u64,
 }
 
-enum Cluster {
+pub(super) enum Cluster {
     One(Box<Scheduler>),
     Many(Box<Sites>),
 }
 
 #[derive(Default)]
-struct Sites {
+pub(super) struct Sites {
     all: Vec<Site>,
     state: MemoryState,
     board: Board,
+    rolls: Rolls,
+    atlas: Arc<Table>,
     parcels: Vec<Parcel>,
     /// For each beat, the time in the allocator and the time over the state store.
     beats: Vec<[Duration; 2]>,
@@ -121,17 +124,7 @@ impl Plan {
     }
 
     fn start(&self, federated: bool) -> Cluster {
-        let mut cluster = if federated {
-            let mut sites = Box::<Sites>::default();
-            for at in 0..self.sub_clusters {
-                let (name, setup) = (format!("s{at}"), Setup::new(self.config()));
-                let site = Site::start(&sites.state, &name, setup, &Saved::default(), Time::ZERO);
-                sites.all.push(site.unwrap());
-            }
-            Cluster::Many(sites)
-        } else {
-            Cluster::One(Box::new(Scheduler::new(self.config()).unwrap()))
-        };
+        let mut cluster = Cluster::new(&self.config(), federated.then_some(self.sub_clusters));
         for at in 0..self.sub_clusters {
             for node in 0..self.nodes {
                 let size = [("memory", NODE), ("vcores", NODE)];
@@ -234,7 +227,21 @@ impl Plan {
 }
 
 impl Cluster {
-    fn member(&mut self, at: usize) -> &mut Scheduler {
+    pub(super) fn new(config: &Config, sub_clusters: Option<usize>) -> Self {
+        if let Some(count) = sub_clusters {
+            let mut sites = Box::<Sites>::default();
+            for at in 0..count {
+                let (name, setup) = (format!("s{at}"), Setup::new(config.clone()));
+                let site = Site::start(&sites.state, &name, setup, &Saved::default(), Time::ZERO);
+                sites.all.push(site.unwrap());
+            }
+            Self::Many(sites)
+        } else {
+            Self::One(Box::new(Scheduler::new(config.clone()).unwrap()))
+        }
+    }
+
+    pub(super) fn member(&mut self, at: usize) -> &mut Scheduler {
         match self {
             Self::One(scheduler) => scheduler,
             Self::Many(sites) => &mut sites.all[at].scheduler,
@@ -247,7 +254,7 @@ impl Cluster {
         choice.home(app, &[]).unwrap().0.card.number as usize - 1
     }
 
-    fn step(&mut self, tick: u64) {
+    pub(super) fn step(&mut self, tick: u64) {
         let now = Time::ZERO + BEAT * tick as u32 / TICKS as u32;
         match self {
             Self::One(scheduler) => scheduler.schedule(now),
@@ -270,9 +277,13 @@ impl Sites {
                 let view = site.publish(&self.state, report, now).unwrap();
                 let stored = start.elapsed() - reported;
                 self.board = view.board.clone();
-                site.scheduler.signal(Signal::View(view));
+                if let Some(tables) = self.rolls.follow(&self.state, &self.board).unwrap() {
+                    self.atlas = Arc::new(Table::stack(tables));
+                }
+                let viewed = Instant::now();
+                site.scheduler.signal(Signal::View(View { atlas: self.atlas.clone(), ..view }));
                 site.scheduler.schedule(now);
-                self.beats.push([start.elapsed() - stored, stored]);
+                self.beats.push([reported + viewed.elapsed(), stored]);
             }
             self.parcels.extend(site.scheduler.take_parcels());
         }
