@@ -126,7 +126,7 @@ impl Allocator {
     }
 
     /// The numbers of a limit, in the resources that it restricts.
-    fn figures(&self, limit: &Vector, used: &Vector, asked: &Vector) -> Figures {
+    pub(super) fn figures(&self, limit: &Vector, used: &Vector, asked: &Vector) -> Figures {
         let only = |amount: &Vector| {
             let counts = |at: usize| {
                 limit[at] < Vector::NO_LIMIT && (limit[at] > 0 || used[at] > 0 || asked[at] > 0)
@@ -210,6 +210,9 @@ impl Allocator {
         };
         if let Some(overall) = self.overall_excess(queue, asked).filter(binds) {
             return self.explain_overall(queue, overall, asked);
+        }
+        if let Some(reason) = self.explain_overall_slice(queue, lane, asked) {
+            return reason;
         }
         let partition = lane.partition;
         let (path, account) = (self.queues[queue].path.as_str(), self.account(queue, partition));

@@ -13,6 +13,8 @@ pub(super) struct Overall {
     pub(super) used: Vector,
     /// In the enforced resources.
     pub(super) max: Vector,
+    /// In a federation, its slice of that.
+    pub(super) slice: Vector,
     /// Whether anything is hidden or parked in one of the queue's accounts.
     pub(super) blocks: bool,
 }
@@ -28,7 +30,7 @@ impl Allocator {
         } else {
             account.max - account.used
         };
-        queue.overall.as_ref().map_or(own, |overall| own.least(&(overall.max - overall.used)))
+        queue.overall.as_ref().map_or(own, |overall| own.least(&(overall.slice - overall.used)))
     }
 
     /// The headroom that a queue would have if all of its tasks ended. Masters stay until their tasks
@@ -50,12 +52,14 @@ impl Allocator {
             self.account(id, lane.partition).max - held(lane.partition)
         };
         let Some(overall) = &self.queues[id].overall else { return own };
-        own.least(&self.partition_ids().fold(overall.max, |left, partition| left - held(partition)))
+        own.least(
+            &self.partition_ids().fold(overall.slice, |left, partition| left - held(partition)),
+        )
     }
 
     /// Whether a queue's account in a shared partition bounds what it borrows there. One that the
     /// config does not name may be closed, and is still open to borrowers.
-    fn limits_borrowing(&self, id: QueueId, partition: PartitionId) -> bool {
+    pub(super) fn limits_borrowing(&self, id: QueueId, partition: PartitionId) -> bool {
         let label = &self.partitions[partition.index()].label;
         let limits = self.queues[id].settings.partitions.get(label);
         !self.config.hadoop_rules && limits.is_some_and(|limits| limits.max != Amount::default())
@@ -105,10 +109,13 @@ impl Allocator {
         let above = above.fold(total, |most, overall| most.least(&overall.max));
         let mut max = overall_max(plain, &self.names, &total, &above).greatest(&self.unenforced);
         if id != QueueId::ROOT {
-            max = max.greatest(&unlabelled.guarantee);
+            max = max.greatest(
+                &unlabelled.guarantee.least(&self.most_lift(id, PartitionId::UNLABELLED)),
+            );
         }
         let used = queue.accounts.iter().fold(Vector::ZERO, |sum, account| sum + account.used);
-        Some(Box::new(Overall { used, max, blocks: true }))
+        let slice = max.least(&self.slice(id, PartitionId::UNLABELLED));
+        Some(Box::new(Overall { used, max, slice, blocks: true }))
     }
 
     /// Lets all that was set aside at a queue try again, in every partition.

@@ -267,6 +267,7 @@ impl Allocator {
             return;
         }
         let order = self.top_down();
+        self.bound_in_federation(&order);
         for partition in self.partition_ids() {
             self.rescale(partition);
             let root = self.bounds_in(partition).root();
@@ -279,7 +280,7 @@ impl Allocator {
                 draining.chunks(1).for_each(|child| self.bound_children(queue, child, partition));
             }
         }
-        self.bound_in_federation(&order);
+        self.read_usage();
         self.stale.shares.extend(order);
         self.stale.limits = true;
     }
@@ -312,6 +313,7 @@ impl Allocator {
 
     fn set_bounds(&mut self, queue: QueueId, partition: PartitionId, bounds: Bounds) {
         self.work.queues_visited += 1;
+        let bounds = self.lift_once(queue, partition, bounds);
         let bounds = self.narrow_to_overall(queue, partition, bounds);
         let max = bounds.max.least(&self.slice(queue, partition)).greatest(&self.unenforced);
         let before = self.account(queue, partition).bounds.max;

@@ -87,7 +87,9 @@ pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedConta
     );
     let access = access(books, step, (*id, container.ask), &ask.ask, name);
     promise!(1, access.is_some(), "{id} may not use {name}");
-    let passed = passed_maximum(books, step, &app.queue, size);
+    // A sub-cluster's books hold only a part of what a plain maximum or the user limit counts.
+    let alone = books.saved.federation.joined.is_none();
+    let passed = passed_maximum(books, step, &app.queue, size).filter(|_| alone);
     promise!(1, passed.is_none(), "{id} takes {passed:?} past its maximum for all partitions");
     let borrows = access == Some(Access::Borrowed);
 
@@ -109,8 +111,6 @@ pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedConta
             "{path} has a maximum of {} and would hold {then}",
             account.max
         );
-        // A sub-cluster's books hold only a part of what the user limit counts.
-        let alone = books.saved.federation.joined.is_none();
         if alone && path == app.queue && !borrows && ask.ask.gang.is_none() && !ask.cancelled {
             check_user(books, step, app, (account, &root.fair_share));
         }
@@ -136,6 +136,11 @@ pub(super) fn passed_maximum<'a>(
     let partitions = &step.status.queues[0].partitions;
     if step.config.hadoop_rules || partitions.len() == 1 {
         return None;
+    }
+    if books.saved.federation.joined.is_some() {
+        // Its slice of any of them may be nothing.
+        let mut paths = accounts(step, leaf, "").map(|(path, _)| path);
+        return paths.find(|&path| step.queues[path].max != Amount::default());
     }
     let total = sum(partitions.iter().map(|root| &root.fair_share));
     let mut above = total.clone();

@@ -67,3 +67,21 @@ fn parts_of_a_parent_and_of_the_cluster_hold_too() {
     apps[1].ask(AskId(1), slots(30)).done().unwrap();
     settles_at(&router, 6 + 15, 24 + 15);
 }
+
+#[test]
+fn a_plain_maximum_covers_the_labels_and_borrowed_room_of_all_sub_clusters() {
+    let router = start(capped(10).shared_labels(["spare"]), &[("a", 4), ("b", 4), ("c", 20)]);
+    router.relabel_node("b", "gpu").done().unwrap();
+    router.relabel_node("c", "spare").done().unwrap();
+    catch_up(&router);
+    let app = at(&router, "a", "ann");
+    app.ask(AskId(1), slots(4).label("gpu")).done().unwrap();
+    let labelled = grants(&app, 4);
+    app.ask(AskId(2), slots(20)).done().unwrap();
+    settles_at(&router, 10, 14);
+    let waiting = || router.app_status(app.id()).done().unwrap().waiting;
+    let sliced = "on all nodes here, and its slice of its maximum of slots=10";
+    until(|| waiting().into_iter().find(|own| own.reason.text.contains(sliced)));
+    router.release(labelled.iter().map(Container::id)).done().unwrap();
+    settles_at(&router, 10, 10);
+}

@@ -4,9 +4,12 @@
 //! One that is a figure is cut into slices. A sub-cluster first publishes what it would hold, then
 //! reads what the others hold, and only then uses what both allow. Of any two that want the same
 //! room, the later one sees the other's claim, so the slices in force never add up to more.
+//!
+//! Outside Hadoop's rules, the slice on no label is that of the plain maximum, and counts what the
+//! queue holds and waits for in all partitions.
 
 use crate::allocator::Allocator;
-use crate::allocator::asks::AskSlot;
+use crate::allocator::asks::{AskSlot, AskState};
 use crate::allocator::partitions::PartitionId;
 use crate::config::{Amount, Portion};
 use crate::federation::{Demand, cut};
@@ -36,6 +39,13 @@ pub(super) struct Wait {
 
 pub(super) type Waits = HashMap<(QueueId, PartitionId), Wait>;
 
+impl Wait {
+    pub(super) fn add(&mut self, ask: &AskState) {
+        self.asked = (self.asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
+        self.unit = self.unit.greatest(&ask.size.times(ask.step()));
+    }
+}
+
 impl Allocator {
     /// A queue's maximum, in the resources where it does not grow with the cluster.
     pub(in crate::allocator) fn whole_max(&self, queue: QueueId, partition: PartitionId) -> Vector {
@@ -60,11 +70,32 @@ impl Allocator {
         own.greatest(&self.unenforced)
     }
 
-    /// What a queue may hold here of its maximum; no limit where that is not sliced.
+    /// The partitions that a queue's maximum in one of them counts.
+    fn covered(&self, partition: PartitionId) -> impl Iterator<Item = PartitionId> + use<> {
+        let is_plain = partition == PartitionId::UNLABELLED && !self.config.hadoop_rules;
+        self.partition_ids().filter(move |&own| is_plain || own == partition)
+    }
+
+    /// The partitions whose maximums count what is held in this one.
+    pub(super) fn covering(
+        &self,
+        partition: PartitionId,
+    ) -> impl Iterator<Item = PartitionId> + use<> {
+        let plain = Some(PartitionId::UNLABELLED)
+            .filter(|&own| own != partition && !self.config.hadoop_rules);
+        plain.into_iter().chain([partition])
+    }
+
+    /// What a queue may hold here of its maximums; no limit where none is sliced.
     pub(in crate::allocator) fn slice(&self, queue: QueueId, partition: PartitionId) -> Vector {
         if !self.is_member() {
             return Vector::UNLIMITED;
         }
+        let slices = self.covering(partition).map(|own| self.slice_of(queue, own));
+        slices.fold(Vector::UNLIMITED, |most, own| most.least(&own))
+    }
+
+    fn slice_of(&self, queue: QueueId, partition: PartitionId) -> Vector {
         let (whole, stake) = (self.whole_max(queue, partition), self.stake(queue, partition));
         let slice = stake.map_or(Vector::ZERO, |stake| self.names.vector(&stake.slice));
         Vector::from_fn(|at| {
@@ -91,21 +122,28 @@ impl Allocator {
     }
 
     /// Its stakes, for a report. Any that is left out is given up.
-    pub(super) fn report_slices(&mut self, waits: &Waits) -> Vec<Slice> {
+    pub(super) fn report_slices(&mut self) -> Vec<Slice> {
         let sliced = self.sliced();
         if !sliced.is_empty() {
             self.refresh_shares();
         }
+        let waits = if sliced.is_empty() { Waits::default() } else { self.add_up_waits() };
         let mut old = std::mem::take(&mut self.federation.stakes);
         let report = |(queue, partition, _)| {
             let key = self.stake_key(queue, partition);
-            let (stake, account) =
-                (old.remove(&key).unwrap_or_default(), self.account(queue, partition));
+            let stake = old.remove(&key).unwrap_or_default();
             let Wait { asked, unit, ticket } =
                 waits.get(&(queue, partition)).copied().unwrap_or_default();
-            // More than it could place would only be kept from the others.
-            let usable =
-                self.idle(partition).greatest(&(account.share - account.used)).greatest(&unit);
+            let (mut used, mut usable) = (Vector::ZERO, Vector::ZERO);
+            for partition in self.covered(partition) {
+                let account = self.account(queue, partition);
+                used += account.used;
+                // More than it could place would only be kept from the others.
+                usable += self
+                    .idle(partition)
+                    .greatest(&(account.share - account.used))
+                    .greatest(&Vector::ZERO);
+            }
             let held = self.names.vector(&stake.slice).greatest(&self.names.vector(&stake.claim));
             let named = |amount: &Vector| {
                 self.names.resources(&amount.least(&(Vector::UNLIMITED - Vector::from_fn(|_| 1))))
@@ -113,9 +151,9 @@ impl Allocator {
             let slice = Slice {
                 queue: key.0.clone(),
                 label: key.1.clone(),
-                used: named(&account.used),
-                held: named(&held.greatest(&account.used)),
-                wanted: named(&asked.least(&usable)),
+                used: named(&used),
+                held: named(&held.greatest(&used)),
+                wanted: named(&asked.least(&usable.greatest(&unit))),
                 unit: named(&unit),
                 ticket,
             };
@@ -127,27 +165,35 @@ impl Allocator {
 
     /// A leaf keeps one ticket until a grant fits in all the slices above it. So every member sees
     /// the same line whenever it reads, and whoever is first in it is first at each level.
-    pub(super) fn add_up_waits(&mut self) -> Waits {
-        self.refresh_bounds();
+    fn add_up_waits(&mut self) -> Waits {
         let members = self.federation.view.iter().flat_map(|view| view.board.present());
         let taken = members.flat_map(|own| &own.card.report.slices).filter_map(|own| own.ticket);
         let next = taken.max().map_or(0, |last| last.saturating_add(1));
         let (mut waits, mut tickets) = (Waits::default(), HashMap::default());
         for (_, ask) in self.asks.iter() {
             let (leaf, step) = (self.apps[ask.app].queue, ask.size.times(ask.step()));
-            let lanes = ask.routes.iter().map(|&route| self.routes[route].way.lane);
-            for partition in lanes.filter(|lane| !lane.borrows).map(|lane| lane.partition) {
-                let key = (leaf, partition);
-                let short = |queue| !step.fits(&self.account(queue, partition).max);
+            let mut counted = Vec::new();
+            for lane in ask.routes.iter().map(|&route| self.routes[route].way.lane) {
+                let key = (leaf, lane.partition);
+                let short =
+                    |queue| !step.fits(&self.headroom_beside(queue, lane, |_| Vector::ZERO));
                 let ticket = self.federation.tickets.get(&key).copied().unwrap_or(next);
                 let ticket = self.lineage(leaf).any(short).then_some(ticket);
                 tickets.extend(ticket.map(|ticket| (key, ticket)));
-                for queue in self.lineage(leaf) {
-                    let own = waits.entry((queue, partition)).or_default();
-                    own.asked =
-                        (own.asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
-                    own.unit = own.unit.greatest(&step);
+                let covering = |queue| self.covering(lane.partition).map(move |own| (queue, own));
+                for key in self.lineage(leaf).flat_map(covering) {
+                    if lane.borrows
+                        && key.1 == lane.partition
+                        && !self.limits_borrowing(key.0, key.1)
+                    {
+                        continue;
+                    }
+                    let own = waits.entry(key).or_default();
                     own.ticket = own.ticket.into_iter().chain(ticket).min();
+                    if !counted.contains(&key) {
+                        counted.push(key);
+                        own.add(ask);
+                    }
                 }
             }
         }
@@ -213,8 +259,9 @@ impl Allocator {
         let ask = &self.asks[slot];
         // The last gang is whatever remains.
         let unit = self.unit(slot).min(self.whole_counts(slot).1.max(1));
-        let stakes =
-            self.lineage(self.apps[ask.app].queue).filter_map(|own| self.stake(own, ask.partition));
+        let stakes = self.lineage(self.apps[ask.app].queue).flat_map(|queue| {
+            self.covering(ask.partition).filter_map(move |own| self.stake(queue, own))
+        });
         let figures = stakes.flat_map(|stake| stake.spare.iter());
         let counts = figures.filter_map(|(name, spare)| spare.checked_div(ask.spec.size.get(name)));
         counts.min().map_or(u64::MAX, |count| count / unit)

@@ -22,7 +22,7 @@ impl Allocator {
             counted.map(|at| (used[at] + asked[at]) as f64 / total[at] as f64).reduce(f64::max);
         let changed = !std::mem::replace(&mut self.federation.roll_reported, true);
         let (app_groups, app_slices) = self.report_apps();
-        let waits = self.add_up_waits();
+        self.refresh_bounds();
         Report {
             epoch: self.containers.epoch,
             nodes: self.partitions.iter().map(|own| own.nodes.len() as u64).sum(),
@@ -30,8 +30,8 @@ impl Allocator {
             waiting,
             load: load.unwrap_or(f64::MAX),
             rooms: self.partition_ids().filter_map(|id| self.room(id)).collect(),
-            slices: self.report_slices(&waits),
-            usage: self.report_usage(&waits),
+            slices: self.report_slices(),
+            usage: self.report_usage(),
             users: self.report_users(),
             app_groups,
             app_slices,

@@ -12,7 +12,7 @@ use crate::model::federation::Card;
 use crate::model::limits::RESOURCE_KINDS;
 use crate::model::{QueueId, Vector};
 use crate::policy::Scale;
-use crate::policy::bounds::{Partition, Sibling};
+use crate::policy::bounds::{Bounds, Partition, Sibling};
 use crate::policy::shares::Claimant;
 
 impl Allocator {
@@ -40,17 +40,12 @@ impl Allocator {
         whole
     }
 
-    /// Comes after the bounds have been worked out for this sub-cluster alone. `order` has every
-    /// queue, parents first.
+    /// Comes before the bounds are worked out for this sub-cluster alone. `order` has every queue,
+    /// parents first.
     pub(in crate::allocator) fn bound_in_federation(&mut self, order: &[QueueId]) {
-        if self.federation.view.is_none() {
-            return;
+        if self.federation.view.is_some() {
+            self.federation.wholes = self.partition_ids().map(|id| self.bound(id, order)).collect();
         }
-        self.federation.wholes = self.partition_ids().map(|id| self.bound(id, order)).collect();
-        for partition in self.partition_ids() {
-            order[1..].iter().for_each(|&queue| self.lower_lifted_max(queue, partition));
-        }
-        self.read_usage();
     }
 
     fn bound(&self, partition: PartitionId, order: &[QueueId]) -> Whole {
@@ -61,42 +56,59 @@ impl Allocator {
         whole.bounds.insert(self.queues[QueueId::ROOT].arrival, rules.root());
         for parent in order.iter().map(|&id| &self.queues[id]).filter(|own| !own.leaf) {
             let (draining, live): (Vec<_>, Vec<_>) =
-                parent.children().map(|id| &self.queues[id]).partition(|own| own.draining);
+                parent.children().partition(|&id| self.queues[id].draining);
             for children in draining.chunks(1).chain([&live[..]]) {
                 let siblings = children
                     .iter()
+                    .map(|&id| &self.queues[id])
                     .map(|own| Sibling { queue: &own.settings, dynamic: own.dynamic });
                 let above = (&*parent.settings, &whole.bounds[&parent.arrival]);
                 let bounds = rules.children(above, &siblings.collect::<Vec<_>>());
-                whole.bounds.extend(children.iter().map(|own| own.arrival).zip(bounds));
+                for (&id, bounds) in children.iter().zip(bounds) {
+                    let plain = self.covering(partition).find(|&own| own != partition);
+                    let bounds =
+                        plain.map_or(bounds, |own| bounds.within(&self.whole_max(id, own)));
+                    whole.bounds.insert(self.queues[id].arrival, bounds);
+                }
             }
         }
         whole
     }
 
-    /// A guarantee that is a figure must not lift a maximum that is a percentage in each sub-cluster.
-    fn lower_lifted_max(&mut self, id: QueueId, partition: PartitionId) {
-        let (whole, queue) = (&self.federation.wholes[partition.index()], &self.queues[id]);
-        let Some((all, parent)) = whole.bounds.get(&queue.arrival).zip(queue.parent) else {
-            return;
+    /// What a guarantee may lift a maximum to here. A maximum that is a percentage goes by size, so
+    /// a guarantee that is a figure would otherwise lift it by the whole figure in each sub-cluster.
+    pub(in crate::allocator) fn most_lift(&self, id: QueueId, partition: PartitionId) -> Vector {
+        let bounds = |whole| Some((whole, Whole::bounds(whole, &self.queues[id])?));
+        let Some((whole, all)) = self.whole(partition).and_then(bounds) else {
+            return Vector::UNLIMITED;
         };
-        let (total, mut bounds) =
-            (self.partitions[partition.index()].total, self.account(id, partition).bounds);
-        if !bounds.guarantee.is_zero() {
-            let sliced = self.whole_max(id, partition);
-            for at in (0..RESOURCE_KINDS).filter(|&at| sliced[at] == Vector::NO_LIMIT) {
-                if bounds.max[at] == bounds.guarantee[at] && whole.total[at] > 0 {
-                    let part = all.max[at] as f64 * total[at] as f64 / whole.total[at] as f64;
-                    bounds.max[at] = bounds.max[at].min(part.ceil() as i64);
+        let (sliced, here) =
+            (self.whole_max(id, partition), self.partitions[partition.index()].total);
+        Vector::from_fn(|at| {
+            if sliced[at] < Vector::NO_LIMIT || all.max[at] >= Vector::NO_LIMIT {
+                return Vector::NO_LIMIT;
+            }
+            (all.max[at] as f64 * here[at] as f64 / whole.total[at].max(1) as f64).ceil() as i64
+        })
+    }
+
+    /// A queue's bounds in this sub-cluster alone, with a lifted maximum cut to [`Self::most_lift`].
+    pub(in crate::allocator) fn lift_once(
+        &self,
+        id: QueueId,
+        partition: PartitionId,
+        mut bounds: Bounds,
+    ) -> Bounds {
+        if self.is_member() && !bounds.guarantee.is_zero() {
+            let most = self.most_lift(id, partition);
+            for at in (0..RESOURCE_KINDS).filter(|&at| bounds.guarantee[at] > most[at]) {
+                if bounds.max[at] == bounds.guarantee[at] {
+                    (bounds.max[at], bounds.ceiling[at]) =
+                        (most[at], bounds.ceiling[at].min(most[at]));
                 }
             }
         }
-        let above = self.account(parent, partition).bounds.ceiling;
-        bounds.ceiling = bounds.ceiling.least(&bounds.max).least(&above);
-        bounds.fraction = all.fraction;
-        let most = bounds.max.greatest(&self.unenforced);
-        let account = self.account_mut(id, partition);
-        (account.bounds, account.max) = (bounds, account.max.least(&most));
+        bounds
     }
 
     /// This sub-cluster's parts of what some siblings are owed in all.
@@ -122,6 +134,11 @@ impl Allocator {
                 (self.account(id, partition).guaranteed || !owed.is_zero()).then_some((id, owed))
             });
             parts.extend(self.own_parts(whole, owed.collect()));
+        }
+        let fractions =
+            self.queues.iter().filter_map(|(id, own)| Some((id, whole.bounds(own)?.fraction)));
+        for (id, fraction) in fractions.collect::<Vec<_>>() {
+            self.account_mut(id, partition).bounds.fraction = fraction;
         }
         for (id, part) in parts {
             let account = self.account_mut(id, partition);

@@ -2,8 +2,10 @@
 
 use crate::allocator::Allocator;
 use crate::allocator::asks::AskSlot;
+use crate::allocator::partitions::Lane;
+use crate::config::Setting;
 use crate::model::status::{AppStatus, WaitingAsk};
-use crate::model::{Reason, ReasonCode, SubClusterState};
+use crate::model::{QueueId, Reason, ReasonCode, SubClusterState, Vector};
 
 impl Allocator {
     pub(in crate::allocator) fn locate(&self, reason: Reason, member: u32) -> Reason {
@@ -19,6 +21,37 @@ impl Allocator {
     /// A reason that this sub-cluster itself gives.
     pub(in crate::allocator) fn own_reason(&self, reason: Reason) -> Reason {
         self.locate(reason, self.number())
+    }
+
+    /// Why a queue's slice of its plain maximum has no room for what could run in a lane otherwise.
+    pub(in crate::allocator) fn explain_overall_slice(
+        &self,
+        id: QueueId,
+        lane: Lane,
+        asked: &Vector,
+    ) -> Option<Reason> {
+        let all = self.queues[id].overall.as_ref()?;
+        if (all.used + *asked).fits(&all.slice) || !asked.fits(&self.lasting_max_in(id, lane)) {
+            return None;
+        }
+        let (queue, whole) =
+            (self.queues[id].path.as_str(), self.figures(&all.max, &all.used, asked));
+        let figures = self.figures(&all.slice, &all.used, asked);
+        let text = format!(
+            "{queue} holds {} on all nodes here, and its slice of its maximum of {} is {}, which leaves no room for {}{}",
+            figures.used,
+            whole.limit,
+            figures.limit,
+            figures.asked,
+            self.out_of_touch()
+        );
+        let key = self.config.key(Setting::Max { queue, label: "" });
+        Some(
+            Reason::wait(ReasonCode::QueueMax, text)
+                .in_queue(queue)
+                .with_key(key)
+                .with_figures(figures),
+        )
     }
 
     /// Adds what an app holds and waits for elsewhere to what it has here.

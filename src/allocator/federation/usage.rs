@@ -144,7 +144,16 @@ impl Allocator {
     }
 
     /// For a report: the queues that hold or wait for anything.
-    pub(super) fn report_usage(&self, waits: &Waits) -> Vec<Usage> {
+    pub(super) fn report_usage(&self) -> Vec<Usage> {
+        let mut waits = Waits::default();
+        for (_, ask) in self.asks.iter() {
+            let lanes = ask.routes.iter().map(|&route| self.routes[route].way.lane);
+            for lane in lanes.filter(|lane| !lane.borrows) {
+                for queue in self.lineage(self.apps[ask.app].queue) {
+                    waits.entry((queue, lane.partition)).or_default().add(ask);
+                }
+            }
+        }
         let queues = self.queues.iter().filter(|(_, own)| own.apps > 0);
         let accounts = queues.flat_map(|(id, _)| self.partition_ids().map(move |own| (id, own)));
         let usage = |(queue, partition)| {
@@ -186,8 +195,8 @@ impl Allocator {
     }
 
     /// Works out all that depends on what the sub-clusters hold.
-    pub(super) fn read_usage(&mut self) {
-        for partition in self.partition_ids() {
+    pub(in crate::allocator) fn read_usage(&mut self) {
+        for partition in self.partition_ids().take(self.federation.wholes.len()) {
             let queues = self.read_queues(partition);
             let whole = &mut self.federation.wholes[partition.index()];
             whole.shares.clear();

@@ -199,13 +199,21 @@ impl Maximums {
         let (leaf, label) = (&saved.apps[&grant.app].queue, &saved.nodes[&grant.node].node.label);
         let paths = std::iter::successors(Some(&**leaf), |path| Some(path.rsplit_once('.')?.0));
         let needs = saved.asks[&(grant.app, grant.ask)].ask.size.iter().filter(|own| own.1 > 0);
-        for (resource, _) in needs.filter(|_| !config.shared_labels.contains(label)) {
-            for path in paths.clone() {
+        // Under Hadoop's rules no maximum counts borrowed room, and a plain one counts no label.
+        let labels = match config.hadoop_rules {
+            true if config.shared_labels.contains(label) => vec![],
+            true => vec![(&**label, Some(&**label))],
+            false => vec![("", None), (&**label, Some(&**label))],
+        };
+        for (resource, _) in needs {
+            for (path, &(label, counted)) in
+                paths.clone().flat_map(|path| labels.iter().map(move |own| (path, own)))
+            {
                 let Some(whole) = whole(config, path, label, resource) else { continue };
                 let used = |(other, member): (usize, &Member)| {
                     let counts = |id: &ContainerId| self.counts(at, other, Item::Container(*id));
                     let own = member.saved.containers.iter().filter(|(id, _)| counts(id));
-                    own.map(|(_, own)| charge(&member.saved, own, (path, label), resource)).sum()
+                    own.map(|(_, own)| charge(&member.saved, own, (path, counted), resource)).sum()
                 };
                 let used: Vec<u64> = members.iter().enumerate().map(used).collect();
                 let sum: u64 = used.iter().sum();
@@ -239,7 +247,8 @@ impl Maximums {
                         && saved.apps[&container.app].app.user == app.app.user
                         && self.counts(at, other, Item::OfUser(own))
                 });
-                own.map(|(_, own)| charge(saved, own, (&app.queue, ""), resource)).sum::<u64>()
+                own.map(|(_, own)| charge(saved, own, (&app.queue, Some("")), resource))
+                    .sum::<u64>()
             };
             members.iter().enumerate().map(of_member).sum::<u64>()
         };
@@ -307,9 +316,17 @@ fn is_within(leaf: &str, path: &str) -> bool {
     leaf.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-/// What a container counts for in one queue, on one label.
-fn charge(saved: &Saved, own: &SavedContainer, (path, label): (&str, &str), resource: &str) -> u64 {
+/// What a container counts for in one queue, on one label or on all.
+fn charge(
+    saved: &Saved,
+    own: &SavedContainer,
+    (path, label): (&str, Option<&str>),
+    resource: &str,
+) -> u64 {
     let counts = is_within(&saved.apps[&own.app].queue, path)
-        && saved.nodes.get(&own.node).is_some_and(|own| own.node.label == label);
+        && saved
+            .nodes
+            .get(&own.node)
+            .is_some_and(|own| label.is_none_or(|label| own.node.label == label));
     u64::from(counts) * saved.asks[&(own.app, own.ask)].ask.size.get(resource)
 }
