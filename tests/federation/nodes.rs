@@ -33,33 +33,82 @@ fn a_node_moves_as_soon_as_it_is_removed_and_a_refused_one_is_not_kept() {
 }
 
 #[cfg(feature = "store")]
-#[test]
-fn a_lost_sub_cluster_returns_without_the_node_that_another_took() {
-    use fairweave::federation::MemoryState;
+mod stored {
+    use std::io;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use fairweave::federation::{MemoryState, Row, StateStore};
     use fairweave::store::Memory;
-    use fairweave::{AskId, EndCause};
+    use fairweave::{AskId, EndCause, Queue};
 
-    let (state, stores) = (MemoryState::default(), [Memory::default(), Memory::default()]);
-    let start = || {
-        let config = config().beat(BEAT, Duration::from_secs(3)).build().unwrap();
-        let members = ["a", "b"].into_iter().zip(stores.clone());
-        Router::start_stored(Setup::new(config).check_promises(), state.clone(), members).unwrap()
-    };
-    let router = start();
-    ["kept", "taken"].into_iter().for_each(|node| add(&router, "b", node).unwrap());
-    let app = at(&router, "b", "ann");
-    app.ask(AskId(1), slots(2)).done().unwrap();
-    let (held, id) = (grants(&app, 2), app.detach());
-    router.sub_cluster("b").unwrap().shutdown().done().unwrap();
-    until(|| add(&router, "a", "taken").ok());
-    router.shutdown().done().unwrap();
+    use super::*;
 
-    let router = start();
-    let nodes = |name| router.sub_cluster(name).unwrap().status().done().unwrap().nodes.clone();
-    let names = |name| nodes(name).into_iter().map(|node| node.name).collect::<Vec<_>>();
-    assert_eq!([names("a"), names("b")], [["taken"], ["kept"]]);
-    let container = held.iter().find(|own| own.node() == "taken").unwrap().id();
-    let ended = EventKind::Ended { container, ask: AskId(1), cause: EndCause::NodeLost };
-    assert_eq!(router.app(id).done().unwrap().events().next().done().unwrap().kind, ended);
-    assert!(add(&router, "b", "taken").is_err() && add(&router, "a", "kept").is_err());
+    /// Nobody but a fencer can write the card of `b` while its flag is set.
+    #[derive(Clone, Default)]
+    struct Disks(MemoryState, Arc<AtomicBool>, [Memory; 2]);
+
+    impl StateStore for Disks {
+        fn get(&self, table: &str, key: &str) -> io::Result<Option<Row>> {
+            self.0.get(table, key)
+        }
+
+        fn list(&self, table: &str) -> io::Result<Vec<Row>> {
+            self.0.list(table)
+        }
+
+        fn swap(
+            &self,
+            table: &str,
+            key: &str,
+            expected: Option<u64>,
+            value: Option<&[u8]>,
+        ) -> io::Result<Option<u64>> {
+            let beats = String::from_utf8_lossy(value.unwrap_or(b"")).contains(r#""lost":false"#);
+            if beats && key == "b" && self.1.load(SeqCst) {
+                return Err(io::Error::other("down"));
+            }
+            self.0.swap(table, key, expected, value)
+        }
+    }
+
+    impl Disks {
+        fn start(&self, config: ConfigBuilder) -> Router {
+            let config = config.beat(BEAT, Duration::from_secs(3)).build().unwrap();
+            let members = ["a", "b"].into_iter().zip(self.2.clone());
+            Router::start_stored(Setup::new(config).check_promises(), self.clone(), members)
+                .unwrap()
+        }
+    }
+
+    #[test]
+    fn a_lost_sub_cluster_returns_without_the_node_that_another_took() {
+        for restarts in [false, true] {
+            let disks = Disks::default();
+            let mut router = disks.start(config().queue("ann", Queue::new().max([("slots", 1)])));
+            add(&router, "b", "kept").unwrap();
+            router.sub_cluster("b").unwrap().add_node("taken", [("slots", 2)]).done().unwrap();
+            let app = at(&router, "b", "ann");
+            app.ask(AskId(1), slots(2).nodes(["taken"]).strict()).done().unwrap();
+            let (container, id) = (grants(&app, 1)[0].id(), app.detach());
+            disks.1.store(true, SeqCst);
+            until(|| add(&router, "a", "taken").ok());
+            if restarts {
+                router.shutdown().done().unwrap();
+            }
+            disks.1.store(false, SeqCst);
+            if restarts {
+                // With no maximum, its first pass could grant the second slot.
+                router = disks.start(config());
+            }
+
+            let ended = EventKind::Ended { container, ask: AskId(1), cause: EndCause::NodeLost };
+            assert_eq!(router.app(id).done().unwrap().events().next().done().unwrap().kind, ended);
+            let nodes = |name| router.sub_cluster(name).unwrap().status().done().unwrap();
+            let names =
+                |name| nodes(name).nodes.iter().map(|own| own.name.clone()).collect::<Vec<_>>();
+            assert_eq!([names("a"), names("b")], [["taken"], ["kept"]]);
+            assert!(add(&router, "b", "taken").is_err() && add(&router, "a", "kept").is_err());
+        }
+    }
 }
