@@ -197,11 +197,14 @@ fn play(seed: u64, skipped: &BTreeSet<u64>, trace: bool) -> Fleet {
                 fleet.reloads += 1;
                 fleet.trace(|| fleet.config.to_toml());
             }
-            // The nodes of a member that is fenced look for another.
-            38 | 39 if fleet.members.iter().any(|member| member.outdated) => {
-                (0..mix.nodes).for_each(|index| fleet.change_node(index, 4, &mix, dice));
+            kind if (4..4 + faults).contains(&kind) => {
+                fleet.fault(dice);
+                // The nodes look for another member, once theirs may have been fenced.
+                if dice.one_in(4) {
+                    fleet.pass(LOST_AFTER + BEAT);
+                    (0..mix.nodes).for_each(|index| fleet.change_node(index, 4, &mix, dice));
+                }
             }
-            kind if (4..4 + faults).contains(&kind) => fleet.fault(dice),
             _ => fleet.work(turn, &mix, dice),
         }
         fleet.pass(Duration::from_millis(dice.pick(&[0, 0, 250, 250, 250, 500, 1000, 2000])));
