@@ -19,8 +19,7 @@ impl Allocator {
     /// A partition's size over all sub-clusters, with this one as it is now.
     pub(super) fn size_up(&self, partition: PartitionId) -> Whole {
         let own = &self.partitions[partition.index()];
-        let mut whole = Whole::default();
-        whole.names = self.names.clone();
+        let mut whole = Whole { names: self.names.clone(), ..Whole::default() };
         let rooms = self.cards().flat_map(|(card, _)| &card.report.rooms);
         // A resource past the limit of one scheduler does not count.
         let resources = rooms.flat_map(|room| room.total.iter());
