@@ -18,22 +18,35 @@ pub(crate) struct Place {
     pub(crate) unit: Vector,
 }
 
-/// For each queue, with what it is owed and a place for each of `totals`, parts that sum to that.
+/// One queue in all sub-clusters.
+#[derive(Clone, Copy)]
+pub(crate) struct Claim<'a> {
+    pub(crate) owed: Vector,
+    /// What the others make way for. It must be the same in every sub-cluster, though `owed` can
+    /// depend on which siblings each has just now.
+    pub(crate) agreed: Vector,
+    pub(crate) places: &'a [Place],
+}
+
+/// For each queue, a part for each of `totals`. They sum to what it is owed.
 ///
 /// Those that are short and wait in the fewest sub-clusters go first, and the others make way.
-pub(crate) fn parts(totals: &[Vector], queues: &[(Vector, &[Place])]) -> Vec<Vec<Vector>> {
+pub(crate) fn parts(totals: &[Vector], queues: &[Claim<'_>]) -> Vec<Vec<Vector>> {
     let mut order: Vec<_> = (0..queues.len()).collect();
     order.sort_by_cached_key(|&at| {
-        let (owed, places) = queues[at];
-        let is_short = !owed.fits(&sum(places.iter().map(|own| own.used)));
+        let Claim { agreed, places, .. } = queues[at];
+        let is_short = !agreed.fits(&sum(places.iter().map(|own| own.used)));
         let waits = places.iter().filter(|own| !own.wanted.is_zero()).count();
         (!is_short || waits == 0, waits)
     });
     let (mut rooms, mut all) = (totals.to_vec(), vec![Vec::new(); queues.len()]);
     for at in order {
-        let (owed, places) = queues[at];
+        let Claim { owed, agreed, places } = queues[at];
         all[at] = parts_of(&owed, places, totals, &rooms);
-        for ((room, part), own) in rooms.iter_mut().zip(&all[at]).zip(places) {
+        let taken = (agreed != owed).then(|| parts_of(&agreed, places, totals, &rooms));
+        for ((room, part), own) in
+            rooms.iter_mut().zip(taken.as_ref().unwrap_or(&all[at])).zip(places)
+        {
             *room = (*room - part.least(&(own.used + own.wanted))).greatest(&Vector::ZERO);
         }
     }
@@ -112,8 +125,11 @@ mod tests {
             |own: &[i64; 3]| Place { used: one(own[0]), wanted: one(own[1]), unit: one(own[2]) };
         let places: Vec<Vec<_>> =
             queues.iter().map(|own| own.1.iter().map(place).collect()).collect();
-        let queues: Vec<_> =
-            queues.iter().zip(&places).map(|(own, all)| (one(own.0), &all[..])).collect();
+        let queues: Vec<_> = queues
+            .iter()
+            .zip(&places)
+            .map(|(own, all)| Claim { owed: one(own.0), agreed: one(own.0), places: all })
+            .collect();
         let totals: Vec<_> = totals.iter().copied().map(one).collect();
         parts(&totals, &queues).iter().map(|all| all.iter().map(|own| own[0]).collect()).collect()
     }

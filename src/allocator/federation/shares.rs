@@ -7,13 +7,21 @@ use super::usage::Whole;
 use crate::allocator::Allocator;
 use crate::allocator::partitions::PartitionId;
 use crate::allocator::queues::QueueState;
-use crate::federation::{Place, parts};
+use crate::federation::{Claim, Place, parts};
 use crate::model::federation::Card;
 use crate::model::limits::RESOURCE_KINDS;
-use crate::model::{QueueId, Vector};
+use crate::model::{Name, QueueId, Vector};
 use crate::policy::Scale;
 use crate::policy::bounds::{Bounds, Partition, Sibling};
 use crate::policy::shares::Claimant;
+
+/// A queue that is owed something, as in a [`Claim`]. It has no id if only other sub-clusters have it.
+struct Owed<'a> {
+    id: Option<QueueId>,
+    path: &'a Name,
+    owed: Vector,
+    agreed: Vector,
+}
 
 impl Allocator {
     /// A partition's size over all sub-clusters, with this one as it is now.
@@ -111,28 +119,46 @@ impl Allocator {
     }
 
     /// This sub-cluster's parts of what some siblings are owed in all.
-    fn own_parts(&self, whole: &Whole, mut owed: Vec<(QueueId, Vector)>) -> Vec<(QueueId, Vector)> {
+    fn own_parts(&self, whole: &Whole, mut siblings: Vec<Owed<'_>>) -> Vec<(QueueId, Vector)> {
         // Every sub-cluster must take them in the same order.
-        owed.sort_by_key(|&(id, _)| &self.queues[id].path);
+        siblings.sort_by_key(|own| own.path);
         let totals: Vec<_> = whole.members.iter().map(|own| own.1).collect();
         let idle = vec![Place::default(); totals.len()];
-        let places = |id| whole.queues.get(&self.queues[id].path).map_or(&idle, |own| &own.places);
-        let queues: Vec<_> = owed.iter().map(|&(id, owed)| (owed, &places(id)[..])).collect();
-        owed.iter()
-            .zip(parts(&totals, &queues))
-            .map(|(&(id, _), all)| (id, all[whole.own]))
+        let claim = |&Owed { path, owed, agreed, .. }: &Owed<'_>| Claim {
+            owed,
+            agreed,
+            places: whole.queues.get(path).map_or(&idle, |own| &own.places),
+        };
+        let parts = parts(&totals, &siblings.iter().map(claim).collect::<Vec<_>>());
+        siblings
+            .iter()
+            .zip(parts)
+            .filter_map(|(own, all)| Some((own.id?, all[whole.own])))
             .collect()
+    }
+
+    /// A queue's busy children that only other sub-clusters have.
+    fn children_elsewhere<'a>(&self, whole: &'a Whole, parent: &QueueState) -> Vec<&'a Name> {
+        let Some(busy) = whole.children.get(&parent.path) else { return Vec::new() };
+        let here: BTreeSet<_> = parent.children().map(|id| &self.queues[id].path).collect();
+        busy.iter().filter(|path| !here.contains(path)).collect()
     }
 
     /// Sets each queue's guarantee here to this sub-cluster's part of it.
     pub(super) fn divide_guarantees(&mut self, partition: PartitionId) {
         let (whole, mut parts) = (&self.federation.wholes[partition.index()], Vec::new());
         for (_, parent) in self.queues.iter().filter(|(_, queue)| !queue.leaf) {
-            let owed = parent.children().filter_map(|id| {
-                let owed = whole.bounds.get(&self.queues[id].arrival)?.guarantee;
-                (self.account(id, partition).guaranteed || !owed.is_zero()).then_some((id, owed))
+            let here = parent.children().map(|id| (Some(id), &self.queues[id].path));
+            let others =
+                self.children_elsewhere(whole, parent).into_iter().map(|path| (None, path));
+            let siblings = here.chain(others).filter_map(|(id, path)| {
+                let bounds = id.and_then(|id| whole.bounds(&self.queues[id]));
+                let owed = bounds.map_or(Vector::ZERO, |own| own.guarantee);
+                let agreed = whole.queues.get(path).map_or(owed, |own| own.guarantee);
+                let had = id.is_some_and(|id| self.account(id, partition).guaranteed);
+                (had || !(owed + agreed).is_zero()).then_some(Owed { id, path, owed, agreed })
             });
-            parts.extend(self.own_parts(whole, owed.collect()));
+            parts.extend(self.own_parts(whole, siblings.collect()));
         }
         let fractions =
             self.queues.iter().filter_map(|(id, own)| Some((id, whole.bounds(own)?.fraction)));
@@ -155,7 +181,13 @@ impl Allocator {
         let share = whole.shares.get(&parent.arrival).copied().unwrap_or_default();
         let share = if id == QueueId::ROOT { whole.total } else { share };
         let shares = self.divide_among(parent, partition, &share, counts_idle, Some(whole));
-        let parts = self.own_parts(whole, shares.clone());
+        let creditor = |&(id, owed): &(QueueId, Vector)| Owed {
+            id: Some(id),
+            path: &self.queues[id].path,
+            owed,
+            agreed: owed,
+        };
+        let parts = self.own_parts(whole, shares.iter().map(creditor).collect());
         let shares = shares.into_iter().map(|(id, share)| (self.queues[id].arrival, share));
         self.federation.wholes[partition.index()].shares.extend(shares);
         Some(parts)
@@ -168,9 +200,8 @@ impl Allocator {
         parent: &QueueState,
         at: usize,
     ) -> Vec<Claimant> {
-        let Some(busy) = whole.children.get(&parent.path) else { return Vec::new() };
-        let here: BTreeSet<_> = parent.children().map(|id| &self.queues[id].path).collect();
-        let others = busy.iter().filter(|path| !here.contains(path)).map(|own| &whole.queues[own]);
+        let others =
+            self.children_elsewhere(whole, parent).into_iter().map(|own| &whole.queues[own]);
         others.map(|own| Claimant { weight: own.weight, min: 0, max: own.max[at] }).collect()
     }
 

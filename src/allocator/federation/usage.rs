@@ -54,6 +54,7 @@ pub(super) struct Busy {
     /// One for each sub-cluster.
     pub(super) places: Vec<Place>,
     pub(super) weight: f64,
+    pub(super) guarantee: Vector,
     pub(super) max: Vector,
 }
 
@@ -174,6 +175,7 @@ impl Allocator {
                 wanted: named(wait.map(|own| own.asked.least(&room))),
                 unit: named(wait.map(|own| own.unit)),
                 weight: if by_guarantee { bounds.fraction } else { own.weight },
+                guarantee: named(Some(bounds.guarantee).filter(|own| !own.is_zero())),
                 max: named(Some(bounds.max)),
             })
         };
@@ -229,7 +231,13 @@ impl Allocator {
                         max[at] = usage.max.stated(name).map_or(max[at], |own| own as i64);
                     }
                     let places = vec![Place::default(); whole.members.len()];
-                    Busy { places, weight: usage.weight, max, ..Busy::default() }
+                    Busy {
+                        places,
+                        weight: usage.weight,
+                        guarantee: whole.vector(&usage.guarantee),
+                        max,
+                        ..Busy::default()
+                    }
                 });
                 queue.places[at] = Place { used, wanted, unit };
                 whole.add(&mut queue.holding, (at, is_own), used);

@@ -102,6 +102,7 @@ pub(crate) struct Usage {
     pub(crate) unit: Resources,
     /// Its claim on its parent's share, for those that have no such queue just now.
     pub(crate) weight: f64,
+    pub(crate) guarantee: Resources,
     pub(crate) max: Resources,
 }
 

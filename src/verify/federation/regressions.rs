@@ -213,3 +213,21 @@ fn apps_under_two_limits_start_one_at_a_time_and_oldest_first_in_whatever_order_
         }
     }
 }
+
+#[test]
+fn a_guarantee_is_owed_once_beside_a_queue_that_only_some_members_have() {
+    let mut fleet = start(Queue::new(), &[10; 3], 0);
+    let owed = || Queue::new().guarantee([("slots", 9)]);
+    let root = Queue { other_queues: Some(Box::new(owed())), ..Queue::new().queue("a", owed()) };
+    fleet.config = Arc::new(config(root));
+    fleet.pass(BEAT * 2);
+    for at in 0..3 {
+        fleet.app(at, "root.a", on(at, slots(10, 1)));
+    }
+    fleet.pass(BEAT);
+    fleet.app(0, "root.e", on(0, slots(10, 1)));
+    fleet.pass(BEAT * 4);
+    let part = |at| fleet.reach(at).unwrap().queues()[1].partitions[0].guarantee.get("slots");
+    let parts = [0, 1, 2].map(part);
+    assert!(parts[0] <= 1 && parts.iter().sum::<u64>() == 9, "{parts:?}");
+}
