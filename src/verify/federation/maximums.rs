@@ -155,10 +155,20 @@ impl Maximums {
         if !self.in_force(config) || !Arc::ptr_eq(config, &members[at].config) {
             return self.hide(at, [Item::Running(id)]);
         }
+        // An app with a master is admitted before it starts, so nothing that was ever hidden is sure
+        // to have counted then.
+        let in_doubt = |item| {
+            app.app.master.is_some()
+                && matches!(item, Item::Running(_))
+                && self.hidden.contains_key(&item)
+        };
         let count = |item: fn(AppId) -> Item, test: &dyn Fn(&SavedApp) -> bool| {
             let of_home = |(other, Member { saved, .. }): (usize, &Member)| {
                 let own = saved.apps.iter().filter(|own| !saved.federation.is_guest(*own.0));
-                own.filter(|own| test(own.1) && self.counts(at, other, item(*own.0))).count() as u64
+                own.filter(|own| {
+                    test(own.1) && !in_doubt(item(*own.0)) && self.counts(at, other, item(*own.0))
+                })
+                .count() as u64
             };
             members.iter().enumerate().map(of_home).collect::<Vec<_>>()
         };
@@ -180,10 +190,8 @@ impl Maximums {
         let running =
             || count(Item::Running, &|own| own.started.is_some() && own.app.user == *user);
         limits.extend(limit.or(config.user_max_running_apps).map(|own| (&**user, own, running())));
-        // An app with a master is admitted before it starts, and may have been hidden since.
-        let admitted_unseen =
-            app.app.master.is_some() && self.hidden.contains_key(&Item::Running(id));
-        for (who, limit, running) in limits.into_iter().filter(|_| starts && !admitted_unseen) {
+        let starts = starts && !in_doubt(Item::Running(id));
+        for (who, limit, running) in limits.into_iter().filter(|_| starts) {
             let sum: u64 = running.iter().sum();
             assert!(
                 sum < limit,
