@@ -235,7 +235,12 @@ impl Fleet {
                 }
                 Stage::Reported(report, made) => self.publish(at, report, made),
                 Stage::Read(view, read) => {
-                    self.reach(at).expect("it is awake").signal(Signal::View(view));
+                    // The books must judge an app by the view under which it was let in.
+                    if self.reach(at).is_some() && !self.members[at].deeds.is_empty() {
+                        self.commit(at);
+                    }
+                    let Some(scheduler) = self.reach(at) else { return };
+                    scheduler.signal(Signal::View(view));
                     self.members[at].site.iter_mut().for_each(|site| site.viewed = true);
                     self.maximums.viewed(at, read, self.members[at].config.clone());
                     self.follow_config(at);
