@@ -8,6 +8,7 @@ use super::lines::Line;
 use super::parking::Waitlist;
 use super::partitions::PartitionId;
 use super::users::UserSlot;
+use super::virtual_time::{Clock, Standing};
 use crate::model::limits::RESOURCE_KINDS;
 use crate::model::{QueueId, Vector};
 use crate::policy::bounds::Bounds;
@@ -28,6 +29,10 @@ pub(super) struct Account {
     pub(super) blocks: bool,
     /// For its own asks, and for those that borrow.
     pub(super) lines: [Line; 2],
+    /// For its children.
+    pub(super) clock: Clock,
+    /// With its parent.
+    pub(super) standing: Standing,
     /// Users who are parked at their limit.
     pub(super) limited_users: Vec<UserSlot>,
     /// Routes of no class that are parked at its maximum or master limit.

@@ -78,7 +78,7 @@ impl Allocator {
             let caps = app_caps(&self.config, &queue.settings, queue.leaf, fraction);
             // As in Hadoop, apps that are held back count for the queue but not for their user.
             let own = queue.users.get(user).map(|&user| &self.users[user]);
-            let own = own.map_or(0, |user| user.apps - user.held_apps);
+            let own = own.map_or(0, |user| user.apps.len() as u64 - user.held_apps);
             let (apps, own) = self.capped_everywhere(id, user, own);
             if let Some(cap) = caps.queue.filter(|&cap| apps >= cap) {
                 return refuse(path, path, cap, apps, Setting::MaxApps { queue: path });

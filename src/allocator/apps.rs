@@ -8,9 +8,10 @@ use super::admission::Admission;
 use super::asks::AskSlot;
 use super::containers::Roster;
 use super::history::History;
-use super::index::{Position, Slot, Tournament, slot_type};
+use super::index::{Slot, Tournament, slot_type};
 use super::partitions::PartitionId;
 use super::users::UserSlot;
+use super::virtual_time::Standing;
 use crate::model::record::{Fact, SavedApp};
 use crate::model::{
     App, AppEnd, AppId, AskId, ContainerId, EndCause, Error, Event, EventKind, HashMap, QueueId,
@@ -33,6 +34,8 @@ pub(super) struct AppState {
     pub(super) priority: i32,
     /// Whether its leaf has a user limit.
     pub(super) user_limited: bool,
+    /// Whether it waits in its user's [group](super::priorities).
+    pub(super) grouped: bool,
     /// Whether its leaf has yet to learn of a change.
     pub(super) stale: bool,
     pub(super) paused: bool,
@@ -61,8 +64,8 @@ pub(super) struct Seat {
     pub(super) partition: PartitionId,
     /// Whether `reserved` is more than nothing.
     pub(super) reserves: bool,
-    /// Its place in its leaf's line, for each lane.
-    pub(super) positions: [Position; 2],
+    /// With its leaf or, if it is grouped, with its user.
+    pub(super) standing: Standing,
     /// Its routes that are ready, for each lane.
     pub(super) routes: [Tournament<u128, u64>; 2],
     /// What it has reserved nodes for.
@@ -79,6 +82,7 @@ impl AppState {
     pub(super) fn warm(&self) -> u64 {
         let seat = self.seats.first().map_or(0, |seat| {
             seat.used[0] as u64
+                ^ seat.standing.level.to_bits()
                 ^ seat.used[7] as u64
                 ^ seat.routes[0].top().summary
                 ^ seat.routes[1].top().summary
@@ -152,6 +156,7 @@ impl Allocator {
             user: UserSlot::new(u32::MAX),
             priority: app.priority.unwrap_or(0),
             user_limited: false,
+            grouped: false,
             stale: false,
             paused: self.is_guest(id) && !self.is_in_touch(),
             ending: None,
@@ -177,6 +182,7 @@ impl Allocator {
 
     pub(super) fn enter_queue(&mut self, app: AppSlot) {
         self.join_user(app);
+        self.join_group(app);
         self.count_app(app, 1);
     }
 
@@ -184,6 +190,7 @@ impl Allocator {
     pub(super) fn detach(&mut self, app: AppSlot) {
         self.asks_of(app).into_iter().for_each(|ask| self.withdraw(ask));
         self.publish_app(app);
+        self.leave_group(app);
         self.revoke_admission(app);
         self.count_app(app, -1);
         self.leave_user(app);
@@ -225,6 +232,7 @@ impl Allocator {
         }
         self.detach(app);
         self.apps[app].queue = to;
+        self.restart_standings(app);
         self.record_app(app, out);
         self.tell(app, EventKind::Moved { queue: self.queues[to].path.to_string() }, out);
         self.attach(app, out);

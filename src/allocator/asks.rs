@@ -7,6 +7,7 @@ use super::apps::AppSlot;
 use super::index::slot_type;
 use super::partitions::PartitionId;
 use super::routes::{Preferences, RouteSlot};
+use super::virtual_time::AGE_STEP;
 use crate::model::record::{Fact, SavedAsk};
 use crate::model::{
     AppId, Ask, AskId, Error, EventKind, NodeId, Reason, ReasonCode, Time, Vector, limits,
@@ -32,6 +33,8 @@ pub(super) struct AskState {
     pub(super) counted: u64,
     /// Its place among all asks, by age.
     pub(super) order: u64,
+    /// The same among the live asks, in the 32 bits that a key has for it.
+    pub(super) age: u32,
     pub(super) app: AppSlot,
     pub(super) running: u32,
     /// How many must be granted together; zero if each stands alone.
@@ -81,7 +84,7 @@ impl AskState {
         } else {
             SortKey::by_priority(self.spec.priority, self.order)
         };
-        key.packed(self.order as u32)
+        key.packed(self.age)
     }
 
     /// When a container that starts at `start` should have ended.
@@ -182,6 +185,7 @@ impl Allocator {
             granted: 0,
             counted: 0,
             order: self.next_number(),
+            age: self.next_age(),
             app,
             running: 0,
             batch: if immediate { spec.count as u32 } else { spec.gang.unwrap_or(0) },
@@ -205,6 +209,33 @@ impl Allocator {
         }
         self.record_ask(slot, out);
         slot
+    }
+
+    fn next_age(&mut self) -> u32 {
+        if self.last_age > u32::MAX - 2 * AGE_STEP {
+            self.renumber_asks();
+        }
+        self.last_age += AGE_STEP;
+        self.last_age
+    }
+
+    /// Gives the live asks the lowest ages that keep their order.
+    pub(super) fn renumber_asks(&mut self) {
+        let mut slots = self.asks.slots();
+        slots.sort_unstable_by_key(|&slot| self.asks[slot].order);
+        self.last_age = 0;
+        for slot in slots {
+            self.asks[slot].age = self.next_age();
+            for route in self.asks[slot].routes.clone() {
+                self.set_ready(route, self.routes[route].ready.is_in());
+            }
+        }
+    }
+
+    /// Acts as if so many asks had come and gone that only `left` more have an age to take.
+    #[cfg(test)]
+    pub(crate) fn use_up_ages(&mut self, left: u32) {
+        self.last_age = u32::MAX - (left + 2) * AGE_STEP + 1;
     }
 
     pub(super) fn refuse(&mut self, app: AppId, id: AskId, reason: Box<Reason>, out: &mut Outbox) {

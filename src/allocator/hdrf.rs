@@ -57,7 +57,7 @@ impl Allocator {
         let queue = &self.queues[id];
         let account = &queue.accounts[lane.partition.index()];
         let line = &account.lines[lane.side()];
-        let grows = line.children.top().summary & !line.hidden & outlook.classes != 0;
+        let grows = line.children.top().summary.classes & !line.hidden & outlook.classes != 0;
         let scale = &self.partitions[lane.partition.index()].scale;
         let estimate = self.estimate((id, lane.partition), &account.used, None);
         let (scale, used) = estimate.map_or((scale, account.used), |own| (own.scale, own.used));

@@ -5,31 +5,22 @@
 
 use super::Allocator;
 use super::apps::AppSlot;
-use super::index::{Entry, Position, Slot, Tournament};
+use super::asks::AskSlot;
+use super::index::{Entry, Slot};
 use super::partitions::{Lane, PartitionId};
+use super::priorities::user_of;
 use super::routes::RouteSlot;
+use super::virtual_time::{Children, Head, Standing, Update, first};
 use crate::config::PolicyName;
 use crate::model::QueueId;
-use crate::policy::{Child, Ordering};
+use crate::policy::{Child, Ordering, Rank, SortKey};
 
 /// One queue in one lane.
 #[derive(Clone, Default)]
 pub(super) struct Line {
-    /// The summaries are the classes of the routes below each child.
-    pub(super) children: Tournament<u128, u64>,
+    pub(super) children: Children,
     /// The classes that its own limits rule out for now.
     pub(super) hidden: u64,
-    /// Its place in its parent's line.
-    position: Position,
-}
-
-/// The head of a line among the children that have a route of a `wanted` class.
-#[inline]
-fn head(line: &Tournament<u128, u64>, wanted: u64) -> Option<u32> {
-    if line.top().summary & !wanted == 0 {
-        return (line.top().summary != 0).then_some(line.top().item);
-    }
-    line.search(|classes| classes & wanted != 0, |_| true, usize::MAX, &mut 0)
 }
 
 impl Allocator {
@@ -37,21 +28,59 @@ impl Allocator {
     #[inline]
     pub(super) fn next_route(&mut self, lane: Lane) -> Option<RouteSlot> {
         let mut wanted = !self.partitions[lane.partition.index()].classes[lane.side()].hidden;
-        let mut queue = &self.queues[QueueId::ROOT];
-        let app = loop {
-            let line = &queue.accounts[lane.partition.index()].lines[lane.side()];
+        let mut id = QueueId::ROOT;
+        let mut child = loop {
+            let queue = &mut self.queues[id];
+            let account = &mut queue.accounts[lane.partition.index()];
+            let line = &account.lines[lane.side()];
             wanted &= !line.hidden;
-            if line.children.top().summary & wanted == 0 {
-                return None;
-            }
-            let child = head(&line.children, wanted)?;
+            let child = match queue.timed {
+                true => account.clock.choose(&line.children, wanted)?,
+                false => first(&line.children, wanted)?.1,
+            };
             if queue.leaf {
-                break AppSlot::new(child);
+                break child;
             }
-            queue = &self.queues[QueueId(child)];
+            id = QueueId(child);
         };
+        if let Some(user) = user_of(child) {
+            let group = self.users[user].account_mut(lane.partition).group.as_mut()?;
+            child = group.clock.choose(&group.apps[lane.side()], wanted)?;
+        }
         self.work.descents += 1;
-        head(&self.apps[app].seat(lane.partition)?.routes[lane.side()], wanted).map(RouteSlot::new)
+        let routes = &self.apps[AppSlot::new(child)].seat(lane.partition)?.routes[lane.side()];
+        if routes.top().summary & !wanted == 0 {
+            return Some(RouteSlot::new(routes.top().item));
+        }
+        routes
+            .search(|classes| classes & wanted != 0, |_| true, usize::MAX, &mut 0)
+            .map(RouteSlot::new)
+    }
+
+    /// Whether something that a setting puts ahead of an ask waits in the same lane: a higher priority,
+    /// a guarantee, a weight above zero, or an earlier app of a `fifo` queue.
+    pub(super) fn is_outranked(&self, slot: AskSlot, lane: Lane) -> bool {
+        let (side, app) = (lane.side(), &self.apps[self.asks[slot].app]);
+        let tier = |key: u128| SortKey::unpacked(key).tier();
+        let behind = |children: &Children, own: &Standing, timed: bool| {
+            let (top, own) = (children.top().key, children.get(own.positions[side]));
+            own.is_some_and(|own| {
+                if timed { tier(top) < tier(own.key) } else { top >> 32 < own.key >> 32 }
+            })
+        };
+        let Some(seat) = app.seat(lane.partition) else { return false };
+        let mut own = &seat.standing;
+        let mut outranked = tier(seat.routes[side].top().key) < tier(self.asks[slot].key());
+        if let Some(group) = self.users[app.user].account(lane.partition).group.as_ref() {
+            outranked |= behind(&group.apps[side], own, true);
+            own = &group.standing;
+        }
+        for id in self.lineage(app.queue) {
+            let account = self.account(id, lane.partition);
+            outranked |= behind(&account.lines[side].children, own, self.queues[id].timed);
+            own = &account.standing;
+        }
+        outranked
     }
 
     /// Puts a route in its app's line, or takes it out.
@@ -81,9 +110,8 @@ impl Allocator {
 
     /// Marks every app and queue that stands in a line, for when all keys have changed.
     pub(super) fn touch_all(&mut self) {
-        let waiting = self.apps.iter().filter(|(_, app)| {
-            app.seats.iter().any(|seat| seat.positions.iter().any(|at| at.is_in()))
-        });
+        let waiting =
+            self.apps.iter().filter(|(_, app)| app.seats.iter().any(|seat| seat.standing.waits()));
         for app in waiting.map(|(slot, _)| slot).collect::<Vec<_>>() {
             self.touch_app(app);
         }
@@ -110,48 +138,63 @@ impl Allocator {
 
     #[inline]
     pub(super) fn publish_app(&mut self, slot: AppSlot) {
+        self.apps[slot].stale = false;
+        for at in 0..self.apps[slot].seats.len() {
+            self.publish_seat(slot, at);
+        }
+    }
+
+    #[inline]
+    fn publish_seat(&mut self, slot: AppSlot, at: usize) {
         let app = &mut self.apps[slot];
-        app.stale = false;
-        let leaf = &mut self.queues[app.queue];
-        for seat in &mut app.seats {
-            let scale = &self.partitions[seat.partition.index()].scale;
-            let account = &mut leaf.accounts[seat.partition.index()];
-            for side in 0..2 {
-                let top = seat.routes[side].top();
-                if top.summary == 0 && !seat.positions[side].is_in() {
-                    continue;
-                }
-                let entry = (top.summary != 0).then(|| {
-                    let reserved = seat.reserves.then(|| seat.used + seat.reserved);
-                    let by_size = scale
-                        .memory()
-                        .filter(|_| self.features.demand && leaf.settings.size_based_weight);
-                    let child = Child {
-                        name: &app.spec.name,
-                        used: reserved.as_ref().unwrap_or(&seat.used),
-                        guarantee: None,
-                        demand: None,
-                        past: self.features.half_life(&leaf.settings).map_or(0.0, |half_life| {
-                            seat.history.mean(self.now, half_life, scale.dominant(&seat.used))
-                        }),
-                        weight: by_size.map_or(1.0, |memory| {
-                            (seat.pending.demand(&seat.used)[memory] as f64 + 1.0).log2()
-                        }),
-                        priority: app.priority,
-                        arrival: app.id.0,
-                        scale,
-                    };
-                    Entry {
-                        key: leaf.ordering.key(&child).packed(top.key as u32),
-                        summary: top.summary,
-                        item: slot.number(),
-                    }
-                });
-                account.lines[side].children.set(&mut seat.positions[side], entry);
-                if !std::mem::replace(&mut account.stale, true) {
-                    self.stale.queues.push_back((app.queue, seat.partition));
-                }
-            }
+        let (leaf, seat) = (&mut self.queues[app.queue], &mut app.seats[at]);
+        let partition = &self.partitions[seat.partition.index()];
+        let scale = &partition.scale;
+        let head = |side: usize| {
+            let top = seat.routes[side].top();
+            (top.summary != 0).then(|| {
+                let ask = &self.asks[self.routes[RouteSlot::new(top.item)].ask];
+                let step = leaf.ordering.share_of(&ask.size, scale) * ask.step() as f64;
+                Head { classes: top.summary, tie: top.key as u32, step: step as f32 }
+            })
+        };
+        let heads = [head(0), head(1)];
+        if !leaf.timed && !seat.standing.waits() && heads.iter().all(Option::is_none) {
+            return;
+        }
+        let reserved = seat.reserves.then(|| seat.used + seat.reserved);
+        let by_size =
+            scale.memory().filter(|_| self.features.demand && leaf.settings.size_based_weight);
+        let half_life = self.features.half_life(&leaf.settings);
+        let child = Child {
+            name: &app.spec.name,
+            used: reserved.as_ref().unwrap_or(&seat.used),
+            guarantee: None,
+            demand: None,
+            past: half_life.map_or(0.0, |half_life| {
+                seat.history.mean(self.now, half_life, scale.dominant(&seat.used))
+            }),
+            weight: by_size.map_or(1.0, |memory| {
+                (seat.pending.demand(&seat.used)[memory] as f64 + 1.0).log2()
+            }),
+            priority: app.priority,
+            arrival: app.id.0,
+            scale,
+        };
+        let rank = rank(&leaf.ordering, &child, leaf.ordering.key(&child), half_life.is_some());
+        let (item, usual_run) = (slot.number(), partition.runs.usual);
+        let update = Update { item, heads, rank, now: self.now, usual_run };
+        if app.grouped {
+            return self.publish_in_group(slot, at, update);
+        }
+        let account = &mut leaf.accounts[seat.partition.index()];
+        let lanes = account.lines.each_mut().map(|line| &mut line.children);
+        match leaf.timed {
+            true => seat.standing.enter(lanes, &mut account.clock, update),
+            false => seat.standing.enter_by_key(lanes, item, heads, rank.key),
+        }
+        if !std::mem::replace(&mut account.stale, true) {
+            self.stale.queues.push_back((app.queue, seat.partition));
         }
     }
 
@@ -165,41 +208,46 @@ impl Allocator {
             self.wake_users(id, partition);
         }
         let Some(parent) = parent else { return };
-        for side in 0..2 {
-            let line = &self.account(id, partition).lines[side];
-            let (top, mut position) = (line.children.top(), line.position);
-            let classes = top.summary & !line.hidden;
-            if classes == 0 && !position.is_in() {
-                continue;
+        let (account, above) = (self.account(id, partition), &self.queues[parent]);
+        let mut heads = account.lines.each_ref().map(|line| Head::of(&line.children, line.hidden));
+        let (mut standing, timed) = (account.standing, above.timed);
+        if matches!(above.ordering, Ordering::Capacity { .. }) {
+            // Between equally full queues, the larger goes first.
+            let tie = !(account.bounds.fraction as f32).to_bits();
+            heads.iter_mut().flatten().for_each(|head| head.tie = tie);
+        }
+        if timed || standing.waits() || heads.iter().any(Option::is_some) {
+            let (rank, item) = (self.queue_rank(id, parent, partition), id.0);
+            let (now, usual_run) = (self.now, self.partitions[partition.index()].runs.usual);
+            let above = self.account_mut(parent, partition);
+            let lanes = above.lines.each_mut().map(|line| &mut line.children);
+            let update = Update { item, heads, rank, now, usual_run };
+            match timed {
+                true => standing.enter(lanes, &mut above.clock, update),
+                false => standing.enter_by_key(lanes, item, heads, rank.key),
             }
-            let entry = (classes != 0).then(|| Entry {
-                key: self.queue_key(id, parent, partition, top.key as u32),
-                summary: classes,
-                item: id.0,
-            });
-            self.account_mut(parent, partition).lines[side].children.set(&mut position, entry);
-            self.account_mut(id, partition).lines[side].position = position;
+            self.account_mut(id, partition).standing = standing;
         }
         if parent != QueueId::ROOT {
             self.touch_queue(parent, partition);
         }
     }
 
-    /// `age` is that of the ask at the head of the queue's line.
     #[inline]
-    fn queue_key(&self, id: QueueId, parent: QueueId, partition: PartitionId, age: u32) -> u128 {
+    fn queue_rank(&self, id: QueueId, parent: QueueId, partition: PartitionId) -> Rank {
         let (queue, parent) = (&self.queues[id], &self.queues[parent]);
         let account = &queue.accounts[partition.index()];
         let scale = &self.partitions[partition.index()].scale;
         let reserved = account.reserves.then(|| account.used + account.reserved);
         let demand = (account.guaranteed && self.features.demand)
             .then(|| account.pending.demand(&account.used));
+        let half_life = self.features.half_life(&parent.settings);
         let child = Child {
             name: &queue.path,
             used: reserved.as_ref().unwrap_or(&account.used),
             guarantee: account.guaranteed.then_some(&account.bounds.guarantee),
             demand: demand.as_ref(),
-            past: self.features.half_life(&parent.settings).map_or(0.0, |half_life| {
+            past: half_life.map_or(0.0, |half_life| {
                 account.history.mean(self.now, half_life, scale.dominant(&account.used))
             }),
             weight: queue.weight,
@@ -209,15 +257,18 @@ impl Allocator {
         };
         let estimate = self.estimate((id, partition), child.used, child.demand);
         let child = if let Some(estimate) = &estimate { estimate.of(child) } else { child };
-        match parent.ordering {
-            // Between equally full queues, the larger goes first.
-            Ordering::Capacity { .. } => {
-                parent.ordering.key(&child).packed(!(account.bounds.fraction as f32).to_bits())
-            }
-            _ if self.features.hdrf && *parent.policy() == PolicyName::Hdrf => {
-                Ordering::hierarchical_key(&child, account.hierarchical_share).packed(age)
-            }
-            _ => parent.ordering.key(&child).packed(age),
-        }
+        let key = if self.features.hdrf && *parent.policy() == PolicyName::Hdrf {
+            Ordering::hierarchical_key(&child, account.hierarchical_share)
+        } else {
+            parent.ordering.key(&child)
+        };
+        rank(&parent.ordering, &child, key, half_life.is_some())
     }
+}
+
+/// Where a half-life says how past use counts, lag only decides between equal keys.
+#[inline]
+fn rank(ordering: &Ordering, child: &Child<'_>, key: SortKey, has_half_life: bool) -> Rank {
+    let rank = ordering.rank(child, key);
+    if has_half_life { Rank { per_share: 0.0, ..rank } } else { rank }
 }

@@ -32,6 +32,7 @@ mod partitions;
 mod pass;
 mod placement;
 mod preemption;
+mod priorities;
 mod queues;
 mod reservations;
 mod restore;
@@ -40,6 +41,7 @@ mod shares;
 mod shrinking;
 mod status;
 mod users;
+mod virtual_time;
 mod warnings;
 
 use std::collections::BTreeSet;
@@ -124,6 +126,9 @@ pub(crate) struct Allocator {
     now: Time,
     /// The source of every rising number: arrivals of queues and asks, and parking tickets.
     sequence: u64,
+    /// That of the newest ask.
+    last_age: u32,
+    past: history::State,
     work: Work,
 }
 

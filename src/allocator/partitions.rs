@@ -1,6 +1,7 @@
 //! A partition: the nodes of one label, their totals, and the index that finds room on them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::Allocator;
 use super::accounts::Account;
@@ -74,8 +75,29 @@ pub(super) struct Partition {
     pub(super) booking: Option<Booking>,
     /// Whether every route that waits for room must try again.
     pub(super) reopened: bool,
+    pub(super) runs: Runs,
     /// When its containers with an estimate should end.
     pub(super) endings: BTreeSet<(Time, ContainerSlot)>,
+}
+
+/// How long a partition's containers have run.
+#[derive(Clone, Default)]
+pub(super) struct Runs {
+    /// In milliseconds. It falls at once and rises slowly, so one long run does not mislead.
+    pub(super) usual: f64,
+    pub(super) longest: Duration,
+    /// When one last ended or, before that, when the first started.
+    pub(super) last_end: Option<Time>,
+}
+
+impl Runs {
+    #[inline]
+    pub(super) fn note_end(&mut self, started: Time, now: Time) {
+        let millis = now.as_millis().saturating_sub(started.as_millis());
+        self.usual = (millis as i64 as f64).min(2.0 * self.usual + 1.0);
+        self.longest = self.longest.max(now - started);
+        self.last_end = Some(now);
+    }
 }
 
 impl Allocator {

@@ -75,6 +75,7 @@ impl Allocator {
         if finished && !self.has_news() && self.offered.is_none() {
             self.plan_preemption(out);
         }
+        self.record_history(out);
         self.conclude_pass(out);
         let whole = self.offered.is_none();
         let more = !finished

@@ -24,6 +24,8 @@ use crate::protocol::{Outbox, QueueDefinition};
 pub(super) struct QueueState {
     pub(super) parent: Option<QueueId>,
     pub(super) leaf: bool,
+    /// Whether it is fair to its children [over time](super::virtual_time).
+    pub(super) timed: bool,
     /// As in its settings, which a grant then need not read.
     pub(super) priority: i32,
     pub(super) weight: f64,
@@ -171,6 +173,7 @@ impl Allocator {
         apps.sort_unstable_by_key(|&app| (self.apps[app].started.is_none(), self.apps[app].id));
         apps.iter().for_each(|&app| self.detach(app));
         self.publish();
+        self.queues.slots().into_iter().for_each(|queue| self.shelve_history(queue));
         let old = std::mem::take(&mut self.queues);
         self.limited_leaves.clear();
         self.stale.shares.clear();
@@ -183,11 +186,14 @@ impl Allocator {
             self.add_queue(definition);
             if let Some(old) = old.get(id).filter(|old| old.path == self.queues[id].path) {
                 for (account, old) in self.queues[id].accounts.iter_mut().zip(&old.accounts) {
-                    account.history = old.history;
+                    account.clock = old.clock;
+                    account.standing.resume(&old.standing);
                 }
             }
         }
         apps.iter().for_each(|&app| self.attach(app, out));
+        // Any later, and it would seem that for a while nobody had waited.
+        self.publish();
         Ok(())
     }
 
@@ -203,6 +209,7 @@ impl Allocator {
             parent,
             accounts: vec![Account::default(); self.partitions.len()],
             overall: None,
+            timed: ordering.measures_use() && !self.config.hadoop_rules,
             ordering,
             priority: settings.priority,
             weight: settings.weight,
@@ -225,6 +232,7 @@ impl Allocator {
         };
         self.queues.put(id, queue);
         let Some(parent) = parent else { return };
+        self.recall_history(id);
         self.queues[parent].children.insert((arrival, id));
         if self.stale.bounds || !alone {
             self.stale.bounds = true;
@@ -247,6 +255,7 @@ impl Allocator {
 
     pub(super) fn remove_queue(&mut self, id: QueueId) {
         self.publish();
+        self.shelve_history(id);
         let queue = self.queues.take(id).expect("root removes a queue once");
         assert!(
             queue.apps == 0 && queue.children.is_empty(),

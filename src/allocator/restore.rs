@@ -1,4 +1,4 @@
-//! Rebuilds an allocator from its records. Claims, notices, locality waits and past use are not
+//! Rebuilds an allocator from its records. Claims, notices, locality waits and lags are not
 //! recorded, and start afresh.
 
 use super::Allocator;
@@ -77,9 +77,12 @@ impl Allocator {
             self.sequence = self.sequence.max(ask.order);
         }
 
+        self.renumber_asks();
+
         // Limits can only admit the apps that wait once they count all that runs.
         apps.iter().for_each(|&app| self.enter_queue(app));
         self.restore_containers(saved, &mut nodes, out)?;
+        self.restore_history(saved);
         apps.sort_by_key(|&app| self.apps[app].started.is_none());
         apps.iter().for_each(|&app| self.admit(app, out));
         for ask in self.asks.slots() {

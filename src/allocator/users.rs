@@ -1,11 +1,14 @@
 //! Each user's standing in a leaf, and the user limit.
 
+use std::collections::BTreeSet;
+
 use super::Allocator;
 use super::admission::Admission;
 use super::apps::AppSlot;
 use super::index::slot_type;
 use super::parking::Waitlist;
 use super::partitions::PartitionId;
+use super::priorities::Group;
 use crate::model::{Name, QueueId, Vector};
 use crate::policy::Scale;
 
@@ -17,7 +20,7 @@ pub(super) struct UserState {
     pub(super) name: Name,
     pub(super) leaf: QueueId,
     pub(super) weight: f64,
-    pub(super) apps: u64,
+    pub(super) apps: BTreeSet<AppSlot>,
     /// Those of the apps that a limit on running apps holds back.
     pub(super) held_apps: u64,
     /// Those that wait for the master limit.
@@ -37,6 +40,7 @@ pub(super) struct UserAccount {
     pub(super) masters: Vector,
     /// Routes that are parked at the user limit.
     pub(super) waitlist: Waitlist,
+    pub(super) group: Option<Box<Group>>,
 }
 
 impl UserState {
@@ -52,8 +56,12 @@ impl UserState {
     }
 
     pub(super) fn account(&self, partition: PartitionId) -> &UserAccount {
-        static EMPTY: UserAccount =
-            UserAccount { used: Vector::ZERO, masters: Vector::ZERO, waitlist: Waitlist::EMPTY };
+        static EMPTY: UserAccount = UserAccount {
+            used: Vector::ZERO,
+            masters: Vector::ZERO,
+            waitlist: Waitlist::EMPTY,
+            group: None,
+        };
         self.accounts.get(partition.index()).unwrap_or(&EMPTY)
     }
 
@@ -86,8 +94,8 @@ pub(super) struct Leaf<'a> {
 pub(super) const MILLIONTHS: f64 = 1e6;
 
 impl Allocator {
-    pub(super) fn join_user(&mut self, app: AppSlot) {
-        let app = &mut self.apps[app];
+    pub(super) fn join_user(&mut self, slot: AppSlot) {
+        let app = &mut self.apps[slot];
         let queue = &mut self.queues[app.queue];
         let limit = queue.settings.user_limit.as_ref();
         let weight =
@@ -97,7 +105,7 @@ impl Allocator {
                 name: app.spec.user.clone(),
                 leaf: app.queue,
                 weight,
-                apps: 0,
+                apps: BTreeSet::new(),
                 held_apps: 0,
                 inactive_apps: 0,
                 active_apps: 0,
@@ -108,16 +116,16 @@ impl Allocator {
         };
         app.user = *queue.users.entry(app.spec.user.clone()).or_insert_with(new);
         app.user_limited = limit.is_some();
-        self.users[app.user].apps += 1;
+        self.users[app.user].apps.insert(slot);
     }
 
-    pub(super) fn leave_user(&mut self, app: AppSlot) {
-        let app = &self.apps[app];
-        self.users[app.user].apps -= 1;
+    pub(super) fn leave_user(&mut self, slot: AppSlot) {
+        let app = &self.apps[slot];
+        self.users[app.user].apps.remove(&slot);
         let queue = &mut self.queues[app.queue];
         self.stale.masters |= queue.contending_users < queue.master_users;
         queue.master_users = queue.contending_users;
-        if self.users[app.user].apps == 0 {
+        if self.users[app.user].apps.is_empty() {
             self.users.remove(app.user);
             let queue = &mut self.queues[app.queue];
             queue.users.remove(&app.spec.user);

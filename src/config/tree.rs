@@ -67,9 +67,6 @@ impl QueueName {
     }
 }
 
-/// After this many half-lives, past use counts for a thousandth of what it did.
-const HALF_LIVES_KEPT: u32 = 10;
-
 impl Config {
     /// The settings that hold in `queue`: its own, with what it inherits filled in, and without its
     /// children. `parent` is already settled, and `None` for root.
@@ -89,9 +86,6 @@ impl Config {
         own.labels = own.labels.or_else(|| parent.labels.clone());
         own.default_label = own.default_label.or_else(|| parent.default_label.clone());
         own.stopped |= parent.stopped;
-        // A queue that went with its last app would take its past use along.
-        let remembered = parent.half_life.unwrap_or_default().saturating_mul(HALF_LIVES_KEPT);
-        own.idle_expiry = own.idle_expiry.map(|expiry| expiry.max(remembered));
         own.default_lifetime = own.default_lifetime.or(parent.default_lifetime);
         own.max_lifetime = own.max_lifetime.or(parent.max_lifetime);
         own.preemption = own.preemption.or(&parent.preemption);

@@ -13,6 +13,9 @@ pub const NODES: usize = 1_000_000;
 pub const LABELS: usize = 256;
 /// Queues in one scheduler, those made on demand included.
 pub const QUEUES: usize = 200_000;
+/// Queues that have gone and whose past use still counts under a `half_life`. Past this, the one
+/// whose use is least is forgotten.
+pub const DEPARTED_QUEUES: usize = 100_000;
 /// Levels of queues, root included.
 pub const QUEUE_DEPTH: usize = 32;
 /// Live apps in one scheduler.

@@ -41,6 +41,23 @@ pub(crate) enum Fact {
     Federation(Box<Note>),
     /// All the overrides in force, the oldest first.
     Overrides(Vec<Override>),
+    /// Past use among the nodes of a label has changed or, with `None`, is forgotten.
+    PastUse(UseOf, Name, Option<PastUse>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum UseOf {
+    /// By its full path.
+    Queue(Name),
+    App(AppId),
+}
+
+/// The mean of a dominant share under a half-life.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PastUse {
+    /// In trillionths of the partition.
+    pub(crate) parts: u64,
+    pub(crate) at: Time,
 }
 
 /// One setting of one queue, as a setter changed it.
@@ -127,6 +144,8 @@ pub struct Saved {
     pub(crate) containers: BTreeMap<ContainerId, SavedContainer>,
     pub(crate) federation: Books,
     pub(crate) overrides: Vec<Override>,
+    /// By label.
+    pub(crate) past_use: BTreeMap<(UseOf, Name), PastUse>,
 }
 
 impl Saved {
@@ -156,11 +175,16 @@ impl Saved {
                 self.apps.remove(&app);
                 self.last_events.remove(&app);
                 self.federation.apps.remove(&app);
+                let from = (UseOf::App(app), Name::default());
+                let next = (UseOf::App(AppId(app.0.saturating_add(1))), Name::default());
+                self.past_use.extract_if(from..next, |_, _| true).for_each(drop);
                 let asks = (app, AskId(0))..=(app, AskId::MASTER);
                 self.asks.extract_if(asks, |_, _| true).for_each(drop);
             }
             Fact::Event(event) => drop(self.last_events.insert(event.app, event.number)),
             Fact::Federation(note) => self.federation.apply(*note),
+            Fact::PastUse(of, label, Some(past)) => drop(self.past_use.insert((of, label), past)),
+            Fact::PastUse(of, label, None) => drop(self.past_use.remove(&(of, label))),
             Fact::Overrides(overrides) => self.overrides = overrides,
         }
     }

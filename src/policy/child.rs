@@ -78,6 +78,23 @@ impl SortKey {
         Self { tier: (i64::from(i32::MAX) - i64::from(priority)) as u32, value: order }
     }
 
+    /// The key that [`Self::packed`] was made from.
+    #[inline]
+    pub(crate) fn unpacked(packed: u128) -> Self {
+        Self { tier: (packed >> 96) as u32, value: (packed >> 32) as u64 }
+    }
+
+    #[inline]
+    pub(crate) fn tier(self) -> u32 {
+        self.tier
+    }
+
+    /// The number that [`Self::new`] was given.
+    #[inline]
+    pub(crate) fn value(self) -> f64 {
+        f64::from_bits(self.value ^ (((!self.value as i64 >> 63) as u64) | 1 << 63))
+    }
+
     /// One integer that sorts as the key does, and then by `tie`.
     #[inline]
     pub(crate) fn packed(self, tie: u32) -> u128 {
@@ -93,6 +110,9 @@ mod tests {
     fn keys_sort_as_their_numbers_do_with_nan_last() {
         let values = [f64::NEG_INFINITY, -2.0, -1e-300, 0.0, 1e-300, 2.0, f64::INFINITY, -f64::NAN];
         assert!(values.map(|value| SortKey::new(0, value)).is_sorted_by(|a, b| a < b));
+        for value in &values[..7] {
+            assert_eq!(SortKey::unpacked(SortKey::new(3, *value).packed(9)).value(), *value);
+        }
         assert_eq!(SortKey::new(0, -0.0), SortKey::new(0, 0.0));
         assert!(SortKey::new(0, f64::NAN) < SortKey::new(1, f64::NEG_INFINITY));
     }

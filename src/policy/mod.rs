@@ -29,7 +29,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use child::{Child, SortKey};
-pub(crate) use ordering::Ordering;
+pub(crate) use ordering::{Ordering, Rank};
 pub(crate) use scale::Scale;
 
 use crate::config::PolicyName;

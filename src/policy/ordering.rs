@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Child, Policies, Policy, SortKey};
+use super::{Child, Policies, Policy, Scale, SortKey};
 use crate::config::{PolicyName, Queue};
-use crate::model::Error;
+use crate::model::{Error, Vector};
 
 /// How one queue orders its children.
 #[derive(Clone)]
@@ -18,6 +18,25 @@ pub(crate) enum Ordering {
         by_priority: bool,
     },
     Custom(Arc<dyn Policy>),
+}
+
+/// A child's key, and the use that it stands for.
+#[derive(Clone, Copy)]
+pub(crate) struct Rank {
+    pub(crate) key: SortKey,
+    /// Its share over its weight or, under `capacity`, over its guarantee.
+    pub(crate) level: f64,
+    /// How far its level rises with its share.
+    pub(crate) per_share: f64,
+    /// Whether it is below its guarantee. Its key is then no level.
+    pub(crate) owed: bool,
+}
+
+impl Rank {
+    /// That of a child of weight 1 with no guarantee.
+    pub(crate) fn plain(level: f64) -> Self {
+        Self { key: SortKey::new(WEIGHTED, level), level, per_share: 1.0, owed: false }
+    }
 }
 
 /// The tiers of the fair orderings.
@@ -63,6 +82,33 @@ impl Ordering {
             }
             (Self::Capacity { by_priority }, _) => capacity(child, *by_priority),
             (Self::Custom(policy), _) => policy.key(child),
+        }
+    }
+
+    /// Whether its keys measure what a child holds, and so can be summed over time.
+    pub(crate) fn measures_use(&self) -> bool {
+        !matches!(self, Self::Fifo | Self::Custom(_))
+    }
+
+    /// What a key of an ordering that [measures use](Self::measures_use) stands for.
+    #[inline]
+    pub(crate) fn rank(&self, child: &Child<'_>, key: SortKey) -> Rank {
+        let entitled = match self {
+            Self::Capacity { .. } => child.guarantee.map_or(0.0, |own| child.scale.dominant(own)),
+            _ => child.weight,
+        };
+        let per_share = if entitled > 0.0 { entitled.recip() } else { 1.0 };
+        let owed = key.tier() == BELOW_GUARANTEE && !matches!(self, Self::Capacity { .. });
+        let level = if owed { child.dominant_share() * per_share } else { key.value() };
+        Rank { key, level, per_share, owed }
+    }
+
+    /// The part of the partition that `size` counts for in its keys.
+    #[inline]
+    pub(crate) fn share_of(&self, size: &Vector, scale: &Scale) -> f64 {
+        match (self, scale.memory()) {
+            (Self::Memory, Some(memory)) => scale.part(size, memory),
+            _ => scale.dominant(size),
         }
     }
 

@@ -90,3 +90,19 @@ fn a_node_refuses_to_be_overcommitted_and_drops_what_is_stale() {
     let [ToAllocator::Ended { container, cause }] = out.allocator[..] else { panic!("{out:?}") };
     assert_eq!((container, cause), (id(3), EndCause::LaunchRefused));
 }
+
+#[test]
+fn the_older_ask_still_wins_once_ages_have_run_out() {
+    let mut scheduler = Scheduler::new(Config::default()).unwrap();
+    let apps = ["ann", "bob", "cy", "di"].map(|user| scheduler.submit(user).unwrap());
+    scheduler.add_node("n", [("slots", 1)]).unwrap();
+    scheduler.machines.allocator.use_up_ages(2);
+    for app in apps.into_iter().rev() {
+        scheduler.ask(app, AskId(0), Ask::one([("slots", 1)])).unwrap();
+    }
+    for app in apps.into_iter().rev() {
+        scheduler.schedule(Time::ZERO);
+        assert_eq!(scheduler.app(app).unwrap().running, 1);
+        scheduler.finish(app).unwrap();
+    }
+}

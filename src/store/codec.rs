@@ -9,7 +9,7 @@ use serde::de::value::{Error as TextError, StrDeserializer};
 use crate::config::Dialect;
 use crate::model::federation::{Away, Guest, Loan, Message, Note, Part};
 use crate::model::record::{
-    Fact, Override, OverrideKey, SavedApp, SavedAsk, SavedContainer, SavedNode,
+    Fact, Override, OverrideKey, PastUse, SavedApp, SavedAsk, SavedContainer, SavedNode, UseOf,
 };
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, Client, Container, ContainerId, EndCause, Event, EventKind,
@@ -261,6 +261,7 @@ fields! {
     SavedApp { app, queue, submitted, started, ending }
     SavedAsk { ask, granted, order, cancelled, transient }
     SavedContainer { app, ask, node, started, gang, stopping }
+    PastUse { parts, at }
     Override { queue, parent, key, value, replaced, from_template }
     Guest { app, name, user, queue, priority, submitted }
     Loan { lent, running, surplus, parts }
@@ -271,6 +272,7 @@ fields! {
 variants! {
     Dialect { 0 => Native, 1 => Fair, 2 => Capacity, }
     QueueChoice { 0 => Path(path), 1 => Tenant(name), }
+    UseOf { 0 => Queue(path), 1 => App(id), }
     OverrideKey { 0 => Weight, 1 => Guarantee, 2 => Max, }
     AppEnd { 0 => Done, 1 => Killed, 2 => Expired, }
     EndCause {
@@ -306,6 +308,7 @@ variants! {
         9 => Event(event),
         10 => Federation(note),
         11 => Overrides(overrides),
+        12 => PastUse(of, label, past),
     }
     Note {
         0 => Joined(name, number),

@@ -134,6 +134,7 @@ impl Ledger {
             last_events: _,
             federation,
             overrides,
+            past_use,
         } = &self.saved;
         let start = [Entry::Clock(self.clock), Entry::Founded(self.founded)];
         start.into_iter().chain([Entry::LastApp(*last_app)]).for_each(&mut emit);
@@ -148,6 +149,9 @@ impl Ledger {
         let mut fact = |fact| emit(Entry::Fact(fact));
         fact(Fact::Epoch(*epoch));
         fact(Fact::Overrides(overrides.clone()));
+        for ((of, label), past) in past_use {
+            fact(Fact::PastUse(of.clone(), label.clone(), Some(*past)));
+        }
         nodes.iter().for_each(|(name, node)| fact(Fact::Node(name.clone(), node.clone().into())));
         apps.iter().for_each(|(&id, app)| fact(Fact::App(id, app.clone().into())));
         containers.iter().for_each(|(&id, container)| fact(Fact::Container(id, container.clone())));
@@ -222,7 +226,7 @@ impl Ledger {
                 }
             }
             Fact::Epoch(_) | Fact::Node(..) | Fact::Ask(..) | Fact::AskForgotten(..) => {}
-            Fact::Overrides(_) => {}
+            Fact::Overrides(_) | Fact::PastUse(..) => {}
         }
     }
 

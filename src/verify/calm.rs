@@ -135,7 +135,7 @@ impl World {
     }
 
     fn check_empty(&mut self) {
-        // An idle queue stays for as long as its past use counts.
+        // An idle queue may stay for a while.
         self.now = self.now + Duration::from_secs(100);
         self.hear_workers();
         assert_eq!(self.machines.deadline().filter(|_| self.host.workers.is_empty()), None);

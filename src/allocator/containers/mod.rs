@@ -401,6 +401,7 @@ impl Allocator {
         if master {
             node.masters -= ask.size;
         }
+        self.partitions[partition.index()].runs.note_end(state.started, self.now);
         self.note_freed(state.node);
         self.count_in(slot, partition, false);
         self.containers.remove(slot);

@@ -6,6 +6,8 @@
 
 use std::hint::select_unpredictable;
 
+use smallvec::SmallVec;
+
 /// A tree with more entries than this no longer stays in the nearest cache.
 const TALL: usize = 256;
 
@@ -189,6 +191,39 @@ impl<K: Key, S: Summary> Tournament<K, S> {
         (best.key != K::LAST).then_some(best.item)
     }
 
+    /// The entry of the item that `position` belongs to.
+    pub(crate) fn get(&self, position: Position) -> Option<&Entry<K, S>> {
+        Some(&self.entries[self.entries.len() / 2 + position.0.checked_sub(1)? as usize])
+    }
+
+    /// The item for which `cost` is least, with that cost. For an inner entry `cost` must give no
+    /// more than for any item below it, and `None` only if it does so for them all.
+    pub(crate) fn cheapest<C: PartialOrd + Copy>(
+        &self,
+        cost: impl Fn(&Entry<K, S>) -> Option<C>,
+    ) -> Option<(C, u32)> {
+        let rated = |at: usize| {
+            let entry = self.entries.get(at).filter(|entry| entry.key != K::LAST)?;
+            Some((cost(entry)?, at))
+        };
+        let mut best: Option<(C, u32)> = None;
+        let mut stack = SmallVec::<[(C, usize); 34]>::new();
+        stack.extend(rated(1));
+        while let Some((bound, at)) = stack.pop() {
+            if best.is_some_and(|(least, _)| least <= bound) {
+                continue;
+            } else if 2 * at >= self.entries.len() {
+                best = Some((bound, self.entries[at].item));
+                continue;
+            }
+            match (rated(2 * at), rated(2 * at + 1)) {
+                (Some(left), Some(right)) if right.0 < left.0 => stack.extend([left, right]),
+                (left, right) => stack.extend(right.into_iter().chain(left)),
+            }
+        }
+        best
+    }
+
     /// Every item whose summary passes `promising`.
     pub(crate) fn matching(&self, promising: impl Fn(&S) -> bool) -> Vec<u32> {
         let mut items = Vec::new();
@@ -225,7 +260,9 @@ mod tests {
                 let matching = items.iter().filter_map(|(_, entry)| *entry).filter(|entry| entry.summary & wanted != 0);
                 let lowest = matching.clone().min_by_key(|entry| entry.key).map(|entry| entry.item);
                 prop_assert_eq!(tournament.search(|bits| bits & wanted != 0, |_| true, usize::MAX, &mut 0), lowest);
-                prop_assert_eq!(tournament.matching(|bits| bits & wanted != 0).len(), matching.count());
+                prop_assert_eq!(tournament.matching(|bits| bits & wanted != 0).len(), matching.clone().count());
+                let late = |entry: &Entry<u64, u64>| (entry.summary & wanted != 0).then_some(entry.key);
+                prop_assert_eq!(tournament.cheapest(late).map(|(_, item)| item), lowest);
             }
         }
     }

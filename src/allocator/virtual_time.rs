@@ -1,0 +1,255 @@
+//! Fairness over time among the children of one queue.
+//!
+//! Present shares can only be even to within one grant. With six tenants on four slots, that one grant
+//! is everything. So the children that are within one grant of the neediest take turns by *lag*: how
+//! much more each has held than the neediest, summed over the time in which somebody waited. This is
+//! start-time fair queueing, applied to the last grant alone. Lag never lets a child get further ahead.
+
+use super::index::{Entry, Position, Summary, Tournament};
+use crate::model::Time;
+use crate::policy::{Rank, SortKey};
+
+/// A child that holds this many grants' worth is within 3% of its due by present share alone.
+const FINE: f64 = 32.0;
+/// Each grant is charged for this many milliseconds at once, so that turns go round even if every
+/// container ends in no time.
+const LEAST_RUN: f64 = 1.0;
+/// A level must be short of a whole grant by more than rounding to count as within one.
+const NEARLY: f64 = 0.999;
+
+/// The lowest bits of a key, below the age of its ask. The first says that the child's grants are
+/// fine, the second that it is below its guarantee.
+const IS_FINE: u32 = 1;
+const IS_OWED: u32 = 2;
+/// Ages are multiples of this, which leaves those bits free.
+pub(super) const AGE_STEP: u32 = 4;
+
+/// The children of one queue that wait in one lane.
+pub(super) type Children = Tournament<u128, Waiters>;
+
+/// What an entry knows of the waiting children below it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Waiters {
+    /// The classes of their routes.
+    pub(super) classes: u64,
+    /// The least lag.
+    lag: f64,
+    /// The least that one grant raises a level by.
+    rise: f32,
+    /// The least part of the partition that one grant is.
+    pub(super) step: f32,
+}
+
+impl Summary for Waiters {
+    const EMPTY: Self =
+        Self { classes: 0, lag: f64::INFINITY, rise: f32::INFINITY, step: f32::INFINITY };
+
+    #[inline]
+    fn merge(self, other: Self) -> Self {
+        // Unlike `min`, this is one instruction.
+        fn least<T: PartialOrd>(a: T, b: T) -> T {
+            if a < b { a } else { b }
+        }
+        Self {
+            classes: self.classes | other.classes,
+            lag: least(self.lag, other.lag),
+            rise: least(self.rise, other.rise),
+            step: least(self.step, other.step),
+        }
+    }
+}
+
+/// What a child waits for in one lane.
+#[derive(Clone, Copy)]
+pub(super) struct Head {
+    pub(super) classes: u64,
+    /// Decides between equal keys. It is the age of the child's first ask.
+    pub(super) tie: u32,
+    /// The part of the partition that its next grant is.
+    pub(super) step: f32,
+}
+
+impl Head {
+    /// That of a queue with these children, unless all of them are `hidden`.
+    #[inline]
+    pub(super) fn of(children: &Children, hidden: u64) -> Option<Self> {
+        let Entry { key, summary, .. } = children.top();
+        let classes = summary.classes & !hidden;
+        (classes != 0).then_some(Self { classes, tie: *key as u32, step: summary.step })
+    }
+}
+
+/// A queue's virtual time: the level of its neediest waiting child, summed over time. It starts from
+/// zero whenever nobody has waited, which forgives the use of room that nobody wanted.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Clock {
+    time: f64,
+    at: Time,
+    /// The level of the neediest child; `None` while nobody waits.
+    pace: Option<f64>,
+    /// When it last started from zero.
+    since: Time,
+    /// The least lag that a child is served with, so that idling earns nothing.
+    floor: f64,
+}
+
+/// One child's standing with its parent, in one partition.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Standing {
+    /// Its place among the waiting children, for each lane.
+    pub(super) positions: [Position; 2],
+    lag: f64,
+    pub(super) level: f64,
+    /// When those were last brought up to date, in real and in virtual time.
+    at: Time,
+    clock: f64,
+    owed: bool,
+}
+
+/// A child as it now is.
+pub(super) struct Update {
+    pub(super) item: u32,
+    pub(super) heads: [Option<Head>; 2],
+    pub(super) rank: Rank,
+    pub(super) now: Time,
+    /// How many milliseconds the partition's containers run for, at a low guess.
+    pub(super) usual_run: f64,
+}
+
+impl Standing {
+    #[inline]
+    pub(super) fn waits(&self) -> bool {
+        self.positions[0].is_in() || self.positions[1].is_in()
+    }
+
+    /// Takes over the lag of the same queue from before a reload.
+    pub(super) fn resume(&mut self, old: &Self) {
+        *self = Self { positions: self.positions, ..*old };
+    }
+
+    /// Enters a child among those that wait by its key alone, or takes it out.
+    #[inline]
+    pub(super) fn enter_by_key(
+        &mut self,
+        lanes: [&mut Children; 2],
+        item: u32,
+        heads: [Option<Head>; 2],
+        key: SortKey,
+    ) {
+        for ((children, position), head) in lanes.into_iter().zip(&mut self.positions).zip(heads) {
+            let entry = |Head { classes, tie, step }| {
+                let summary = Waiters { classes, step, lag: 0.0, rise: 0.0 };
+                Entry { key: key.packed(tie), summary, item }
+            };
+            children.set(position, head.map(entry));
+        }
+    }
+
+    /// Charges a child for the time since its last update. Then enters it among those that wait, or
+    /// takes it out.
+    #[inline]
+    pub(super) fn enter(&mut self, lanes: [&mut Children; 2], clock: &mut Clock, update: Update) {
+        let Update { item, heads, rank, now, usual_run } = update;
+        let rise = |head: &Head| f64::from(head.step) * rank.per_share;
+        let was_idle = !self.waits() && self.at < now;
+        self.charge(clock, &rank, now);
+        if let Some(head) =
+            heads[0].or(heads[1]).filter(|_| !self.waits() && self.lag <= clock.floor)
+        {
+            // If newcomers started at the floor, a stream of them would keep it from ever rising.
+            let least = rise(&head).min(lanes[0].top().summary.rise.into());
+            self.lag = clock.floor + if was_idle { least * usual_run } else { 0.0 };
+        }
+        clock.pace = None;
+        for ((children, position), head) in lanes.into_iter().zip(&mut self.positions).zip(heads) {
+            let entry = head.map(|head| {
+                let rise = if rank.owed { 0.0 } else { rise(&head) };
+                let flags = match rank.owed {
+                    true => IS_OWED,
+                    false => IS_FINE * u32::from(rise > 0.0 && rise * FINE < rank.level),
+                };
+                let Head { classes, tie, step } = head;
+                let summary = Waiters { classes, step, lag: self.lag, rise: rise as f32 };
+                Entry { key: rank.key.packed(tie & !(AGE_STEP - 1) | flags), summary, item }
+            });
+            children.set(position, entry);
+            let top = children.top();
+            if top.summary.classes != 0 {
+                let owed = top.key as u32 & IS_OWED != 0;
+                let level = if owed { 0.0 } else { SortKey::unpacked(top.key).value() };
+                clock.pace = Some(clock.pace.map_or(level, |other| other.min(level)));
+            }
+        }
+    }
+
+    #[inline]
+    fn charge(&mut self, clock: &mut Clock, rank: &Rank, now: Time) {
+        clock.advance(now);
+        if self.at < clock.since {
+            (self.lag, self.at, self.clock) = (0.0, clock.since, 0.0);
+        }
+        self.lag += self.level * millis(self.at, now) - (clock.time - self.clock);
+        let gain = rank.level - self.level;
+        if gain > 0.0 {
+            // A grant that lag had no say in leaves no debt.
+            let by_key = self.owed || gain * FINE < clock.pace.unwrap_or(0.0);
+            self.lag =
+                if by_key { clock.floor } else { self.lag.max(clock.floor) + gain * LEAST_RUN };
+        }
+        (self.level, self.owed, self.at, self.clock) = (rank.level, rank.owed, now, clock.time);
+    }
+}
+
+#[inline]
+fn millis(from: Time, to: Time) -> f64 {
+    to.as_millis().saturating_sub(from.as_millis()) as i64 as f64
+}
+
+/// The first by key of the children that have a route of a `wanted` class.
+#[inline]
+pub(super) fn first(children: &Children, wanted: u64) -> Option<(u128, u32)> {
+    let top = children.top();
+    match top.summary.classes {
+        classes if classes & wanted == 0 => None,
+        classes if classes & !wanted == 0 => Some((top.key, top.item)),
+        _ => children.cheapest(|entry| (entry.summary.classes & wanted != 0).then_some(entry.key)),
+    }
+}
+
+impl Clock {
+    #[inline]
+    fn advance(&mut self, now: Time) {
+        match self.pace {
+            _ if now <= self.at => {}
+            Some(pace) => (self.time, self.at) = (self.time + pace * millis(self.at, now), now),
+            None => *self = Self { at: now, since: now, ..Self::default() },
+        }
+    }
+
+    /// The child to serve, of those that have a route of a `wanted` class.
+    #[inline]
+    pub(super) fn choose(&mut self, children: &Children, wanted: u64) -> Option<u32> {
+        let (key, item) = first(children, wanted)?;
+        if key as u32 & IS_FINE != 0 {
+            return Some(item);
+        }
+        self.choose_by_lag(children, wanted, SortKey::unpacked(key).tier())
+    }
+
+    fn choose_by_lag(&mut self, children: &Children, wanted: u64, tier: u32) -> Option<u32> {
+        let rival = |entry: &Entry<u128, Waiters>| {
+            entry.summary.classes & wanted != 0 && SortKey::unpacked(entry.key).tier() <= tier
+        };
+        let reached = |entry: &Entry<u128, Waiters>| {
+            SortKey::unpacked(entry.key).value() + NEARLY * f64::from(entry.summary.rise)
+        };
+        let (level, _) = children.cheapest(|entry| rival(entry).then(|| reached(entry)))?;
+        let (least, _) = children.cheapest(|entry| rival(entry).then_some(entry.summary.lag))?;
+        self.floor = self.floor.max(least);
+        let last = SortKey::new(tier, level).packed(u32::MAX);
+        let within = |entry: &Entry<u128, Waiters>| rival(entry) && entry.key <= last;
+        let turn =
+            children.cheapest(|entry| within(entry).then_some((entry.summary.lag, entry.key)));
+        turn.map(|(_, item)| item)
+    }
+}
