@@ -7,6 +7,7 @@ use super::history::History;
 use super::lines::Line;
 use super::parking::Waitlist;
 use super::partitions::PartitionId;
+use super::progress::Needs;
 use super::users::UserSlot;
 use super::virtual_time::{Clock, Standing};
 use crate::model::limits::RESOURCE_KINDS;
@@ -23,6 +24,8 @@ pub(super) struct Account {
     /// Whether its parent has yet to learn of a change.
     pub(super) stale: bool,
     pub(super) guaranteed: bool,
+    /// Whether `max` limits anything.
+    pub(super) capped: bool,
     /// Whether `reserved` is more than nothing.
     pub(super) reserves: bool,
     /// Whether anything is hidden or parked at its maximum or master limit.
@@ -53,6 +56,7 @@ pub(super) struct Account {
     /// What is held by the users who wait for something.
     pub(super) active_used: Vector,
     pub(super) pending: Pending,
+    pub(super) needs: Needs,
     pub(super) history: History,
     /// Its dominant share as an `hdrf` parent sees it.
     pub(super) hierarchical_share: f64,
@@ -63,7 +67,7 @@ pub(super) struct Account {
 pub(super) struct Pending(Option<Box<[i128; RESOURCE_KINDS]>>);
 
 impl Pending {
-    fn add(&mut self, size: &Vector, count: i128) {
+    pub(super) fn add(&mut self, size: &Vector, count: i128) {
         let sums = self.0.get_or_insert_default();
         sums.iter_mut().zip(size.0).for_each(|(sum, figure)| *sum += i128::from(figure) * count);
     }
@@ -148,8 +152,12 @@ impl Allocator {
         let ask = &mut self.asks[slot];
         let count = if ask.routes.is_empty() { 0 } else { ask.pending().min(MOST_COUNTED) };
         let before = std::mem::replace(&mut ask.counted, count);
+        let (app, is_need) = (ask.app, ask.need.is_some() && !ask.is_master());
+        if is_need {
+            self.recount_need(slot, count);
+        }
         if (before == 0) != (count == 0) {
-            let user = self.apps[ask.app].user;
+            let user = self.apps[app].user;
             self.count_waiting(user, count > 0);
         }
         if self.features.demand && before != count {

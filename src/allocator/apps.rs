@@ -46,6 +46,8 @@ pub(super) struct AppState {
     pub(super) seats: SmallVec<[Seat; 1]>,
 
     pub(super) admission: Admission,
+    /// Whether it has ever asked for a task.
+    pub(super) has_asked: bool,
     /// What it counts for against its leaf's master limit.
     pub(super) master_charge: Option<(PartitionId, Box<Vector>)>,
     /// How many nodes it has reserved.
@@ -163,6 +165,7 @@ impl Allocator {
             roster: Roster::default(),
             seats: SmallVec::new(),
             admission: Admission::Detached,
+            has_asked: false,
             master_charge: None,
             reserved: 0,
             asks: HashMap::default(),

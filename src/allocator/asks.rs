@@ -6,6 +6,7 @@ use super::Allocator;
 use super::apps::AppSlot;
 use super::index::slot_type;
 use super::partitions::PartitionId;
+use super::progress::Need;
 use super::routes::{Preferences, RouteSlot};
 use super::virtual_time::AGE_STEP;
 use crate::model::record::{Fact, SavedAsk};
@@ -51,6 +52,11 @@ pub(super) struct AskState {
     pub(super) stuck: bool,
     /// Whether any of it waits or runs in another sub-cluster.
     pub(super) abroad: bool,
+    /// When it was last granted, or began to wait.
+    pub(super) waiting_since: Time,
+    /// How many containers had ended by then, or by its last [review](super::overdue).
+    pub(super) ends_before: u64,
+    pub(super) need: Option<Box<Need>>,
     /// What it requires of a node, beyond room in the right partition.
     pub(super) preferences: Option<Box<Preferences>>,
     /// One entry for each container that room is kept for.
@@ -143,6 +149,9 @@ impl Allocator {
 
     /// Sets how many an ask waits for in this sub-cluster. It may then be forgotten.
     pub(super) fn set_pending(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
+        if self.asks[slot].pending() == 0 {
+            self.begin_wait(slot);
+        }
         let ask = &mut self.asks[slot];
         ask.total = ask.granted.saturating_add(count);
         self.record_ask(slot, out);
@@ -196,6 +205,9 @@ impl Allocator {
             immediate,
             stuck: false,
             abroad: false,
+            waiting_since: self.now,
+            ends_before: self.overdue.ends,
+            need: None,
             preferences: None,
             claims: Vec::new(),
             holds: 0,
@@ -204,6 +216,9 @@ impl Allocator {
         };
         let slot = self.asks.insert(ask);
         self.apps[app].asks.insert(id, slot);
+        if id != AskId::MASTER {
+            self.end_silence(app);
+        }
         if immediate {
             self.stale.immediate.push(slot);
         }
@@ -281,6 +296,13 @@ impl Allocator {
 
     /// Removes an ask that has no routes, claims or containers.
     pub(super) fn discard_ask(&mut self, slot: AskSlot) {
+        self.remove_need(slot);
+        self.watching_nodes.remove(&slot);
+        self.progress
+            .deadlock
+            .forget(slot)
+            .into_iter()
+            .for_each(|master| self.stale.reroutes.push(master));
         let ask = self.asks.remove(slot);
         assert!(
             ask.routes.is_empty() && ask.claims.is_empty() && ask.running == 0,

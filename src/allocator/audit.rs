@@ -34,6 +34,7 @@ impl Allocator {
             records,
             status: &status,
             config: &self.config,
+            overdue: self.overdue_asks().next().is_some(),
             queues: &queues,
         });
         self.checker = Some(checker);

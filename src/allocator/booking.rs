@@ -1,4 +1,4 @@
-//! Room that is set aside for a gang, and backfill around it (the EASY rule).
+//! Room that is set aside for a gang or an [overdue](super::overdue) ask, and backfill around it (the EASY rule).
 //!
 //! A partition has at most one booking, so no two gangs can each hold a part of what the other
 //! needs. It names no nodes: it counts the places that members will have at the time when there are
@@ -10,15 +10,15 @@ use std::collections::BinaryHeap;
 use super::Allocator;
 use super::asks::AskSlot;
 use super::index::Sketch;
-use super::partitions::{Lane, PartitionId};
+use super::partitions::PartitionId;
 use super::routes::Way;
-use crate::model::{HashMap, NodeId, QueueId, Time, Vector};
+use crate::model::{HashMap, NodeId, Time, Vector};
 use crate::protocol::Outbox;
 
 #[derive(Clone)]
 pub(super) struct Booking {
     pub(super) ask: AskSlot,
-    way: Way,
+    pub(super) way: Way,
     /// When the gang will fit; `None` if that depends on containers with no estimate.
     pub(super) start: Option<Time>,
     /// The size of one member.
@@ -40,11 +40,43 @@ impl Booking {
 impl Allocator {
     /// Books room for a gang that does not fit, unless another has a booking.
     pub(super) fn book(&mut self, slot: AskSlot, way: Way) {
-        let (ask, partition) = (&self.asks[slot], way.lane.partition.index());
-        let allowed =
-            ask.batch > 0 && !ask.immediate && !way.lane.borrows && self.offered.is_none();
-        if allowed && self.partitions[partition].booking.is_none() {
-            self.partitions[partition].booking = self.plan_booking(slot, way);
+        let (ask, id) = (&self.asks[slot], way.lane.partition.index());
+        let partition = &self.partitions[id];
+        let allowed = ask.batch > 0
+            && !ask.immediate
+            && self.may_keep_room(slot, way)
+            && self.offered.is_none()
+            && !partition.runs.stalled
+            // Asks that are ahead of it are about to try again.
+            && !partition.reopened
+            // Or a gang at the end of the line would take all that a full cluster frees.
+            && (self.config.hadoop_rules
+                || !partition.classes[way.lane.side()].hides_smaller_than(&ask.size.times(ask.step())));
+        if allowed && partition.booking.is_none() {
+            self.partitions[id].booking = self.plan_booking(slot, way);
+            self.partitions[id].keeps_room = true;
+        }
+    }
+
+    /// Books room for the overdue ask, in place of any other booking and of the reservations in its way.
+    pub(super) fn book_overdue(&mut self, slot: AskSlot, way: Way, out: &mut Outbox) {
+        let id = way.lane.partition.index();
+        if self.partitions[id]
+            .booking
+            .as_ref()
+            .is_some_and(|booking| booking.ask == slot && booking.way == way)
+        {
+            return;
+        }
+        let Some(booking) = self.plan_booking(slot, way) else { return };
+        self.partitions[id].reopened |= self.partitions[id].booking.replace(booking).is_some();
+        for node in self
+            .overdue_nodes(slot)
+            .into_iter()
+            .flat_map(|nodes| nodes.keys().copied())
+            .collect::<Vec<_>>()
+        {
+            self.drop_reservations_on(node, |claim| claim.ask != slot, out);
         }
     }
 
@@ -72,7 +104,8 @@ impl Allocator {
         {
             booking.set(node, self.nodes[node].free);
         }
-        for &(end, container) in &partition.endings {
+        let overdue = self.overdue_nodes(slot);
+        for &(end, container) in partition.endings.iter().take_while(|_| overdue.is_none()) {
             if booking.spare >= 0 && booking.start < Some(end) {
                 break;
             }
@@ -87,14 +120,20 @@ impl Allocator {
         if booking.spare < 0 {
             // Estimates do not tell, so wait for the emptiest nodes to run dry.
             booking.start = None;
-            let nodes = partition.nodes.iter().copied().filter(suits);
+            let all = partition.nodes.iter().take_while(|_| overdue.is_none());
+            let nodes = all
+                .chain(overdue.into_iter().flat_map(|nodes| nodes.keys()))
+                .copied()
+                .filter(suits);
             let mut nodes: BinaryHeap<_> =
                 nodes.map(|node| Reverse((self.nodes[node].fullness().to_bits(), node))).collect();
             while booking.spare < 0 {
                 let Reverse((_, node)) = nodes.pop()?;
                 // What members will leave over may be held already, so only its free part counts.
                 let entry = &self.nodes[node];
-                let members = ask.size.count_in(&(entry.room - entry.masters));
+                let room = entry.room - entry.masters;
+                let members =
+                    ask.size.count_in(&overdue.map_or(room, |nodes| room.least(&nodes[&node])));
                 booking.set(node, ask.size.times(members).greatest(&entry.free));
             }
             // The chosen nodes may never run dry, so nothing that is free now is given away.
@@ -120,25 +159,6 @@ impl Allocator {
         })
     }
 
-    /// The queue under whose maximum an ask's next grant would leave too little for the booked gang,
-    /// and that gang.
-    #[inline]
-    pub(super) fn booked_headroom(&self, slot: AskSlot, lane: Lane) -> Option<(QueueId, AskSlot)> {
-        let booked = self.partitions[lane.partition.index()].booking.as_ref()?.ask;
-        if booked == slot || lane.borrows {
-            return None;
-        }
-        let (ask, gang) = (&self.asks[slot], &self.asks[booked]);
-        let (taken, needed) = (ask.size.times(ask.step()), gang.size.times(gang.step()));
-        let queue = self.lineage(self.apps[gang.app].queue).find(|&queue| {
-            let left = self.headroom(queue, lane);
-            needed.fits(&left)
-                && !needed.fits(&(left - taken))
-                && self.lineage(self.apps[ask.app].queue).any(|own| own == queue)
-        })?;
-        Some((queue, booked))
-    }
-
     /// Notes that an ask has taken room on a node, or given it back.
     #[inline]
     pub(super) fn note_in_booking(&mut self, slot: AskSlot, node: NodeId, takes: bool) {
@@ -157,6 +177,9 @@ impl Allocator {
         let Some(&Booking { ask, way, .. }) = self.partitions[id.index()].booking.as_ref() else {
             return false;
         };
+        if self.asks[ask].is_master() {
+            self.refresh_shares();
+        }
         if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
             self.end_booking_of(ask);
         } else if !self.place(ask, way, None, out) {

@@ -7,6 +7,8 @@ use super::asks::AskSlot;
 use super::maximums::Overall;
 use super::obstacles::Obstacle;
 use super::partitions::{Lane, PartitionId};
+use super::progress::Hindrance;
+use super::routes::Way;
 use crate::config::{MasterBase, Setting};
 use crate::model::{Figures, NodeId, QueueId, Reason, ReasonCode, Resources, Vector};
 
@@ -43,7 +45,15 @@ impl Allocator {
                 code,
                 "the app has too many unread events, and gets no more grants until it reads them",
             ),
-            Obstacle::AwaitingMaster => Reason::wait(code, "the app's master has not started"),
+            Obstacle::AwaitingMaster => Reason::wait(code, "the app's master is not running"),
+            Obstacle::Progress(hindrance) => self.explain_hindrance(hindrance),
+            Obstacle::Yields(claimant) => Reason::wait(
+                code,
+                format!(
+                    "its master was evicted to end a deadlock: it kept out {}, and none of its own tasks could run. It starts again after that",
+                    self.describe_step(claimant)
+                ),
+            ),
             Obstacle::NoRoom(partition) => {
                 let total = self.partitions[partition.index()].total.greatest(&self.unenforced);
                 let figures =
@@ -69,17 +79,12 @@ impl Allocator {
             ),
             Obstacle::Reserved(partition, node) => self.explain_reserved(partition, node),
             Obstacle::Headroom(queue, other) => {
-                let (queue, other) = (self.queues[queue].path.as_str(), &self.asks[other]);
-                let members = if other.step() > 1 {
-                    format!("{} containers of ", other.step())
-                } else {
-                    String::new()
-                };
+                let queue = self.queues[queue].path.as_str();
                 let text = format!(
-                    "what is left under {queue}'s maximum is kept for {}, which is ahead and needs {members}{}",
-                    self.apps[other.app].spec.name, other.spec.size
+                    "what is left under {queue}'s maximum is kept for {}",
+                    self.describe_step(other)
                 );
-                let label = &self.partitions[other.partition.index()].label;
+                let label = &self.partitions[self.asks[other].partition.index()].label;
                 Reason::wait(code, text)
                     .in_queue(queue)
                     .with_key(self.config.key(Setting::Max { queue, label }))
@@ -104,24 +109,59 @@ impl Allocator {
         if self.is_in_touch() { "" } else { "; it has yet to reach the federation's state store" }
     }
 
-    /// What to add to the reason of a gang that would not fit even if every task ended.
-    fn masters_in_the_way(&self, slot: AskSlot) -> &'static str {
+    /// An ask's next grant, and whose it is.
+    fn describe_step(&self, slot: AskSlot) -> String {
         let ask = &self.asks[slot];
-        let fits = |id: PartitionId| {
-            let mut places = 0_u64;
-            self.account(QueueId::ROOT, id).held_by_masters.is_zero()
-                || self.partitions[id.index()].nodes.iter().any(|&node| {
-                    let room = self.nodes[node].room - self.nodes[node].masters;
-                    places = places.saturating_add(ask.size.count_in(&room));
-                    places >= ask.step()
-                })
+        let (name, size) = (&self.apps[ask.app].spec.name, &ask.spec.size);
+        match ask.need.as_ref().map_or(ask.step(), |need| need.members()) {
+            _ if ask.is_master() && ask.running > 0 => {
+                format!("a task of {name}, which has yet to say what it needs")
+            }
+            1 => format!("{name}, which needs {size}"),
+            count => format!("{name}, which needs {count} containers of {size}"),
+        }
+    }
+
+    fn explain_hindrance(&self, hindrance: Hindrance) -> Reason {
+        let queue = self.queues[hindrance.queue()].path.as_str();
+        let text = match hindrance {
+            Hindrance::UnderMax(_, ask) => format!(
+                "its master would leave too little under {queue}'s maximum for {}",
+                self.describe_step(ask)
+            ),
+            Hindrance::OnNodes(ask) => {
+                format!(
+                    "its master would leave no place on any node for {}",
+                    self.describe_step(ask)
+                )
+            }
+            Hindrance::UserLimit(_) => {
+                let text = format!(
+                    "its user's masters would hold all that one user may in {queue}, and leave their tasks nothing"
+                );
+                let key = self.config.key(Setting::UserLimitFactor { queue });
+                return Reason::wait(ReasonCode::RoomForTasks, text).in_queue(queue).with_key(key);
+            }
+            Hindrance::Crowded { queue: id, partition, .. } => format!(
+                "the masters in {} hold {}{}, which is half or more of what it can have, and their tasks need the rest",
+                self.queues[id].path,
+                self.names.resources(&self.account(id, partition).held_by_masters),
+                self.on_label(partition)
+            ),
         };
-        if ask.step() == 1
-            || self.ways(slot, self.full_reach(slot)).iter().any(|way| fits(way.lane.partition))
+        Reason::wait(ReasonCode::RoomForTasks, text).in_queue(queue)
+    }
+
+    /// What to add to the reason of an ask that would not fit even if every task ended.
+    fn masters_in_the_way(&self, slot: AskSlot) -> &'static str {
+        let fits = |&way: &Way| self.fits_beside_masters(slot, way);
+        let masters = |id| !self.account(QueueId::ROOT, id).held_by_masters.is_zero();
+        if !self.partition_ids().any(masters)
+            || self.ways(slot, self.full_reach(slot)).iter().any(fits)
         {
             ""
         } else {
-            "; the gang does not fit beside the masters that run, so an app must end first"
+            "; it does not fit beside the masters that run, so one of them must end first"
         }
     }
 
@@ -345,7 +385,7 @@ impl Allocator {
         };
         Reason::wait(
             ReasonCode::Reserved,
-            format!("the free room is kept for a gang of {}; {unless}", owner(booking.ask)),
+            format!("the free room is kept for {}; {unless}", self.describe_step(booking.ask)),
         )
     }
 }

@@ -49,6 +49,15 @@ impl State {
         self.departed.insert(account, (expiry, history));
     }
 
+    /// Forgets the departed queue whose use is least, if that is negligible or there are too many.
+    fn forget_one(&mut self, now: Time) -> Option<Account> {
+        let (expiry, account) = self.by_expiry.first()?;
+        let account = (*expiry <= now || self.departed.len() > limits::DEPARTED_QUEUES)
+            .then(|| account.clone())?;
+        self.recall(account.clone());
+        Some(account)
+    }
+
     fn recall(&mut self, account: Account) -> Option<History> {
         let (expiry, history) = self.departed.remove(&account)?;
         self.by_expiry.remove(&(expiry, account));
@@ -135,7 +144,7 @@ impl Allocator {
         }
     }
 
-    /// Records what has changed, and forgets the departed whose use is least.
+    /// Records what has changed, and what is forgotten.
     pub(super) fn record_history(&mut self, out: &mut Outbox) {
         for fact in std::mem::take(&mut self.past.unrecorded) {
             if !matches!(fact, Fact::PastUse(UseOf::App(id), ..) if !self.app_slots.contains_key(&id))
@@ -143,11 +152,8 @@ impl Allocator {
                 self.record(out, || fact);
             }
         }
-        while let Some((expiry, account)) = self.past.by_expiry.first().cloned()
-            && (expiry <= self.now || self.past.departed.len() > limits::DEPARTED_QUEUES)
-        {
-            self.past.recall(account.clone());
-            self.record(out, || Fact::PastUse(UseOf::Queue(account.0), account.1, None));
+        while let Some((path, label)) = self.past.forget_one(self.now) {
+            self.record(out, || Fact::PastUse(UseOf::Queue(path), label, None));
         }
     }
 
@@ -193,5 +199,23 @@ impl Allocator {
             self.stale.aged = self.now;
             self.touch_all();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_limit_the_departed_whose_use_is_least_are_forgotten() {
+        let (mut state, day) = (State::default(), Duration::from_secs(86_400));
+        let account = |tenant: usize| (Name::new(format!("root.t{tenant}")), Name::default());
+        for tenant in 0..=limits::DEPARTED_QUEUES {
+            let mean = if tenant == 7 { 0.01 } else { 0.5 };
+            state.shelve(account(tenant), History { mean, ..History::default() }, Some(day));
+        }
+        assert_eq!(state.forget_one(Time::ZERO), Some(account(7)));
+        assert_eq!(state.forget_one(Time::ZERO + 18 * day), None);
+        assert!(state.forget_one(Time::ZERO + 19 * day).is_some());
     }
 }

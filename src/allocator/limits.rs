@@ -3,6 +3,7 @@
 use super::Allocator;
 use super::asks::AskSlot;
 use super::partitions::Lane;
+use super::progress::Hindrance;
 use crate::model::QueueId;
 
 /// A limit that forbids an ask's next grant.
@@ -11,14 +12,15 @@ pub(super) enum Limit {
     Max(QueueId),
     User,
     Masters,
+    Progress(Hindrance),
 }
 
 impl Allocator {
     /// The first limit that `count` more containers of an ask would break in a lane. For a master,
     /// shares must be fresh.
     #[inline]
-    pub(super) fn broken_limit(&self, ask: AskSlot, lane: Lane, count: u64) -> Option<Limit> {
-        let ask = &self.asks[ask];
+    pub(super) fn broken_limit(&self, slot: AskSlot, lane: Lane, count: u64) -> Option<Limit> {
+        let ask = &self.asks[slot];
         let app = &self.apps[ask.app];
         if ask.is_master() && self.limits_master_grants(app.queue) {
             let (partition, size) = self.master_of(ask.app)?;
@@ -27,11 +29,17 @@ impl Allocator {
             }
         }
         let size = if count == 1 { ask.size } else { ask.size.times(count) };
-        if let Some(id) = self.lineage(app.queue).find(|&id| !size.fits(&self.headroom(id, lane))) {
+        let passes = |&id: &QueueId| {
+            self.has_maximum(id, lane.partition) && !size.fits(&self.headroom(id, lane))
+        };
+        if let Some(id) = self.lineage(app.queue).find(passes) {
             return Some(Limit::Max(id));
         }
         // Borrowed room is room that nobody with a right to it wants, so users need not share it.
-        (app.user_limited && !lane.borrows && self.user_excess(app.user, lane.partition).is_some())
-            .then_some(Limit::User)
+        if app.user_limited && !lane.borrows && self.user_excess(app.user, lane.partition).is_some()
+        {
+            return Some(Limit::User);
+        }
+        self.is_guarded(slot).then(|| self.hindrance(slot, lane))?.map(Limit::Progress)
     }
 }

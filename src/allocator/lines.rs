@@ -3,6 +3,8 @@
 //!
 //! A change only marks an app or queue as stale. Its key is worked out once, before the next walk.
 
+use std::time::Duration;
+
 use super::Allocator;
 use super::apps::AppSlot;
 use super::asks::AskSlot;
@@ -10,9 +12,9 @@ use super::index::{Entry, Slot};
 use super::partitions::{Lane, PartitionId};
 use super::priorities::user_of;
 use super::routes::RouteSlot;
-use super::virtual_time::{Children, Head, Standing, Update, first};
+use super::virtual_time::{Children, Clock, Head, Standing, Update, first};
 use crate::config::PolicyName;
-use crate::model::QueueId;
+use crate::model::{QueueId, Vector};
 use crate::policy::{Child, Ordering, Rank, SortKey};
 
 /// One queue in one lane.
@@ -57,28 +59,38 @@ impl Allocator {
             .map(RouteSlot::new)
     }
 
-    /// Whether something that a setting puts ahead of an ask waits in the same lane: a higher priority,
-    /// a guarantee, a weight above zero, or an earlier app of a `fifo` queue.
-    pub(super) fn is_outranked(&self, slot: AskSlot, lane: Lane) -> bool {
+    /// Whether it is right that others in a lane go before an ask for now. A setting may put them ahead: a
+    /// higher priority, a guarantee, a weight above zero, or `fifo`. Or the ask's app or queue has had
+    /// more than its due, by more than it would use in `slack`.
+    pub(super) fn is_outranked(&self, slot: AskSlot, lane: Lane, slack: Duration) -> bool {
         let (side, app) = (lane.side(), &self.apps[self.asks[slot].app]);
         let tier = |key: u128| SortKey::unpacked(key).tier();
-        let behind = |children: &Children, own: &Standing, timed: bool| {
-            let (top, own) = (children.top().key, children.get(own.positions[side]));
-            own.is_some_and(|own| {
-                if timed { tier(top) < tier(own.key) } else { top >> 32 < own.key >> 32 }
-            })
-        };
+        // Masters alone may be more than is due, and they only end once their tasks have run.
+        let behind =
+            |children: &Children, clock: Option<&Clock>, own: &Standing, only_masters: bool| {
+                let (top, entry) = (children.top().key, children.get(own.positions[side]));
+                entry.is_some_and(|entry| match clock {
+                    Some(clock) => {
+                        tier(top) < tier(entry.key)
+                            || !only_masters && own.is_ahead(children, side, clock, self.now, slack)
+                    }
+                    None => top >> 32 < entry.key >> 32,
+                })
+            };
         let Some(seat) = app.seat(lane.partition) else { return false };
-        let mut own = &seat.standing;
+        let (mut own, mut only_masters) =
+            (&seat.standing, !seat.used.is_zero() && seat.used == seat.master);
         let mut outranked = tier(seat.routes[side].top().key) < tier(self.asks[slot].key());
         if let Some(group) = self.users[app.user].account(lane.partition).group.as_ref() {
-            outranked |= behind(&group.apps[side], own, true);
+            outranked |= behind(&group.apps[side], Some(&group.clock), own, only_masters);
             own = &group.standing;
         }
         for id in self.lineage(app.queue) {
             let account = self.account(id, lane.partition);
-            outranked |= behind(&account.lines[side].children, own, self.queues[id].timed);
+            let clock = self.queues[id].timed.then_some(&account.clock);
+            outranked |= behind(&account.lines[side].children, clock, own, only_masters);
             own = &account.standing;
+            only_masters = !account.used.is_zero() && account.used == account.held_by_masters;
         }
         outranked
     }
@@ -181,7 +193,8 @@ impl Allocator {
             arrival: app.id.0,
             scale,
         };
-        let rank = rank(&leaf.ordering, &child, leaf.ordering.key(&child), half_life.is_some());
+        let (key, reserved) = (leaf.ordering.key(&child), seat.reserves.then_some(&seat.reserved));
+        let rank = rank(&leaf.ordering, &child, key, half_life.is_some(), reserved);
         let (item, usual_run) = (slot.number(), partition.runs.usual);
         let update = Update { item, heads, rank, now: self.now, usual_run };
         if app.grouped {
@@ -262,13 +275,30 @@ impl Allocator {
         } else {
             parent.ordering.key(&child)
         };
-        rank(&parent.ordering, &child, key, half_life.is_some())
+        rank(
+            &parent.ordering,
+            &child,
+            key,
+            half_life.is_some(),
+            account.reserves.then_some(&account.reserved),
+        )
     }
 }
 
-/// Where a half-life says how past use counts, lag only decides between equal keys.
+/// Where a half-life says how past use counts, lag only decides between equal keys. And room that is only
+/// `reserved` counts in a key, but is not charged for.
 #[inline]
-fn rank(ordering: &Ordering, child: &Child<'_>, key: SortKey, has_half_life: bool) -> Rank {
-    let rank = ordering.rank(child, key);
+fn rank(
+    ordering: &Ordering,
+    child: &Child<'_>,
+    key: SortKey,
+    has_half_life: bool,
+    reserved: Option<&Vector>,
+) -> Rank {
+    let mut rank = ordering.rank(child, key);
+    if let Some(reserved) = reserved {
+        let held = (*child.used - *reserved).greatest(&Vector::ZERO);
+        rank.level *= child.scale.dominant(&held) / child.dominant_share().max(f64::MIN_POSITIVE);
+    }
     if has_half_life { Rank { per_share: 0.0, ..rank } } else { rank }
 }

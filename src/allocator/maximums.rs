@@ -33,6 +33,12 @@ impl Allocator {
         queue.overall.as_ref().map_or(own, |overall| own.least(&(overall.slice - overall.used)))
     }
 
+    #[inline]
+    pub(super) fn has_maximum(&self, id: QueueId, partition: PartitionId) -> bool {
+        let queue = &self.queues[id];
+        queue.accounts[partition.index()].capped || queue.overall.is_some()
+    }
+
     /// The headroom that a queue would have if all of its tasks ended. Masters stay until their tasks
     /// have run, so no ask may wait for their room.
     pub(super) fn headroom_beside_masters(&self, id: QueueId, lane: Lane) -> Vector {

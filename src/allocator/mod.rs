@@ -13,6 +13,7 @@ mod admission;
 mod apps;
 mod asks;
 mod audit;
+mod best_fit;
 mod booking;
 mod containers;
 mod explain;
@@ -27,12 +28,14 @@ mod masters;
 mod maximums;
 mod nodes;
 mod obstacles;
+mod overdue;
 mod parking;
 mod partitions;
 mod pass;
 mod placement;
 mod preemption;
 mod priorities;
+mod progress;
 mod queues;
 mod reservations;
 mod restore;
@@ -109,6 +112,8 @@ pub(crate) struct Allocator {
     routes: Slab<RouteSlot, Route>,
     containers: Containers,
     preemption: preemption::State,
+    progress: progress::State,
+    overdue: overdue::State,
     federation: federation::State,
     shrinking: shrinking::State,
     warnings: warnings::State,
@@ -119,6 +124,8 @@ pub(crate) struct Allocator {
     relaxations: BTreeSet<(Time, AskSlot)>,
     /// Leaves with apps that wait for the master limit.
     limited_leaves: BTreeSet<QueueId>,
+    /// Queues that hide asks for the sake of other asks' room, which any change may release.
+    guarded_queues: BTreeSet<QueueId>,
     stale: Stale,
     /// The only nodes that the running pass may use.
     offered: Option<Vec<NodeId>>,
@@ -200,6 +207,7 @@ impl Allocator {
     fn advance(&mut self, now: Time) {
         self.now = self.now.max(now);
         self.preemption.note_change();
+        self.progress.deadlock.note_change(self.now);
     }
 
     /// `before` is what the records hold so far.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Allocator;
+use super::best_fit::Scarcity;
 use super::containers::Roster;
 use super::index::{Entry, Largest, Position, Sketch, Slot};
 use super::parking::Waitlist;
@@ -13,6 +14,9 @@ use crate::model::limits::{self, RESOURCE_KINDS};
 use crate::model::record::{Fact, SavedNode};
 use crate::model::{EndCause, Error, Name, Node, NodeId, NodeState, Vector};
 use crate::protocol::{NodeReport, Outbox, ToNode};
+
+/// The lowest bits of a key in the index, which put the node that came first ahead of an equal one.
+const ID_BITS: u32 = 20;
 
 /// The fields that every grant touches come first.
 #[derive(Clone)]
@@ -32,7 +36,12 @@ pub(super) struct NodeEntry {
     pub(super) has_worker: bool,
     /// Whether it is in its partition's `freed`.
     pub(super) freed: bool,
+    /// Whether it is in its partition's `unsorted`.
+    unsorted: bool,
+    rarity: u8,
 
+    /// The rank that it is sorted by, if it is.
+    sorted_as: Option<u64>,
     /// Routes that name it and are parked until it has room.
     pub(super) waitlist: Waitlist,
     /// Its size, with no limit in the resources that are not enforced.
@@ -63,13 +72,13 @@ impl NodeEntry {
         (1.0 - least).min(1.0)
     }
 
-    /// Lower for a node that should take a container sooner. One that is out of some resource
-    /// seldom fits anything, so it is last either way.
+    /// Lower for a node that should take a container sooner.
     #[inline]
-    pub(super) fn rank(&self, packing: Packing) -> u32 {
-        let fullness = self.fullness();
-        (if packing == Packing::Pack && fullness < 1.0 { 1.0 - fullness } else { 1.0 + fullness })
-            .to_bits()
+    pub(super) fn rank(&self, packing: Packing, scarcity: &Scarcity) -> u64 {
+        match packing {
+            Packing::Pack => scarcity.rank(self.rarity, &self.free),
+            Packing::Spread => (1.0 + self.fullness()).to_bits().into(),
+        }
     }
 }
 
@@ -151,6 +160,9 @@ impl Allocator {
                 state,
                 has_worker: spec.worker.is_some(),
                 freed: false,
+                unsorted: false,
+                rarity: 0,
+                sorted_as: None,
                 room: Vector::ZERO,
                 masters: Vector::ZERO,
                 spec: Box::new(spec),
@@ -210,9 +222,11 @@ impl Allocator {
         self.federation.roll_reported = false;
         self.stale.bounds = true;
         self.stale.nodes = true;
+        self.sort_nodes(self.nodes[id].partition);
         let node = &mut self.nodes[id];
         let partition = &mut self.partitions[node.partition.index()];
         partition.open.set(&mut node.position, None);
+        node.sorted_as.take().map(|rank| partition.best_fit.sorted.remove(&(rank, id)));
         partition.claimed.remove(&id);
         node.freed = false;
         if !partition.nodes.remove(&id) {
@@ -250,6 +264,7 @@ impl Allocator {
             return;
         }
         let partition = &mut self.partitions[node.partition.index()];
+        node.rarity = partition.best_fit.scarcity.rarity(&room);
         partition.total += size;
         partition.nodes.insert(id);
         *partition.kinds.entry((room, node.spec.attributes.clone())).or_default() += 1;
@@ -308,15 +323,48 @@ impl Allocator {
     #[inline]
     pub(super) fn index_node(&mut self, id: NodeId) -> Sketch {
         let node = &mut self.nodes[id];
+        let partition = &mut self.partitions[node.partition.index()];
         let sketch = Sketch::of(&node.free);
         // Leaving out full nodes keeps the busy part of the index small enough to stay in cache.
         let entry = (node.is_running() && node.claims.is_empty() && !node.free.fits(&Vector::ZERO))
             .then(|| {
-                let key = u64::from(node.rank(self.config.packing)) << 32 | u64::from(id.0);
+                let rank = node.rank(self.config.packing, &partition.best_fit.scarcity);
+                let key = rank << ID_BITS | u64::from(id.0 % (1 << ID_BITS));
                 Entry { key, summary: Largest(sketch), item: id.0 }
             });
-        self.partitions[node.partition.index()].open.set(&mut node.position, entry);
+        partition.open.set(&mut node.position, entry);
+        if self.config.packing == Packing::Pack && !std::mem::replace(&mut node.unsorted, true) {
+            partition.best_fit.unsorted.push(id);
+        }
         sketch
+    }
+
+    /// Brings a partition's sorted nodes in line with its index.
+    pub(super) fn sort_nodes(&mut self, id: PartitionId) {
+        let partition = &mut self.partitions[id.index()];
+        for id in partition.best_fit.unsorted.drain(..) {
+            let node = &mut self.nodes[id];
+            let rank = partition.open.get(node.position).map(|entry| entry.key >> ID_BITS);
+            node.unsorted = false;
+            if node.sorted_as != rank {
+                node.sorted_as.map(|old| partition.best_fit.sorted.remove(&(old, id)));
+                partition.best_fit.sorted.extend(rank.map(|rank| (rank, id)));
+                node.sorted_as = rank;
+            }
+        }
+    }
+
+    /// Ranks a partition's nodes afresh if other resources have become scarce.
+    pub(super) fn review_scarcity(&mut self, id: PartitionId) {
+        let partition = &mut self.partitions[id.index()];
+        let scarcity = Scarcity::of(partition.kinds.iter(), &partition.total);
+        if scarcity != partition.best_fit.scarcity {
+            partition.best_fit.set_scarcity(scarcity);
+            for node in partition.nodes.clone() {
+                self.nodes[node].rarity = scarcity.rarity(&self.nodes[node].room);
+                self.index_node(node);
+            }
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use super::admission::{Admission, Holder};
 use super::asks::AskSlot;
 use super::limits::Limit;
 use super::partitions::{Lane, PartitionId};
+use super::progress::Hindrance;
 use super::routes::{Reach, Way};
 use crate::model::{NodeId, QueueId, ReasonCode, Resources, Vector};
 
@@ -23,6 +24,9 @@ pub(super) enum Obstacle {
     },
     NotReading,
     AwaitingMaster,
+    Progress(Hindrance),
+    /// It is a master that was evicted for this ask.
+    Yields(AskSlot),
     Max(QueueId, Lane),
     UserLimit(PartitionId),
     NoRoom(PartitionId),
@@ -50,6 +54,8 @@ impl Obstacle {
             Self::MasterLimit { of_user: true } => ReasonCode::UserMasterLimit,
             Self::NotReading => ReasonCode::NotReading,
             Self::AwaitingMaster => ReasonCode::AwaitingMaster,
+            Self::Progress(_) => ReasonCode::RoomForTasks,
+            Self::Yields(_) => ReasonCode::Deadlock,
             Self::UserLimit(_) => ReasonCode::UserLimit,
             Self::NoRoom(_) => ReasonCode::NoRoom,
             Self::Gang(_) => ReasonCode::Gang,
@@ -195,8 +201,11 @@ impl Allocator {
                 Obstacle::MasterLimit { of_user: excess.of_user }
             }),
             _ if app.paused => Obstacle::NotReading,
-            _ if app.started.is_none() && !ask.is_master() => Obstacle::AwaitingMaster,
-            _ => self.obstacle_to_grant(slot),
+            _ if !ask.is_master() && self.awaits_master(ask.app) => Obstacle::AwaitingMaster,
+            _ => match self.progress.deadlock.yields_to(slot) {
+                Some(claimant) => Obstacle::Yields(claimant),
+                None => self.obstacle_to_grant(slot),
+            },
         }
     }
 
@@ -214,6 +223,7 @@ impl Allocator {
                 Some(Limit::Max(queue)) => Obstacle::Max(queue, way.lane),
                 Some(Limit::User) => Obstacle::UserLimit(way.lane.partition),
                 Some(Limit::Masters) => Obstacle::MasterLimit { of_user: false },
+                Some(Limit::Progress(hindrance)) => Obstacle::Progress(hindrance),
                 None => {
                     match (self.obstacle_to_room(slot, way), self.headroom_keeper(slot, way.lane)) {
                         (Obstacle::InLine, Some((queue, other))) => {
@@ -231,7 +241,7 @@ impl Allocator {
             {
                 1
             }
-            Obstacle::Headroom(..) => 2,
+            Obstacle::Headroom(..) | Obstacle::Progress(_) => 2,
             _ => 3,
         };
         match obstacles.min_by_key(rank).unwrap_or(Obstacle::InLine) {
@@ -268,6 +278,13 @@ impl Allocator {
         });
         nodes.sort_unstable();
         nodes.dedup();
+
+        let guard = self.master_guard(slot, id);
+        let objection = nodes.iter().find_map(|&node| self.objection(&guard, slot, node));
+        nodes.retain(|&node| self.objection(&guard, slot, node).is_none());
+        if let Some(other) = objection.filter(|_| nodes.is_empty()) {
+            return Obstacle::Progress(Hindrance::OnNodes(other));
+        }
 
         let places = |node: &NodeId| ask.size.count_in(&self.nodes[*node].free);
         let all = nodes.iter().map(places).fold(0, u64::saturating_add);

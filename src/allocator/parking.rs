@@ -146,23 +146,24 @@ impl Allocator {
 
     /// Sets a route aside at a queue's maximum or master limit.
     pub(super) fn block_at_queue(&mut self, route: RouteSlot, queue: QueueId) {
-        let Route { class, way, .. } = self.routes[route];
-        if class == CLASSLESS {
-            self.park(route);
-            self.queues[queue].accounts[way.lane.partition.index()]
-                .waitlist
-                .add(route, &self.routes);
+        match self.routes[route] {
+            Route { class: CLASSLESS, .. } => self.park_at_queue(route, queue),
+            Route { class, way, .. } => self.hide(queue, way.lane, class),
         }
-        self.hide(queue, way.lane, class & !CLASSLESS);
     }
 
-    /// Sets a route aside until a queue has more headroom, or the booking that needs it changes.
-    pub(super) fn block_for_booking(&mut self, slot: RouteSlot, queue: QueueId) {
-        self.park(slot);
-        self.await_room(slot);
-        let lane = self.routes[slot].way.lane;
-        self.queues[queue].accounts[lane.partition.index()].waitlist.add(slot, &self.routes);
+    /// The same for one route alone.
+    pub(super) fn park_at_queue(&mut self, route: RouteSlot, queue: QueueId) {
+        let lane = self.routes[route].way.lane;
+        self.park(route);
+        self.queues[queue].accounts[lane.partition.index()].waitlist.add(route, &self.routes);
         self.hide(queue, lane, 0);
+    }
+
+    /// Sets a route aside at a queue for the sake of another ask's room.
+    pub(super) fn block_for_others(&mut self, route: RouteSlot, queue: QueueId) {
+        self.guarded_queues.insert(queue);
+        self.block_at_queue(route, queue);
     }
 
     /// Lists a parked route among those that new room wakes.
@@ -227,8 +228,11 @@ impl Allocator {
     /// Sets a route aside until a node that it may use gains room.
     pub(super) fn block_for_room(&mut self, slot: RouteSlot) {
         let Route { class, way, ask, .. } = self.routes[slot];
+        // A master must leave room for what its own app has asked for.
+        let guarded = self.is_guarded(ask);
         let ask = &self.asks[ask];
         let particular = ask.batch > 0
+            || guarded && self.apps[ask.app].has_asked
             || ask.has_estimate
             || ask.preferences.as_ref().is_some_and(|own| own.narrows());
         if way.any && class != CLASSLESS && !particular {
@@ -237,7 +241,7 @@ impl Allocator {
         }
         // What a booking or an offer rules out comes back with no change on the named nodes.
         let booked = self.partitions[way.lane.partition.index()].booking.is_some();
-        let anywhere = way.any || ask.batch > 0 || booked || self.offered.is_some();
+        let anywhere = way.any || ask.batch > 0 || booked || guarded || self.offered.is_some();
         self.park(slot);
         if anywhere {
             self.await_room(slot);
@@ -292,7 +296,7 @@ impl Allocator {
     /// reserve a node on which they do not fit yet.
     pub(super) fn wake_to_reserve(&mut self, id: PartitionId) {
         let partition = &mut self.partitions[id.index()];
-        partition.classes[0].hidden = 0;
+        partition.classes.iter_mut().for_each(|classes| classes.hidden = 0);
         let oldest = *partition.awaiting_room.top();
         if oldest.summary != Smallest::EMPTY {
             self.wake(RouteSlot::new(oldest.item));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Allocator;
 use super::accounts::Account;
+use super::best_fit::BestFit;
 use super::booking::Booking;
 use super::containers::ContainerSlot;
 use super::index::{Largest, Smallest, Tournament};
@@ -63,6 +64,7 @@ pub(super) struct Partition {
     pub(super) kinds: BTreeMap<NodeKind, u64>,
     /// Those with room that nobody has a claim on, in the order in which they take containers.
     pub(super) open: Tournament<u64, Largest>,
+    pub(super) best_fit: BestFit,
     /// Those that somebody has a claim on.
     pub(super) claimed: BTreeSet<NodeId>,
     /// Those that have gained room since the last pass.
@@ -73,6 +75,10 @@ pub(super) struct Partition {
     /// Routes that are parked until any node has room for their size.
     pub(super) awaiting_room: Tournament<u64, Smallest>,
     pub(super) booking: Option<Booking>,
+    /// Whether room may be kept for an ask, on nodes or under a maximum.
+    pub(super) keeps_room: bool,
+    /// Whether a master was kept from a node that had room for it.
+    pub(super) guarded: bool,
     /// Whether every route that waits for room must try again.
     pub(super) reopened: bool,
     pub(super) runs: Runs,
@@ -86,8 +92,10 @@ pub(super) struct Runs {
     /// In milliseconds. It falls at once and rises slowly, so one long run does not mislead.
     pub(super) usual: f64,
     pub(super) longest: Duration,
-    /// When one last ended or, before that, when the first started.
+    /// When one last ended or, before that, when room was first kept.
     pub(super) last_end: Option<Time>,
+    /// Whether none has ended for so long that no room is kept.
+    pub(super) stalled: bool,
 }
 
 impl Runs {
@@ -96,7 +104,7 @@ impl Runs {
         let millis = now.as_millis().saturating_sub(started.as_millis());
         self.usual = (millis as i64 as f64).min(2.0 * self.usual + 1.0);
         self.longest = self.longest.max(now - started);
-        self.last_end = Some(now);
+        (self.last_end, self.stalled) = (Some(now), false);
     }
 }
 
@@ -127,6 +135,7 @@ impl Allocator {
     pub(super) fn rescale(&mut self, id: PartitionId) {
         let partition = &mut self.partitions[id.index()];
         partition.scale = Scale::new(&partition.total, &self.names, &self.config.resources);
+        self.review_scarcity(id);
     }
 
     /// The room that no container holds, which is negative if nodes have left or shrunk.

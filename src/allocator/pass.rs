@@ -9,6 +9,7 @@ use super::index::{Largest, Summary};
 use super::limits::Limit;
 use super::obstacles::Obstacle;
 use super::partitions::{Lane, PartitionId};
+use super::progress::Hindrance;
 use super::routes::{Route, RouteSlot};
 use crate::model::{EventKind, NodeId, QueueId, Time};
 use crate::promises::StepKind;
@@ -37,7 +38,9 @@ pub(super) struct Stale {
     pub(super) nodes: bool,
     /// Any ask may now have other routes.
     pub(super) routes: bool,
-    /// A master limit may have loosened.
+    /// These asks may have other routes.
+    pub(super) reroutes: Vec<AskSlot>,
+    /// A master limit may have loosened, or room that was kept from some asks may no longer be.
     pub(super) masters: bool,
     /// Changed nodes with claims on them.
     pub(super) claims: Vec<NodeId>,
@@ -63,9 +66,16 @@ impl Allocator {
         let first = out.records.len();
         self.check_touch(out);
         self.evict_overdue(out);
+        let grants = self.work.grants;
         self.catch_up(out);
         let finished = self.serve_lanes(out);
+        // A grant can change what holds a master back.
+        self.stale.masters |= self.work.grants > grants && self.guards_room();
+        self.end_yields(out);
         self.retry_holds();
+        for partition in self.partitions.iter_mut().filter(|partition| partition.keeps_room) {
+            partition.runs.last_end.get_or_insert(self.now);
+        }
         self.settle_immediate(finished, out);
         if finished {
             for ask in std::mem::take(&mut self.stale.holding_out) {
@@ -107,9 +117,17 @@ impl Allocator {
         relaxation
             .into_iter()
             .chain(self.preemption_deadline())
+            .chain(self.progress_deadline())
+            .chain(self.overdue.deadline())
+            .chain(self.partitions.iter().filter_map(|partition| self.stalls_at(partition)))
             .chain(self.federation_deadline())
             .min()
             .filter(|&at| at < Time::NEVER)
+    }
+
+    /// Whether any ask is set aside for the sake of another's room.
+    pub(super) fn guards_room(&self) -> bool {
+        !self.guarded_queues.is_empty() || self.partitions.iter().any(|partition| partition.guarded)
     }
 
     /// Whether the pass itself has made room, or loosened a limit, behind its back.
@@ -119,7 +137,8 @@ impl Allocator {
             .iter()
             .any(|partition| partition.reopened || !partition.freed.is_empty());
         let due = self.relaxations.first().is_some_and(|&(at, _)| at <= self.now);
-        room || due || self.stale.hidden || self.stale.masters || !self.stale.apps.is_empty()
+        let Stale { hidden, masters, apps, reroutes, .. } = &self.stale;
+        room || due || *hidden || *masters || !apps.is_empty() || !reroutes.is_empty()
     }
 
     /// Brings limits and routes in line with the nodes and the config.
@@ -142,6 +161,15 @@ impl Allocator {
         if limits && !self.app_slots.is_empty() {
             self.log_unknown_resources();
         }
+        for ask in std::mem::take(&mut self.stale.reroutes) {
+            if self.asks.get(ask).is_some() {
+                self.reroute(ask, out);
+            }
+        }
+        let masters = |id| !self.account(QueueId::ROOT, id).held_by_masters.is_zero();
+        if (limits || nodes) && !self.config.hadoop_rules && self.partition_ids().any(masters) {
+            self.progress.deadlock.suspect(self.now);
+        }
         for node in std::mem::take(&mut self.stale.claims) {
             self.review_claims_on(node, out);
         }
@@ -155,12 +183,17 @@ impl Allocator {
     }
 
     fn catch_up(&mut self, out: &mut Outbox) {
+        self.partition_ids().for_each(|partition| self.give_up_if_stalled(partition, out));
         self.refresh(out);
         self.run_relaxations(out);
+        self.tend_progress(out);
         self.age_keys();
+        let long_waiting = self.open_review();
         for partition in self.partition_ids() {
             self.offer_freed(partition, out);
         }
+        self.close_review(&long_waiting);
+        self.serve_overdue(out);
         if !self.limited_leaves.is_empty() {
             self.refresh_shares();
         }
@@ -201,6 +234,14 @@ impl Allocator {
     }
 
     fn retry_masters(&mut self, out: &mut Outbox) {
+        for queue in std::mem::take(&mut self.guarded_queues) {
+            self.unblock_everywhere(queue);
+        }
+        for id in self.partition_ids() {
+            if std::mem::take(&mut self.partitions[id.index()].guarded) {
+                self.wake_for_room(id, None);
+            }
+        }
         for leaf in std::mem::take(&mut self.limited_leaves) {
             if self.limits_master_grants(leaf) {
                 self.unblock_everywhere(leaf);
@@ -285,15 +326,22 @@ impl Allocator {
                     self.limited_leaves.insert(leaf);
                     self.block_at_queue(route, leaf);
                 }
+                Limit::Progress(Hindrance::UserLimit(_)) => {
+                    self.guarded_queues.insert(leaf);
+                    self.park_at_queue(route, leaf);
+                }
+                Limit::Progress(hindrance) => self.block_for_others(route, hindrance.queue()),
             }
-        } else if let Some((queue, _)) = self.booked_headroom(ask, way.lane) {
-            self.block_for_booking(route, queue);
-        } else if !self.place(ask, way, None, out)
-            && !self.relax_if_due(ask, out)
-            && !self.reserve(ask, way)
-        {
-            self.book(ask, way);
-            self.block_for_room(route);
+        } else if let Some((queue, _)) = self.reserved_headroom(ask, way.lane) {
+            self.block_for_others(route, queue);
+        } else if !self.place(ask, way, None, out) && !self.relax_if_due(ask, out) {
+            if !way.lane.borrows && self.partitions[way.lane.partition.index()].shared {
+                self.displace_borrowers(way.lane.partition, out);
+            }
+            if !self.reserve(ask, way) {
+                self.book(ask, way);
+                self.block_for_room(route);
+            }
         }
     }
 

@@ -1,9 +1,14 @@
 //! Finds the node for a container, or the nodes for a gang.
 
+use std::cell::Cell;
+
 use super::Allocator;
 use super::asks::AskSlot;
 use super::index::Sketch;
+use super::nodes::NodeEntry;
+use super::progress::Guard;
 use super::routes::{Reach, Way};
+use crate::config::Packing;
 use crate::model::{NodeId, Vector};
 use crate::protocol::Outbox;
 
@@ -59,7 +64,9 @@ impl Allocator {
 
     #[inline]
     pub(super) fn take_room(&mut self, slot: AskSlot, node: NodeId) {
-        self.nodes[node].free -= self.asks[slot].size;
+        let (entry, size) = (&mut self.nodes[node], &self.asks[slot].size);
+        entry.free -= *size;
+        self.partitions[entry.partition.index()].best_fit.note_grant(size);
         self.index_node(node);
         self.note_in_booking(slot, node, true);
     }
@@ -79,28 +86,63 @@ impl Allocator {
         if !self.containers.has_room_for(1) {
             return None;
         }
+        let guard = self.master_guard(slot, way.lane.partition);
         if ask.preferences.is_none()
             && ask.claims.is_empty()
             && partition.booking.is_none()
             && self.offered.is_none()
+            && guard.is_empty()
         {
             let first = NodeId(partition.open.top().item);
-            if self.nodes.get(first).is_some_and(|node| ask.size.fits(&node.free)) {
+            let suits = |node: &NodeEntry| {
+                ask.size.fits(&node.free)
+                    && !(self.config.packing == Packing::Pack
+                        && partition.best_fit.strands(&node.free, &ask.size))
+            };
+            if self.nodes.get(first).is_some_and(suits) {
                 self.work.nodes_visited += 1;
                 return Some(first);
             }
         }
-        let mut visits = 0;
-        let fits = |node| ask.size.fits(&self.nodes[node].free);
-        let claimed = ask
-            .claims
-            .iter()
-            .copied()
-            .find(|&node| fits(node) && self.is_candidate(slot, way, node));
-        let open = |node| self.booking_allows(slot, node);
-        let found = claimed
-            .or_else(|| self.search(slot, way, &ask.size, open, &mut visits))
-            .or_else(|| self.backfill_node(slot, way));
+        self.find_further(slot, way, &guard)
+    }
+
+    fn find_further(&mut self, slot: AskSlot, way: Way, guard: &Guard) -> Option<NodeId> {
+        let (ask, id) = (&self.asks[slot], way.lane.partition);
+        let (mut visits, objected) = (0, Cell::new(false));
+        let allows = |this: &Self, node| {
+            let objects = this.objection(guard, slot, node).is_some();
+            objected.set(objected.get() | objects);
+            !objects
+        };
+        let claimed = ask.claims.iter().copied().find(|&node| {
+            ask.size.fits(&self.nodes[node].free)
+                && self.is_candidate(slot, way, node)
+                && allows(self, node)
+        });
+        let open = |this: &Self, node| this.booking_allows(slot, node) && allows(this, node);
+        let mut found = claimed;
+        if found.is_none() {
+            found = self.search(slot, way, &ask.size, |node| open(self, node), &mut visits);
+            let preferred = |node| {
+                way.named && self.matches(slot, Way { any: false, ..way }, self.reach(slot), node)
+            };
+            if self.config.packing == Packing::Pack && found.is_some_and(|node| !preferred(node)) {
+                self.sort_nodes(id);
+                let size = &self.asks[slot].size;
+                let usable = |node| {
+                    Some(&self.nodes[node].free).filter(|free| {
+                        size.fits(free) && self.is_candidate(slot, way, node) && open(self, node)
+                    })
+                };
+                found = self.partitions[id.index()]
+                    .best_fit
+                    .search(size, usable, &mut visits)
+                    .or(found);
+            }
+        }
+        let found = found.or_else(|| self.backfill_node(slot, way));
+        self.partitions[id.index()].guarded |= found.is_none() && objected.get();
         self.work.nodes_visited += visits;
         found
     }
@@ -127,23 +169,26 @@ impl Allocator {
                 && self.is_candidate(slot, way, node)
                 && accept(node)
         };
-        let emptiest = |nodes: &mut dyn Iterator<Item = &NodeId>, visits: &mut u64| {
+        let partition = &self.partitions[way.lane.partition.index()];
+        let best = |nodes: &mut dyn Iterator<Item = &NodeId>, visits: &mut u64| {
             let accepted = nodes.inspect(|_| *visits += 1).copied().filter(|&node| accept(node));
-            accepted.min_by_key(|&node| self.nodes[node].rank(self.config.packing))
+            accepted.min_by_key(|&node| {
+                self.nodes[node].rank(self.config.packing, &partition.best_fit.scarcity)
+            })
         };
-        let (open, sketch) = (&self.partitions[way.lane.partition.index()].open, Sketch::of(free));
+        let (open, sketch) = (&partition.open, Sketch::of(free));
         let indexed = |within: &dyn Fn(NodeId) -> bool, visits: &mut u64| {
             let accept = |node| within(NodeId(node)) && accept(NodeId(node));
             open.search(|room| sketch.may_fit(&room.0), accept, PATIENCE, visits).map(NodeId)
         };
         if let Some(preferences) = self.asks[slot].preferences.as_ref().filter(|_| way.named) {
-            if let Some(node) = emptiest(&mut preferences.nodes.iter(), visits) {
+            if let Some(node) = best(&mut preferences.nodes.iter(), visits) {
                 return Some(node);
             }
             let racks = preferences.racks.iter().filter(|_| preferences.reach >= Reach::Racks);
             let racks = racks.filter_map(|rack| self.racks.get(rack));
             let found = if racks.clone().all(|rack| rack.nodes.len() <= SMALL_RACK) {
-                emptiest(&mut racks.flat_map(|rack| &rack.nodes), visits)
+                best(&mut racks.flat_map(|rack| &rack.nodes), visits)
             } else {
                 indexed(
                     &|node| preferences.racks.binary_search(&self.nodes[node].spec.rack).is_ok(),
@@ -156,7 +201,7 @@ impl Allocator {
         }
         match &self.offered {
             _ if !way.any => None,
-            Some(offered) if offered.len() <= SMALL_RACK => emptiest(&mut offered.iter(), visits),
+            Some(offered) if offered.len() <= SMALL_RACK => best(&mut offered.iter(), visits),
             _ => indexed(&|_| true, visits),
         }
     }

@@ -117,7 +117,7 @@ impl Allocator {
         let (user, seat) = (app.user, &mut app.seats[seat]);
         let group = self.users[user].account_mut(seat.partition).group.get_or_insert_default();
         let tier = SortKey::by_priority(app.priority, 0).tier();
-        update.rank.key = SortKey::new(tier, update.rank.level);
+        update.rank.key = SortKey::new(tier, update.rank.key.value());
         let old = seat.standing;
         seat.standing.enter(group.apps.each_mut(), &mut group.clock, update);
         group.recount(&old, &seat.standing);

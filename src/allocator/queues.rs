@@ -176,6 +176,8 @@ impl Allocator {
         self.queues.slots().into_iter().for_each(|queue| self.shelve_history(queue));
         let old = std::mem::take(&mut self.queues);
         self.limited_leaves.clear();
+        self.guarded_queues.clear();
+        self.end_overdue(|_, _| true);
         self.stale.shares.clear();
 
         self.features = Features { demand: config.preemption.is_some(), ..Features::default() };
@@ -263,6 +265,7 @@ impl Allocator {
             queue.path
         );
         self.limited_leaves.remove(&id);
+        self.guarded_queues.remove(&id);
         self.stale.shares.remove(&id);
         let parent = queue.parent.expect("root stays");
         self.queues[parent].children.remove(&(queue.arrival, id));
@@ -329,6 +332,7 @@ impl Allocator {
         self.shrinking.note_max(&before, &bounds.max);
         let account = self.account_mut(queue, partition);
         (account.bounds, account.max) = (bounds, max);
+        account.capped = max != Vector::UNLIMITED;
         account.guaranteed = !bounds.guarantee.is_zero();
     }
 

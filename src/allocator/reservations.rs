@@ -4,14 +4,20 @@
 //! A node with a claim on it is out of the index. Only its claimants get its room, and asks whose
 //! estimate shows that they will not delay a reservation.
 
+use std::time::Duration;
+
 use super::Allocator;
 use super::apps::AppSlot;
 use super::asks::AskSlot;
 use super::nodes::NodeEntry;
-use super::partitions::PartitionId;
+use super::partitions::{Lane, Partition, PartitionId, Runs};
 use super::routes::Way;
+use crate::config::Packing;
 use crate::model::{NodeId, Time, Vector};
 use crate::protocol::Outbox;
+
+/// The least time for which nothing must have ended before kept room is given up.
+const LEAST_STALL: Duration = Duration::from_secs(3600);
 
 /// Room on a node that is kept for one container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +37,7 @@ impl Allocator {
         let partition = &self.partitions[id.index()];
         partition.booking.is_none()
             && self.offered.is_none()
+            && !partition.runs.stalled
             && partition.claimed.len() < self.node_count(id, self.config.reservations.total)
     }
 
@@ -40,24 +47,103 @@ impl Allocator {
         let partition = way.lane.partition;
         let wanted = ask.claims.len() as u64 + 1;
         let allowed = ask.batch == 0
-            && !way.lane.borrows
+            && self.may_keep_room(slot, way)
             && wanted <= ask.pending()
             && self.may_reserve_in(partition)
             && self.apps[ask.app].reserved
                 < self.node_count(partition, self.config.reservations.per_app)
-            && !self.partitions[partition.index()].classes[0].hides_smaller_than(&ask.size)
-            && self.broken_limit(slot, way.lane, wanted).is_none();
+            && !self.partitions[partition.index()].classes[way.lane.side()]
+                .hides_smaller_than(&ask.size)
+            && self.broken_limit(slot, way.lane, wanted).is_none()
+            && !(self.is_guarded(slot) && self.hindrance_with_room(slot, way.lane).is_some());
         if !allowed {
             return false;
         }
         // A node with nothing to spare loses nothing to smaller asks, and will be offered again
         // when it has something.
         let crumb = self.crumb_of(&ask.size);
-        let worthwhile = |node| self.could_hold(node, &ask.size);
+        let guard = self.master_guard(slot, partition);
+        let worthwhile =
+            |node| self.could_hold(node, &ask.size) && self.objection(&guard, slot, node).is_none();
         let mut visits = 0;
-        let node = self.search(slot, way, &crumb, worthwhile, &mut visits);
+        let mut search = |free: &Vector| self.search(slot, way, free, worthwhile, &mut visits);
+        let mut node = search(&crumb);
+        // Packing puts the fullest node first, and the one with the least to wait for is wanted.
+        if node.is_some() && self.config.packing == Packing::Pack {
+            let mut parts = [0.875, 0.75, 0.5, 0.25].into_iter();
+            node = parts.find_map(|part| search(&ask.size.scaled(part).greatest(&crumb))).or(node);
+        }
         self.work.nodes_visited += visits;
         node.inspect(|&node| self.add_claim(node, Claim { ask: slot, preempts: false })).is_some()
+    }
+
+    /// Whether room may be kept for an ask by one way. Hadoop keeps none for a borrower.
+    pub(super) fn may_keep_room(&self, slot: AskSlot, way: Way) -> bool {
+        let own = Lane::own(way.lane.partition);
+        let belongs =
+            || self.asks[slot].routes.iter().any(|&route| self.routes[route].way.lane == own);
+        !way.lane.borrows || !self.config.hadoop_rules && !belongs()
+    }
+
+    /// Takes back the room that is kept for borrowers, as an ask that belongs in the partition has none.
+    pub(super) fn displace_borrowers(&mut self, id: PartitionId, out: &mut Outbox) {
+        let borrowed = Lane { partition: id, borrows: true };
+        self.end_overdue(|_, way| way.lane == borrowed);
+        let partition = &mut self.partitions[id.index()];
+        partition.reopened |= partition.booking.take_if(|own| own.way.lane == borrowed).is_some();
+        for node in partition.claimed.clone() {
+            let claims = self.nodes[node].claims.iter().map(|claim| claim.ask);
+            let borrows =
+                |&ask: &AskSlot| self.way_to(ask, node).is_some_and(|way| way.lane.borrows);
+            let borrowers: Vec<_> = claims.filter(borrows).collect();
+            self.drop_reservations_on(node, |claim| borrowers.contains(&claim.ask), out);
+        }
+    }
+
+    pub(super) fn drop_reservations_on(
+        &mut self,
+        node: NodeId,
+        which: impl Fn(&Claim) -> bool,
+        out: &mut Outbox,
+    ) {
+        for claim in self.nodes.get(node).map(|node| node.claims.clone()).unwrap_or_default() {
+            if !claim.preempts && which(&claim) {
+                self.drop_claim(node, claim, out);
+            }
+        }
+    }
+
+    /// When a partition's containers will have run for so much longer than any before, and than their
+    /// estimates, that the room kept there is better used than left idle.
+    pub(super) fn stalls_at(&self, partition: &Partition) -> Option<Time> {
+        let Runs { longest, last_end, .. } = partition.runs;
+        let since = last_end.filter(|_| partition.keeps_room && !self.config.hadoop_rules)?;
+        let expected = partition.endings.last().map_or(Time::ZERO, |&(end, _)| end);
+        Some(since.max(expected) + longest.saturating_mul(2).max(LEAST_STALL))
+    }
+
+    /// Gives up the room that is kept in a partition in which nothing ends.
+    pub(super) fn give_up_if_stalled(&mut self, id: PartitionId, out: &mut Outbox) {
+        if self.stalls_at(&self.partitions[id.index()]).is_none_or(|at| at > self.now) {
+            return;
+        }
+        let partition = &mut self.partitions[id.index()];
+        (partition.keeps_room, partition.runs.stalled, partition.reopened) = (false, true, true);
+        partition.booking = None;
+        self.stale.hidden = true;
+        for node in partition.claimed.clone() {
+            self.drop_reservations_on(node, |_| true, out);
+        }
+    }
+
+    /// Whether estimates say when the room that is kept for an ask will be ready, and that is still ahead.
+    pub(super) fn has_expected_start(&self, slot: AskSlot) -> bool {
+        let ask = &self.asks[slot];
+        let bookings = self.partitions.iter().filter_map(|partition| partition.booking.as_ref());
+        let booked =
+            bookings.filter(|booking| booking.ask == slot).filter_map(|booking| booking.start);
+        let reserved = ask.claims.iter().filter_map(|&node| self.expected_fit(node, &ask.size));
+        booked.chain(reserved.map(|(start, _)| start)).any(|start| start > self.now)
     }
 
     /// The least that a smaller ask could take of the resources that `size` needs.
@@ -77,7 +163,9 @@ impl Allocator {
         self.apps[ask.app].reserved += usize::from(!claim.preempts);
         self.nodes[node].claims.push(claim);
         self.count_reserved(claim, self.nodes[node].partition, 1);
-        self.partitions[self.nodes[node].partition.index()].claimed.insert(node);
+        let partition = &mut self.partitions[self.nodes[node].partition.index()];
+        partition.claimed.insert(node);
+        partition.keeps_room |= !claim.preempts;
         self.index_node(node);
     }
 
@@ -181,13 +269,14 @@ impl Allocator {
 
     /// The way by which an ask may use a node that it claims.
     fn way_to(&self, ask: AskSlot, node: NodeId) -> Option<Way> {
-        let mut ways = self.asks[ask].routes.iter().map(|&route| self.routes[route].way);
-        ways.find(|&way| !way.lane.borrows && self.matches(ask, way, self.reach(ask), node))
+        let ways = self.asks[ask].routes.iter().map(|&route| self.routes[route].way);
+        ways.filter(|&way| self.may_keep_room(ask, way))
+            .find(|&way| self.matches(ask, way, self.reach(ask), node))
     }
 
     /// Drops the claims that an ask no longer needs, or on nodes that no longer suit it.
     pub(super) fn review_claims(&mut self, ask: AskSlot, out: &mut Outbox) {
-        if self.asks[ask].batch > 0 {
+        if self.asks[ask].batch > 0 || self.overdue_nodes(ask).is_some() {
             self.review_booking(ask);
         }
         let mut needed = self.asks[ask].pending();
@@ -234,6 +323,11 @@ impl Allocator {
             if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
                 self.drop_reservations(ask, way.lane.partition, out);
                 self.stale.limited_holds.extend(claim.preempts.then_some((node, ask)));
+            } else if self
+                .objection(&self.master_guard(ask, way.lane.partition), ask, node)
+                .is_some()
+            {
+                self.drop_claim(node, claim, out);
             } else if self.asks[ask].size.fits(&self.nodes[node].free) {
                 self.place(ask, way, Some(node), out);
             }

@@ -82,7 +82,10 @@ impl Allocator {
         if ask.pending() > 0 && app.ending.is_none() {
             let served = app.admission == Admission::Active
                 && !app.paused
-                && (ask.is_master() || app.started.is_some());
+                && match ask.is_master() {
+                    true => self.progress.deadlock.yields_to(slot).is_none(),
+                    false => !self.awaits_master(ask.app),
+                };
             self.refresh_bounds();
             self.resolve(slot);
             if !self.note_if_stuck(slot, out) && served {
@@ -91,6 +94,10 @@ impl Allocator {
         } else {
             self.asks[slot].stuck = false;
         }
+        // What is kept from other asks may depend on this one.
+        self.stale.masters |= self.guards_room();
+        self.add_need(slot);
+        self.review_overdue_way(slot);
         self.review_claims(slot, out);
     }
 
@@ -153,6 +160,7 @@ impl Allocator {
 
     /// Takes an ask out of every line and list, until it is rerouted.
     pub(super) fn withdraw(&mut self, slot: AskSlot) {
+        self.remove_need(slot);
         for route in std::mem::take(&mut self.asks[slot].routes) {
             self.unpark(route);
             self.set_ready(route, false);
@@ -178,7 +186,7 @@ impl Allocator {
     }
 
     /// Looks up what an ask names: nodes, racks and its label expression.
-    fn resolve(&mut self, slot: AskSlot) {
+    pub(super) fn resolve(&mut self, slot: AskSlot) {
         let (expression, ask) = (self.expression_of(slot), &mut self.asks[slot]);
         let spec = &ask.spec;
         if expression == LabelExpression::default()

@@ -37,7 +37,9 @@ pub(super) struct UserState {
 pub(super) struct UserAccount {
     /// Only kept in a leaf with a user limit.
     pub(super) used: Vector,
+    /// What counts against the master limit.
     pub(super) masters: Vector,
+    pub(super) running_masters: Vector,
     /// Routes that are parked at the user limit.
     pub(super) waitlist: Waitlist,
     pub(super) group: Option<Box<Group>>,
@@ -59,6 +61,7 @@ impl UserState {
         static EMPTY: UserAccount = UserAccount {
             used: Vector::ZERO,
             masters: Vector::ZERO,
+            running_masters: Vector::ZERO,
             waitlist: Waitlist::EMPTY,
             group: None,
         };

@@ -5,6 +5,8 @@
 //! much more each has held than the neediest, summed over the time in which somebody waited. This is
 //! start-time fair queueing, applied to the last grant alone. Lag never lets a child get further ahead.
 
+use std::time::Duration;
+
 use super::index::{Entry, Position, Summary, Tournament};
 use crate::model::Time;
 use crate::policy::{Rank, SortKey};
@@ -120,6 +122,22 @@ impl Standing {
     #[inline]
     pub(super) fn waits(&self) -> bool {
         self.positions[0].is_in() || self.positions[1].is_in()
+    }
+
+    /// Whether it has had more than its due, by more than it would use in `slack` after its next grant.
+    pub(super) fn is_ahead(
+        &self,
+        children: &Children,
+        side: usize,
+        clock: &Clock,
+        now: Time,
+        slack: Duration,
+    ) -> bool {
+        let (mut own, mut clock) = (*self, *clock);
+        own.charge(&mut clock, &Rank { owed: self.owed, ..Rank::plain(self.level) }, now);
+        let rise =
+            children.get(self.positions[side]).map_or(0.0, |entry| entry.summary.rise.into());
+        !self.owed && own.lag - clock.floor > (self.level + rise) * slack.as_secs_f64() * 1e3
     }
 
     /// Takes over the lag of the same queue from before a reload.

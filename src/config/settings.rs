@@ -66,9 +66,9 @@ impl Default for Reservations {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Packing {
     /// The emptiest.
-    #[default]
     Spread,
-    /// The fullest.
+    /// The one that spares most of what is scarce.
+    #[default]
     Pack,
 }
 

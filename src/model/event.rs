@@ -119,6 +119,9 @@ pub enum EndCause {
     LaunchRefused,
     /// Another member of its gang was evicted, lost or refused.
     GangBroken,
+    /// It was a master that kept an ask from running, while its own app ran nothing and could not. The
+    /// scheduler asks for it again.
+    Deadlock,
 }
 
 /// How an app ended.

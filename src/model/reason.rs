@@ -83,6 +83,10 @@ reason_codes! {
     MasterLimit = "master-limit",
     /// The user's masters use their share.
     UserMasterLimit = "user-master-limit",
+    /// One more master would take room that tasks need.
+    RoomForTasks = "room-for-tasks",
+    /// The app's master was evicted to end a deadlock, and waits until the ask that it kept out has run.
+    Deadlock = "deadlock",
     /// The app's master is not running.
     AwaitingMaster = "awaiting-master",
     /// The queue, or one above it, is at its maximum.

@@ -6,6 +6,7 @@
 
 mod books;
 mod grants;
+mod progress;
 mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +34,8 @@ pub(crate) struct Step<'a> {
     pub(crate) records: &'a [Record],
     pub(crate) status: &'a Status,
     pub(crate) config: &'a Config,
+    /// Whether room is kept for an ask because it has waited longest.
+    pub(crate) overdue: bool,
     /// The settings of each queue, by path.
     pub(crate) queues: &'a BTreeMap<Name, Arc<Queue>>,
 }
@@ -72,12 +75,21 @@ impl Checker {
                     promise!(2, self.ids.insert(*id), "{id} was used before");
                     if step.kind != StepKind::Message {
                         grants::check_grant(&self.books, step, container);
+                        progress::check_master(&self.books, step, container);
                     }
                 }
                 Fact::App(id, app) if app.started.is_some() => {
                     grants::check_start(&self.books, step, *id, app)
                 }
-                Fact::Stopping(id, cause) => self.check_eviction(*id, *cause, step),
+                Fact::Stopping(id, cause) => {
+                    progress::check_eviction(
+                        &self.books,
+                        step,
+                        self.books.saved.containers[id].app,
+                        *cause,
+                    );
+                    self.check_eviction(*id, *cause, step);
+                }
                 Fact::ContainerEnded(id) => {
                     promise!(2, self.books.saved.containers.contains_key(id), "{id} ends twice");
                 }
@@ -135,6 +147,7 @@ impl Checker {
                 );
             }
             EventKind::Ended { container, cause, .. } if !self.books.was_stopping(container) => {
+                progress::check_eviction(&self.books, step, event.app, cause);
                 self.check_eviction(container, cause, step);
             }
             EventKind::Finished(_) => {

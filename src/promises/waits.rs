@@ -121,21 +121,18 @@ fn is_true(
         ReasonCode::NoMatchingNode | ReasonCode::LabelAccess => usable().next().is_none(),
         ReasonCode::TooLarge => !has_room(&|_| Some(Resources::default())),
         ReasonCode::Reserved if reason.queue.is_some() => {
-            let mut below = step.status.apps.iter().filter(|other| is_within(&other.queue, queue));
-            let at_max = |other: &WaitingAsk| {
-                other.reason.code == ReasonCode::QueueMax
-                    || other.reason.code == ReasonCode::Preempting
-            };
-            let keeps = |other: &AppStatus| {
-                let is_gang = |id| books.saved.asks[&(other.id, id)].ask.gang.is_some();
-                other.waiting.iter().any(|one| at_max(one) || is_gang(one.id))
-            };
-            is_within(&app.queue, queue) && below.any(keeps)
+            let below = step.status.apps.iter().filter(|other| is_within(&other.queue, queue));
+            let mut others =
+                below.flat_map(|other| other.waiting.iter().map(|one| (other.id, one.id)));
+            is_within(&app.queue, queue) && others.any(|other| other != (app.id, waiting.id))
         }
         ReasonCode::NoRoom | ReasonCode::Gang | ReasonCode::Reserved => {
-            let kept =
-                gang_waits() || step.status.nodes.iter().any(|node| !node.reserved_for.is_empty());
-            (gang_waits() || !has_room(&unclaimed)) && (kept || reason.code != ReasonCode::Reserved)
+            let booked = gang_waits() || step.overdue;
+            let kept = booked || step.status.nodes.iter().any(|node| !node.reserved_for.is_empty());
+            // A master may be kept from the nodes that are not reserved.
+            let guarded = waiting.id == AskId::MASTER && !step.config.hadoop_rules && kept;
+            (booked || guarded || !has_room(&unclaimed))
+                && (kept || reason.code != ReasonCode::Reserved)
         }
         ReasonCode::QueueMax => {
             over()
@@ -159,7 +156,15 @@ fn is_true(
             step.queues[queue].user_limit.is_some()
                 && reason.figures.as_ref().is_some_and(|figures| own(&figures.used))
         }
-        ReasonCode::AwaitingMaster => app.started.is_none() && waiting.id != AskId::MASTER,
+        ReasonCode::AwaitingMaster => {
+            waiting.id != AskId::MASTER && !super::progress::master_runs(books, app.id)
+        }
+        ReasonCode::RoomForTasks => {
+            let masters = books.saved.containers.values().any(|one| one.ask == AskId::MASTER);
+            let guarded = masters || step.overdue || app.waiting.len() > 1;
+            waiting.id == AskId::MASTER && !step.config.hadoop_rules && guarded
+        }
+        ReasonCode::Deadlock => waiting.id == AskId::MASTER && app.started.is_some(),
         ReasonCode::Preempting => {
             step.status.nodes.iter().any(|node| node.reserved_for.contains(&(app.id, waiting.id)))
         }

@@ -283,6 +283,7 @@ variants! {
         4 => NodeLost,
         5 => LaunchRefused,
         6 => GangBroken,
+        7 => Deadlock,
     }
     EventKind {
         0 => Started,

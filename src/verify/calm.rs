@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::world::{World, brief};
 use crate::model::status::{AppStatus, Status};
-use crate::model::{AppEnd, AppId, Ask, AskId, EndCause, Name, ReasonCode};
+use crate::model::{AppEnd, AppId, Ask, AskId, EndCause, Name, Reason, ReasonCode};
 use crate::protocol::{AppCall, AskMode};
+use crate::scheduler::{Scheduler, Setup};
 
 /// Far more deadlines than a few nodes and apps can need, unless they go in a circle.
 const MOST_DEADLINES: usize = 300;
@@ -85,7 +86,7 @@ impl World {
             }
             match self.machines.allocator.deadline() {
                 _ if !lost.is_empty() => {}
-                Some(deadline) => self.now = deadline.min(self.now + Duration::from_secs(4)),
+                Some(deadline) => self.now = deadline.max(self.now),
                 None => return,
             }
             self.hear_workers();
@@ -122,7 +123,7 @@ impl World {
             } else if self.saved.apps.is_empty() {
                 return self.check_empty();
             } else {
-                for app in done_or_stuck(&self.status()) {
+                for app in self.done_or_stuck(&self.status()) {
                     self.tell(app, AppCall::End { call: None, end: AppEnd::Done });
                 }
             }
@@ -145,26 +146,82 @@ impl World {
             assert!(declared || lingers, "{} is never retired", queue.path);
         }
     }
-}
 
-/// The apps to end when no task runs and nothing is due.
-fn done_or_stuck(status: &Status) -> Vec<AppId> {
-    let over = |app: &&AppStatus| {
-        let hopeless = |ask: &crate::model::status::WaitingAsk| !ask.reason.waiting_helps;
-        let no_master = app.waiting.iter().any(|ask| ask.id == AskId::MASTER && hopeless(ask));
-        no_master || app.started.is_some() && app.waiting.iter().all(hopeless)
-    };
-    let over: Vec<_> = status.apps.iter().filter(over).map(|app| app.id).collect();
-    if !over.is_empty() {
-        return over;
+    /// The apps to end when no task runs and nothing is due.
+    fn done_or_stuck(&self, status: &Status) -> Vec<AppId> {
+        let over = |app: &&AppStatus| {
+            let hopeless = |ask: &crate::model::status::WaitingAsk| !ask.reason.waiting_helps;
+            let no_master = app.waiting.iter().any(|ask| ask.id == AskId::MASTER && hopeless(ask));
+            no_master || app.started.is_some() && app.waiting.iter().all(hopeless)
+        };
+        let over: Vec<_> = status.apps.iter().filter(over).map(|app| app.id).collect();
+        if !over.is_empty() {
+            return over;
+        }
+        self.check_no_deadlock(status);
+        // A master may leave its own tasks too little, or be too large for its share.
+        let in_the_way = |app: &&AppStatus| {
+            !app.used.is_zero()
+                || app.waiting.iter().any(|ask| ask.reason.code == ReasonCode::MasterLimit)
+        };
+        match status.apps.iter().find(in_the_way) {
+            Some(app) => vec![app.id],
+            None => panic!("apps wait on an empty cluster: {}", brief(&status.apps)),
+        }
     }
-    // Masters may fill the room that their tasks need, or be too large for their share.
-    let in_the_way = |app: &&AppStatus| {
-        !app.used.is_zero()
-            || app.waiting.iter().any(|ask| ask.reason.code == ReasonCode::MasterLimit)
-    };
-    match status.apps.iter().find(in_the_way) {
-        Some(app) => vec![app.id],
-        None => panic!("apps wait on an empty cluster: {}", brief(&status.apps)),
+
+    /// Promise 8: all are at a standstill, so none could run alone, unless a setting holds it back.
+    fn check_no_deadlock(&self, status: &Status) {
+        use ReasonCode::*;
+        let queues = self.machines.root.definitions();
+        let exempt =
+            queues.iter().any(|queue| queue.settings.preemption.preemptable == Some(false));
+        let by_setting = |reason: &Reason| {
+            matches!(
+                reason.code,
+                QueueRunningApps | UserRunningApps | MasterLimit | UserMasterLimit | UserLimit
+            ) || reason.code == RoomForTasks && reason.key.is_some()
+        };
+        let held = |app: &AppStatus| {
+            app.reason.iter().chain(app.waiting.iter().map(|ask| &ask.reason)).any(by_setting)
+        };
+        // A maximum can depend on which other queues exist.
+        let fills_max = |app: &AppStatus| {
+            let figures = app
+                .reason
+                .iter()
+                .filter(|reason| reason.code == QueueMax)
+                .flat_map(|own| &own.figures);
+            figures
+                .into_iter()
+                .any(|own| own.used.iter().all(|(name, used)| used == app.used.get(name)))
+        };
+        let free = |app: &&AppStatus| {
+            !self.config.hadoop_rules && !exempt && !held(app) && !fills_max(app)
+        };
+        for app in status.apps.iter().filter(free) {
+            assert!(
+                !self.runs_alone(app.id),
+                "promise 8 is broken: {} waits for ever: {}",
+                app.id,
+                brief(&status.apps)
+            );
+        }
+    }
+
+    /// Whether an app would be granted a task on an empty cluster or, if it asks for none, its master.
+    fn runs_alone(&self, app: AppId) -> bool {
+        let mut saved = self.saved.clone();
+        let master = saved.containers.values().any(|one| one.app == app);
+        saved.asks.entry((app, AskId::MASTER)).and_modify(|ask| ask.ask.count += u64::from(master));
+        saved.containers.clear();
+        saved.asks.retain(|&(own, _), _| own == app);
+        saved.apps.retain(|&own, _| own == app);
+        saved.apps.values_mut().for_each(|app| app.app.lifetime = None);
+        saved.nodes.values_mut().for_each(|node| node.node.worker = None);
+        let mut alone = Scheduler::restore(Setup::new(self.config.clone()), &saved, self.now)
+            .expect("it restores");
+        (0..3).for_each(|step| alone.schedule(self.now + Duration::from_secs(10 * step)));
+        alone.app(app).is_some_and(|app| app.running > 0 || app.waiting.is_empty())
     }
 }

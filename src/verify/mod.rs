@@ -2,6 +2,7 @@
 //!
 //! A [`world`] holds the machines, their mail and a [`host`]. [`faults`] drives it by a seed, and
 //! [`explore`] through every order of delivery. Both check [`agreement`] and end in [`calm`].
+//! [`load`] runs whole workloads, for what only shows over time.
 //! [`reference`] is a plain allocator for the indexed one to agree with. [`federation`] runs
 //! several schedulers as one.
 
@@ -13,6 +14,7 @@ mod faults;
 mod federation;
 mod generate;
 mod host;
+mod load;
 mod reference;
 mod regressions;
 mod seeds;

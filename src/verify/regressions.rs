@@ -169,10 +169,11 @@ fn evictions(scheduler: &mut Scheduler, apps: &[AppId]) -> u64 {
 #[test]
 fn queues_that_are_both_short_of_their_guarantees_do_not_take_turns() {
     let leaf = || Queue::new().guarantee([("slots", 4)]).guarantee_timeout(Duration::ZERO);
-    let config = Config::builder().queue("a", leaf()).queue("b", leaf()).queue("c", Queue::new());
+    let config = Config::builder().queue("a", leaf()).queue("b", leaf());
+    let config = config.queue("c", Queue::new().preemptable(false));
     let config = config.default_policy("drf").preemption(Preemption::for_shares(0.0));
     let mut scheduler = start(config, &[Node::new([("slots", 4), ("gpus", 6)]), slots(8)]);
-    // Another queue fills the second node with a container too large to be spared.
+    // Another queue fills the second node with a container that is never evicted.
     run(&mut scheduler, "c", Ask::one([("slots", 8)]));
     let apps = ["a", "b"].map(|queue| run(&mut scheduler, queue, Ask::one([("gpus", 3)])));
     assert_eq!(evictions(&mut scheduler, &apps), 0);

@@ -45,7 +45,7 @@ fn callers_for_many_never_hold_a_part_each_and_their_grants_end_alone() {
     let held = second.done().unwrap();
     let kept = held.iter().filter(|grant| grant.node() != "other").count();
     engine.remove_node("other").done().unwrap();
-    assert_eq!((kept, counts(&engine)), (3, (3, 0)));
+    assert_eq!((kept, counts(&engine)), (4, (4, 0)));
 }
 
 #[test]

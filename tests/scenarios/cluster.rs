@@ -112,12 +112,43 @@ impl Cluster {
         self.schedule();
     }
 
+    /// Releases an app's newest container, which is not its master, and schedules.
+    pub fn release_task(&mut self, app: &str) {
+        let at = self.running.iter().rposition(|(owner, _)| *owner == self.apps[app]).unwrap();
+        self.scheduler.release(self.running.remove(at).1.id());
+        self.schedule();
+    }
+
     /// Ends the oldest container of all and schedules, this many times.
     pub fn churn(&mut self, times: usize) {
         for _ in 0..times {
             self.scheduler.release(self.running.remove(0).1.id());
             self.schedule();
         }
+    }
+
+    /// Lets a second pass and then releases all that these apps hold, this many times. Counts each
+    /// app's containers.
+    pub fn rounds<const N: usize>(&mut self, times: usize, apps: [&str; N]) -> [usize; N] {
+        let mut counts = [0; N];
+        for _ in 0..times {
+            self.wait(1);
+            for (count, app) in counts.iter_mut().zip(apps.map(|app| self.apps[app])) {
+                for (_, container) in self.running.extract_if(.., |(owner, _)| *owner == app) {
+                    self.scheduler.release(container.id());
+                    *count += 1;
+                }
+            }
+            self.schedule();
+        }
+        counts
+    }
+
+    pub fn finish(&mut self, app: &str) {
+        let app = self.apps[app];
+        self.scheduler.finish(app).unwrap();
+        self.running.retain(|(owner, _)| *owner != app);
+        self.schedule();
     }
 
     /// The nodes of an app's containers, sorted.

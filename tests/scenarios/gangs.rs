@@ -120,7 +120,7 @@ fn a_booking_leaves_alone_the_nodes_that_its_gang_cannot_use() {
 
 #[test]
 fn a_gang_whose_members_leave_part_of_a_node_over_is_not_starved() {
-    let mut cluster = Cluster::new(Config::builder()).nodes("n", 2, slots(10));
+    let mut cluster = Cluster::new(Config::builder().pack(false)).nodes("n", 2, slots(10));
     cluster.run("small", Ask::many(1000, slots(1)));
     cluster.run("gang", Ask::many(2, slots(8)).gang(2));
     cluster.churn(16);
@@ -156,7 +156,7 @@ fn a_gang_that_masters_keep_out_says_so() {
     }
     cluster.schedule();
     cluster.run("a", gang(3));
-    assert!(cluster.reason("a").text.ends_with("an app must end first"));
+    assert!(cluster.reason("a").text.ends_with("one of them must end first"));
     cluster.scheduler.finish(cluster.id("b")).unwrap();
     cluster.schedule();
     assert_eq!(cluster.held(["a"]), [4]);

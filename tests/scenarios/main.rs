@@ -2,8 +2,12 @@
 
 mod admission;
 mod cluster;
+mod fair_time;
 mod gangs;
 mod labels;
 mod orderings;
+mod packing;
 mod preemption;
+mod priorities;
+mod progress;
 mod reservations;

@@ -74,6 +74,7 @@ fn victims_are_spared_when_the_claimant_leaves_or_gets_other_room() {
 fn nobody_is_evicted_if_the_ask_still_would_not_fit() {
     let fixed = Queue::new().preemptable(false).weight(0.0);
     let config = for_shares()
+        .pack(false)
         .queue("fixed", fixed)
         .queue("a", Queue::new())
         .queue("b", Queue::new().weight(9.0));
@@ -209,4 +210,20 @@ fn a_fair_leaf_loses_from_its_largest_apps() {
     cluster.run("b", Ask::many(99, slots(1)));
     cluster.wait(1000);
     assert_eq!(cluster.held(["large", "medium", "small", "b"]), [14, 14, 4, 32]);
+}
+
+#[test]
+fn under_a_full_parent_a_guarantee_is_restored_whatever_resource_the_maximum_names() {
+    let size = [("memory", 1), ("vcores", 1)];
+    for goal in [Preemption::for_shares(0.0), for_guarantees()] {
+        let b =
+            Queue::new().guarantee([("memory", 4), ("vcores", 4)]).guarantee_timeout(seconds(5));
+        let parent = Queue::new().max([("vcores", 10)]).queue("a", Queue::new()).queue("b", b);
+        let config = Config::builder().preemption(goal).queue("p", parent);
+        let mut cluster = Cluster::new(config).nodes("n", 2, [("memory", 16), ("vcores", 16)]);
+        cluster.run("a", Ask::many(20, size));
+        cluster.run("b", Ask::many(4, size));
+        cluster.wait(300);
+        assert_eq!((cluster.held(["a", "b"]), evicted(&cluster)), ([6, 4], 4));
+    }
 }

@@ -1,6 +1,6 @@
 //! Large asks among small ones.
 
-use fairweave::{App, Ask, Config, Queue, ReasonCode};
+use fairweave::{App, Ask, Config, Node, Queue, ReasonCode};
 
 use crate::cluster::{Cluster, seconds, slots};
 
@@ -32,7 +32,7 @@ fn a_large_ask_is_not_starved_under_a_queue_maximum() {
 #[test]
 fn an_app_stops_reserving_when_its_reservations_put_it_behind() {
     let mut cluster =
-        Cluster::new(Config::builder().reservations(1.0, 1.0)).nodes("n", 20, slots(4));
+        Cluster::new(Config::builder().reservations(1.0, 1.0).pack(false)).nodes("n", 20, slots(4));
     cluster.run("small", Ask::many(9999, slots(1)));
     cluster.run("large", Ask::many(9999, slots(4)));
     // One slot comes free on each node in turn. Sixteen reservations weigh as the 64 slots left.
@@ -44,7 +44,7 @@ fn an_app_stops_reserving_when_its_reservations_put_it_behind() {
 fn no_headroom_is_kept_in_a_partition_whose_nodes_are_too_small() {
     let config = Config::builder().shared_labels(["x"]).hadoop_rules(true);
     let config = config.queue("q", Queue::new().max(slots(10)));
-    let large = fairweave::Node::new(slots(12)).label("x");
+    let large = Node::new(slots(12)).label("x");
     let mut cluster = Cluster::new(config).nodes("n", 1, slots(8)).nodes("x", 1, large);
     cluster.run("q", Ask::one(slots(12)).label("x"));
     cluster.run("q", Ask::one(slots(2)));
@@ -55,7 +55,7 @@ fn no_headroom_is_kept_in_a_partition_whose_nodes_are_too_small() {
 
 #[test]
 fn nothing_is_reserved_while_a_smaller_ask_that_came_first_lacks_room() {
-    let config = Config::builder().reservations(0.5, 1.0);
+    let config = Config::builder().reservations(0.5, 1.0).pack(false);
     let mut cluster = Cluster::new(config).nodes("n", 2, slots(4));
     cluster.run("old", Ask::many(6, slots(1)));
     cluster.run("middling", Ask::many(2, slots(2)));
@@ -65,7 +65,7 @@ fn nothing_is_reserved_while_a_smaller_ask_that_came_first_lacks_room() {
 
 #[test]
 fn one_app_reserves_only_some_nodes() {
-    let mut cluster = Cluster::new(Config::builder()).nodes("n", 10, slots(8));
+    let mut cluster = Cluster::new(Config::builder().pack(false)).nodes("n", 10, slots(8));
     cluster.run("old", Ask::many(10, slots(4)));
     cluster.run("a", Ask::many(10, slots(6)));
     cluster.run("b", Ask::one(slots(1)));
@@ -135,4 +135,75 @@ fn a_reserved_node_is_backfilled_only_by_what_will_not_delay_it() {
     cluster.release("old", 1);
     cluster.release("short", 1);
     assert_eq!(cluster.held(["large"]), [1]);
+}
+
+#[test]
+fn room_is_kept_for_a_borrower_until_an_ask_that_belongs_there_wants_it() {
+    let config = Config::builder().shared_labels(["x"]);
+    let mut cluster = Cluster::new(config).nodes("x", 1, Node::new(slots(4)).label("x"));
+    cluster.run("small", Ask::many(1000, slots(1)));
+    cluster.run("large", Ask::one(slots(4)));
+    cluster.churn(2);
+    cluster.run("owner", Ask::one(slots(1)).label("x"));
+    assert_eq!(cluster.held(["small", "owner", "large"]), [2, 1, 0]);
+    cluster.churn(3);
+    assert_eq!(cluster.held(["small", "owner", "large"]), [0, 0, 1]);
+}
+
+#[test]
+fn a_reservation_keeps_its_part_of_a_maximum_from_backfill() {
+    let config =
+        Config::builder().queue("old", Queue::new()).queue("q", Queue::new().max(slots(9)));
+    let mut cluster = Cluster::new(config).nodes("big", 1, slots(8));
+    cluster.run("old", Ask::one(slots(4)).estimate(seconds(100)));
+    cluster = cluster.nodes("small", 1, slots(4));
+    cluster.run("q", Ask::one(slots(8)));
+    cluster.submit("backfill", App::new("bob").queue("q"));
+    cluster.run("backfill", Ask::many(4, slots(1)).estimate(seconds(999)));
+    assert_eq!(cluster.held(["backfill"]), [1]);
+    cluster.release("old", 1);
+    assert_eq!(cluster.held(["q"]), [1]);
+}
+
+#[test]
+fn an_overdue_ask_does_not_wait_for_a_container_that_never_ends() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 2, slots(4));
+    cluster.run("service", Ask::one(slots(1)).nodes(["n1"]).strict());
+    cluster.run("small", Ask::many(1000, slots(1)).nodes(["n2"]).strict());
+    cluster.run("large", Ask::one(slots(4)));
+    assert_eq!(cluster.reserved(), ["n1"]);
+    for _ in 0..70 {
+        cluster.wait(1);
+        cluster.release("small", usize::from(cluster.held(["small"]) != [0]));
+    }
+    assert_eq!(cluster.places("large"), ["n2"]);
+}
+
+#[test]
+fn an_overdue_ask_gets_its_room_from_a_stream_of_masters() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(8));
+    let names: Vec<_> = (0..80).map(|at| format!("job{at}")).collect();
+    cluster.submit(&names[0], App::new("ann").master(slots(1)));
+    cluster.schedule();
+    cluster.run("large", Ask::one(slots(8)));
+    for pair in names.windows(2) {
+        cluster.submit(&pair[1], App::new("ann").master(slots(1)));
+        cluster.wait(1);
+        cluster.finish(&pair[0]);
+    }
+    assert_eq!(cluster.held(["large"]), [1]);
+}
+
+#[test]
+fn kept_room_is_given_up_when_nothing_has_ended_for_an_hour() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(4));
+    cluster.run("holder", Ask::one(slots(1)));
+    cluster.run("large", Ask::one(slots(4)));
+    cluster.run("holder", Ask::one(slots(1)));
+    cluster.wait(3599);
+    assert_eq!(cluster.why("holder"), ReasonCode::Reserved);
+    cluster.wait(1);
+    assert_eq!(cluster.held(["holder"]), [2]);
+    cluster.release("holder", 1);
+    assert_eq!(cluster.reserved(), ["n1"]);
 }

@@ -115,7 +115,7 @@ fn an_ask_above_the_maximum_rejects_the_app_and_frees_its_master() {
 #[test]
 fn a_reload_beside_the_workload_keeps_its_shared_labels() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("wider.toml"), "[queues.default]\nmax = { slots = 3 }").unwrap();
+    fs::write(folder.path().join("wider.toml"), "[queues.default]\nmax = { slots = 6 }").unwrap();
     let path = folder.path().join("workload.toml");
     let text = "labels = { spare = { exclusive = false } }
         nodes = [{ name = 'n', label = 'spare', resources = { slots = 9 } }, { name = 'm', resources = { slots = 4 } }]
@@ -125,8 +125,7 @@ fn a_reload_beside_the_workload_keeps_its_shared_labels() {
     let config = Config::builder().queue("default", Queue::new().max([("slots", 1)])).build();
     let run = Run::new(config.unwrap(), Workload::load(path).unwrap(), None);
     let used: Vec<_> = run.outcome.status.nodes.iter().map(|node| node.containers).collect();
-    assert_eq!(used[0], 3);
-    assert!(used[1] > 0, "the shared node is idle");
+    assert_eq!(used, [4, 2]);
 }
 
 #[test]

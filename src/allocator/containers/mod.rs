@@ -21,7 +21,8 @@ const WARM: usize = 64;
 
 /// Whether the app lost the container through no act or fault of its own.
 fn is_loss(cause: EndCause) -> bool {
-    matches!(cause, EndCause::Preempted | EndCause::NodeLost | EndCause::LaunchRefused)
+    use EndCause::{Deadlock, LaunchRefused, NodeLost, Preempted};
+    matches!(cause, Preempted | NodeLost | LaunchRefused | Deadlock)
 }
 
 impl Allocator {
@@ -68,6 +69,7 @@ impl Allocator {
     /// Follows up one grant, or a gang of them.
     #[inline]
     pub(super) fn after_grant(&mut self, slot: AskSlot, out: &mut Outbox) {
+        self.begin_wait(slot);
         let ask = &mut self.asks[slot];
         if let Some(preferences) =
             ask.preferences.as_mut().filter(|preferences| preferences.reach < Reach::Anywhere)
@@ -88,8 +90,8 @@ impl Allocator {
             self.master_changed(app, true);
             if self.apps[app].started.is_none() {
                 self.start_app(app, out);
-                self.reroute_app(app, out);
             }
+            self.reroute_app(app, out);
         }
     }
 
@@ -402,6 +404,7 @@ impl Allocator {
             node.masters -= ask.size;
         }
         self.partitions[partition.index()].runs.note_end(state.started, self.now);
+        self.overdue.ends += 1;
         self.note_freed(state.node);
         self.count_in(slot, partition, false);
         self.containers.remove(slot);
@@ -423,9 +426,10 @@ impl Allocator {
             self.master_changed(app, false);
             if is_loss(cause) {
                 self.asks[state.ask].total += 1;
+                self.begin_wait(state.ask);
                 self.record_ask(state.ask, out);
-                self.reroute(state.ask, out);
             }
+            self.reroute_app(app, out);
         }
         self.forget_if_done(state.ask, out);
     }

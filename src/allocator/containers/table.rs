@@ -110,7 +110,16 @@ pub(crate) struct Containers {
 impl Containers {
     #[inline]
     pub(crate) fn has_room_for(&self, count: usize) -> bool {
-        self.table.len() - self.free.len() + count <= limits::CONTAINERS
+        self.len() + count <= limits::CONTAINERS
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.table.len() - self.free.len()
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &ContainerState> {
+        self.table.iter().filter(|container| container.live)
     }
 
     #[inline]

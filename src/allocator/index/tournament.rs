@@ -207,7 +207,7 @@ impl<K: Key, S: Summary> Tournament<K, S> {
             Some((cost(entry)?, at))
         };
         let mut best: Option<(C, u32)> = None;
-        let mut stack = SmallVec::<[(C, usize); 34]>::new();
+        let mut stack = SmallVec::<[(C, usize); 32]>::new();
         stack.extend(rated(1));
         while let Some((bound, at)) = stack.pop() {
             if best.is_some_and(|(least, _)| least <= bound) {

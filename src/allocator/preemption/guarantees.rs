@@ -226,6 +226,23 @@ impl Allocator {
                     ideal.entry(*child).and_modify(|ideal| ideal[at] = figure);
                 }
             }
+            if self.config.hadoop_rules
+                || !self.lineage(parent).any(|id| self.has_maximum(id, partition))
+            {
+                continue;
+            }
+            // A maximum can cut an ideal in one resource alone. Containers give up the others with it.
+            for child in children {
+                let (account, own) = (self.account(child, partition), ideal[&child]);
+                let cut = (0..self.names.len()).filter(|&at| account.used[at] > own[at]);
+                if let Some(kept) =
+                    cut.map(|at| own[at] as f64 / account.used[at] as f64).reduce(f64::min)
+                {
+                    let least =
+                        account.used.scaled(kept + 1e-9).greatest(&account.bounds.guarantee);
+                    ideal.insert(child, own.least(&least));
+                }
+            }
         }
         ideal
     }

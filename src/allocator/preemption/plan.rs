@@ -170,6 +170,9 @@ impl Allocator {
                 && u64::from(ask.holds) + ask.step() <= ask.pending()
                 && kind.is_none_or(|kind| !plan.fruitless.contains(&kind))
                 && self.broken_limit(slot, lane, 1) != Some(Limit::Masters)
+                && !(self.is_guarded(slot)
+                    && (self.hindrance_with_room(slot, lane).is_some()
+                        || self.has_only_hopeless_tasks(app)))
                 && terms.may_gain(self, plan, app, &ask.size.times(ask.step()));
             if !wanted {
                 continue;
@@ -204,7 +207,7 @@ impl Allocator {
     fn draft(&self, slot: AskSlot, way: Way, plan: &mut Plan, terms: &impl Terms) -> Option<Draft> {
         let ask = &self.asks[slot];
         let mut draft = Draft::default();
-        let mut tried = BTreeSet::new();
+        let (mut tried, guard) = (BTreeSet::new(), self.master_guard(slot, plan.partition));
         // A gang uses the room that is free before anybody is evicted for the rest.
         let open = &self.partitions[plan.partition.index()].open;
         let sketch = crate::allocator::index::Sketch::of(&ask.size);
@@ -231,7 +234,9 @@ impl Allocator {
                 .map(|&node| NodeId(node))
                 .or(self.containers.get(seed).map(|seed| seed.node));
             let found = node.filter(|node| {
-                !tried.contains(node) && self.matches(slot, way, self.reach(slot), *node)
+                !tried.contains(node)
+                    && self.matches(slot, way, self.reach(slot), *node)
+                    && self.objection(&guard, slot, *node).is_none()
             });
             let found = found.filter(|&node| {
                 self.clear_room(slot, node, (masters, free.is_empty()), &mut draft, plan, terms)
@@ -344,10 +349,7 @@ impl Allocator {
     fn act_on(&mut self, draft: Draft, ask: AskSlot, plan: &Plan, out: &mut Outbox) {
         for node in draft.holds {
             // What is owed outranks a reservation.
-            for claim in self.nodes[node].claims.clone().into_iter().filter(|claim| !claim.preempts)
-            {
-                self.drop_claim(node, claim, out);
-            }
+            self.drop_reservations_on(node, |_| true, out);
             self.add_claim(node, Claim { ask, preempts: true });
             self.note_freed(node);
         }

@@ -38,7 +38,7 @@ impl Terms for WithinQueue {
         if gainer.queue != loser.queue {
             return false;
         } else if gainer.user == loser.user {
-            return if fifo {
+            return if fifo || gainer.grouped && gainer.priority != loser.priority {
                 gainer.priority > loser.priority
             } else {
                 stays_ahead(Holder::App(victim), Holder::App(claimant))

@@ -220,7 +220,8 @@ impl ConfigBuilder {
         self.set(|config| config.reservations = Reservations { per_app, total })
     }
 
-    /// Puts a container on the fullest node that has room, not on the emptiest.
+    /// Puts a container on the node that spares most of what is scarce, which is the default. With
+    /// `false` it goes to the emptiest.
     pub fn pack(self, pack: bool) -> Self {
         self.set(|config| config.packing = if pack { Packing::Pack } else { Packing::Spread })
     }

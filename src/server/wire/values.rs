@@ -79,7 +79,7 @@ macro_rules! mirrors {
 
 mirrors! {
     /// Why a container ended.
-    EndCause { Released, AppEnded, Exited, Preempted, NodeLost, LaunchRefused, GangBroken }
+    EndCause { Released, AppEnded, Exited, Preempted, NodeLost, LaunchRefused, GangBroken, Deadlock }
     /// How an app ended. `expired` is for its lifetime or its lease.
     AppEnd { Done, Killed, Expired }
     /// Only a running node takes new containers.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::scale::{Cluster, TICKS};
-use crate::config::{Amount, Config, Preemption, Queue};
+use crate::config::{Amount, Config, Packing, Preemption, Queue};
 use crate::model::{App, Ask, AskId, ContainerId, EventKind, Node};
 use crate::verify::dice::Dice;
 
@@ -39,7 +39,8 @@ impl Case {
         let root = Queue::new().queue("a", first).queue("b", second);
         let tenants = [("ann", "root.a"), ("bob", "root.b")];
         Self {
-            config: Config { root, ..Config::default() },
+            // Packed, one cluster would leave the nodes empty that only the first can use.
+            config: Config { root, packing: Packing::Spread, ..Config::default() },
             tenants,
             only_in,
             beats: SHORT,

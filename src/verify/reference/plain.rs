@@ -181,17 +181,17 @@ impl Plain {
         }
     }
 
-    /// The nearest, then the emptiest or, when packing, the fullest that is out of nothing.
+    /// The nearest, then the emptiest. Packing is compared with a scan in its own tests.
     fn node_rank(&self, grant: Grant) -> Rank {
         let (used, size) =
             (self.used(|one| one.node == grant.node), pair(&self.nodes[grant.node].1.size));
         let full = (used[0] / size[0]).max(used[1] / size[1]);
-        let packs = self.config.packing == Packing::Pack && full < 1.0;
+        let packs = self.config.packing == Packing::Pack;
         let (ask, label) = (&self.asks[grant.ask], &self.nodes[grant.node].1.label);
         // Where a queue may go by right, a name is not a way to borrow.
         let borrowed = !self.matches(grant, ask.reach, false) && self.may_use(grant, label);
         let distance = if borrowed { Reach::Anywhere } else { self.distance(grant) };
-        [f64::from(distance as u8), if packs { -full } else { full }, 0.0, 0.0]
+        [f64::from(distance as u8), if packs { 0.0 } else { full }, 0.0, 0.0]
     }
 
     /// The least reach that takes in the node.

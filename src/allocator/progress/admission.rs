@@ -1,0 +1,243 @@
+//! Where and when one more master may start: not in the last place for a need, and not past half of a
+//! queue whose tasks are short of room.
+
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
+
+use crate::allocator::Allocator;
+use crate::allocator::asks::AskSlot;
+use crate::allocator::partitions::{Lane, PartitionId};
+use crate::allocator::routes::Way;
+use crate::model::limits::RESOURCE_KINDS;
+use crate::model::{NodeId, QueueId, Vector};
+
+/// Why a master must wait although it may fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::allocator) enum Hindrance {
+    /// It would leave too little under this queue's maximum for this ask.
+    UnderMax(QueueId, AskSlot),
+    /// It would leave too little on nodes for this ask.
+    OnNodes(AskSlot),
+    /// A queue's masters hold half of what it can have in the partition, and tasks wait. Up to two thirds,
+    /// that only `blocks` a leaf which has a master already, so one tenant cannot keep all others out.
+    Crowded { queue: QueueId, partition: PartitionId, blocks: QueueId },
+    /// Its user's masters would be past the most that this leaf lets one user hold.
+    UserLimit(QueueId),
+}
+
+impl Hindrance {
+    /// The queue in which it holds for every master of the same size.
+    pub(in crate::allocator) fn queue(self) -> QueueId {
+        match self {
+            Self::UnderMax(queue, _)
+            | Self::Crowded { blocks: queue, .. }
+            | Self::UserLimit(queue) => queue,
+            Self::OnNodes(_) => QueueId::ROOT,
+        }
+    }
+}
+
+/// The asks that have few places to spare in a partition, for one master's search for a node.
+pub(in crate::allocator) type Guard = Vec<Tight>;
+
+pub(in crate::allocator) struct Tight {
+    ask: AskSlot,
+    way: Way,
+    spare: u64,
+}
+
+impl Allocator {
+    /// Whether an ask is a master that these rules apply to.
+    #[inline]
+    pub(in crate::allocator) fn is_guarded(&self, slot: AskSlot) -> bool {
+        self.asks[slot].is_master() && !self.config.hadoop_rules
+    }
+
+    /// What in its queues holds a master back. Where there is no room for it at all, that says more,
+    /// and hides all masters of its size at once.
+    pub(in crate::allocator) fn hindrance(&self, master: AskSlot, lane: Lane) -> Option<Hindrance> {
+        let idle = self.idle(lane.partition).greatest(&self.unenforced);
+        self.asks[master].size.fits(&idle).then(|| self.hindrance_with_room(master, lane))?
+    }
+
+    /// The same, once there is room for it.
+    pub(in crate::allocator) fn hindrance_with_room(
+        &self,
+        master: AskSlot,
+        lane: Lane,
+    ) -> Option<Hindrance> {
+        let size = &self.asks[master].size;
+        let lineage: SmallVec<[_; 4]> =
+            self.lineage(self.apps[self.asks[master].app].queue).collect();
+        if self.masters_pass_user_factor(master, lane, size) {
+            return Some(Hindrance::UserLimit(lineage[0]));
+        }
+        let (leaf, partition) = (lineage[0], lane.partition);
+        let first_in_leaf = self.account(leaf, partition).held_by_masters.is_zero();
+        let mut room = self.idle(partition).greatest(&self.unenforced);
+        lineage.into_iter().rev().find_map(|id| {
+            room = room.least(&self.headroom(id, lane));
+            if let Some(ask) = self.spoilt_under_max(id, master, partition) {
+                return Some(Hindrance::UnderMax(id, ask));
+            }
+            let account = self.account(id, partition);
+            let waiting = account.needs.waiting.demand(&Vector::ZERO);
+            let crowds = |sixths: i128| {
+                (0..RESOURCE_KINDS).any(|at| {
+                    let (masters, reach) =
+                        (account.held_by_masters[at], account.used[at] + room[at]);
+                    size[at].min(waiting[at]).min(masters) > 0
+                        && waiting[at] + size[at] > room[at]
+                        && 6 * i128::from(masters) >= sixths * i128::from(reach)
+                })
+            };
+            // A master that others have notice for is owed its room.
+            if self.asks[master].holds > 0 {
+                return None;
+            }
+            let blocks =
+                if crowds(4) { Some(id) } else { (!first_in_leaf && crowds(3)).then_some(leaf) };
+            blocks.map(|blocks| Hindrance::Crowded { queue: id, partition, blocks })
+        })
+    }
+
+    /// Whether its user's masters alone keep an ask from running for as long as they stay.
+    pub(super) fn is_behind_own_masters(&self, slot: AskSlot, lane: Lane) -> bool {
+        let user = self.apps[self.asks[slot].app].user;
+        let scale = &self.partitions[lane.partition.index()].scale;
+        let held = &self.users[user].account(lane.partition).running_masters;
+        self.masters_pass_user_factor(slot, lane, &Vector::ZERO)
+            && self
+                .user_ceiling(user, lane.partition)
+                .is_some_and(|own| scale.compare(held, &own.limit).is_gt())
+    }
+
+    /// The part of the user limit that moves with the load gives way as other users' tasks end, so only
+    /// the factor counts here.
+    fn masters_pass_user_factor(&self, slot: AskSlot, lane: Lane, more: &Vector) -> bool {
+        let app = &self.apps[self.asks[slot].app];
+        let (user, account) = (&self.users[app.user], self.account(app.queue, lane.partition));
+        let factor =
+            self.queues[app.queue].settings.user_limit.as_ref().and_then(|rule| rule.factor);
+        factor.filter(|_| account.guaranteed && !lane.borrows).is_some_and(|factor| {
+            let (held, most) = (
+                user.account(lane.partition).running_masters,
+                account.bounds.guarantee.scaled(factor * user.weight),
+            );
+            let scale = &self.partitions[lane.partition.index()].scale;
+            !held.is_zero() && scale.compare(&(held + *more), &most).is_gt()
+        })
+    }
+
+    /// The ask for which one more master would leave too little under a queue's maximum.
+    fn spoilt_under_max(
+        &self,
+        id: QueueId,
+        master: AskSlot,
+        partition: PartitionId,
+    ) -> Option<AskSlot> {
+        if !self.has_maximum(id, partition) {
+            return None;
+        }
+        let more = |own| if own == partition { self.asks[master].size } else { Vector::ZERO };
+        let held = |own| self.account(id, own).held_by_masters + more(own);
+        // Whether it spoils the place of a need at all, and whether that fitted until now.
+        let spoils = |lane: Lane, whole: Vector| {
+            let before = self.headroom_beside_masters(id, lane);
+            let after = self.headroom_beside(id, lane, held);
+            let short = (0..RESOURCE_KINDS).any(|at| after[at] < before[at].min(whole[at]));
+            short.then(|| whole.fits(&before))
+        };
+        let mut needs = self.partition_ids().flat_map(|partition| {
+            self.account(id, partition).needs.by_shape.iter().map(move |need| (partition, need))
+        });
+        let need = needs.find_map(|(partition, (shape, asks))| {
+            let lane = Lane { partition, borrows: shape.borrows };
+            self.protected(asks, spoils(lane, shape.size.times(shape.members))?)
+        });
+        let overdue = |&(slot, way): &(AskSlot, Way)| {
+            let ask = &self.asks[slot];
+            slot != master
+                && spoils(way.lane, ask.size.times(ask.step())).is_some()
+                && self.lineage(self.apps[ask.app].queue).any(|own| own == id)
+        };
+        need.or_else(|| Some(self.overdue_asks().find(overdue)?.0))
+    }
+
+    /// One of the needs of a shape, unless they neither fit nor hold back masters until they do.
+    fn protected(&self, asks: &BTreeSet<AskSlot>, fits: bool) -> Option<AskSlot> {
+        let patient = |ask: &AskSlot| {
+            let ask = &self.asks[*ask];
+            !ask.is_master() && ask.need.as_ref().is_some_and(|need| need.expiry.is_some())
+        };
+        asks.iter().copied().find(|ask| fits || patient(ask))
+    }
+
+    /// Empty for all but a master, and for most of those.
+    #[inline]
+    pub(in crate::allocator) fn master_guard(
+        &self,
+        slot: AskSlot,
+        partition: PartitionId,
+    ) -> Guard {
+        if self.is_guarded(slot) { self.find_tight(slot, partition) } else { Guard::new() }
+    }
+
+    fn find_tight(&self, master: AskSlot, partition: PartitionId) -> Guard {
+        let size = self.asks[master].size;
+        let most_lost = |member: &Vector| {
+            let counts = (0..RESOURCE_KINDS).filter(|&at| member[at] > 0);
+            counts.map(|at| (size[at] as u64).div_ceil(member[at] as u64)).max().unwrap_or(0)
+        };
+        let needs = self.account(QueueId::ROOT, partition).needs.by_shape.iter();
+        let tight = needs.filter_map(|(shape, asks)| {
+            let first = *asks.first()?;
+            let (way, enough) =
+                (self.asks[first].need.as_ref()?.way, shape.members + most_lost(&shape.size));
+            let places = self.places_beside(first, way, enough, |node| self.nodes[node].masters);
+            let ask = self.protected(asks, places >= shape.members).filter(|_| places < enough)?;
+            let way = self.asks[ask].need.as_ref()?.way;
+            Some(Tight { ask, way, spare: places.saturating_sub(shape.members) })
+        });
+        let overdue = self
+            .overdue_asks()
+            .filter(|&(ask, way)| ask != master && way.lane.partition == partition);
+        let overdue = overdue.map(|(ask, way)| Tight { ask, way, spare: u64::MAX });
+        tight.chain(overdue).chain(self.own_need(master)).collect()
+    }
+
+    /// The first ask of the master's own app that can run beside it, and must be left room for on an
+    /// empty cluster.
+    pub(super) fn own_need(&self, master: AskSlot) -> Option<Tight> {
+        let mut asks = self.asks_of(self.asks[master].app).into_iter();
+        let (ask, way) = asks.find_map(|ask| {
+            let mut ways =
+                (ask != master && self.asks[ask].pending() > 0).then(|| self.viable_ways(ask))?;
+            Some((ask, ways.find(|&way| self.could_run_alone(ask, way))?))
+        })?;
+        let places = self.places_beside(ask, way, u64::MAX, |_| Vector::ZERO);
+        Some(Tight { ask, way, spare: places.saturating_sub(self.asks[ask].step()) })
+    }
+
+    /// The ask for which a master would leave too little if it ran on a node.
+    pub(in crate::allocator) fn objection(
+        &self,
+        guard: &Guard,
+        master: AskSlot,
+        node: NodeId,
+    ) -> Option<AskSlot> {
+        let (size, app) = (&self.asks[master].size, self.asks[master].app);
+        let objects = |&&Tight { ask, way, spare }: &&Tight| {
+            let own = self.asks[ask].app == app;
+            let held = if own { &Vector::ZERO } else { &self.nodes[node].masters };
+            let here = |_, partition| {
+                if partition == self.nodes[node].partition { *size } else { Vector::ZERO }
+            };
+            self.places_lost(ask, way, node, held, size) > spare
+                || own && !self.fits_under_maximums(ask, way, here)
+                || self.awaits_node(ask, node)
+        };
+        guard.iter().find(objects).map(|tight| tight.ask)
+    }
+}
