@@ -39,10 +39,7 @@ async fn main() -> Outcome<ExitCode> {
         Some(path) => read_jobs(path)?,
         None => demonstration(cores)?,
     };
-    // Past use counts too, so tenants take turns when there are fewer cores than tenants.
-    let config = Config::builder()
-        .root(|root| root.half_life(Duration::from_secs(60)))
-        .queue("paid", Queue::new().weight(3.0));
+    let config = Config::builder().queue("paid", Queue::new().weight(3.0));
     let engine = Engine::start(config.other_queues(Queue::new()).build()?)?;
 
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
