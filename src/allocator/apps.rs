@@ -66,6 +66,8 @@ pub(super) struct Seat {
     pub(super) partition: PartitionId,
     /// Whether `reserved` is more than nothing.
     pub(super) reserves: bool,
+    /// For each lane, the part of the partition that its next grant is; zero if that must be worked out.
+    pub(super) steps: [f32; 2],
     /// With its leaf or, if it is grouped, with its user.
     pub(super) standing: Standing,
     /// Its routes that are ready, for each lane.

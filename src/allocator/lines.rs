@@ -102,7 +102,9 @@ impl Allocator {
         let entry =
             ready.then(|| Entry { key: ask.key(), summary: route.class, item: slot.number() });
         let (app, lane) = (ask.app, route.way.lane);
-        self.apps[app].seat_mut(lane.partition).routes[lane.side()].set(&mut route.ready, entry);
+        let seat = self.apps[app].seat_mut(lane.partition);
+        seat.routes[lane.side()].set(&mut route.ready, entry);
+        seat.steps[lane.side()] = 0.0;
         self.touch_app(app);
     }
 
@@ -125,6 +127,7 @@ impl Allocator {
         let waiting =
             self.apps.iter().filter(|(_, app)| app.seats.iter().any(|seat| seat.standing.waits()));
         for app in waiting.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.apps[app].seats.iter_mut().for_each(|seat| seat.steps = [0.0; 2]);
             self.touch_app(app);
         }
     }
@@ -162,15 +165,19 @@ impl Allocator {
         let (leaf, seat) = (&mut self.queues[app.queue], &mut app.seats[at]);
         let partition = &self.partitions[seat.partition.index()];
         let scale = &partition.scale;
-        let head = |side: usize| {
-            let top = seat.routes[side].top();
-            (top.summary != 0).then(|| {
+        let mut heads = [None; 2];
+        for (side, head) in heads.iter_mut().enumerate() {
+            let (top, mut step) = (seat.routes[side].top(), seat.steps[side]);
+            if top.summary == 0 {
+                continue;
+            } else if step == 0.0 {
                 let ask = &self.asks[self.routes[RouteSlot::new(top.item)].ask];
-                let step = leaf.ordering.share_of(&ask.size, scale) * ask.step() as f64;
-                Head { classes: top.summary, tie: top.key as u32, step: step as f32 }
-            })
-        };
-        let heads = [head(0), head(1)];
+                step = (leaf.ordering.share_of(&ask.size, scale) * ask.step() as f64) as f32;
+                // A gang's last grant may be smaller.
+                seat.steps[side] = if ask.batch == 0 { step } else { 0.0 };
+            }
+            *head = Some(Head { classes: top.summary, tie: top.key as u32, step });
+        }
         if !leaf.timed && !seat.standing.waits() && heads.iter().all(Option::is_none) {
             return;
         }

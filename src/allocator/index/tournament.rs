@@ -115,25 +115,32 @@ impl<K: Key, S: Summary> Tournament<K, S> {
         }
     }
 
-    #[inline]
-    fn write(&mut self, position: u32, mut entry: Entry<K, S>) {
+    /// Each level is read back from where the last was stored. A running copy would be stored by fields and
+    /// loaded whole, which stalls the processor.
+    #[inline(never)]
+    fn write(&mut self, position: u32, entry: Entry<K, S>) {
         let entries = self.entries.as_mut_slice();
         let mut at = entries.len() / 2 + position as usize;
         entries[at] = entry;
         // Most changes stop mattering a few levels up. In a tall tree that is worth a branch.
         while at > TALL {
-            entry = entry.merge(entries[at ^ 1]);
+            let merged = entries[at].merge(entries[at ^ 1]);
             at /= 2;
-            if std::mem::replace(&mut entries[at], entry) == entry {
+            if entries[at] == merged {
                 return;
             }
+            entries[at] = merged;
         }
-        while at > 1 {
-            entry = entry.merge(entries[at ^ 1]);
+        while at > 3 {
+            entries[at / 2] = entries[at].merge(entries[at ^ 1]);
             at /= 2;
-            entries[at] = entry;
         }
-        self.top = entry;
+        if at > 1 {
+            self.top = entries[at].merge(entries[at ^ 1]);
+            entries[1] = entries[at].merge(entries[at ^ 1]);
+        } else {
+            self.top = entry;
+        }
     }
 
     /// Doubles the room and returns a free position.
