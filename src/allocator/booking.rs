@@ -47,10 +47,9 @@ impl Allocator {
             && self.may_keep_room(slot, way)
             && self.offered.is_none()
             && !partition.runs.stalled
-            // Asks that are ahead of it are about to try again.
-            && !partition.reopened
             // Or a gang at the end of the line would take all that a full cluster frees.
             && (self.config.hadoop_rules
+                || self.leads_line(ask.app, way.lane)
                 || !partition.classes[way.lane.side()].hides_smaller_than(&ask.size.times(ask.step())));
         if allowed && partition.booking.is_none() {
             self.partitions[id].booking = self.plan_booking(slot, way);

@@ -59,6 +59,21 @@ impl Allocator {
             .map(RouteSlot::new)
     }
 
+    /// Whether an app has the lowest key at every level, even among those whose asks are hidden.
+    pub(super) fn leads_line(&self, slot: AppSlot, lane: Lane) -> bool {
+        let (app, side) = (&self.apps[slot], lane.side());
+        let Some(mut own) = app.seat(lane.partition).map(|seat| &seat.standing) else {
+            return false;
+        };
+        self.lineage(app.queue).all(|id| {
+            let account = self.account(id, lane.partition);
+            let (children, position) = (&account.lines[side].children, own.positions[side]);
+            own = &account.standing;
+            !app.grouped
+                && children.get(position).is_some_and(|entry| entry.key == children.top().key)
+        })
+    }
+
     /// Whether it is right that others in a lane go before an ask for now. A setting may put them ahead: a
     /// higher priority, a guarantee, a weight above zero, or `fifo`. Or the ask's app or queue has had
     /// more than its due, by more than it would use in `slack`.

@@ -152,6 +152,10 @@ impl Allocator {
             if ways.is_empty() {
                 continue;
             }
+            // A gang that has only just come first gets its chance to go by estimates.
+            if self.broken_limit(slot, ways[0].lane, self.asks[slot].step()).is_none() {
+                self.book(slot, ways[0]);
+            }
             if self.has_expected_start(slot) {
                 return;
             }

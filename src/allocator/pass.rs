@@ -227,6 +227,7 @@ impl Allocator {
         self.partitions[id.index()].freed = freed;
         claimed.into_iter().for_each(|node| self.serve_claims(node, out));
         let booked = self.serve_booking(id, out);
+        let reopened = std::mem::take(&mut self.partitions[id.index()].reopened) || reopened;
         self.wake_for_room(id, (!reopened && !booked).then_some(room));
         if self.may_reserve_in(id) {
             self.wake_to_reserve(id);
@@ -272,7 +273,10 @@ impl Allocator {
                 while !idle(self)
                     && let Some(route) = self.ordered_route(lane)
                 {
-                    if budget == 0 {
+                    // A gang must not book ahead of asks that are about to try again.
+                    let early = self.partitions[partition.index()].reopened
+                        && self.asks[self.routes[route].ask].batch > 0;
+                    if budget == 0 || early {
                         self.stale.interrupted = partition.index();
                         return false;
                     }

@@ -107,6 +107,21 @@ fn backfill_takes_what_ends_in_time_or_is_spare() {
 }
 
 #[test]
+fn the_next_gang_books_in_the_very_pass_that_starts_the_booked_one() {
+    let config = Config::builder().queue("default", Queue::new().policy("fifo"));
+    let mut cluster = Cluster::new(config).nodes("n", 10, slots(1));
+    for (app, size, run) in
+        [("old", 10, 100), ("booked", 7, 100), ("next", 9, 100), ("late", 3, 999)]
+    {
+        cluster.submit(app, App::new("ann"));
+        cluster.run(app, gang(size).estimate(seconds(run)));
+    }
+    cluster.wait(100);
+    cluster.finish("old");
+    assert_eq!(cluster.held(["booked", "next", "late"]), [7, 0, 0]);
+}
+
+#[test]
 fn a_booking_leaves_alone_the_nodes_that_its_gang_cannot_use() {
     let big = Node::new([("slots", 2), ("gpus", 1)]);
     let mut cluster = Cluster::new(Config::builder()).nodes("g", 2, big).nodes("c", 1, slots(2));
