@@ -30,6 +30,8 @@ pub(super) struct Account {
     pub(super) reserves: bool,
     /// Whether anything is hidden or parked at its maximum or master limit.
     pub(super) blocks: bool,
+    /// The asks in or below it that wait, in line or parked.
+    pub(super) waiting_asks: u32,
     /// For its own asks, and for those that borrow.
     pub(super) lines: [Line; 2],
     /// For its children.
@@ -58,6 +60,7 @@ pub(super) struct Account {
     pub(super) pending: Pending,
     pub(super) needs: Needs,
     pub(super) history: History,
+    pub(super) credit: super::credit::Credit,
     /// Its dominant share as an `hdrf` parent sees it.
     pub(super) hierarchical_share: f64,
 }
@@ -159,6 +162,13 @@ impl Allocator {
         if (before == 0) != (count == 0) {
             let user = self.apps[app].user;
             self.count_waiting(user, count > 0);
+            let (partition, sign) = (self.asks[slot].partition, if count > 0 { 1 } else { -1 });
+            let add = |asks: &mut u32| *asks = asks.strict_add_signed(sign);
+            add(&mut self.apps[app].seat_mut(partition).waiting_asks);
+            self.change_lineage(self.apps[app].queue, |queue| {
+                add(&mut queue.accounts[partition.index()].waiting_asks)
+            });
+            self.touch_app(app);
         }
         if self.features.demand && before != count {
             self.add_pending(slot, i128::from(count) - i128::from(before));

@@ -32,8 +32,11 @@ pub(super) enum Holder {
 #[derive(Clone, Default)]
 pub(super) struct Runner {
     pub(super) runnable: u64,
-    held: BTreeSet<AppId>,
+    held: Held,
 }
+
+/// The apps that one limit holds back: each one's turn and id.
+pub(super) type Held = BTreeSet<(AppId, AppId)>;
 
 /// The figures of a limit on a count of apps.
 pub(super) fn app_figures(limit: u64, used: u64) -> Figures {
@@ -78,7 +81,7 @@ impl Allocator {
             let caps = app_caps(&self.config, &queue.settings, queue.leaf, fraction);
             // As in Hadoop, apps that are held back count for the queue but not for their user.
             let own = queue.users.get(user).map(|&user| &self.users[user]);
-            let own = own.map_or(0, |user| user.apps.len() as u64 - user.held_apps);
+            let own = own.map_or(0, |user| (user.apps.len() - user.held.len()) as u64);
             let (apps, own) = self.capped_everywhere(id, user, own);
             if let Some(cap) = caps.queue.filter(|&cap| apps >= cap) {
                 return refuse(path, path, cap, apps, Setting::MaxApps { queue: path });
@@ -164,7 +167,7 @@ impl Allocator {
         full.or_else(|| self.holders(leaf).find(|&holder| self.fills_slice(holder, user)))
     }
 
-    fn held_by(&mut self, holder: Holder, user: &Name) -> &mut BTreeSet<AppId> {
+    fn held_by(&mut self, holder: Holder, user: &Name) -> &mut Held {
         match holder {
             Holder::Queue(queue) => &mut self.queues[queue].held,
             Holder::User => &mut self.runners.entry(user.clone()).or_default().held,
@@ -174,7 +177,7 @@ impl Allocator {
     /// Makes an app runnable, or holds it back. One that has started is never held.
     pub(super) fn admit(&mut self, app: AppSlot, out: &mut Outbox) {
         let state = &self.apps[app];
-        let (id, user) = (state.id, state.spec.user.clone());
+        let (id, user) = ((state.turn, state.id), state.spec.user.clone());
         if let Some(holder) = self.holder_of(app).filter(|_| state.started.is_none()) {
             self.held_by(holder, &user).insert(id);
             self.set_admission(app, Admission::Held(holder));
@@ -186,7 +189,8 @@ impl Allocator {
     }
 
     pub(super) fn revoke_admission(&mut self, app: AppSlot) {
-        let (id, user) = (self.apps[app].id, self.apps[app].spec.user.clone());
+        let state = &self.apps[app];
+        let (id, user) = ((state.turn, state.id), state.spec.user.clone());
         match self.apps[app].admission {
             Admission::Detached => {}
             Admission::Held(holder) => drop(self.held_by(holder, &user).remove(&id)),
@@ -232,10 +236,27 @@ impl Allocator {
             let open = open.filter(|&(_, holder)| !self.fills_slice(holder, user));
             let next =
                 open.filter(|&(_, holder)| !self.is_full(holder, user)).min_by_key(|&(id, _)| id);
-            let Some((id, _)) = next else { return };
-            let app = self.app_slots[&id];
-            self.revoke_admission(app);
-            self.admit(app, out);
+            let Some(((_, id), _)) = next else { return };
+            self.readmit(self.app_slots[&id], out);
         }
+    }
+
+    /// Gives a held app its turn. Its user's highest priority in the leaf takes that, in exchange for its own.
+    pub(super) fn readmit(&mut self, app: AppSlot, out: &mut Outbox) {
+        let best = self.users[self.apps[app].user].held.first().map(|(_, id)| self.app_slots[id]);
+        let best = best
+            .filter(|_| !self.config.hadoop_rules && self.holder_of(app).is_none())
+            .unwrap_or(app);
+        self.revoke_admission(best);
+        if let Admission::Held(holder) = self.apps[app].admission {
+            let (later, state) = (self.apps[best].turn, &mut self.apps[app]);
+            let (turn, id) = (std::mem::replace(&mut state.turn, later), state.id);
+            let user = state.spec.user.clone();
+            self.apps[best].turn = turn;
+            let held = self.held_by(holder, &user);
+            held.remove(&(turn, id));
+            held.insert((later, id));
+        }
+        self.admit(best, out);
     }
 }

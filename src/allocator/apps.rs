@@ -46,6 +46,10 @@ pub(super) struct AppState {
     pub(super) seats: SmallVec<[Seat; 1]>,
 
     pub(super) admission: Admission,
+    /// Its place in line at a limit on running apps: at first its id.
+    pub(super) turn: AppId,
+    /// Whether it came with a higher priority than another app of its user in the leaf.
+    pub(super) urgent: bool,
     /// Whether it has ever asked for a task.
     pub(super) has_asked: bool,
     /// What it counts for against its leaf's master limit.
@@ -66,6 +70,8 @@ pub(super) struct Seat {
     pub(super) partition: PartitionId,
     /// Whether `reserved` is more than nothing.
     pub(super) reserves: bool,
+    /// Those that wait, in line or parked.
+    pub(super) waiting_asks: u32,
     /// For each lane, the part of the partition that its next grant is; zero if that must be worked out.
     pub(super) steps: [f32; 2],
     /// With its leaf or, if it is grouped, with its user.
@@ -167,6 +173,8 @@ impl Allocator {
             roster: Roster::default(),
             seats: SmallVec::new(),
             admission: Admission::Detached,
+            turn: id,
+            urgent: false,
             has_asked: false,
             master_charge: None,
             reserved: 0,

@@ -2,7 +2,7 @@
 //!
 //! A partition's resources are ranked by scarcity: first the one that the fewest nodes have, then the one
 //! of which there are the fewest units. A container goes to a node with as few rare resources as it can,
-//! and there to the one with the least left of the scarcest, then of the next. It passes over a node on
+//! and of a usual size, and there to the one with the least left of the scarcest, then of the next. It passes over a node on
 //! which it would *strand* the scarcest resource, by leaving too little of the others to use it with.
 
 use std::collections::BTreeSet;
@@ -31,6 +31,8 @@ pub(super) struct Scarcity {
     rare: [bool; RESOURCE_KINDS],
     /// Those that all have.
     common: [bool; RESOURCE_KINDS],
+    /// A node with more than this of one of them is unusually large: up to twice the mean.
+    usual: Vector,
 }
 
 impl Scarcity {
@@ -53,12 +55,17 @@ impl Scarcity {
             }),
             rare: having.map(|having| (1..nodes).contains(&having)),
             common: having.map(|having| having > 0 && having == nodes),
+            usual: Vector::from_fn(|at| match (total[at] as u64).checked_div(nodes) {
+                Some(mean @ 1..) if having[at] == nodes => (2_i64 << mean.ilog2()).max(mean as i64),
+                _ => i64::MAX,
+            }),
         }
     }
 
-    /// How many rare resources a node of this size has, up to three.
+    /// Higher for a node with more rare resources, up to three, and then for an unusually large one.
     pub(super) fn rarity(&self, room: &Vector) -> u8 {
-        (0..RESOURCE_KINDS).filter(|&at| self.rare[at] && room[at] > 0).count().min(3) as u8
+        let rare = (0..RESOURCE_KINDS).filter(|&at| self.rare[at] && room[at] > 0).count();
+        2 * rare.min(3) as u8 + u8::from((0..RESOURCE_KINDS).any(|at| room[at] > self.usual[at]))
     }
 
     /// Lower for a node that should take a container sooner. One that is out of a common resource

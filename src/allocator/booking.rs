@@ -21,6 +21,8 @@ pub(super) struct Booking {
     pub(super) way: Way,
     /// When the gang will fit; `None` if that depends on containers with no estimate.
     pub(super) start: Option<Time>,
+    /// Whether it was made with nothing free to keep. The order is then decided afresh when something is.
+    provisional: bool,
     /// The size of one member.
     size: Vector,
     /// What will then be free on each node that counts.
@@ -60,11 +62,9 @@ impl Allocator {
     /// Books room for the overdue ask, in place of any other booking and of the reservations in its way.
     pub(super) fn book_overdue(&mut self, slot: AskSlot, way: Way, out: &mut Outbox) {
         let id = way.lane.partition.index();
-        if self.partitions[id]
-            .booking
-            .as_ref()
-            .is_some_and(|booking| booking.ask == slot && booking.way == way)
-        {
+        if self.partitions[id].booking.as_ref().is_some_and(|booking| {
+            booking.ask == slot && booking.way == way && !booking.provisional
+        }) {
             return;
         }
         let Some(booking) = self.plan_booking(slot, way) else { return };
@@ -88,6 +88,9 @@ impl Allocator {
             ask: slot,
             way,
             start: Some(self.now),
+            provisional: !self.config.hadoop_rules
+                && self.overdue_nodes(slot).is_none()
+                && !Sketch::of(&self.crumb_of(&ask.size)).may_fit(&partition.open.top().summary.0),
             size: ask.size,
             free: HashMap::default(),
             spare: -i128::from(ask.step()),
@@ -173,13 +176,15 @@ impl Allocator {
     /// Starts the booked gang if it now fits, or else plans its booking afresh. False if the
     /// partition had no booking.
     pub(super) fn serve_booking(&mut self, id: PartitionId, out: &mut Outbox) -> bool {
-        let Some(&Booking { ask, way, .. }) = self.partitions[id.index()].booking.as_ref() else {
+        let Some(&Booking { ask, way, provisional, .. }) =
+            self.partitions[id.index()].booking.as_ref()
+        else {
             return false;
         };
         if self.asks[ask].is_master() {
             self.refresh_shares();
         }
-        if self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
+        if provisional || self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
             self.end_booking_of(ask);
         } else if !self.place(ask, way, None, out) {
             self.partitions[id.index()].booking = self.plan_booking(ask, way);

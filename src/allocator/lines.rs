@@ -59,6 +59,26 @@ impl Allocator {
             .map(RouteSlot::new)
     }
 
+    /// The ask with the lowest keys below a queue, of those that are not known to be blocked.
+    pub(super) fn first_ask_below(&self, top: QueueId, lane: Lane) -> Option<AskSlot> {
+        let line = |id| &self.account(id, lane.partition).lines[lane.side()];
+        let hidden = self.partitions[lane.partition.index()].classes[lane.side()].hidden;
+        let mut wanted = !self.lineage(top).fold(hidden, |hidden, id| hidden | line(id).hidden);
+        let (mut id, mut child) = (top, first(&line(top).children, wanted)?.1);
+        while !self.queues[id].leaf {
+            id = QueueId(child);
+            wanted &= !line(id).hidden;
+            child = first(&line(id).children, wanted)?.1;
+        }
+        if let Some(user) = user_of(child) {
+            let group = self.users[user].account(lane.partition).group.as_ref()?;
+            child = first(&group.apps[lane.side()], wanted)?.1;
+        }
+        let routes = &self.apps[AppSlot::new(child)].seat(lane.partition)?.routes[lane.side()];
+        let route = routes.search(|classes| classes & wanted != 0, |_| true, usize::MAX, &mut 0)?;
+        Some(self.routes[RouteSlot::new(route)].ask)
+    }
+
     /// Whether an app has the lowest key at every level, even among those whose asks are hidden.
     pub(super) fn leads_line(&self, slot: AppSlot, lane: Lane) -> bool {
         let (app, side) = (&self.apps[slot], lane.side());
@@ -218,7 +238,8 @@ impl Allocator {
         let (key, reserved) = (leaf.ordering.key(&child), seat.reserves.then_some(&seat.reserved));
         let rank = rank(&leaf.ordering, &child, key, half_life.is_some(), reserved);
         let (item, usual_run) = (slot.number(), partition.runs.usual);
-        let update = Update { item, heads, rank, now: self.now, usual_run };
+        let parked = heads.iter().all(Option::is_none) && seat.waiting_asks > 0;
+        let update = Update { item, heads, rank, now: self.now, usual_run, parked };
         if app.grouped {
             return self.publish_in_group(slot, at, update);
         }
@@ -252,11 +273,20 @@ impl Allocator {
             heads.iter_mut().flatten().for_each(|head| head.tie = tie);
         }
         if timed || standing.waits() || heads.iter().any(Option::is_some) {
-            let (rank, item) = (self.queue_rank(id, parent, partition), id.0);
+            let (mut rank, item) = (self.queue_rank(id, parent, partition, true), id.0);
+            if timed
+                && account.guaranteed
+                && self.has_overdrawn(id, partition, heads[0])
+                && rank.owed
+            {
+                rank = self.queue_rank(id, parent, partition, false);
+            }
+            let parked =
+                heads.iter().all(Option::is_none) && self.account(id, partition).waiting_asks > 0;
             let (now, usual_run) = (self.now, self.partitions[partition.index()].runs.usual);
             let above = self.account_mut(parent, partition);
             let lanes = above.lines.each_mut().map(|line| &mut line.children);
-            let update = Update { item, heads, rank, now, usual_run };
+            let update = Update { item, heads, rank, now, usual_run, parked };
             match timed {
                 true => standing.enter(lanes, &mut above.clock, update),
                 false => standing.enter_by_key(lanes, item, heads, rank.key),
@@ -269,7 +299,13 @@ impl Allocator {
     }
 
     #[inline]
-    fn queue_rank(&self, id: QueueId, parent: QueueId, partition: PartitionId) -> Rank {
+    fn queue_rank(
+        &self,
+        id: QueueId,
+        parent: QueueId,
+        partition: PartitionId,
+        guaranteed: bool,
+    ) -> Rank {
         let (queue, parent) = (&self.queues[id], &self.queues[parent]);
         let account = &queue.accounts[partition.index()];
         let scale = &self.partitions[partition.index()].scale;
@@ -280,7 +316,7 @@ impl Allocator {
         let child = Child {
             name: &queue.path,
             used: reserved.as_ref().unwrap_or(&account.used),
-            guarantee: account.guaranteed.then_some(&account.bounds.guarantee),
+            guarantee: (guaranteed && account.guaranteed).then_some(&account.bounds.guarantee),
             demand: demand.as_ref(),
             past: half_life.map_or(0.0, |half_life| {
                 account.history.mean(self.now, half_life, scale.dominant(&account.used))

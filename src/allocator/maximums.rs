@@ -1,7 +1,9 @@
 //! What a queue's maximums leave it: the one for a partition, and the one for all of them together.
 
 use super::Allocator;
+use super::asks::AskSlot;
 use super::partitions::{Lane, PartitionId};
+use super::routes::{Route, RouteSlot};
 use crate::config::Amount;
 use crate::model::{QueueId, Vector};
 use crate::policy::bounds::{Bounds, overall_max};
@@ -122,6 +124,57 @@ impl Allocator {
         let used = queue.accounts.iter().fold(Vector::ZERO, |sum, account| sum + account.used);
         let slice = max.least(&self.slice(id, PartitionId::UNLABELLED));
         Some(Box::new(Overall { used, max, slice, blocks: true }))
+    }
+
+    /// Partitions are served one after another, so the first would take all that comes free under a
+    /// maximum that they share. This is a lane in which an ask has a better claim to that than `route`.
+    pub(super) fn needier_lane(&self, route: RouteSlot) -> Option<Lane> {
+        let Route { ask, way, .. } = self.routes[route];
+        let mut queues =
+            self.lineage(self.apps[self.asks[ask].app].queue).filter(|_| !way.lane.borrows);
+        queues.find_map(|id| {
+            let overall = self.queues[id].overall.as_ref()?;
+            let others = self.partition_ids().filter(|&own| own != way.lane.partition);
+            others.map(Lane::own).find(|&lane| {
+                self.first_ask_below(id, lane).is_some_and(|rival| {
+                    self.outranks_under(
+                        &overall.max,
+                        (rival, lane.partition),
+                        (ask, way.lane.partition),
+                    )
+                })
+            })
+        })
+    }
+
+    /// Compares two asks where their queues part: a guarantee first, then the lower part of `max` that
+    /// is held in all partitions, then the longer wait.
+    fn outranks_under(
+        &self,
+        max: &Vector,
+        rival: (AskSlot, PartitionId),
+        own: (AskSlot, PartitionId),
+    ) -> bool {
+        let leaf = |ask: AskSlot| self.apps[self.asks[ask].app].queue;
+        let rank = |(ask, partition): (AskSlot, PartitionId), other: AskSlot| {
+            let apart = |id: &QueueId| !self.lineage(leaf(other)).any(|above| above == *id);
+            let (owed, weight, used) = match self.lineage(leaf(ask)).take_while(apart).last() {
+                Some(id) => {
+                    let (queue, account) = (&self.queues[id], self.account(id, partition));
+                    let used = queue.accounts.iter().fold(Vector::ZERO, |sum, own| sum + own.used);
+                    (!account.bounds.guarantee.fits(&account.used), queue.weight, used)
+                }
+                None => {
+                    let seats = self.apps[self.asks[ask].app].seats.iter();
+                    (false, 1.0, seats.fold(Vector::ZERO, |sum, seat| sum + seat.used))
+                }
+            };
+            let parts =
+                used.0.iter().zip(max.0).map(|(&used, max)| used as f64 / max.max(1) as f64);
+            let level = if weight > 0.0 { parts.fold(0.0, f64::max) / weight } else { f64::MAX };
+            (!owed, level, self.asks[ask].waiting_since)
+        };
+        rank(rival, own.0) < rank(own, rival.0)
     }
 
     /// Lets all that was set aside at a queue try again, in every partition.

@@ -16,6 +16,7 @@ mod audit;
 mod best_fit;
 mod booking;
 mod containers;
+mod credit;
 mod explain;
 mod federation;
 mod hdrf;

@@ -21,6 +21,9 @@ const LEAST_TURNOVER: u64 = 32;
 const PLANS: usize = 4;
 /// An ask is passed over while its app or queue is ahead of its due by more than this part of its wait.
 const SLACK: u32 = 64;
+/// That ends once it has waited for this many of the partition's longest runs. A queue can stay ahead for
+/// good, by using what nobody else can.
+const MOST_RUNS: u32 = 32;
 /// The least time for which a plan is given a chance.
 const LEAST_TRIAL: Duration = Duration::from_secs(1);
 
@@ -182,11 +185,15 @@ impl Allocator {
     fn is_held_back(&self, slot: AskSlot, way: Way) -> bool {
         let (ask, lane) = (&self.asks[slot], way.lane);
         let app = &self.apps[ask.app];
+        let (waited, longest) =
+            (self.now - ask.waiting_since, self.partitions[lane.partition.index()].runs.longest);
+        let slack =
+            if waited > longest.saturating_mul(MOST_RUNS) { Duration::MAX } else { waited / SLACK };
         !matches!(self.broken_limit(slot, lane, ask.step()), None | Some(Limit::Max(_)))
             || self.is_guarded(slot) && self.hindrance_with_room(slot, lane).is_some()
             || !lane.borrows && self.user_excess(app.user, lane.partition).is_some()
             || self.dead_end(slot, way, self.reach(slot)).is_some()
-            || self.is_outranked(slot, lane, (self.now - ask.waiting_since) / SLACK)
+            || self.is_outranked(slot, lane, slack)
     }
 
     /// `None` if containers that may never end are in the way.

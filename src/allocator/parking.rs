@@ -39,7 +39,7 @@ pub(super) struct Class {
     pub(super) size: Vector,
     sketch: Sketch,
     /// What else a limit or a search for room depends on.
-    traits: (u64, bool, bool),
+    traits: (u64, bool, bool, bool),
     pub(super) routes: usize,
 }
 
@@ -77,7 +77,8 @@ impl Allocator {
     /// The class bit for a new route.
     pub(super) fn join_class(&mut self, ask: AskSlot, lane: Lane) -> u64 {
         let ask = &self.asks[ask];
-        let traits = (ask.step(), ask.is_master(), ask.has_estimate);
+        let urgent = ask.is_master() && self.apps[ask.app].urgent && !self.config.hadoop_rules;
+        let traits = (ask.step(), ask.is_master(), urgent, ask.has_estimate);
         let classes = &mut self.partitions[lane.partition.index()].classes[lane.side()];
         let at = match classes
             .list

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use smallvec::SmallVec;
+
 use super::Allocator;
 use super::apps::AppSlot;
 use super::asks::AskSlot;
@@ -11,6 +13,7 @@ use super::obstacles::Obstacle;
 use super::partitions::{Lane, PartitionId};
 use super::progress::Hindrance;
 use super::routes::{Route, RouteSlot};
+use crate::config::Packing;
 use crate::model::{EventKind, NodeId, QueueId, Time};
 use crate::promises::StepKind;
 use crate::protocol::Outbox;
@@ -52,6 +55,8 @@ pub(super) struct Stale {
     pub(super) immediate: Vec<AskSlot>,
     /// Asks that hold out for places and have no timer yet.
     pub(super) holding_out: Vec<AskSlot>,
+    /// When queues will be owed the last part of their guarantees again.
+    pub(super) credits: BTreeSet<(Time, QueueId, PartitionId)>,
     /// When keys last took account of past use.
     pub(super) aged: Time,
     /// The lane in which the last pass ran out of budget.
@@ -188,6 +193,7 @@ impl Allocator {
         self.run_relaxations(out);
         self.tend_progress(out);
         self.age_keys();
+        self.clear_credits();
         let long_waiting = self.open_review();
         for partition in self.partition_ids() {
             self.offer_freed(partition, out);
@@ -261,7 +267,15 @@ impl Allocator {
         // Starting after the interrupted partition keeps a busy one from starving the others.
         let first = self.stale.interrupted + 1;
         for borrows in [false, true] {
-            for partition in self.partition_ids().cycle().skip(first % count).take(count) {
+            let mut order: SmallVec<[_; 4]> =
+                self.partition_ids().cycle().skip(first % count).take(count).collect();
+            if borrows && self.config.packing == Packing::Pack {
+                // Borrowers go first where there are no GPUs or the like to strand.
+                order.sort_by_key(|id| {
+                    self.partitions[id.index()].total.0.iter().filter(|&&own| own > 0).count()
+                });
+            }
+            for partition in order {
                 let lane = Lane { partition, borrows };
                 let idle = |this: &mut Self| {
                     borrows
@@ -300,7 +314,11 @@ impl Allocator {
         if self.features.hdrf {
             self.weigh_hierarchy(lane);
         }
-        self.next_route(lane)
+        let route = self.next_route(lane)?;
+        if self.partitions.len() == 1 {
+            return Some(route);
+        }
+        Some(self.needier_lane(route).and_then(|other| self.next_route(other)).unwrap_or(route))
     }
 
     /// Grants a route its next containers, or else sets it aside.

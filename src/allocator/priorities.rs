@@ -138,6 +138,7 @@ impl Allocator {
             heads: group.apps.each_ref().map(|apps| Head::of(apps, 0)),
             rank: Rank { per_share, ..Rank::plain(level) },
             now: self.now,
+            parked: false,
             usual_run: self.partitions[partition.index()].runs.usual,
         };
         let account = &mut self.queues[leaf].accounts[partition.index()];

@@ -13,7 +13,7 @@ use super::maximums::Overall;
 use super::partitions::PartitionId;
 use super::users::UserSlot;
 use crate::config::{Amount, Config, PolicyName, Queue};
-use crate::model::{AppId, Error, HashMap, Name, QueueId, ResourceNames, Vector};
+use crate::model::{Error, HashMap, Name, QueueId, ResourceNames, Vector};
 use crate::policy::bounds::{self, Bounds, Sibling};
 use crate::policy::{Ordering, Policies};
 use crate::protocol::{Outbox, QueueDefinition};
@@ -46,7 +46,7 @@ pub(super) struct QueueState {
     /// Those that no limit on running apps holds back. The queue is active while there is one.
     pub(super) runnable: u64,
     /// Apps that its limit on running apps holds back.
-    pub(super) held: BTreeSet<AppId>,
+    pub(super) held: super::admission::Held,
     /// Apps that its master limit holds back.
     pub(super) inactive: Inactive,
     pub(super) users: HashMap<Name, UserSlot>,

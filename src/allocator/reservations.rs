@@ -88,9 +88,14 @@ impl Allocator {
     /// Takes back the room that is kept for borrowers, as an ask that belongs in the partition has none.
     pub(super) fn displace_borrowers(&mut self, id: PartitionId, out: &mut Outbox) {
         let borrowed = Lane { partition: id, borrows: true };
-        self.end_overdue(|_, way| way.lane == borrowed);
+        // An overdue ask that has nowhere else to run keeps its room.
+        let stays = self.overdue_ask().map(|(ask, _)| ask).filter(|&ask| self.can_only_borrow(ask));
+        self.end_overdue(|ask, way| way.lane == borrowed && Some(ask) != stays);
         let partition = &mut self.partitions[id.index()];
-        partition.reopened |= partition.booking.take_if(|own| own.way.lane == borrowed).is_some();
+        partition.reopened |= partition
+            .booking
+            .take_if(|own| own.way.lane == borrowed && Some(own.ask) != stays)
+            .is_some();
         for node in partition.claimed.clone() {
             let claims = self.nodes[node].claims.iter().map(|claim| claim.ask);
             let borrows =
@@ -186,6 +191,9 @@ impl Allocator {
         self.note_freed(node);
         if claim.preempts {
             self.spare_needless(node, out);
+            if self.asks[claim.ask].holds == 0 {
+                self.spare_distant(claim.ask, out);
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Each user's standing in a leaf, and the user limit.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::Allocator;
@@ -7,9 +8,9 @@ use super::admission::Admission;
 use super::apps::AppSlot;
 use super::index::slot_type;
 use super::parking::Waitlist;
-use super::partitions::PartitionId;
+use super::partitions::{Lane, PartitionId};
 use super::priorities::Group;
-use crate::model::{Name, QueueId, Vector};
+use crate::model::{AppId, Name, QueueId, Vector};
 use crate::policy::Scale;
 
 slot_type!(UserSlot);
@@ -21,8 +22,10 @@ pub(super) struct UserState {
     pub(super) leaf: QueueId,
     pub(super) weight: f64,
     pub(super) apps: BTreeSet<AppSlot>,
-    /// Those of the apps that a limit on running apps holds back.
-    pub(super) held_apps: u64,
+    /// Those of the apps that a limit on running apps holds back, the first to start first.
+    pub(super) held: BTreeSet<(Reverse<i32>, AppId)>,
+    /// The lowest priority that any of their apps here has had.
+    lowest_priority: i32,
     /// Those that wait for the master limit.
     inactive_apps: u64,
     active_apps: u64,
@@ -109,7 +112,8 @@ impl Allocator {
                 leaf: app.queue,
                 weight,
                 apps: BTreeSet::new(),
-                held_apps: 0,
+                held: BTreeSet::new(),
+                lowest_priority: app.priority,
                 inactive_apps: 0,
                 active_apps: 0,
                 stalled_masters: 0,
@@ -119,7 +123,10 @@ impl Allocator {
         };
         app.user = *queue.users.entry(app.spec.user.clone()).or_insert_with(new);
         app.user_limited = limit.is_some();
-        self.users[app.user].apps.insert(slot);
+        let user = &mut self.users[app.user];
+        user.apps.insert(slot);
+        app.urgent = app.priority > user.lowest_priority;
+        user.lowest_priority = user.lowest_priority.min(app.priority);
     }
 
     pub(super) fn leave_user(&mut self, slot: AppSlot) {
@@ -160,15 +167,17 @@ impl Allocator {
         let app = &mut self.apps[app];
         let before = std::mem::replace(&mut app.admission, admission);
         let (slot, has_master) = (app.user, app.spec.master.is_some());
+        let rank = (Reverse(app.priority), app.id);
         self.change_user(slot, |user| {
             for (stage, sign) in [(before, -1), (admission, 1)] {
-                let count = match stage {
+                let count = |count: &mut u64| *count = count.strict_add_signed(sign);
+                match stage {
                     Admission::Detached => continue,
-                    Admission::Held(_) => &mut user.held_apps,
-                    Admission::Inactive => &mut user.inactive_apps,
-                    Admission::Active => &mut user.active_apps,
-                };
-                *count = count.strict_add_signed(sign);
+                    Admission::Held(_) if sign > 0 => _ = user.held.insert(rank),
+                    Admission::Held(_) => _ = user.held.remove(&rank),
+                    Admission::Inactive => count(&mut user.inactive_apps),
+                    Admission::Active => count(&mut user.active_apps),
+                }
                 if has_master && stage != Admission::Active {
                     user.stalled_masters = user.stalled_masters.strict_add_signed(sign);
                 }
@@ -204,10 +213,16 @@ impl Allocator {
         user: UserSlot,
         partition: PartitionId,
     ) -> Option<UserCeiling> {
-        let used = &self.users[user].account(partition).used;
+        let UserAccount { used, running_masters, .. } = self.users[user].account(partition);
         let scale = &self.partitions[partition.index()].scale;
-        self.user_ceiling(user, partition)
-            .filter(|ceiling| scale.compare(used, &ceiling.limit).is_gt())
+        let ceiling = self.user_ceiling(user, partition)?;
+        // Masters alone can be more than an even part, and only their tasks can end them.
+        let excused = || {
+            !(ceiling.by_factor || self.config.hadoop_rules || used.is_zero())
+                && used == running_masters
+                && !self.masters_pass_user_factor(user, Lane::own(partition), &Vector::ZERO)
+        };
+        (scale.compare(used, &ceiling.limit).is_gt() && !excused()).then_some(ceiling)
     }
 
     /// The greater of an even part of what the active users hold and the minimum percentage of the

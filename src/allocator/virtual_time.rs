@@ -89,10 +89,14 @@ pub(super) struct Clock {
     at: Time,
     /// The level of the neediest child; `None` while nobody waits.
     pace: Option<f64>,
+    /// The neediest child that is known to wait out of line, and its level.
+    parked: Option<(u32, f64)>,
     /// When it last started from zero.
     since: Time,
     /// The least lag that a child is served with, so that idling earns nothing.
     floor: f64,
+    /// The child whose turn came last, and what the floor rises to if it gets its grant.
+    chosen: Option<(u32, f64)>,
 }
 
 /// One child's standing with its parent, in one partition.
@@ -106,6 +110,7 @@ pub(super) struct Standing {
     at: Time,
     clock: f64,
     owed: bool,
+    parked: bool,
 }
 
 /// A child as it now is.
@@ -116,6 +121,8 @@ pub(super) struct Update {
     pub(super) now: Time,
     /// How many milliseconds the partition's containers run for, at a low guess.
     pub(super) usual_run: f64,
+    /// Whether it waits out of line, until an obstacle goes.
+    pub(super) parked: bool,
 }
 
 impl Standing {
@@ -167,18 +174,29 @@ impl Standing {
     /// takes it out.
     #[inline]
     pub(super) fn enter(&mut self, lanes: [&mut Children; 2], clock: &mut Clock, update: Update) {
-        let Update { item, heads, rank, now, usual_run } = update;
+        let Update { item, heads, rank, now, usual_run, parked } = update;
         let rise = |head: &Head| f64::from(head.step) * rank.per_share;
         let was_idle = !self.waits() && self.at < now;
+        if let Some((_, least)) = clock.chosen.take_if(|(own, _)| *own == item)
+            && rank.level > self.level
+        {
+            clock.floor = clock.floor.max(least);
+        }
         self.charge(clock, &rank, now);
-        if let Some(head) =
-            heads[0].or(heads[1]).filter(|_| !self.waits() && self.lag <= clock.floor)
+        if let Some(head) = heads[0]
+            .or(heads[1])
+            .filter(|_| !self.waits() && !self.parked && self.lag <= clock.floor)
         {
             // If newcomers started at the floor, a stream of them would keep it from ever rising.
             let least = rise(&head).min(lanes[0].top().summary.rise.into());
             self.lag = clock.floor + if was_idle { least * usual_run } else { 0.0 };
         }
-        clock.pace = None;
+        self.parked = parked;
+        clock.parked.take_if(|(own, _)| *own == item);
+        if parked && clock.parked.is_none_or(|(_, least)| rank.level < least) {
+            clock.parked = Some((item, rank.level));
+        }
+        clock.pace = clock.parked.map(|(_, level)| level);
         for ((children, position), head) in lanes.into_iter().zip(&mut self.positions).zip(heads) {
             let entry = head.map(|head| {
                 let rise = if rank.owed { 0.0 } else { rise(&head) };
@@ -263,11 +281,11 @@ impl Clock {
         };
         let (level, _) = children.cheapest(|entry| rival(entry).then(|| reached(entry)))?;
         let (least, _) = children.cheapest(|entry| rival(entry).then_some(entry.summary.lag))?;
-        self.floor = self.floor.max(least);
         let last = SortKey::new(tier, level).packed(u32::MAX);
         let within = |entry: &Entry<u128, Waiters>| rival(entry) && entry.key <= last;
         let turn =
             children.cheapest(|entry| within(entry).then_some((entry.summary.lag, entry.key)));
+        self.chosen = turn.map(|(_, item)| (item, least));
         turn.map(|(_, item)| item)
     }
 }

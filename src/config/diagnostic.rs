@@ -226,8 +226,12 @@ pub(crate) fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> O
     // A slip leaves something of the word.
     let most = (1 + word.len() / 4).min(word.len().saturating_sub(1));
     let word = word.to_lowercase();
+    // `gpu` may stand for `yarn.io/gpu`.
+    let spellings = known
+        .flat_map(|known| [(known, known), (known.rsplit('/').next().unwrap_or(known), known)]);
     let plausible =
-        known.filter(|known| known.len().abs_diff(word.len()) <= most && known.len() < 200);
-    let scored = plausible.map(|known| (strsim::osa_distance(&word, &known.to_lowercase()), known));
+        spellings.filter(|(own, _)| own.len().abs_diff(word.len()) <= most && own.len() < 200);
+    let scored =
+        plausible.map(|(own, known)| (strsim::osa_distance(&word, &own.to_lowercase()), known));
     scored.filter(|&(distance, _)| distance <= most).min().map(|(_, known)| known)
 }

@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use books::Books;
 
-use crate::config::{Config, Queue};
+use crate::config::{Amount, Config, Queue};
 use crate::model::record::{Fact, Record, Saved};
 use crate::model::status::Status;
-use crate::model::{AskId, ContainerId, EndCause, Event, EventKind, Name, Time};
+use crate::model::{AppId, AskId, ContainerId, EndCause, Event, EventKind, Name, Time};
 
 /// Panics with the number of the promise and what broke it.
 macro_rules! promise {
@@ -181,7 +181,23 @@ impl Checker {
         };
         for id in self.notices.keys() {
             let victim = &saved.containers[id];
-            if victim.gang.is_some() || victim.stopping.is_some() {
+            // Under a maximum that it shares with a claimant, it may make room on any node.
+            let shares_maximum = |&(app, _): &(AppId, AskId)| {
+                let capped = |(path, _): (&str, _)| {
+                    let Queue { max, partitions, .. } = &*step.queues[path];
+                    books::is_within(&saved.apps[&app].queue, path)
+                        && partitions
+                            .values()
+                            .map(|own| &own.max)
+                            .chain([max])
+                            .any(|max| *max != Amount::default())
+                };
+                app != victim.app
+                    && grants::accounts(step, &saved.apps[&victim.app].queue, "").any(capped)
+            };
+            let mut claims = step.status.nodes.iter().flat_map(|node| &node.reserved_for);
+            let distant = !step.config.hadoop_rules && claims.any(shares_maximum);
+            if victim.gang.is_some() || victim.stopping.is_some() || distant {
                 continue;
             }
             let node = step

@@ -144,8 +144,8 @@ impl<'a> Run<'a> {
 
 /// A cluster and a config in which no setting but a maximum can hold an app back for ever.
 fn cluster(dice: &mut Dice) -> (Mix, Config, Vec<Node>) {
-    // The erasers of priorities and zero weights, guarantees, and limits on apps, masters and users.
-    let erased = [1, 3, 5, 6, 9, 10].iter().map(|bit| 1 << bit).sum();
+    // The erasers of priorities and zero weights, guarantees, and limits on apps and masters.
+    let erased = [1, 3, 5, 6, 9].iter().map(|bit| 1 << bit).sum();
     let plain =
         Mix { workers: false, preemption: false, oddities: false, grain: 1, ..Mix::new(dice) };
     let mix =
@@ -218,11 +218,10 @@ fn under_endless_load_an_ask_that_could_run_alone_is_granted() {
     try_all("under_endless_load", chosen(100), |seed| {
         let dice = &mut Dice::new(seed, 0);
         let (mix, mut config, nodes) = cluster(dice);
-        // These put one ask before another for good: `fifo`, and belonging on a label that others borrow.
-        let borrows = !config.shared_labels.is_empty();
+        // These can hold an ask back for good.
         for_each_queue(&mut config.root, &|queue| {
             queue.policy.take_if(|policy| *policy == PolicyName::Fifo);
-            queue.default_label.take_if(|_| borrows);
+            queue.user_limit = None;
         });
         config.reservations.total = config.reservations.total.max(0.25);
         let app = |dice: &mut Dice| App::new(dice.pick(&["ann", "bob"])).queue(dice.pick(&LEAVES));
@@ -234,7 +233,7 @@ fn under_endless_load_an_ask_that_could_run_alone_is_granted() {
         for _ in 0..dice.roll(2, 8) {
             let size = [("memory", dice.roll(1, 2)), ("vcores", dice.roll(0, 1))];
             let mut ask = Ask::many(dice.pick(&[1, 3, 1 << 30]), size);
-            ask.label = mix.ask(dice).label.filter(|_| config.shared_labels.is_empty());
+            ask.label = mix.ask(dice).label;
             let run = dice.seconds(1, 9);
             (ask.estimate, ask.gang) = (mix.estimates.then_some(run), dice.maybe(6, |_| 2));
             let (recurs, mut app) = (ask.count < 9, app(dice));

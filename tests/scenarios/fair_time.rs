@@ -1,5 +1,6 @@
 //! Promise 9: fair use over time, where grants are too coarse for fair shares of the moment.
 
+use fairweave::config::Amount;
 use fairweave::record::Saved;
 use fairweave::{App, Ask, AskId, Config, Queue, Scheduler, Setup, Time};
 
@@ -109,4 +110,25 @@ fn a_departed_tenant_keeps_its_past_use_but_no_queue() {
     visit(&mut scheduler, "early", 20, 100_000);
     assert_eq!(scheduler.queues().len(), 1);
     assert_eq!(split(&mut scheduler, "early"), [5, 15]);
+}
+
+#[test]
+fn gangs_take_turns_by_weight() {
+    let config = Config::builder().queue("a", Queue::new().weight(3.0)).other_queues(Queue::new());
+    let mut cluster = Cluster::new(config).nodes("n", 1, slots(4));
+    ["a", "b"].iter().for_each(|tenant| _ = cluster.ask(tenant, endless().gang(4)));
+    assert_eq!(cluster.rounds(40, ["a", "b"]), [120, 40]);
+}
+
+#[test]
+fn a_guarantee_of_part_of_a_container_is_kept_over_time() {
+    // With no guarantee, each would get half.
+    for (percent, due) in [(10.0, 50), (75.0, 75)] {
+        let owed = Queue::new().guarantee(Amount::percent_of_parent(percent));
+        let config = Config::builder().queue("a", owed).other_queues(Queue::new());
+        let mut cluster = Cluster::new(config).nodes("n", 1, slots(100));
+        ["a", "b"].iter().for_each(|tenant| _ = cluster.ask(tenant, Ask::many(999, slots(100))));
+        let [a, _] = cluster.rounds(100, ["a", "b"]);
+        assert!(a.abs_diff(due) <= 2, "{a} of 100 with a guarantee of {percent}%");
+    }
 }

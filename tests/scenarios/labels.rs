@@ -142,3 +142,15 @@ fn under_hadoops_rules_a_plain_maximum_is_for_unlabelled_nodes() {
     cluster.run("q", Ask::many(2, slots(1)).label("x"));
     assert_eq!(cluster.places("q"), ["n1", "x1", "x1"]);
 }
+
+#[test]
+fn siblings_in_two_partitions_share_their_parents_maximum_by_weight() {
+    let parent =
+        Queue::new().max(slots(8)).queue("a", Queue::new()).queue("b", Queue::new().weight(3.0));
+    let mut cluster = Cluster::new(Config::builder().queue("p", parent))
+        .nodes("n", 1, slots(16))
+        .nodes("x", 1, Node::new(slots(16)).label("x"));
+    cluster.ask("p.a", Ask::many(999, slots(1)).label("x"));
+    cluster.ask("p.b", Ask::many(999, slots(1)));
+    assert_eq!(cluster.rounds(10, ["p.a", "p.b"]), [20, 60]);
+}

@@ -1,6 +1,6 @@
 //! Which node gets a container by default.
 
-use fairweave::{Ask, Config};
+use fairweave::{Ask, Config, Node};
 
 use crate::cluster::{Cluster, slots};
 
@@ -37,4 +37,22 @@ fn a_scarce_resource_is_not_left_without_what_goes_with_it() {
     cluster.run("usual", Ask::one(size(4, 1)));
     cluster.run("hungry", Ask::one(size(8, 1)));
     assert_eq!([cluster.places("usual"), cluster.places("hungry")], [["small1"], ["wide1"]]);
+}
+
+#[test]
+fn small_asks_stay_off_an_unusually_large_node() {
+    let size = |memory, cores| [("memory", memory), ("cores", cores)];
+    let mut cluster =
+        Cluster::new(Config::builder()).nodes("large", 1, size(256, 8)).nodes("n", 3, size(64, 32));
+    cluster.run("small", Ask::many(2, size(4, 2)));
+    assert_eq!(cluster.places("small"), ["n1", "n1"]);
+}
+
+#[test]
+fn borrowers_go_first_where_no_rare_resource_is() {
+    let mut cluster = Cluster::new(Config::builder().shared_labels(["x", "y"]))
+        .nodes("rare", 1, Node::new(size(4, 1)).label("x"))
+        .nodes("plain", 1, Node::new(size(4, 0)).label("y"));
+    cluster.run("borrower", Ask::many(3, size(2, 0)));
+    assert_eq!(cluster.places("borrower"), ["plain1", "plain1", "rare1"]);
 }

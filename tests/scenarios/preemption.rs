@@ -227,3 +227,41 @@ fn under_a_full_parent_a_guarantee_is_restored_whatever_resource_the_maximum_nam
         assert_eq!((cluster.held(["a", "b"]), evicted(&cluster)), ([6, 4], 4));
     }
 }
+
+#[test]
+fn a_guarantee_is_reclaimed_under_a_maximum_from_other_nodes_and_partitions() {
+    let by_shares = || for_shares().root(|root| root.guarantee_timeout(seconds(5)));
+    let damped = || Config::builder().preemption(Preemption::for_guarantees(0.1, 0.1, 0.2));
+    for label in ["", "x"] {
+        for config in [by_shares(), damped()] {
+            let parent = Queue::new()
+                .max(slots(10))
+                .queue("a", Queue::new())
+                .queue("b", Queue::new().guarantee(slots(8)));
+            let small = Node::new(slots(2)).label(label);
+            let mut cluster = Cluster::new(config.queue("p", parent))
+                .nodes("small", 8, small)
+                .nodes("big", 1, slots(8));
+            cluster.run("p.a", Ask::many(20, slots(1)).label(label));
+            cluster.run("p.b", Ask::many(2, slots(4)));
+            cluster.wait(1000);
+            assert_eq!((cluster.held(["p.a", "p.b"]), evicted(&cluster)), ([2, 2], 8));
+        }
+    }
+}
+
+#[test]
+fn victims_under_a_maximum_are_spared_when_the_claimant_leaves() {
+    let parent = Queue::new()
+        .max(slots(4))
+        .queue("a", Queue::new())
+        .queue("b", Queue::new().guarantee(slots(4)));
+    let config = for_shares().root(|root| root.guarantee_timeout(seconds(5))).queue("p", parent);
+    let mut cluster = Cluster::new(config).nodes("small", 4, slots(1)).nodes("big", 1, slots(4));
+    cluster.run("p.a", Ask::many(4, slots(1)));
+    cluster.run("p.b", Ask::one(slots(4)));
+    cluster.wait(9);
+    cluster.finish("p.b");
+    cluster.wait(1000);
+    assert_eq!((notices(&cluster), evicted(&cluster)), (4, 0));
+}

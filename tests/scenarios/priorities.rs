@@ -49,3 +49,33 @@ fn with_preemption_a_higher_priority_evicts_its_users_lower_one_and_that_is_the_
     assert!(low == 0 && high >= 6 && bob >= 4, "{low}, {high} and {bob}");
     assert_eq!(cluster.ended_by(EndCause::Preempted), high);
 }
+
+#[test]
+fn at_a_limit_on_running_apps_a_higher_priority_takes_its_users_turn_and_nobody_elses() {
+    let config = Config::builder().queue("q", Queue::new().max_running_apps(1));
+    let mut cluster = Cluster::new(config).nodes("n", 1, slots(4));
+    let apps = [("first", "ann", 0), ("low", "ann", 0), ("bob", "bob", 0), ("high", "ann", 9)];
+    for (name, user, priority) in apps {
+        cluster.submit(name, App::new(user).queue("q").priority(priority));
+        cluster.run(name, Ask::one(slots(1)));
+    }
+    for name in ["first", "high", "bob", "low"] {
+        assert_eq!(cluster.held([name]), [1], "{name}");
+        cluster.finish(name);
+    }
+}
+
+#[test]
+fn a_higher_priority_gets_a_master_beside_its_users_others() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(4));
+    let app = || App::new("ann").master(slots(1));
+    for name in ["a", "b"] {
+        cluster.submit(name, app());
+    }
+    cluster.schedule();
+    cluster.run("a", Ask::many(99, slots(1)));
+    cluster.submit("plain", app());
+    cluster.submit("high", app().priority(9));
+    cluster.release_task("a");
+    assert_eq!(cluster.held(["plain", "high"]), [0, 1]);
+}

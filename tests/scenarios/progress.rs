@@ -158,3 +158,14 @@ fn no_place_is_kept_for_a_task_that_its_own_master_shuts_out_of_the_user_limit()
     cluster.run("a", Ask::one(slots(1)));
     assert_eq!(cluster.held(["shut out", "a"]), [1, 2]);
 }
+
+#[test]
+fn a_master_that_is_more_than_its_users_even_part_still_gets_its_task() {
+    let config = Config::builder().queue("default", Queue::new().user_limit(25.0, None));
+    let mut cluster = Cluster::new(config).nodes("n", 1, slots(4));
+    submit(&mut cluster, &["a"], 2);
+    cluster.run("a", Ask::many(2, slots(2)));
+    cluster.submit("b", App::new("bob").master(slots(1)));
+    cluster.release_task("a");
+    assert_eq!(cluster.held(["a", "b"]), [2, 0]);
+}

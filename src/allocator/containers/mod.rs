@@ -409,7 +409,7 @@ impl Allocator {
         self.count_in(slot, partition, false);
         self.containers.remove(slot);
         if state.doomed {
-            self.preemption.forget(slot);
+            self.forget_victim(slot);
         }
         self.record(out, || Fact::ContainerEnded(container));
 

@@ -269,12 +269,13 @@ impl Allocator {
         (counts.elsewhere, counts.slices) = (elsewhere, slices);
 
         let held = self.apps.iter().filter(|(_, app)| matches!(app.admission, Admission::Held(_)));
-        let mut held: Vec<_> = held.map(|(slot, app)| (app.id, slot)).collect();
-        held.sort_unstable();
-        for (_, app) in held {
-            if self.holder_of(app).map(Admission::Held) != Some(self.apps[app].admission) {
-                self.revoke_admission(app);
-                self.admit(app, out);
+        let mut held: std::collections::BTreeSet<_> =
+            held.map(|(slot, app)| (app.turn, slot)).collect();
+        while let Some((turn, app)) = held.pop_first() {
+            let Admission::Held(holder) = self.apps[app].admission else { continue };
+            if self.holder_of(app) != Some(holder) {
+                self.readmit(app, out);
+                held.extend(Some((self.apps[app].turn, app)).filter(|own| own.0 != turn));
             }
         }
     }

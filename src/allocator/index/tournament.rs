@@ -214,19 +214,24 @@ impl<K: Key, S: Summary> Tournament<K, S> {
             Some((cost(entry)?, at))
         };
         let mut best: Option<(C, u32)> = None;
-        let mut stack = SmallVec::<[(C, usize); 32]>::new();
-        stack.extend(rated(1));
-        while let Some((bound, at)) = stack.pop() {
+        let mut next = rated(1);
+        let mut siblings = SmallVec::<[(C, usize); 32]>::new();
+        while let Some((bound, at)) = next.take().or_else(|| siblings.pop()) {
             if best.is_some_and(|(least, _)| least <= bound) {
                 continue;
             } else if 2 * at >= self.entries.len() {
                 best = Some((bound, self.entries[at].item));
                 continue;
             }
-            match (rated(2 * at), rated(2 * at + 1)) {
-                (Some(left), Some(right)) if right.0 < left.0 => stack.extend([left, right]),
-                (left, right) => stack.extend(right.into_iter().chain(left)),
-            }
+            next = match (rated(2 * at), rated(2 * at + 1)) {
+                (Some(left), Some(right)) => {
+                    let (lower, higher) =
+                        if right.0 < left.0 { (right, left) } else { (left, right) };
+                    siblings.push(higher);
+                    Some(lower)
+                }
+                (left, right) => left.or(right),
+            };
         }
         best
     }

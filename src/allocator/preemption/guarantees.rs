@@ -36,11 +36,15 @@ impl Ideals {
         let (held, guarantee) =
             (plan.will_hold(allocator, Holder::Queue(leaf)), weigh(&account.bounds.guarantee));
         let floor = weigh(&self.ideal[&leaf]).max(guarantee);
+        // A round may finish the grant that it has begun, or damping would never add up to a large one.
+        let lost = match allocator.config.hadoop_rules {
+            true => plan.will_lose(Holder::Queue(leaf)),
+            false => plan.has_lost(leaf),
+        };
         allocator.queues[leaf].settings.preemption.preemptable != Some(false)
             && weigh(&held) > guarantee * (1.0 + self.dead_zone)
             && weigh(&(held - *size)) >= floor
-            && weigh(&plan.will_lose(Holder::Queue(leaf)))
-                < self.damping * (weigh(&account.used) - floor)
+            && weigh(&lost) < self.damping * (weigh(&account.used) - floor)
     }
 
     fn is_owed(&self, allocator: &Allocator, plan: &Plan, queue: QueueId) -> bool {
@@ -51,6 +55,10 @@ impl Ideals {
 }
 
 impl Terms for Owed<'_> {
+    fn is_for_guarantee(&self) -> bool {
+        true
+    }
+
     fn may_gain(&self, allocator: &Allocator, plan: &Plan, claimant: AppSlot, _: &Vector) -> bool {
         let scale = &allocator.partitions[plan.partition.index()].scale;
         scale.dominant(&plan.will_lose(Holder::Queue(QueueId::ROOT))) < self.ideals.per_round

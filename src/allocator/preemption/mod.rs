@@ -6,15 +6,17 @@
 //! circle.
 
 mod guarantees;
+mod maximums;
 mod plan;
 mod shares;
 mod within_queue;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plan::Plan;
 
 use super::Allocator;
+use super::asks::AskSlot;
 use super::containers::ContainerSlot;
 use super::partitions::PartitionId;
 use crate::config::PreemptionGoal;
@@ -33,6 +35,8 @@ pub(super) struct State {
     /// When each victim is evicted, in order and by victim.
     evictions: BTreeSet<(Time, ContainerSlot)>,
     deadlines: HashMap<ContainerSlot, Time>,
+    /// The victims that only make room under a maximum, and for whom.
+    distant: BTreeMap<ContainerSlot, AskSlot>,
 }
 
 impl State {
@@ -42,7 +46,7 @@ impl State {
     }
 
     /// Takes a container off the list of victims.
-    pub(super) fn forget(&mut self, victim: ContainerSlot) {
+    fn forget(&mut self, victim: ContainerSlot) {
         if let Some(deadline) = self.deadlines.remove(&victim) {
             self.evictions.remove(&(deadline, victim));
         }
@@ -157,7 +161,9 @@ impl Allocator {
         });
         let mut room = self.room_after_evictions(node);
         for victim in self.leaving(node).collect::<Vec<_>>() {
-            if !self.preemption.deadlines.contains_key(&victim) {
+            if !self.preemption.deadlines.contains_key(&victim)
+                || self.preemption.distant.contains_key(&victim)
+            {
                 continue;
             }
             let (members, size) =
@@ -189,7 +195,9 @@ impl Allocator {
             let ask = &self.asks[claim.ask];
             // A gang waits for the last of its nodes.
             let nodes = if ask.batch > 1 { ask.claims.clone() } else { vec![node] };
-            if nodes.iter().all(|&node| self.leaving(node).next().is_none()) {
+            if nodes.iter().all(|&node| self.leaving(node).next().is_none())
+                && !self.awaits_distant(claim.ask)
+            {
                 for node in nodes {
                     if self.nodes[node].claims.contains(&claim) {
                         self.drop_claim(node, claim, out);

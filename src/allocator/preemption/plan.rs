@@ -36,6 +36,11 @@ pub(super) trait Terms {
         victim: AppSlot,
         size: &Vector,
     ) -> bool;
+
+    /// Whether the claim is for a guarantee, which work in other partitions gives way to under a maximum.
+    fn is_for_guarantee(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,8 +59,12 @@ pub(super) struct Plan {
     masters: bool,
     gained: HashMap<Holder, Vector>,
     lost: HashMap<Holder, Vector>,
+    /// What each leaf loses to the grants that are wholly planned.
+    settled: HashMap<QueueId, Vector>,
+    /// What queues will gain or lose in the other partitions.
+    elsewhere: HashMap<(QueueId, PartitionId), Vector>,
     /// Containers to start a search from, the newest first so that the least work is lost.
-    seeds: Vec<ContainerSlot>,
+    pub(super) seeds: Vec<ContainerSlot>,
     /// Where the last search ended.
     cursor: usize,
     /// Sizes for which a leaf's plain asks have found no node.
@@ -67,32 +76,88 @@ pub(super) struct Plan {
 struct Draft {
     holds: Vec<NodeId>,
     victims: Vec<ContainerSlot>,
+    /// Containers on any node that may be evicted for the sake of a maximum, the first to go last.
+    distant: Vec<ContainerSlot>,
 }
 
 impl Plan {
     pub(super) fn new(allocator: &Allocator, partition: PartitionId, rules: &Preemption) -> Self {
-        let (gained, lost, seeds, fruitless) = Default::default();
+        let (gained, lost, settled, elsewhere, seeds, fruitless) = Default::default();
         let mut plan = Self {
             partition,
             notice: rules.notice,
             masters: rules.masters,
             gained,
             lost,
+            settled,
+            elsewhere,
             seeds,
             cursor: 0,
             fruitless,
         };
-        for &node in &allocator.partitions[partition.index()].claimed {
+        let mut victims: BTreeSet<_> = allocator.preemption.distant.keys().copied().collect();
+        for &node in allocator.partitions.iter().flat_map(|partition| &partition.claimed) {
+            let own = allocator.nodes[node].partition;
             for claim in allocator.nodes[node].claims.iter().filter(|claim| claim.preempts) {
                 let ask = &allocator.asks[claim.ask];
-                count(&mut plan.gained, allocator, ask.app, ask.size);
+                match own == partition {
+                    true => count(&mut plan.gained, allocator, ask.app, ask.size),
+                    false => plan.count_elsewhere(allocator, ask.app, own, ask.size),
+                }
             }
-            for victim in allocator.leaving(node) {
-                let ask = &allocator.asks[allocator.containers[victim].ask];
-                count(&mut plan.lost, allocator, ask.app, ask.size);
-            }
+            victims.extend(allocator.leaving(node));
+        }
+        for victim in victims {
+            let ask = &allocator.asks[allocator.containers[victim].ask];
+            plan.count_loss(allocator, victim, ask.size);
+            plan.settle(allocator.apps[ask.app].queue);
         }
         plan
+    }
+
+    fn count_loss(&mut self, allocator: &Allocator, victim: ContainerSlot, loss: Vector) {
+        let container = &allocator.containers[victim];
+        let (app, partition) =
+            (allocator.asks[container.ask].app, allocator.nodes[container.node].partition);
+        match partition == self.partition {
+            true => count(&mut self.lost, allocator, app, loss),
+            false => self.count_elsewhere(allocator, app, partition, Vector::ZERO - loss),
+        }
+    }
+
+    fn count_elsewhere(
+        &mut self,
+        allocator: &Allocator,
+        app: AppSlot,
+        partition: PartitionId,
+        change: Vector,
+    ) {
+        for queue in allocator.lineage(allocator.apps[app].queue) {
+            *self.elsewhere.entry((queue, partition)).or_default() += change;
+        }
+    }
+
+    fn settle(&mut self, leaf: QueueId) {
+        self.settled.insert(leaf, self.will_lose(Holder::Queue(leaf)));
+    }
+
+    /// What a leaf will lose, apart from the grant that is being planned.
+    pub(super) fn has_lost(&self, leaf: QueueId) -> Vector {
+        self.settled.get(&leaf).copied().unwrap_or_default()
+    }
+
+    /// What a queue will hold in any partition.
+    pub(super) fn will_hold_in(
+        &self,
+        allocator: &Allocator,
+        queue: QueueId,
+        partition: PartitionId,
+    ) -> Vector {
+        if partition == self.partition {
+            return self.will_hold(allocator, Holder::Queue(queue));
+        }
+        allocator.account(queue, partition).used
+            + self.elsewhere.get(&(queue, partition)).copied().unwrap_or_default()
     }
 
     /// What an app, user or queue will hold.
@@ -157,7 +222,9 @@ impl Allocator {
         out: &mut Outbox,
     ) -> bool {
         let lane = Lane { partition: plan.partition, borrows: false };
-        for slot in if plan.seeds.is_empty() { Vec::new() } else { self.asks_of(app) } {
+        let capped = !self.config.hadoop_rules
+            && self.lineage(self.apps[app].queue).any(|id| self.has_maximum(id, lane.partition));
+        for slot in if plan.seeds.is_empty() && !capped { Vec::new() } else { self.asks_of(app) } {
             let ask = &self.asks[slot];
             let Some(way) =
                 ask.routes.iter().map(|&route| self.routes[route].way).find(|way| way.lane == lane)
@@ -177,7 +244,11 @@ impl Allocator {
             if !wanted {
                 continue;
             }
-            match self.draft(slot, way, plan, terms) {
+            let draft = self.draft(slot, way, Vec::new(), plan, terms).or_else(|| {
+                let distant = capped.then(|| self.distant_victims(slot, plan, terms))?;
+                (!distant.is_empty()).then(|| self.draft(slot, way, distant, plan, terms))?
+            });
+            match draft {
                 Some(draft) => {
                     self.act_on(draft, slot, plan, out);
                     return true;
@@ -204,21 +275,32 @@ impl Allocator {
     }
 
     /// A node for each member of the ask's next grant, or `None` and an unchanged plan.
-    fn draft(&self, slot: AskSlot, way: Way, plan: &mut Plan, terms: &impl Terms) -> Option<Draft> {
+    fn draft(
+        &self,
+        slot: AskSlot,
+        way: Way,
+        distant: Vec<ContainerSlot>,
+        plan: &mut Plan,
+        terms: &impl Terms,
+    ) -> Option<Draft> {
         let ask = &self.asks[slot];
-        let mut draft = Draft::default();
+        let mut draft = Draft { distant, ..Draft::default() };
         let (mut tried, guard) = (BTreeSet::new(), self.master_guard(slot, plan.partition));
-        // A gang uses the room that is free before anybody is evicted for the rest.
+        // A gang uses the room that is free before anybody is evicted for the rest. So does an ask at a maximum.
         let open = &self.partitions[plan.partition.index()].open;
         let sketch = crate::allocator::index::Sketch::of(&ask.size);
-        let mut free =
-            if ask.step() > 1 { open.matching(|room| sketch.may_fit(&room.0)) } else { Vec::new() };
+        let mut free = if ask.step() > 1 || !draft.distant.is_empty() {
+            open.matching(|room| sketch.may_fit(&room.0))
+        } else {
+            Vec::new()
+        };
         let (mut masters, mut left) = (false, plan.seeds.len());
         while (draft.holds.len() as u64) < ask.step() {
-            if left == 0 && plan.masters && !masters {
+            let exhausted = left == 0 && free.is_empty();
+            if exhausted && plan.masters && !masters && !plan.seeds.is_empty() {
                 (masters, left) = (true, plan.seeds.len());
                 tried.clear();
-            } else if left == 0 {
+            } else if exhausted {
                 count(
                     &mut plan.gained,
                     self,
@@ -228,11 +310,8 @@ impl Allocator {
                 draft.victims.iter().for_each(|&victim| self.count_loss(plan, victim, -1));
                 return None;
             }
-            let seed = plan.seeds[plan.cursor];
-            let node = free
-                .last()
-                .map(|&node| NodeId(node))
-                .or(self.containers.get(seed).map(|seed| seed.node));
+            let seed = plan.seeds.get(plan.cursor).and_then(|&seed| self.containers.get(seed));
+            let node = free.last().map(|&node| NodeId(node)).or(seed.map(|seed| seed.node));
             let found = node.filter(|node| {
                 !tried.contains(node)
                     && self.matches(slot, way, self.reach(slot), *node)
@@ -253,14 +332,14 @@ impl Allocator {
                 }
             }
             if free.is_empty() && (found.is_none() || ask.step() == 1) {
-                plan.cursor = (plan.cursor + 1) % plan.seeds.len();
+                plan.cursor = (plan.cursor + 1) % plan.seeds.len().max(1);
             }
         }
         Some(draft)
     }
 
     /// What evicting a container costs its app: a gang's member takes the others with it.
-    fn loss_of(&self, victim: ContainerSlot) -> (AppSlot, Vector) {
+    pub(super) fn loss_of(&self, victim: ContainerSlot) -> (AppSlot, Vector) {
         let container = &self.containers[victim];
         let ask = &self.asks[container.ask];
         (
@@ -270,8 +349,8 @@ impl Allocator {
     }
 
     fn count_loss(&self, plan: &mut Plan, victim: ContainerSlot, sign: i64) {
-        let (app, loss) = self.loss_of(victim);
-        count(&mut plan.lost, self, app, Vector::from_fn(|at| sign * loss[at]));
+        let (_, loss) = self.loss_of(victim);
+        plan.count_loss(self, victim, Vector::from_fn(|at| sign * loss[at]));
     }
 
     /// Adds to the draft the fewest of a node's containers, newest first, without which one more
@@ -299,15 +378,13 @@ impl Allocator {
             !self.containers[*one].doomed && self.containers[*one].stopping.is_none()
         };
         let size = |one: ContainerSlot| self.asks[self.containers[one].ask].size;
-        let enough = |draft: &Draft, plan: &Plan| {
+        let has_room = |draft: &Draft| {
             let going = self.containers.iter(roster).filter(|one| stays(one) && goes(draft, *one));
-            let under = |queue| {
-                let gain = plan.will_hold(self, Holder::Queue(queue))
-                    - self.account(queue, plan.partition).used;
-                (gain + ask.size).fits(&self.headroom(queue, Lane::own(plan.partition)))
-            };
             ask.size.fits(&going.fold(base, |room, one| room + size(one)))
-                && self.lineage(self.apps[ask.app].queue).all(under)
+        };
+        let enough = |draft: &Draft, plan: &Plan| {
+            has_room(draft)
+                && self.full_queue(ask.app, &ask.size, plan).is_none()
                 && (!self.apps[ask.app].user_limited
                     || ask.step() > 1 && !draft.holds.is_empty()
                     || self.user_may_gain(plan, ask.app))
@@ -334,6 +411,17 @@ impl Allocator {
                 fits = enough(draft, plan);
             }
         }
+        while !fits
+            && has_room(draft)
+            && let Some(full) = self.full_queue(ask.app, &ask.size, plan)
+            && let Some(one) = draft.distant.pop()
+        {
+            if !goes(draft, one) && self.may_lose_under(full, one, slot, plan, terms) {
+                draft.victims.push(one);
+                self.count_loss(plan, one, 1);
+                fits = enough(draft, plan);
+            }
+        }
         // Let off those who turned out not to be needed; all of them, if it was in vain.
         for at in (first..draft.victims.len()).rev() {
             let one = draft.victims.remove(at);
@@ -346,7 +434,16 @@ impl Allocator {
         fits
     }
 
-    fn act_on(&mut self, draft: Draft, ask: AskSlot, plan: &Plan, out: &mut Outbox) {
+    fn act_on(&mut self, draft: Draft, ask: AskSlot, plan: &mut Plan, out: &mut Outbox) {
+        for &victim in &draft.victims {
+            plan.settle(self.apps[self.loss_of(victim).0].queue);
+            let members = self.with_gang(victim);
+            if !members.iter().any(|&one| draft.holds.contains(&self.containers[one].node)) {
+                let running =
+                    members.into_iter().filter(|&one| self.containers[one].stopping.is_none());
+                self.preemption.distant.extend(running.map(|one| (one, ask)));
+            }
+        }
         for node in draft.holds {
             // What is owed outranks a reservation.
             self.drop_reservations_on(node, |_| true, out);

@@ -43,6 +43,10 @@ struct Owed<'a> {
 }
 
 impl Terms for Owed<'_> {
+    fn is_for_guarantee(&self) -> bool {
+        matches!(self.holder, Holder::Queue(_))
+    }
+
     fn may_gain(
         &self,
         allocator: &Allocator,
@@ -129,7 +133,7 @@ impl Terms for ByPriority {
 }
 
 /// Whether `size` more would stay within `target` in each resource that `target` has.
-fn short_of(held: &Vector, target: &Vector, size: &Vector) -> bool {
+pub(super) fn short_of(held: &Vector, target: &Vector, size: &Vector) -> bool {
     let wanted = Vector::from_fn(|at| if target[at] > 0 { target[at] } else { Vector::NO_LIMIT });
     (*held + *size).fits(&wanted) && !size.least(target).is_zero()
 }
@@ -247,7 +251,8 @@ impl Allocator {
 
         let scale = &self.partitions[partition.index()].scale;
         if owed.is_empty() && outranking.is_empty()
-            || scale.dominant(&self.account(QueueId::ROOT, partition).used) <= min_utilization
+            || min_utilization > 0.0
+                && scale.dominant(&self.account(QueueId::ROOT, partition).used) <= min_utilization
         {
             return;
         }

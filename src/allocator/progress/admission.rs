@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
+use super::{Shape, most_places_lost};
 use crate::allocator::Allocator;
 use crate::allocator::asks::AskSlot;
 use crate::allocator::partitions::{Lane, PartitionId};
 use crate::allocator::routes::Way;
+use crate::allocator::users::UserSlot;
 use crate::model::limits::RESOURCE_KINDS;
 use crate::model::{NodeId, QueueId, Vector};
 
@@ -20,7 +22,8 @@ pub(in crate::allocator) enum Hindrance {
     /// It would leave too little on nodes for this ask.
     OnNodes(AskSlot),
     /// A queue's masters hold half of what it can have in the partition, and tasks wait. Up to two thirds,
-    /// that only `blocks` a leaf which has a master already, so one tenant cannot keep all others out.
+    /// that only `blocks` a leaf which has a master already, so one tenant cannot keep all others out. Nor does
+    /// it block a user's higher priority.
     Crowded { queue: QueueId, partition: PartitionId, blocks: QueueId },
     /// Its user's masters would be past the most that this leaf lets one user hold.
     UserLimit(QueueId),
@@ -67,14 +70,13 @@ impl Allocator {
         master: AskSlot,
         lane: Lane,
     ) -> Option<Hindrance> {
-        let size = &self.asks[master].size;
-        let lineage: SmallVec<[_; 4]> =
-            self.lineage(self.apps[self.asks[master].app].queue).collect();
-        if self.masters_pass_user_factor(master, lane, size) {
+        let (size, app) = (&self.asks[master].size, &self.apps[self.asks[master].app]);
+        let lineage: SmallVec<[_; 4]> = self.lineage(app.queue).collect();
+        if self.masters_pass_user_factor(app.user, lane, size) {
             return Some(Hindrance::UserLimit(lineage[0]));
         }
         let (leaf, partition) = (lineage[0], lane.partition);
-        let first_in_leaf = self.account(leaf, partition).held_by_masters.is_zero();
+        let favoured = app.urgent || self.account(leaf, partition).held_by_masters.is_zero();
         let mut room = self.idle(partition).greatest(&self.unenforced);
         lineage.into_iter().rev().find_map(|id| {
             room = room.least(&self.headroom(id, lane));
@@ -97,7 +99,7 @@ impl Allocator {
                 return None;
             }
             let blocks =
-                if crowds(4) { Some(id) } else { (!first_in_leaf && crowds(3)).then_some(leaf) };
+                if crowds(4) { Some(id) } else { (!favoured && crowds(3)).then_some(leaf) };
             blocks.map(|blocks| Hindrance::Crowded { queue: id, partition, blocks })
         })
     }
@@ -107,7 +109,7 @@ impl Allocator {
         let user = self.apps[self.asks[slot].app].user;
         let scale = &self.partitions[lane.partition.index()].scale;
         let held = &self.users[user].account(lane.partition).running_masters;
-        self.masters_pass_user_factor(slot, lane, &Vector::ZERO)
+        self.masters_pass_user_factor(user, lane, &Vector::ZERO)
             && self
                 .user_ceiling(user, lane.partition)
                 .is_some_and(|own| scale.compare(held, &own.limit).is_gt())
@@ -115,11 +117,16 @@ impl Allocator {
 
     /// The part of the user limit that moves with the load gives way as other users' tasks end, so only
     /// the factor counts here.
-    fn masters_pass_user_factor(&self, slot: AskSlot, lane: Lane, more: &Vector) -> bool {
-        let app = &self.apps[self.asks[slot].app];
-        let (user, account) = (&self.users[app.user], self.account(app.queue, lane.partition));
+    pub(in crate::allocator) fn masters_pass_user_factor(
+        &self,
+        user: UserSlot,
+        lane: Lane,
+        more: &Vector,
+    ) -> bool {
+        let user = &self.users[user];
+        let account = self.account(user.leaf, lane.partition);
         let factor =
-            self.queues[app.queue].settings.user_limit.as_ref().and_then(|rule| rule.factor);
+            self.queues[user.leaf].settings.user_limit.as_ref().and_then(|rule| rule.factor);
         factor.filter(|_| account.guaranteed && !lane.borrows).is_some_and(|factor| {
             let (held, most) = (
                 user.account(lane.partition).running_masters,
@@ -186,15 +193,26 @@ impl Allocator {
 
     fn find_tight(&self, master: AskSlot, partition: PartitionId) -> Guard {
         let size = self.asks[master].size;
-        let most_lost = |member: &Vector| {
-            let counts = (0..RESOURCE_KINDS).filter(|&at| member[at] > 0);
-            counts.map(|at| (size[at] as u64).div_ceil(member[at] as u64)).max().unwrap_or(0)
-        };
-        let needs = self.account(QueueId::ROOT, partition).needs.by_shape.iter();
+        let needs = &self.account(QueueId::ROOT, partition).needs.by_shape;
+        // Usually a node that the master leaves alone would do for any plain need.
+        let plain = |shape: &Shape| shape.particular.is_none() && shape.members == 1;
+        let largest = needs
+            .keys()
+            .filter(|shape| plain(shape))
+            .fold(Vector::ZERO, |most, shape| most.greatest(&shape.size));
+        let nodes =
+            self.partitions[partition.index()].nodes.iter().rev().map(|&node| &self.nodes[node]);
+        let ample = nodes
+            .filter(|node| node.is_running() && largest.fits(&(node.room - node.masters)))
+            .nth(1)
+            .is_some();
+        let needs = needs.iter().filter(|(shape, _)| !(ample && plain(shape)));
         let tight = needs.filter_map(|(shape, asks)| {
             let first = *asks.first()?;
-            let (way, enough) =
-                (self.asks[first].need.as_ref()?.way, shape.members + most_lost(&shape.size));
+            let (way, enough) = (
+                self.asks[first].need.as_ref()?.way,
+                shape.members + most_places_lost(&shape.size, &size),
+            );
             let places = self.places_beside(first, way, enough, |node| self.nodes[node].masters);
             let ask = self.protected(asks, places >= shape.members).filter(|_| places < enough)?;
             let way = self.asks[ask].need.as_ref()?.way;
@@ -216,8 +234,7 @@ impl Allocator {
                 (ask != master && self.asks[ask].pending() > 0).then(|| self.viable_ways(ask))?;
             Some((ask, ways.find(|&way| self.could_run_alone(ask, way))?))
         })?;
-        let places = self.places_beside(ask, way, u64::MAX, |_| Vector::ZERO);
-        Some(Tight { ask, way, spare: places.saturating_sub(self.asks[ask].step()) })
+        Some(Tight { ask, way, spare: self.spare_places(ask, way, &self.asks[master].size) })
     }
 
     /// The ask for which a master would leave too little if it ran on a node.

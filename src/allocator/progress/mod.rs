@@ -69,6 +69,12 @@ pub(super) struct Needs {
     waiting: Pending,
 }
 
+/// The most containers of a size that one master can displace from a node.
+fn most_places_lost(size: &Vector, master: &Vector) -> u64 {
+    let counted = size.0.iter().zip(master.0).filter(|(own, _)| **own > 0);
+    counted.map(|(&own, master)| (master as u64).div_ceil(own as u64)).max().unwrap_or(0)
+}
+
 impl Allocator {
     fn master_ask(&self, app: AppSlot) -> Option<AskSlot> {
         self.apps[app].spec.master.as_ref()?;
@@ -198,11 +204,15 @@ impl Allocator {
         ways.into_iter().filter(move |&way| self.dead_end(slot, way, reach).is_none())
     }
 
-    /// The nodes that an ask may ever use by one way.
+    pub(super) fn can_only_borrow(&self, slot: AskSlot) -> bool {
+        self.viable_ways(slot).all(|way| way.lane.borrows)
+    }
+
+    /// The nodes that an ask may ever use by one way, the last to be packed first.
     pub(super) fn nodes_of(&self, slot: AskSlot, way: Way) -> impl Iterator<Item = NodeId> {
         let reach = self.full_reach(slot);
         let named: BTreeSet<_> = self.named_nodes(slot, reach).take_while(|_| !way.any).collect();
-        let all = self.partitions[way.lane.partition.index()].nodes.iter().copied();
+        let all = self.partitions[way.lane.partition.index()].nodes.iter().rev().copied();
         let nodes = named.into_iter().chain(all.take_while(move |_| way.any));
         nodes.filter(move |&node| self.matches(slot, way, reach, node))
     }
@@ -223,6 +233,13 @@ impl Allocator {
             }
         }
         places
+    }
+
+    /// How many places an ask has to spare on empty nodes, as far as a master of this size could matter.
+    fn spare_places(&self, slot: AskSlot, way: Way, master: &Vector) -> u64 {
+        let ask = &self.asks[slot];
+        let enough = ask.step() + most_places_lost(&ask.size, master);
+        self.places_beside(slot, way, enough, |_| Vector::ZERO).saturating_sub(ask.step())
     }
 
     /// Whether an ask's next grant would fit if nodes and queues held only this much.
@@ -269,13 +286,12 @@ impl Allocator {
 
     /// Whether an ask's next grant would fit beside nothing but its own master, on the best node for that.
     fn could_run_alone(&self, slot: AskSlot, way: Way) -> bool {
-        let (ask, app) = (&self.asks[slot], self.asks[slot].app);
+        let app = self.asks[slot].app;
         let Some(master) = self.master_ask(app).filter(|&master| master != slot) else {
             return true;
         };
         let size = self.asks[master].size;
-        let spare =
-            self.places_beside(slot, way, u64::MAX, |_| Vector::ZERO).saturating_sub(ask.step());
+        let spare = self.spare_places(slot, way, &size);
         let suits = |node| {
             size.fits(&self.nodes[node].room)
                 && self.places_lost(slot, way, node, &Vector::ZERO, &size) <= spare
