@@ -59,6 +59,19 @@ impl Allocator {
         }
     }
 
+    /// Lets a gang that has waited long go by estimates, if they give it a start and no other has booked.
+    pub(super) fn book_firmly(&mut self, slot: AskSlot, way: Way) {
+        let id = way.lane.partition.index();
+        self.partitions[id].reopened |=
+            self.partitions[id].booking.take_if(|own| own.provisional).is_some();
+        if self.partitions[id].booking.is_none()
+            && self.broken_limit(slot, way.lane, self.asks[slot].step()).is_none()
+        {
+            self.book(slot, way);
+            self.partitions[id].booking.iter_mut().for_each(|own| own.provisional = false);
+        }
+    }
+
     /// Books room for the overdue ask, in place of any other booking and of the reservations in its way.
     pub(super) fn book_overdue(&mut self, slot: AskSlot, way: Way, out: &mut Outbox) {
         let id = way.lane.partition.index();
@@ -187,7 +200,8 @@ impl Allocator {
         if provisional || self.broken_limit(ask, way.lane, self.asks[ask].step()).is_some() {
             self.end_booking_of(ask);
         } else if !self.place(ask, way, None, out) {
-            self.partitions[id.index()].booking = self.plan_booking(ask, way);
+            let booking = self.plan_booking(ask, way);
+            self.partitions[id.index()].booking = booking.map(|own| Booking { provisional, ..own });
         }
         true
     }

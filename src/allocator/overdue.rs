@@ -155,12 +155,12 @@ impl Allocator {
             if ways.is_empty() {
                 continue;
             }
-            // A gang that has only just come first gets its chance to go by estimates.
-            if self.broken_limit(slot, ways[0].lane, self.asks[slot].step()).is_none() {
-                self.book(slot, ways[0]);
-            }
-            if self.has_expected_start(slot) {
-                return;
+            // A borrower's room can be taken back, so its start cannot be counted on.
+            if !ways[0].lane.borrows {
+                self.book_firmly(slot, ways[0]);
+                if self.has_expected_start(slot) {
+                    return;
+                }
             }
             ways.sort_by_cached_key(|&way| !self.fits_beside_masters(slot, way));
             if self.overdue.behind_masters.is_some() && !self.fits_beside_masters(slot, ways[0]) {

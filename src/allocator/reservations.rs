@@ -89,12 +89,13 @@ impl Allocator {
     pub(super) fn displace_borrowers(&mut self, id: PartitionId, out: &mut Outbox) {
         let borrowed = Lane { partition: id, borrows: true };
         // An overdue ask that has nowhere else to run keeps its room.
-        let stays = self.overdue_ask().map(|(ask, _)| ask).filter(|&ask| self.can_only_borrow(ask));
-        self.end_overdue(|ask, way| way.lane == borrowed && Some(ask) != stays);
+        let overdue = self.overdue_asks().map(|(ask, _)| ask);
+        let stays: Vec<_> = overdue.filter(|&ask| self.can_only_borrow(ask)).collect();
+        self.end_overdue(|ask, way| way.lane == borrowed && !stays.contains(&ask));
         let partition = &mut self.partitions[id.index()];
         partition.reopened |= partition
             .booking
-            .take_if(|own| own.way.lane == borrowed && Some(own.ask) != stays)
+            .take_if(|own| own.way.lane == borrowed && !stays.contains(&own.ask))
             .is_some();
         for node in partition.claimed.clone() {
             let claims = self.nodes[node].claims.iter().map(|claim| claim.ask);

@@ -220,7 +220,7 @@ impl Allocator {
         let excused = || {
             !(ceiling.by_factor || self.config.hadoop_rules || used.is_zero())
                 && used == running_masters
-                && !self.masters_pass_user_factor(user, Lane::own(partition), &Vector::ZERO)
+                && !self.passes_user_factor(user, Lane::own(partition), used)
         };
         (scale.compare(used, &ceiling.limit).is_gt() && !excused()).then_some(ceiling)
     }

@@ -94,8 +94,11 @@ pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedConta
     let borrows = access == Some(Access::Borrowed);
 
     let (_, root) = accounts(step, "root", &node.label).next().expect("root has every partition");
+    let mut closed = false;
     for (path, account) in accounts(step, &app.queue, &node.label) {
-        if borrows && !limits_borrowing(step, path, &node.label) {
+        if borrows && (closed || !limits_borrowing(step, path, &node.label)) {
+            // Below a queue that is closed to a label, the reported maximum is not the written one.
+            closed |= account.max.is_zero();
             continue;
         }
         let then = sum([&books.queue(path, &node.label, None), size]);

@@ -4,6 +4,7 @@
 use super::books::{Books, fits, is_within, sum};
 use super::grants::{access, accounts};
 use super::{Step, promise};
+use crate::config::Amount;
 use crate::model::record::{SavedAsk, SavedContainer};
 use crate::model::{AppId, AskId, EndCause, Name, Resources};
 
@@ -47,7 +48,8 @@ fn fits_beside(
     };
     let under = accounts(step, &saved.apps[&app].queue, "").all(|(path, account)| {
         let counts = |one: &SavedContainer| is_within(&saved.apps[&one.app].queue, path);
-        fits(&with(members, &counts), &account.max, step.config)
+        step.queues[path].max == Amount::default()
+            || fits(&with(members, &counts), &account.max, step.config)
     });
     under && nodes.iter().map(places).sum::<u64>() >= members
 }

@@ -10,7 +10,7 @@ use crate::allocator::Allocator;
 use crate::allocator::asks::AskSlot;
 use crate::allocator::partitions::{Lane, PartitionId};
 use crate::allocator::routes::Way;
-use crate::allocator::users::UserSlot;
+use crate::allocator::users::{UserCeiling, UserSlot};
 use crate::model::limits::RESOURCE_KINDS;
 use crate::model::{NodeId, QueueId, Vector};
 
@@ -72,7 +72,8 @@ impl Allocator {
     ) -> Option<Hindrance> {
         let (size, app) = (&self.asks[master].size, &self.apps[self.asks[master].app]);
         let lineage: SmallVec<[_; 4]> = self.lineage(app.queue).collect();
-        if self.masters_pass_user_factor(app.user, lane, size) {
+        let held = self.users[app.user].account(lane.partition).running_masters;
+        if !held.is_zero() && self.passes_user_factor(app.user, lane, &(held + *size)) {
             return Some(Hindrance::UserLimit(lineage[0]));
         }
         let (leaf, partition) = (lineage[0], lane.partition);
@@ -104,36 +105,38 @@ impl Allocator {
         })
     }
 
-    /// Whether its user's masters alone keep an ask from running for as long as they stay.
+    /// Whether its user's masters alone keep a task from running for as long as they stay.
     pub(super) fn is_behind_own_masters(&self, slot: AskSlot, lane: Lane) -> bool {
-        let user = self.apps[self.asks[slot].app].user;
-        let scale = &self.partitions[lane.partition.index()].scale;
-        let held = &self.users[user].account(lane.partition).running_masters;
-        self.masters_pass_user_factor(user, lane, &Vector::ZERO)
-            && self
-                .user_ceiling(user, lane.partition)
-                .is_some_and(|own| scale.compare(held, &own.limit).is_gt())
+        let app = &self.apps[self.asks[slot].app];
+        let master =
+            self.master_ask(self.asks[slot].app).filter(|&own| own != slot && app.user_limited);
+        master.is_some_and(|master| {
+            let held = match self.asks[master].running {
+                0 => self.asks[master].size,
+                _ => self.users[app.user].account(lane.partition).running_masters,
+            };
+            let scale = &self.partitions[lane.partition.index()].scale;
+            let past = |ceiling: UserCeiling| scale.compare(&held, &ceiling.limit).is_gt();
+            self.passes_user_factor(app.user, lane, &held)
+                && self.user_ceiling(app.user, lane.partition).is_some_and(past)
+        })
     }
 
     /// The part of the user limit that moves with the load gives way as other users' tasks end, so only
     /// the factor counts here.
-    pub(in crate::allocator) fn masters_pass_user_factor(
+    pub(in crate::allocator) fn passes_user_factor(
         &self,
         user: UserSlot,
         lane: Lane,
-        more: &Vector,
+        held: &Vector,
     ) -> bool {
         let user = &self.users[user];
         let account = self.account(user.leaf, lane.partition);
         let factor =
             self.queues[user.leaf].settings.user_limit.as_ref().and_then(|rule| rule.factor);
         factor.filter(|_| account.guaranteed && !lane.borrows).is_some_and(|factor| {
-            let (held, most) = (
-                user.account(lane.partition).running_masters,
-                account.bounds.guarantee.scaled(factor * user.weight),
-            );
-            let scale = &self.partitions[lane.partition.index()].scale;
-            !held.is_zero() && scale.compare(&(held + *more), &most).is_gt()
+            let most = account.bounds.guarantee.scaled(factor * user.weight);
+            self.partitions[lane.partition.index()].scale.compare(held, &most).is_gt()
         })
     }
 

@@ -105,7 +105,7 @@ impl Allocator {
         if !waits {
             self.resolve(slot);
         }
-        let ways = self.viable_ways(slot).filter(|way| !self.is_behind_own_masters(slot, way.lane));
+        let ways = self.viable_ways(slot);
         let fitting = ways.clone().find(|&way| self.fits_beside_masters(slot, way));
         let way = fitting.or_else(|| ways.clone().find(|&way| self.could_run_alone(slot, way)));
         drop(ways);
@@ -201,7 +201,9 @@ impl Allocator {
         let reach = self.full_reach(slot);
         let mut ways = self.ways(slot, reach);
         ways.sort_by_key(|way| (way.lane.borrows, !way.any));
-        ways.into_iter().filter(move |&way| self.dead_end(slot, way, reach).is_none())
+        ways.into_iter().filter(move |&way| {
+            self.dead_end(slot, way, reach).is_none() && !self.is_behind_own_masters(slot, way.lane)
+        })
     }
 
     pub(super) fn can_only_borrow(&self, slot: AskSlot) -> bool {
