@@ -18,6 +18,8 @@ const FINE: f64 = 32.0;
 const LEAST_RUN: f64 = 1.0;
 /// A level must be short of a whole grant by more than rounding to count as within one.
 const NEARLY: f64 = 0.999;
+/// How far a search for the next turn goes beyond its first find. Among this many children it is exact.
+const PATIENCE: usize = 16;
 
 /// The lowest bits of a key, below the age of its ask. The first says that the child's grants are
 /// fine, the second that it is below its guarantee.
@@ -248,7 +250,9 @@ pub(super) fn first(children: &Children, wanted: u64) -> Option<(u128, u32)> {
     match top.summary.classes {
         classes if classes & wanted == 0 => None,
         classes if classes & !wanted == 0 => Some((top.key, top.item)),
-        _ => children.cheapest(|entry| (entry.summary.classes & wanted != 0).then_some(entry.key)),
+        _ => children.cheapest(usize::MAX, |entry| {
+            (entry.summary.classes & wanted != 0).then_some(entry.key)
+        }),
     }
 }
 
@@ -279,12 +283,14 @@ impl Clock {
         let reached = |entry: &Entry<u128, Waiters>| {
             SortKey::unpacked(entry.key).value() + NEARLY * f64::from(entry.summary.rise)
         };
-        let (level, _) = children.cheapest(|entry| rival(entry).then(|| reached(entry)))?;
-        let (least, _) = children.cheapest(|entry| rival(entry).then_some(entry.summary.lag))?;
+        let (level, _) =
+            children.cheapest(PATIENCE, |entry| rival(entry).then(|| reached(entry)))?;
+        let (least, _) =
+            children.cheapest(PATIENCE, |entry| rival(entry).then_some(entry.summary.lag))?;
         let last = SortKey::new(tier, level).packed(u32::MAX);
         let within = |entry: &Entry<u128, Waiters>| rival(entry) && entry.key <= last;
-        let turn =
-            children.cheapest(|entry| within(entry).then_some((entry.summary.lag, entry.key)));
+        let turn = children
+            .cheapest(PATIENCE, |entry| within(entry).then_some((entry.summary.lag, entry.key)));
         self.chosen = turn.map(|(_, item)| (item, least));
         turn.map(|(_, item)| item)
     }

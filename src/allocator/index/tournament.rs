@@ -204,9 +204,11 @@ impl<K: Key, S: Summary> Tournament<K, S> {
     }
 
     /// The item for which `cost` is least, with that cost. For an inner entry `cost` must give no
-    /// more than for any item below it, and `None` only if it does so for them all.
+    /// more than for any item below it, and `None` only if it does so for them all. Once an item
+    /// is found, at most `patience` more entries are opened in search of a cheaper one.
     pub(crate) fn cheapest<C: PartialOrd + Copy>(
         &self,
+        mut patience: usize,
         cost: impl Fn(&Entry<K, S>) -> Option<C>,
     ) -> Option<(C, u32)> {
         let rated = |at: usize| {
@@ -222,6 +224,9 @@ impl<K: Key, S: Summary> Tournament<K, S> {
             } else if 2 * at >= self.entries.len() {
                 best = Some((bound, self.entries[at].item));
                 continue;
+            } else if best.is_some() {
+                let Some(left) = patience.checked_sub(1) else { break };
+                patience = left;
             }
             next = match (rated(2 * at), rated(2 * at + 1)) {
                 (Some(left), Some(right)) => {
@@ -274,7 +279,7 @@ mod tests {
                 prop_assert_eq!(tournament.search(|bits| bits & wanted != 0, |_| true, usize::MAX, &mut 0), lowest);
                 prop_assert_eq!(tournament.matching(|bits| bits & wanted != 0).len(), matching.clone().count());
                 let late = |entry: &Entry<u64, u64>| (entry.summary & wanted != 0).then_some(entry.key);
-                prop_assert_eq!(tournament.cheapest(late).map(|(_, item)| item), lowest);
+                prop_assert_eq!(tournament.cheapest(usize::MAX, late).map(|(_, item)| item), lowest);
             }
         }
     }
