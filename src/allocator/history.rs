@@ -45,6 +45,7 @@ impl State {
         let kept =
             Duration::try_from_secs_f64(half_life.unwrap_or_default().as_secs_f64() * halvings);
         let expiry = history.at + kept.unwrap_or(Duration::MAX);
+        self.recall(account.clone());
         self.by_expiry.insert((expiry, account.clone()));
         self.departed.insert(account, (expiry, history));
     }
@@ -205,6 +206,20 @@ impl Allocator {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_queue_that_departs_twice_is_forgotten_once() {
+        let (mut state, account) = (State::default(), (Name::new("root.a"), Name::default()));
+        for mean in [0.1, 0.5] {
+            state.shelve(
+                account.clone(),
+                History { mean, ..History::default() },
+                Some(Duration::from_secs(1)),
+            );
+        }
+        let later = Time::from_secs(100);
+        assert_eq!([state.forget_one(later), state.forget_one(later)], [Some(account), None]);
+    }
 
     #[test]
     fn past_the_limit_the_departed_whose_use_is_least_are_forgotten() {
