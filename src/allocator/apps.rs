@@ -243,6 +243,7 @@ impl Allocator {
             self.check_caps(&self.apps[app].spec.user.clone(), to, Some(from))?;
             self.check_move(app, to)?;
         }
+        self.spare_distant_around(app, out);
         self.detach(app);
         self.apps[app].queue = to;
         self.restart_standings(app);

@@ -241,7 +241,8 @@ impl Allocator {
             return;
         }
         // What a booking or an offer rules out comes back with no change on the named nodes.
-        let booked = self.partitions[way.lane.partition.index()].booking.is_some();
+        let partition = &self.partitions[way.lane.partition.index()];
+        let booked = partition.booking.is_some() || partition.reopened;
         let anywhere = way.any || ask.batch > 0 || booked || guarded || self.offered.is_some();
         self.park(slot);
         if anywhere {

@@ -59,6 +59,15 @@ impl Allocator {
         nodes.into_iter().for_each(|node| self.grant(slot, node, gang, out));
         self.end_booking_of(slot);
         self.after_grant(slot, out);
+        // The last gang of an ask may be smaller.
+        if self
+            .asks
+            .get(slot)
+            .is_some_and(|ask| ask.need.is_some() && (1..count).contains(&ask.pending()))
+        {
+            self.remove_need(slot);
+            self.add_need(slot);
+        }
         true
     }
 

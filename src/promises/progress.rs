@@ -4,7 +4,6 @@
 use super::books::{Books, fits, is_within, sum};
 use super::grants::{access, accounts};
 use super::{Step, promise};
-use crate::config::Amount;
 use crate::model::record::{SavedAsk, SavedContainer};
 use crate::model::{AppId, AskId, EndCause, Name, Resources};
 
@@ -46,10 +45,17 @@ fn fits_beside(
         };
         (1..=members).take_while(|&count| holds(count)).count() as u64
     };
+    let is_written = |path: &str, name: &str| step.queues[path].max.portion(name).is_some();
     let under = accounts(step, &saved.apps[&app].queue, "").all(|(path, account)| {
         let counts = |one: &SavedContainer| is_within(&saved.apps[&one.app].queue, path);
-        step.queues[path].max == Amount::default()
-            || fits(&with(members, &counts), &account.max, step.config)
+        // A reported maximum is cut to the partition's total, which is no limit of the queue's.
+        let total = &step.status.queues[0].partitions[0].fair_share;
+        with(members, &counts).iter().all(|(name, figure)| {
+            let max = account.max.get(name);
+            figure <= max
+                || max == total.get(name) && !is_written(path, name)
+                || !step.config.resources.enforces(name)
+        })
     });
     under && nodes.iter().map(places).sum::<u64>() >= members
 }

@@ -3,6 +3,8 @@
 //! Such a *distant* victim keeps its notice for as long as the claimant holds a node, and the hold lasts
 //! until the victim has gone.
 
+use std::collections::BTreeSet;
+
 use super::plan::{Plan, Terms};
 use super::shares::short_of;
 use crate::allocator::Allocator;
@@ -93,6 +95,20 @@ impl Allocator {
             self.spare(victim, out);
             // A hold there may have counted on its room.
             self.note_freed(self.containers[victim].node);
+        }
+    }
+
+    /// Gives up the plans in which an app is claimant or distant victim, as it leaves their maximum.
+    pub(in crate::allocator) fn spare_distant_around(&mut self, app: AppSlot, out: &mut Outbox) {
+        let owns = |ask: AskSlot| self.asks[ask].app == app;
+        let plans = self
+            .preemption
+            .distant
+            .iter()
+            .filter(|&(&victim, &ask)| owns(ask) || owns(self.containers[victim].ask));
+        for ask in plans.map(|(_, &ask)| ask).collect::<BTreeSet<_>>() {
+            self.spare_distant(ask, out);
+            self.asks[ask].claims.clone().into_iter().for_each(|node| self.note_freed(node));
         }
     }
 

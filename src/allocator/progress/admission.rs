@@ -112,7 +112,7 @@ impl Allocator {
             self.master_ask(self.asks[slot].app).filter(|&own| own != slot && app.user_limited);
         master.is_some_and(|master| {
             let held = match self.asks[master].running {
-                0 => self.asks[master].size,
+                0 => self.asks[master].size.times(self.asks[master].pending()),
                 _ => self.users[app.user].account(lane.partition).running_masters,
             };
             let scale = &self.partitions[lane.partition.index()].scale;

@@ -142,6 +142,8 @@ impl Allocator {
             else {
                 continue;
             };
+            // A reload may have changed where it would start again.
+            self.resolve(master);
             let mut asks = self.asks_of(app);
             for &ask in &asks {
                 self.remove_need(ask);
@@ -207,6 +209,8 @@ impl Allocator {
             };
             self.queues[self.apps[own.app].queue].settings.preemption.preemptable == Some(false)
                 || own.app == self.asks[claimant].app && harmless()
+                // Only an exempt master keeps such an app stalled. It and the claimant would swap for ever.
+                || self.asks[claimant].is_master() && own.asks.iter().any(|&ask| self.has_way_alone(ask))
         };
         let mut victims: Vec<_> = stalled.iter().filter(|own| !exempt(own)).collect();
         victims.iter().for_each(|own| load.count(self, own, -1));

@@ -107,7 +107,9 @@ impl Allocator {
         }
         let ways = self.viable_ways(slot);
         let fitting = ways.clone().find(|&way| self.fits_beside_masters(slot, way));
-        let way = fitting.or_else(|| ways.clone().find(|&way| self.could_run_alone(slot, way)));
+        let alone =
+            |&way: &Way| self.could_run_alone(slot, way) || self.fits_beside_own_master(slot, way);
+        let way = fitting.or_else(|| ways.clone().find(alone));
         drop(ways);
         if waits && fitting.is_none() {
             self.progress.deadlock.suspect(self.now);
@@ -303,6 +305,24 @@ impl Allocator {
                 |partition| if partition == own.lane.partition { size } else { Vector::ZERO };
             self.fits_beside(slot, way, |_| Vector::ZERO, |_, partition| held(partition))
                 && self.nodes_of(master, own).any(suits)
+        })
+    }
+
+    /// The same with its master where it runs now, which may be a node that would not take it again.
+    fn fits_beside_own_master(&self, slot: AskSlot, way: Way) -> bool {
+        let mut own = self
+            .containers
+            .iter(&self.apps[self.asks[slot].app].roster)
+            .map(|one| &self.containers[one]);
+        own.find(|one| self.asks[one.ask].is_master()).is_some_and(|master| {
+            let held = |here: bool| if here { self.asks[master.ask].size } else { Vector::ZERO };
+            let partition = self.nodes[master.node].partition;
+            self.fits_beside(
+                slot,
+                way,
+                |node| held(node == master.node),
+                |_, own| held(own == partition),
+            )
         })
     }
 
