@@ -176,6 +176,6 @@ async fn a_move_names_a_path_or_a_tenant() {
     let (status, reply) = operator.call(&line, json!({"queue": "eng.elt"})).await;
     assert!(status == 404 && reply.to_string().contains("did you mean `root.eng.etl`?"), "{reply}");
     for to in [json!({}), json!({"queue": "a", "tenant": "a"})] {
-        assert_eq!(operator.status(&line, to).await, 400);
+        assert_eq!(operator.status(&line, to).await, 409);
     }
 }

@@ -165,7 +165,7 @@ impl Local {
         let to = match (to.queue, to.tenant) {
             (Some(path), None) => QueueName::path(path),
             (None, Some(tenant)) => QueueName::tenant(tenant),
-            _ => return Err(Fault::Malformed.because("give either `queue` or `tenant`")),
+            _ => return Err(Fault::Refused.because("give either `queue` or `tenant`")),
         };
         Error::check_name("a queue's name", to.text())?;
         let mut rights = Rights::new(&who, self.config());
