@@ -6,8 +6,9 @@ use super::Allocator;
 use super::apps::AppSlot;
 use super::partitions::Lane;
 use crate::config::Setting;
+use crate::model::federation::Scope;
 use crate::model::{AppId, Error, Figures, Name, QueueId, Reason, ReasonCode, Vector, limits};
-use crate::policy::bounds::app_caps;
+use crate::policy::bounds::{AppCaps, app_caps};
 use crate::protocol::Outbox;
 
 /// How far an app has come towards having its asks served.
@@ -26,6 +27,14 @@ pub(super) enum Admission {
 pub(super) enum Holder {
     Queue(QueueId),
     User,
+}
+
+/// A cap on apps, and how many count against it in all sub-clusters.
+pub(super) struct Cap {
+    pub(super) queue: QueueId,
+    pub(super) scope: Scope,
+    pub(super) limit: u64,
+    pub(super) held: u64,
 }
 
 /// A user's apps over all queues.
@@ -63,43 +72,65 @@ impl Allocator {
         if self.config.divide_max_apps {
             self.refresh_bounds();
         }
-        let refuse = |holder: &str, queue: &str, cap: u64, held: u64, setting| {
-            let text = format!("{holder} is at its cap on apps: {held} of {cap}");
-            let reason =
-                Reason { waiting_helps: cap > 0, ..Reason::wait(ReasonCode::AppCap, text) };
-            Err(reason
-                .in_queue(queue)
-                .with_key(self.config.key(setting))
-                .with_figures(app_figures(cap, held))
-                .into())
+        let caps: Vec<_> = self.entered(leaf, from).flat_map(|id| self.caps_in(id, user)).collect();
+        let Some(Cap { queue, scope, limit, held }) = caps.iter().find(|cap| cap.held >= cap.limit)
+        else {
+            return self.check_cap_slices(caps);
         };
-        for id in self.entered(leaf, from) {
-            let queue = &self.queues[id];
-            let path = queue.path.as_str();
-            let fraction =
-                queue.accounts.iter().map(|account| account.bounds.fraction).fold(0.0, f64::max);
-            let caps = app_caps(&self.config, &queue.settings, queue.leaf, fraction);
+        let path = self.queues[*queue].path.as_str();
+        let (holder, setting) = match (scope, self.cap_of(*queue)) {
+            (Scope::Live(_), Some((_, Setting::ClusterMaxApps))) => {
+                ("the cluster".into(), Setting::ClusterMaxApps)
+            }
+            (Scope::Live(_), _) => (path.into(), Setting::MaxApps { queue: path }),
+            _ => (format!("{user} in {path}"), Setting::MaxApps { queue: path }),
+        };
+        let text = format!("{holder} is at its cap on apps: {held} of {limit}");
+        let reason = Reason { waiting_helps: *limit > 0, ..Reason::wait(ReasonCode::AppCap, text) };
+        Err(reason
+            .in_queue(path)
+            .with_key(self.config.key(setting))
+            .with_figures(app_figures(*limit, *held))
+            .into())
+    }
+
+    fn app_caps(&self, id: QueueId) -> AppCaps {
+        let queue = &self.queues[id];
+        let fraction = queue.accounts.iter().map(|own| own.bounds.fraction).fold(0.0, f64::max);
+        app_caps(&self.config, &queue.settings, queue.leaf, fraction)
+    }
+
+    /// The cap on the apps in or below a queue, and the setting that it comes from.
+    pub(super) fn cap_of(&self, id: QueueId) -> Option<(u64, Setting<'_>)> {
+        let own = self
+            .app_caps(id)
+            .queue
+            .map(|cap| (cap, Setting::MaxApps { queue: &self.queues[id].path }));
+        let cluster = self.config.max_apps.filter(|_| id == QueueId::ROOT);
+        own.into_iter()
+            .chain(cluster.map(|cap| (cap, Setting::ClusterMaxApps)))
+            .min_by_key(|own| own.0)
+    }
+
+    /// The caps of one queue that an app of `user` counts against.
+    fn caps_in(&self, id: QueueId, user: &Name) -> impl Iterator<Item = Cap> + use<> {
+        let queue = &self.queues[id];
+        let cap = |limit, scope: Scope, here| Cap {
+            queue: id,
+            limit,
+            held: self.count_everywhere(here, || scope.clone()),
+            scope,
+        };
+        let whole = self
+            .cap_of(id)
+            .map(|(limit, _)| cap(limit, Scope::Live(queue.path.clone()), queue.apps));
+        let of_user = self.app_caps(id).per_user.filter(|_| queue.leaf).map(|limit| {
             // As in Hadoop, apps that are held back count for the queue but not for their user.
             let own = queue.users.get(user).map(|&user| &self.users[user]);
             let own = own.map_or(0, |user| (user.apps.len() - user.held.len()) as u64);
-            let (apps, own) = self.capped_everywhere(id, user, own);
-            if let Some(cap) = caps.queue.filter(|&cap| apps >= cap) {
-                return refuse(path, path, cap, apps, Setting::MaxApps { queue: path });
-            } else if let Some(cap) = caps.per_user.filter(|&cap| queue.leaf && own >= cap) {
-                return refuse(
-                    &format!("{user} in {path}"),
-                    path,
-                    cap,
-                    own,
-                    Setting::MaxApps { queue: path },
-                );
-            } else if let Some(cap) =
-                self.config.max_apps.filter(|&cap| id == QueueId::ROOT && apps >= cap)
-            {
-                return refuse("the cluster", path, cap, apps, Setting::ClusterMaxApps);
-            }
-        }
-        Ok(())
+            cap(limit, Scope::UserIn(queue.path.clone(), user.clone()), own)
+        });
+        whole.into_iter().chain(of_user)
     }
 
     /// The queues that an app enters when it comes to `leaf`.

@@ -100,11 +100,13 @@ impl Allocator {
     pub(super) fn is_outranked(&self, slot: AskSlot, lane: Lane, slack: Duration) -> bool {
         let (side, app) = (lane.side(), &self.apps[self.asks[slot].app]);
         let tier = |key: u128| SortKey::unpacked(key).tier();
-        // Masters alone may be more than is due, and they only end once their tasks have run.
+        // Masters alone may be more than is due, and they only end once their tasks have run. So in the end
+        // not even a setting holds those tasks back.
         let behind =
             |children: &Children, clock: Option<&Clock>, own: &Standing, only_masters: bool| {
                 let (top, entry) = (children.top().key, children.get(own.positions[side]));
                 entry.is_some_and(|entry| match clock {
+                    Some(_) if only_masters && slack == Duration::MAX => false,
                     Some(clock) => {
                         tier(top) < tier(entry.key)
                             || !only_masters && own.is_ahead(children, side, clock, self.now, slack)

@@ -21,7 +21,7 @@ const LEAST_TURNOVER: u64 = 32;
 const PLANS: usize = 4;
 /// An ask is passed over while its app or queue is ahead of its due by more than this part of its wait.
 const SLACK: u32 = 64;
-/// That ends once it has waited for this many of the partition's longest runs. A queue can stay ahead for
+/// That ends once it has waited for this many runs of the partition's longest task. A queue can stay ahead for
 /// good, by using what nobody else can.
 const MOST_RUNS: u32 = 32;
 /// The least time for which a plan is given a chance.
@@ -185,8 +185,10 @@ impl Allocator {
     fn is_held_back(&self, slot: AskSlot, way: Way) -> bool {
         let (ask, lane) = (&self.asks[slot], way.lane);
         let app = &self.apps[ask.app];
-        let (waited, longest) =
-            (self.now - ask.waiting_since, self.partitions[lane.partition.index()].runs.longest);
+        let (waited, longest) = (
+            self.now - ask.waiting_since,
+            self.partitions[lane.partition.index()].runs.longest_task,
+        );
         let slack =
             if waited > longest.saturating_mul(MOST_RUNS) { Duration::MAX } else { waited / SLACK };
         !matches!(self.broken_limit(slot, lane, ask.step()), None | Some(Limit::Max(_)))

@@ -92,6 +92,8 @@ pub(super) struct Runs {
     /// In milliseconds. It falls at once and rises slowly, so one long run does not mislead.
     pub(super) usual: f64,
     pub(super) longest: Duration,
+    /// The same without masters, which run for as long as their tasks are kept waiting.
+    pub(super) longest_task: Duration,
     /// When one last ended or, before that, when room was first kept.
     pub(super) last_end: Option<Time>,
     /// Whether none has ended for so long that no room is kept.
@@ -100,10 +102,13 @@ pub(super) struct Runs {
 
 impl Runs {
     #[inline]
-    pub(super) fn note_end(&mut self, started: Time, now: Time) {
+    pub(super) fn note_end(&mut self, started: Time, now: Time, master: bool) {
         let millis = now.as_millis().saturating_sub(started.as_millis());
         self.usual = (millis as i64 as f64).min(2.0 * self.usual + 1.0);
         self.longest = self.longest.max(now - started);
+        if !master {
+            self.longest_task = self.longest_task.max(now - started);
+        }
         (self.last_end, self.stalled) = (Some(now), false);
     }
 }

@@ -182,7 +182,9 @@ impl Engine {
     pub async fn move_app(&self, app: AppId, queue: impl Into<QueueName>) -> Result<(), Error> {
         let to = queue.into();
         tracing::info!(%app, queue = to.text(), "moving an app");
-        self.link.command(move |call| Letter::Root(ToRoot::Move { call, app, to })).await
+        let attempt =
+            |to| self.link.command(move |call| Letter::Root(ToRoot::Move { call, app, to }));
+        self.link.until_sliced(|| attempt(to.clone())).await
     }
 
     /// Replaces the config. A removed queue drains. A refused reload changes nothing. One that names
@@ -314,6 +316,13 @@ impl Engine {
     }
 
     async fn submit_with(&self, app: App, stream: Option<Arc<Stream>>) -> Result<AppHandle, Error> {
+        if self.link.courier.is_none() {
+            return self.submit_once(app, stream).await;
+        }
+        self.link.until_sliced(|| self.submit_once(app.clone(), stream.clone())).await
+    }
+
+    async fn submit_once(&self, app: App, stream: Option<Arc<Stream>>) -> Result<AppHandle, Error> {
         app.check()?;
         let link = self.link.clone();
         let submission = self.link.call(move |post, caller| {

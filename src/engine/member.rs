@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::federation::{Membership, Owner, StateStore, enrol, policies, unreachable};
 use crate::model::federation::{Card, Parcel, Report, View};
 use crate::model::record::Saved;
-use crate::model::{Error, Name};
+use crate::model::{Error, Name, ReasonCode};
 use crate::protocol::{Answer, Letter, Signal, ToAllocator};
 use crate::scheduler::Setup;
 
@@ -21,6 +21,9 @@ use crate::scheduler::Setup;
 const REST: u32 = 4;
 /// Beats after which a config that was refused is tried again. The apps in its way may have ended.
 const RETRY_BEATS: u32 = 30;
+
+/// Beats for which a submission waits for a slice of a cap. Four do, unless another home is silent.
+const SLICE_BEATS: u32 = 10;
 
 /// Takes a parcel to the sub-cluster with this card, or drops it. It must not block.
 pub(crate) type Courier = Arc<dyn Fn(&Card, Parcel) + Send + Sync>;
@@ -55,6 +58,24 @@ impl Letterbox {
     /// It needs no room in the intake: a sender waits for receipts.
     pub(crate) fn post(&self, parcel: Parcel) {
         self.0.send(AllocatorMail::Message(signal(Signal::Parcel(parcel))));
+    }
+}
+
+impl Shared {
+    /// Makes a submission or a move again after each beat, for as long as it only lacks a slice of a cap.
+    pub(super) async fn until_sliced<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Error> {
+        for _ in 0..SLICE_BEATS {
+            let beaten = self.beaten.notified();
+            match attempt().await {
+                Err(Error::Refused(reason)) if reason.code == ReasonCode::SubCluster => {}
+                outcome => return outcome,
+            }
+            self.unless_halted(beaten).await?;
+        }
+        attempt().await
     }
 }
 
@@ -108,6 +129,7 @@ impl Member {
                 _ => {}
             }
             trouble = now;
+            shared.beaten.notify_waiters();
             self.serve_until(start + self.membership.card.beat, shared);
         }
     }

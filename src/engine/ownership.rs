@@ -64,7 +64,7 @@ impl Ownership {
         // With no card, it would not keep the node from others.
         self.settled
             .ok_or_else(|| unreachable(io::Error::other("this sub-cluster has yet to join")))?;
-        self.owner.claim(&*self.state, &name).map_err(unreachable)??;
+        self.owner.claim(&*self.state, &name, node.worker.is_some()).map_err(unreachable)??;
         let added = shared.register(name.clone(), node, true).wait();
         added.inspect_err(|_| drop(self.release(&name, shared)))
     }

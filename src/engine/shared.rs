@@ -12,7 +12,7 @@ use std::time::{Instant, SystemTime};
 
 use crossbeam::queue::ArrayQueue;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, SetOnce, mpsc, oneshot};
 
 use super::Federation;
 use super::member::{Courier, Member};
@@ -41,6 +41,8 @@ pub(super) struct Shared {
     pub(super) courier: Option<Courier>,
     /// Likewise.
     pub(super) ownership: Option<Requests>,
+    /// Told at the end of each of a member's beats.
+    pub(super) beaten: Notify,
     /// The one that the allocator has.
     pub(super) config: RwLock<Arc<Config>>,
     pub(super) intake: Room,
@@ -85,6 +87,7 @@ impl Shared {
             sub_cluster: setup.options.sub_cluster,
             courier: member.map(Member::courier),
             ownership: member.map(|member| member.ownership.requests.clone()),
+            beaten: Notify::new(),
             config: RwLock::new(setup.config.clone()),
             intake: Room::new(INTAKE),
             releases: Room::new(RELEASES),

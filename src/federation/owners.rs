@@ -1,7 +1,10 @@
 //! Which sub-cluster a node belongs to. Each node has a row, which a sub-cluster writes before it
 //! adds the node and removes after it has removed the node.
 //!
-//! The node of a lost sub-cluster can be taken while that one returns. So the taker marks the row,
+//! A lost sub-cluster may only be cut off from the state store, and still grant. So its node can be taken
+//! only by a worker, which has then left it, or once an operator has forgotten the sub-cluster.
+//!
+//! The owner can return during a takeover. So the taker marks the row,
 //! then sees that the owner is still lost, and only then writes its own name. The owner publishes
 //! its card, and then rewrites each marked row. One of those two writes fails.
 
@@ -30,27 +33,36 @@ impl Owner {
         Self { name: card.name.clone(), number: card.number, contested: false }
     }
 
-    /// False once it is lost, forgotten, or replaced by a new store.
-    pub(crate) fn is_present(&self, state: &dyn StateStore) -> io::Result<bool> {
+    /// `None` once it is forgotten, or replaced by a new store.
+    fn card(&self, state: &dyn StateStore) -> io::Result<Option<Card>> {
         let card = state.get(MEMBERS, &self.name)?.map(|row| row.read::<Card>()).transpose()?;
-        Ok(card.is_some_and(|card| card.number == self.number && !card.lost))
+        Ok(card.filter(|card| card.number == self.number))
     }
 
-    /// Makes a node its own, unless it belongs to another sub-cluster that is present. It always
+    pub(crate) fn is_present(&self, state: &dyn StateStore) -> io::Result<bool> {
+        Ok(self.card(state)?.is_some_and(|card| !card.lost))
+    }
+
+    /// Makes a node its own, unless another sub-cluster may still use it. It always
     /// writes, so that a deposed leader's late [`release`](Self::release) fails.
     pub(crate) fn claim(
         &self,
         state: &(dyn StateStore + 'static),
         node: &str,
+        has_worker: bool,
     ) -> io::Result<Result<(), Error>> {
         loop {
             let row = state.get(OWNERS, node)?;
             let mut version = row.as_ref().map(|row| row.version);
             let owner = row.map(|row| row.read::<Self>()).transpose()?;
             if let Some(owner) = owner.filter(|owner| owner.number != self.number) {
-                if owner.is_present(state)? {
+                if let Some(card) = owner.card(state)?.filter(|card| !(card.lost && has_worker)) {
+                    let remedy = match card.lost {
+                        true => "it is lost but may still grant, so stop it and `forget` it first",
+                        false => "remove it there first",
+                    };
                     return Ok(Err(Error::Invalid(format!(
-                        "node {node:?} belongs to sub-cluster {:?}; remove it there first",
+                        "node {node:?} belongs to sub-cluster {:?}; {remedy}",
                         owner.name
                     ))));
                 }
@@ -94,7 +106,7 @@ impl Owner {
         let mut taken = Vec::new();
         for node in nodes {
             let owner = rows.get(node.as_str()).map(|row| row.read::<Self>()).transpose()?;
-            if owner.as_ref() != Some(self) && self.claim(state, &node)?.is_err() {
+            if owner.as_ref() != Some(self) && self.claim(state, &node, false)?.is_err() {
                 taken.push(node);
             }
         }
@@ -161,10 +173,10 @@ mod tests {
     fn one_has_the_node_at_whatever_step_of_a_takeover_its_owner_returns() {
         let taken_at = |step: u32| {
             let rows = MemoryState::default();
-            Owner::of(&card(1, false)).claim(&rows, "n").unwrap().unwrap();
+            Owner::of(&card(1, false)).claim(&rows, "n", true).unwrap().unwrap();
             [card(1, true), card(2, false)].iter().for_each(|card| publish(&rows, card));
             let state = Returning { rows, calls: step.into(), kept: None.into() };
-            let taken = Owner::of(&card(2, false)).claim(&state, "n").unwrap().is_ok();
+            let taken = Owner::of(&card(2, false)).claim(&state, "n", true).unwrap().is_ok();
             while state.kept.lock().is_none() {
                 state.step();
             }

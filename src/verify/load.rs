@@ -213,52 +213,59 @@ fn for_each_queue(queue: &mut Queue, change: &impl Fn(&mut Queue)) {
 
 #[test]
 fn under_endless_load_an_ask_that_could_run_alone_is_granted() {
-    /// Far more than a few reviews take, with containers of at most 9 s.
+    // Each of these seeds once starved.
+    let found = [8083, 21429, 28441, 36115, 44662, 163_328, 453_192, 668_854, 684_415];
+    found.into_iter().for_each(is_granted_under_endless_load);
+    try_all("under_endless_load", chosen(100), is_granted_under_endless_load);
+}
+
+fn is_granted_under_endless_load(seed: u64) {
+    /// Far more than a few reviews take.
     const MOST_GRANTS: u64 = 3000;
-    try_all("under_endless_load", chosen(100), |seed| {
-        let dice = &mut Dice::new(seed, 0);
-        let (mix, mut config, nodes) = cluster(dice);
-        // These can hold an ask back for good.
-        for_each_queue(&mut config.root, &|queue| {
-            queue.policy.take_if(|policy| *policy == PolicyName::Fifo);
-            queue.user_limit = None;
-        });
-        config.reservations.total = config.reservations.total.max(0.25);
-        let app = |dice: &mut Dice| App::new(dice.pick(&["ann", "bob"])).queue(dice.pick(&LEAVES));
-        let mut ask = Ask { priority: 0, ..mix.ask(dice) };
-        ask.count = ask.gang.map_or(1, u64::from);
-        let stages = vec![Stage { ask, after: Duration::ZERO, run: dice.seconds(1, 9) }];
-        let mut jobs =
-            vec![Job { app: app(dice), submit: Time::from_secs(20), stages, recurs: false }];
-        for _ in 0..dice.roll(2, 8) {
-            let size = [("memory", dice.roll(1, 2)), ("vcores", dice.roll(0, 1))];
-            let mut ask = Ask::many(dice.pick(&[1, 3, 1 << 30]), size);
-            ask.label = mix.ask(dice).label;
-            let run = dice.seconds(1, 9);
-            (ask.estimate, ask.gang) = (mix.estimates.then_some(run), dice.maybe(6, |_| 2));
-            let (recurs, mut app) = (ask.count < 9, app(dice));
-            app.master =
-                dice.maybe(2, |_| [("memory", 1), ("vcores", 1)].into()).filter(|_| recurs);
-            let stages = vec![Stage { ask, after: Duration::ZERO, run }];
-            let job = Job { app, submit: Time::from_secs(dice.roll(0, 9)), stages, recurs };
-            // A master whose tasks can never run would never end.
-            let once = Job { recurs: false, ..job.clone() };
-            jobs.extend((!recurs || alone(&config, &nodes, &once).finished).then_some(job));
-        }
-        if alone(&config, &nodes, &jobs[0]).finished {
-            let grants = |run: &Run<'_>| run.outcomes.iter().map(|own| own.granted).sum::<u64>();
-            let done = |run: &Run<'_>| run.outcomes[0].granted > 0 || grants(run) > MOST_GRANTS;
-            let mut run = Run::new(Setup::new(config.clone()), &nodes, &jobs).until(done);
-            assert!(
-                run.outcomes[0].granted > 0,
-                "promise 4 is broken: the first of {} starves\n{}{}\n{}",
-                brief(&jobs),
-                config.to_toml(),
-                brief(&nodes),
-                brief(&run.scheduler.status().apps)
-            );
-        }
+    /// A tenant that is ahead waits for 32 runs of 9 s, and so may each master in its way.
+    const LATEST: Time = Time::from_secs(1500);
+    let dice = &mut Dice::new(seed, 0);
+    let (mix, mut config, nodes) = cluster(dice);
+    // These can hold an ask back for good.
+    for_each_queue(&mut config.root, &|queue| {
+        queue.policy.take_if(|policy| *policy == PolicyName::Fifo);
+        queue.user_limit = None;
     });
+    config.reservations.total = config.reservations.total.max(0.25);
+    let app = |dice: &mut Dice| App::new(dice.pick(&["ann", "bob"])).queue(dice.pick(&LEAVES));
+    let mut ask = Ask { priority: 0, ..mix.ask(dice) };
+    ask.count = ask.gang.map_or(1, u64::from);
+    let stages = vec![Stage { ask, after: Duration::ZERO, run: dice.seconds(1, 9) }];
+    let mut jobs = vec![Job { app: app(dice), submit: Time::from_secs(20), stages, recurs: false }];
+    for _ in 0..dice.roll(2, 8) {
+        let size = [("memory", dice.roll(1, 2)), ("vcores", dice.roll(0, 1))];
+        let mut ask = Ask::many(dice.pick(&[1, 3, 1 << 30]), size);
+        ask.label = mix.ask(dice).label;
+        let run = dice.seconds(1, 9);
+        (ask.estimate, ask.gang) = (mix.estimates.then_some(run), dice.maybe(6, |_| 2));
+        let (recurs, mut app) = (ask.count < 9, app(dice));
+        app.master = dice.maybe(2, |_| [("memory", 1), ("vcores", 1)].into()).filter(|_| recurs);
+        let stages = vec![Stage { ask, after: Duration::ZERO, run }];
+        let job = Job { app, submit: Time::from_secs(dice.roll(0, 9)), stages, recurs };
+        // A master whose tasks can never run would never end.
+        let once = Job { recurs: false, ..job.clone() };
+        jobs.extend((!recurs || alone(&config, &nodes, &once).finished).then_some(job));
+    }
+    if alone(&config, &nodes, &jobs[0]).finished {
+        let grants = |run: &Run<'_>| run.outcomes.iter().map(|own| own.granted).sum::<u64>();
+        let done = |run: &Run<'_>| {
+            run.outcomes[0].granted > 0 || grants(run) > MOST_GRANTS && run.scheduler.now() > LATEST
+        };
+        let mut run = Run::new(Setup::new(config.clone()), &nodes, &jobs).until(done);
+        assert!(
+            run.outcomes[0].granted > 0,
+            "promise 4 is broken: the first of {} starves\n{}{}\n{}",
+            brief(&jobs),
+            config.to_toml(),
+            brief(&nodes),
+            brief(&run.scheduler.status().apps)
+        );
+    }
 }
 
 #[test]

@@ -50,13 +50,34 @@ fn an_app_counts_once_wherever_it_runs() {
 }
 
 #[test]
-fn a_cap_counts_the_apps_that_other_homes_have_reported() {
-    let router = start(config().queue("q", Queue::new().max_apps(2)), &THREE);
-    let submit = |home| router.sub_cluster(home).unwrap().submit(App::new("ann").queue("q")).done();
-    let apps = ["a", "b"].map(|home| submit(home).unwrap());
-    catch_up(&router);
-    let Err(Error::Refused(reason)) = submit("c") else { panic!("it is past the cap") };
-    assert_eq!(reason.text, "root.q is at its cap on apps: 2 of 2");
-    drop(apps);
-    until(|| submit("c").ok());
+fn of_apps_that_come_to_all_homes_at_once_as_many_as_the_cap_are_accepted() {
+    let per_user = Queue::new().guarantee([("slots", 6)]).max_apps(4).user_limit(50.0, Some(1.0));
+    for (config, holder) in [
+        (config().queue("q", Queue::new().max_apps(2)), "root.q"),
+        (config().other_queues(Queue::new().max_apps(2)), "root.q"),
+        (config().max_apps(2), "the cluster"),
+        (config().divide_max_apps(true).queue("q", per_user), "ann in root.q"),
+    ] {
+        let router = start(config, &THREE);
+        let submit =
+            |home| router.sub_cluster(home).unwrap().submit(App::new("ann").queue("q")).done();
+        let outcomes = std::thread::scope(|scope| {
+            let homes = ["a", "b", "c", "a", "b"];
+            homes.map(|home| scope.spawn(move || submit(home))).map(|own| own.join().unwrap())
+        });
+        assert_eq!(outcomes.iter().flatten().count(), 2, "{holder}");
+        catch_up(&router);
+        let Err(Error::Refused(reason)) = submit("c") else { panic!("it is past the cap") };
+        assert_eq!(reason.text, format!("{holder} is at its cap on apps: 2 of 2"));
+        drop(outcomes);
+        until(|| submit("c").ok());
+    }
+}
+
+#[test]
+fn moves_in_two_homes_do_not_pass_a_cap_together() {
+    let router = start(config().queue("q", Queue::new().max_apps(1)), &THREE);
+    let apps = ["a", "b"].map(|home| at(&router, home, "ann"));
+    let moved = apps.iter().filter(|app| router.move_app(app.id(), "q").done().is_ok());
+    assert_eq!(moved.count(), 1);
 }

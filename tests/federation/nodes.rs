@@ -92,7 +92,10 @@ mod stored {
             app.ask(AskId(1), slots(2).nodes(["taken"]).strict()).done().unwrap();
             let (container, id) = (grants(&app, 1)[0].id(), app.detach());
             disks.1.store(true, SeqCst);
-            until(|| add(&router, "a", "taken").ok());
+            let refusal = || add(&router, "a", "taken").unwrap_err();
+            until(|| refusal().ends_with("so stop it and `forget` it first").then_some(()));
+            router.forget("b").done().unwrap();
+            add(&router, "a", "taken").unwrap();
             if restarts {
                 router.shutdown().done().unwrap();
             }

@@ -403,7 +403,7 @@ impl Allocator {
         if master {
             node.masters -= ask.size;
         }
-        self.partitions[partition.index()].runs.note_end(state.started, self.now);
+        self.partitions[partition.index()].runs.note_end(state.started, self.now, master);
         self.overdue.ends += 1;
         self.note_freed(state.node);
         self.count_in(slot, partition, false);

@@ -4,16 +4,19 @@
 //! how many it would run, reads what the others would, and starts no more than both allow. An app
 //! may be under several limits, so all are cut at once, for the apps that have waited longest.
 //!
-//! A cap must answer a submission at once, so it counts what the others last reported.
+//! A cap is cut in the same way. A submission for which the home has no slice is refused, and leaves a
+//! bid for one. The engine submits it again after each beat.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::allocator::Allocator;
-use crate::allocator::admission::{Admission, Holder, app_figures};
+use crate::allocator::admission::{Admission, Cap, Holder, app_figures};
 use crate::allocator::apps::AppSlot;
 use crate::config::lineage;
-use crate::model::federation::{AppGroup, AppSlice, Member, Scope, View};
-use crate::model::{Figures, HashMap, Name, QueueId, SubClusterState};
+use crate::model::federation::{AppBid, AppGroup, AppSlice, Member, Scope, View};
+use crate::model::{
+    AppId, Error, Figures, HashMap, Name, Reason, ReasonCode, SubClusterState, Time,
+};
 use crate::protocol::Outbox;
 
 #[derive(Clone, Default)]
@@ -23,17 +26,18 @@ pub(super) struct Counts {
     /// The sums of what the other homes last reported.
     elsewhere: HashMap<Scope, Tally>,
     pub(super) slices: BTreeMap<Scope, Stake>,
+    /// For each set of caps: how many submissions lacked a slice in this beat, and since when some have.
+    bids: BTreeMap<Vec<(Scope, u64)>, (u64, Time)>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Tally {
-    running: u64,
-    waiting: u64,
+    apps: u64,
     /// What must be left to them.
     held: u64,
 }
 
-/// This home's part in one limit on running apps.
+/// This home's part in one limit or cap.
 #[derive(Clone, Copy)]
 pub(super) struct Stake {
     limit: u64,
@@ -47,7 +51,15 @@ pub(super) struct Stake {
 /// Every count that an app of `user` in the leaf `path` is part of.
 fn scopes<'a>(path: &'a Name, user: Option<&'a Name>) -> impl Iterator<Item = Scope> + 'a {
     let own = |user: &Name| [Scope::User(user.clone()), Scope::UserIn(path.clone(), user.clone())];
-    lineage(path).map(|path| Scope::Queue(path.into())).chain(user.into_iter().flat_map(own))
+    let queues =
+        lineage(path).flat_map(|path| [Scope::Queue(path.into()), Scope::Live(path.into())]);
+    queues.chain(user.into_iter().flat_map(own))
+}
+
+/// How many apps of a group count in one of its scopes.
+fn counted(group: &AppGroup, scope: &Scope) -> u64 {
+    let held_back = if matches!(scope, Scope::Live(_)) { group.waiting } else { 0 };
+    group.running.saturating_add(held_back)
 }
 
 impl Allocator {
@@ -59,18 +71,17 @@ impl Allocator {
     }
 
     /// Turns a count of the apps that are here into one of all homes' own.
-    fn count_everywhere(
+    pub(in crate::allocator) fn count_everywhere(
         &self,
         here: u64,
         scope: impl FnOnce() -> Scope,
-        count: fn(&Tally) -> u64,
     ) -> u64 {
         if !self.is_member() {
             return here;
         }
         let (scope, Counts { guests, elsewhere, .. }) = (scope(), &self.federation.counts);
         let own = here.saturating_sub(guests.get(&scope).copied().unwrap_or(0));
-        own.saturating_add(elsewhere.get(&scope).map_or(0, count))
+        own.saturating_add(elsewhere.get(&scope).map_or(0, |own| own.apps))
     }
 
     /// The runnable apps that count against a limit, of which there are `here` in this allocator.
@@ -80,23 +91,35 @@ impl Allocator {
         user: &Name,
         here: u64,
     ) -> u64 {
-        self.count_everywhere(here, || self.scope(holder, user), |own| own.running)
+        self.count_everywhere(here, || self.scope(holder, user))
     }
 
-    /// The live apps in or below a queue, and those of them that count against a user's cap there.
-    pub(in crate::allocator) fn capped_everywhere(
-        &self,
-        queue: QueueId,
-        user: &Name,
-        of_user: u64,
-    ) -> (u64, u64) {
-        let (path, here) = (&self.queues[queue].path, self.queues[queue].apps);
-        let live = |own: &Tally| own.running.saturating_add(own.waiting);
-        let of_user_in = || Scope::UserIn(path.clone(), user.clone());
-        (
-            self.count_everywhere(here, || Scope::Queue(path.clone()), live),
-            self.count_everywhere(of_user, of_user_in, |own| own.running),
-        )
+    /// Refuses one more app unless this home has a slice left of each cap, and then bids for those.
+    pub(in crate::allocator) fn check_cap_slices(&mut self, caps: Vec<Cap>) -> Result<(), Error> {
+        let Counts { elsewhere, slices, .. } = &self.federation.counts;
+        let is_spent = |cap: &&Cap| {
+            let own = cap.held - elsewhere.get(&cap.scope).map_or(0, |others| others.apps);
+            own >= slices.get(&cap.scope).map_or(0, |stake| stake.slice)
+        };
+        let sliced = self.is_member() && !self.config.hadoop_rules;
+        let Some(Cap { queue, limit, .. }) = caps.iter().filter(|_| sliced).find(is_spent) else {
+            return Ok(());
+        };
+        let path = &self.queues[*queue].path;
+        let text = format!("this home has no slice left of the cap of {limit} apps in {path}");
+        let reason =
+            Reason::wait(ReasonCode::SubCluster, text + self.out_of_touch()).in_queue(path);
+        if self.is_in_touch() {
+            let caps = caps.into_iter().map(|cap| (cap.scope, cap.limit)).collect();
+            self.federation.counts.bids.entry(caps).or_insert((0, self.now)).0 += 1;
+        }
+        Err(reason.into())
+    }
+
+    pub(super) fn app_bids(&self) -> Vec<AppBid> {
+        let bids = self.federation.counts.bids.iter().filter(|(_, (count, _))| *count > 0);
+        let scopes = |caps: &[(Scope, u64)]| caps.iter().map(|(scope, _)| scope.clone()).collect();
+        bids.map(|(caps, &(count, since))| AppBid { scopes: scopes(caps), count, since }).collect()
     }
 
     /// Notes that an app has become runnable, or with `-1` ceased to be.
@@ -121,7 +144,7 @@ impl Allocator {
     fn app_slice(&self, holder: Holder, user: &Name) -> Option<(u64, u64)> {
         let (limit, running) = self.is_member().then(|| self.running_apps(holder, user))?;
         let (limit, scope, counts) = (limit?, self.scope(holder, user), &self.federation.counts);
-        let others = counts.elsewhere.get(&scope).map_or(0, |own| own.running);
+        let others = counts.elsewhere.get(&scope).map_or(0, |own| own.apps);
         let slice = counts.slices.get(&scope).map_or(0, |stake| stake.slice.min(limit));
         Some((slice, running - others))
     }
@@ -183,8 +206,14 @@ impl Allocator {
         let of_users = own.iter().flat_map(|group| &group.user).filter_map(|user| {
             Some((self.running_apps(Holder::User, user).0?, Scope::User(user.clone())))
         });
+        let sliced = self.queues.iter().filter(|_| !self.config.hadoop_rules);
+        let caps = sliced
+            .filter_map(|(id, queue)| Some((self.cap_of(id)?.0, Scope::Live(queue.path.clone()))));
+        let bids =
+            self.federation.counts.bids.keys().flatten().map(|(scope, cap)| (*cap, scope.clone()));
         let new = |(limit, scope)| (scope, Stake { limit, slice: 0, contested: false });
-        let mut stakes: BTreeMap<_, _> = of_queues.chain(of_users).map(new).collect();
+        let mut stakes: BTreeMap<_, _> =
+            bids.chain(caps).chain(of_queues).chain(of_users).map(new).collect();
         if stakes.is_empty() {
             return stakes;
         }
@@ -198,11 +227,26 @@ impl Allocator {
         let mut line = Vec::new();
         for (peer, group) in own.iter().map(|group| (None, group)).chain(theirs) {
             let limited = scopes(&group.queue, group.user.as_ref());
-            let limited: Vec<_> = limited.filter(|scope| free.contains_key(scope)).collect();
-            take(&limited, group.running, &mut free, peer.is_none().then_some(&mut stakes));
+            let mut limited: Vec<_> = limited.filter(|scope| free.contains_key(scope)).collect();
+            let count = |scope: &Scope| counted(group, scope);
+            take(&limited, count, &mut free, peer.is_none().then_some(&mut stakes));
+            limited.retain(|scope| matches!(scope, Scope::Queue(_) | Scope::User(_)));
             // A place that went to a silent home would stay empty.
             if group.waiting > 0 && peer != Some(SubClusterState::Silent) {
                 line.push((group.oldest, peer.is_none(), group.waiting, limited));
+            }
+        }
+        let running = self.peers().filter(|peer| peer.state != SubClusterState::Silent);
+        let theirs = running.map(|peer| (peer.card.number, peer.card.report.app_bids.clone()));
+        for (home, bids) in theirs.chain([(self.number(), self.app_bids())]) {
+            for AppBid { mut scopes, count, since } in bids {
+                scopes.retain(|scope| free.contains_key(scope));
+                line.push((
+                    Some((since, AppId(home.into()))),
+                    home == self.number(),
+                    count,
+                    scopes,
+                ));
             }
         }
         line.sort_by_key(|&(oldest, ..)| oldest);
@@ -213,7 +257,7 @@ impl Allocator {
                     contested.extend(limited.drain(..).filter(|_| !*is_own));
                     return false;
                 }
-                take(limited, 1, &mut free, is_own.then_some(&mut stakes));
+                take(limited, |_| 1, &mut free, is_own.then_some(&mut stakes));
                 *waiting -= 1;
                 *waiting > 0 && !limited.is_empty()
             });
@@ -246,9 +290,9 @@ impl Allocator {
         for Member { card, .. } in self.peers() {
             for group in &card.report.app_groups {
                 for scope in scopes(&group.queue, group.user.as_ref()) {
+                    let count = counted(group, &scope);
                     let sum = elsewhere.entry(scope).or_default();
-                    sum.running = sum.running.saturating_add(group.running);
-                    sum.waiting = sum.waiting.saturating_add(group.waiting);
+                    sum.apps = sum.apps.saturating_add(count);
                 }
             }
             for slice in &card.report.app_slices {
@@ -261,12 +305,13 @@ impl Allocator {
         let published: HashMap<_, _> = published.map(|own| (&own.scope, own.held)).collect();
         let mut slices = self.claims(&self.app_groups());
         for (scope, stake) in &mut slices {
-            let theirs = elsewhere.get(scope).map_or(0, |own| own.held.max(own.running));
+            let theirs = elsewhere.get(scope).map_or(0, |own| own.held.max(own.apps));
             let open = stake.limit.saturating_sub(theirs);
             stake.slice = stake.slice.min(open).min(published.get(scope).copied().unwrap_or(0));
         }
         let counts = &mut self.federation.counts;
         (counts.elsewhere, counts.slices) = (elsewhere, slices);
+        counts.bids.retain(|_, (count, _)| std::mem::take(count) > 0);
 
         let held = self.apps.iter().filter(|(_, app)| matches!(app.admission, Admission::Held(_)));
         let mut held: std::collections::BTreeSet<_> =
@@ -284,11 +329,12 @@ impl Allocator {
 /// Takes places under each of an app's limits, for this home if its stakes are given.
 fn take(
     limited: &[Scope],
-    count: u64,
+    count: impl Fn(&Scope) -> u64,
     free: &mut HashMap<Scope, u64>,
     mut stakes: Option<&mut BTreeMap<Scope, Stake>>,
 ) {
     for scope in limited {
+        let count = count(scope);
         free.entry(scope.clone()).and_modify(|free| *free = free.saturating_sub(count));
         if let Some(stake) = stakes.as_mut().and_then(|stakes| stakes.get_mut(scope)) {
             stake.slice += count;

@@ -35,6 +35,7 @@ impl Allocator {
             users: self.report_users(),
             app_groups,
             app_slices,
+            app_bids: self.app_bids(),
             roll: changed.then(|| self.roll()),
         }
     }

@@ -208,8 +208,9 @@ impl Allocator {
         })
     }
 
+    /// Whether an ask has no place in its own partitions for as long as the masters there run.
     pub(super) fn can_only_borrow(&self, slot: AskSlot) -> bool {
-        self.viable_ways(slot).all(|way| way.lane.borrows)
+        self.viable_ways(slot).all(|way| way.lane.borrows || !self.fits_beside_masters(slot, way))
     }
 
     /// The nodes that an ask may ever use by one way, the last to be packed first.

@@ -55,6 +55,7 @@ pub(crate) struct Report {
     pub(crate) users: Vec<UserUsage>,
     pub(crate) app_groups: Vec<AppGroup>,
     pub(crate) app_slices: Vec<AppSlice>,
+    pub(crate) app_bids: Vec<AppBid>,
     /// Its nodes with their racks, if they have changed. They go to a row of their own.
     #[serde(skip)]
     pub(crate) roll: Option<Vec<(Name, Name)>>,
@@ -135,11 +136,22 @@ pub(crate) struct AppGroup {
 pub(crate) enum Scope {
     Queue(Name),
     User(Name),
-    /// A leaf, and a user.
+    /// A leaf, and a user, for a cap.
     UserIn(Name, Name),
+    /// A queue, for a cap. Apps that are held back count too.
+    Live(Name),
 }
 
-/// One home's stake in a limit on running apps.
+/// Submissions that wait for their home's slices of the same caps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AppBid {
+    pub(crate) scopes: Vec<Scope>,
+    pub(crate) count: u64,
+    /// Since when some have.
+    pub(crate) since: Time,
+}
+
+/// One home's stake in a limit on running apps, or in a cap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AppSlice {
     pub(crate) scope: Scope,

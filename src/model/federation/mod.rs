@@ -9,8 +9,8 @@ pub(crate) use books::Part;
 pub(crate) use books::{Away, Books, Loan, Note};
 pub use card::SubClusterState;
 pub(crate) use card::{
-    AppGroup, AppSlice, Atlas, Board, Card, Member, Report, Room, Scope, Slice, Usage, UserUsage,
-    View,
+    AppBid, AppGroup, AppSlice, Atlas, Board, Card, Member, Report, Room, Scope, Slice, Usage,
+    UserUsage, View,
 };
 pub(crate) use mail::{Guest, Message, Parcel, Session};
 

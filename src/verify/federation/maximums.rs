@@ -34,7 +34,7 @@ enum Item {
     /// Against a user limit, for which every new container is hidden too.
     OfUser(ContainerId),
     Running(AppId),
-    /// Against a cap, for which every new app is hidden too.
+    /// Against a cap. Under Hadoop's rules every new app is hidden too.
     Live(AppId),
 }
 
@@ -149,11 +149,11 @@ impl Maximums {
         let old = members[at].saved.apps.get(&id);
         let starts = app.started.is_some() && old.is_none_or(|old| old.started.is_none());
         if old.is_none_or(|old| old.queue != app.queue) {
-            self.hide(at, [Item::Live(id)]);
+            self.hide(at, (old.is_some() || config.hadoop_rules).then_some(Item::Live(id)));
             self.hide(at, old.map(|_| Item::Running(id)));
         }
         if !self.in_force(config) || !Arc::ptr_eq(config, &members[at].config) {
-            return self.hide(at, [Item::Running(id)]);
+            return self.hide(at, [Item::Running(id), Item::Live(id)]);
         }
         // An app with a master is admitted before it starts, so nothing that was ever hidden is sure
         // to have counted then.

@@ -15,7 +15,7 @@ impl Fleet {
         let free = known || {
             let store = self.store(at);
             self.members[at].settled.is_some()
-                && matches!(self.owner(at).claim(&store, name), Ok(Ok(())))
+                && matches!(self.owner(at).claim(&store, name, node.worker.is_some()), Ok(Ok(())))
         };
         if free {
             self.reach(at).map(|own| own.add_node(name, node));
