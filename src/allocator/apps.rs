@@ -44,6 +44,8 @@ pub(super) struct AppState {
     pub(super) roster: Roster,
     /// One for each partition in which it has held or waited for anything.
     pub(super) seats: SmallVec<[Seat; 1]>,
+    /// Its tag also says whether the slab's entry is taken, so every look-up reads it.
+    pub(super) started: Option<Time>,
 
     pub(super) admission: Admission,
     /// Its place in line at a limit on running apps: at first its id.
@@ -58,7 +60,6 @@ pub(super) struct AppState {
     pub(super) reserved: usize,
     pub(super) asks: HashMap<AskId, AskSlot>,
     pub(super) submitted: Time,
-    pub(super) started: Option<Time>,
     pub(super) spec: Box<App>,
 }
 
@@ -295,8 +296,13 @@ impl Allocator {
     }
 
     /// Sends an app its next event.
-    #[inline]
     pub(super) fn tell(&mut self, app: AppSlot, kind: EventKind, out: &mut Outbox) {
+        self.tell_inline(app, kind, out);
+    }
+
+    /// The same, for a grant. Passing its event through memory stalls the processor.
+    #[inline(always)]
+    pub(super) fn tell_inline(&mut self, app: AppSlot, kind: EventKind, out: &mut Outbox) {
         let app = &mut self.apps[app];
         app.last_event += 1;
         let (home, event) = (app.home, Event { app: app.id, number: app.last_event, kind });

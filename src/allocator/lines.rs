@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::Allocator;
+use super::accounts::Account;
 use super::apps::AppSlot;
 use super::asks::AskSlot;
 use super::index::{Entry, Slot};
@@ -268,13 +269,13 @@ impl Allocator {
         let Some(parent) = parent else { return };
         let (account, above) = (self.account(id, partition), &self.queues[parent]);
         let mut heads = account.lines.each_ref().map(|line| Head::of(&line.children, line.hidden));
-        let (mut standing, timed) = (account.standing, above.timed);
+        let (waits, timed) = (account.standing.waits(), above.timed);
         if matches!(above.ordering, Ordering::Capacity { .. }) {
             // Between equally full queues, the larger goes first.
             let tie = !(account.bounds.fraction as f32).to_bits();
             heads.iter_mut().flatten().for_each(|head| head.tie = tie);
         }
-        if timed || standing.waits() || heads.iter().any(Option::is_some) {
+        if timed || waits || heads.iter().any(Option::is_some) {
             let (mut rank, item) = (self.queue_rank(id, parent, partition, true), id.0);
             if timed
                 && account.guaranteed
@@ -286,14 +287,15 @@ impl Allocator {
             let parked =
                 heads.iter().all(Option::is_none) && self.account(id, partition).waiting_asks > 0;
             let (now, usual_run) = (self.now, self.partitions[partition.index()].runs.usual);
-            let above = self.account_mut(parent, partition);
+            let pair = self.queues.pair_mut(id, parent);
+            let [Account { standing, .. }, above] =
+                pair.map(|own| &mut own.accounts[partition.index()]);
             let lanes = above.lines.each_mut().map(|line| &mut line.children);
             let update = Update { item, heads, rank, now, usual_run, parked };
             match timed {
                 true => standing.enter(lanes, &mut above.clock, update),
                 false => standing.enter_by_key(lanes, item, heads, rank.key),
             }
-            self.account_mut(id, partition).standing = standing;
         }
         if parent != QueueId::ROOT {
             self.touch_queue(parent, partition);

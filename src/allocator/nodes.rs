@@ -27,6 +27,9 @@ pub(super) struct NodeEntry {
     /// One over its size in each resource that it has and that is enforced; otherwise zero.
     unit: [f32; RESOURCE_KINDS],
     pub(super) roster: Roster,
+    /// The rank that it is sorted by, if it is. Its tag also says whether the slab's entry is taken, so every
+    /// look-up reads it.
+    sorted_as: Option<u64>,
     pub(super) name: Name,
     pub(super) claims: Vec<Claim>,
     position: Position,
@@ -40,8 +43,6 @@ pub(super) struct NodeEntry {
     unsorted: bool,
     rarity: u8,
 
-    /// The rank that it is sorted by, if it is.
-    sorted_as: Option<u64>,
     /// Routes that name it and are parked until it has room.
     pub(super) waitlist: Waitlist,
     /// Its size, with no limit in the resources that are not enforced.

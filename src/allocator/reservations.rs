@@ -13,11 +13,14 @@ use super::nodes::NodeEntry;
 use super::partitions::{Lane, Partition, PartitionId, Runs};
 use super::routes::Way;
 use crate::config::Packing;
-use crate::model::{NodeId, Time, Vector};
+use crate::model::{HashMap, NodeId, Time, Vector};
 use crate::protocol::Outbox;
 
 /// The least time for which nothing must have ended before kept room is given up.
 const LEAST_STALL: Duration = Duration::from_secs(3600);
+
+/// How many of the next containers to end are read in search of the node that has room first.
+const ENDINGS_READ: usize = 256;
 
 /// Room on a node that is kept for one container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,8 +76,32 @@ impl Allocator {
             let mut parts = [0.875, 0.75, 0.5, 0.25].into_iter();
             node = parts.find_map(|part| search(&ask.size.scaled(part).greatest(&crumb))).or(node);
         }
+        let suits = |node| self.is_candidate(slot, way, node) && worthwhile(node);
+        let node = node.map(|node| self.sooner_node(node, &ask.size, suits).unwrap_or(node));
         self.work.nodes_visited += visits;
         node.inspect(|&node| self.add_claim(node, Claim { ask: slot, preempts: false })).is_some()
+    }
+
+    /// An unclaimed node on which, by the estimates, `size` fits sooner than on `node`.
+    fn sooner_node(
+        &self,
+        node: NodeId,
+        size: &Vector,
+        suits: impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
+        let endings = &self.partitions[self.nodes[node].partition.index()].endings;
+        if endings.is_empty() || self.config.hadoop_rules {
+            return None;
+        }
+        let ((start, _), mut free) = (self.expected_fit(node, size)?, HashMap::default());
+        endings.iter().take(ENDINGS_READ).take_while(|&&(end, _)| end < start).find_map(
+            |&(_, slot)| {
+                let (container, id) = (&self.containers[slot], self.containers[slot].node);
+                let free = free.entry(id).or_insert(self.nodes[id].free);
+                *free += self.asks[container.ask].size;
+                (size.fits(free) && self.nodes[id].claims.is_empty() && suits(id)).then_some(id)
+            },
+        )
     }
 
     /// Whether room may be kept for an ask by one way. Hadoop keeps none for a borrower.

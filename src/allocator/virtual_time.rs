@@ -200,7 +200,7 @@ impl Standing {
         }
         clock.pace = clock.parked.map(|(_, level)| level);
         for ((children, position), head) in lanes.into_iter().zip(&mut self.positions).zip(heads) {
-            let entry = head.map(|head| {
+            if let Some(head) = head {
                 let rise = if rank.owed { 0.0 } else { rise(&head) };
                 let flags = match rank.owed {
                     true => IS_OWED,
@@ -208,9 +208,11 @@ impl Standing {
                 };
                 let Head { classes, tie, step } = head;
                 let summary = Waiters { classes, step, lag: self.lag, rise: rise as f32 };
-                Entry { key: rank.key.packed(tie & !(AGE_STEP - 1) | flags), summary, item }
-            });
-            children.set(position, entry);
+                let key = rank.key.packed(tie & !(AGE_STEP - 1) | flags);
+                children.put(position, Entry { key, summary, item });
+            } else {
+                children.remove(position);
+            }
             let top = children.top();
             if top.summary.classes != 0 {
                 let owed = top.key as u32 & IS_OWED != 0;
@@ -276,6 +278,7 @@ impl Clock {
         self.choose_by_lag(children, wanted, SortKey::unpacked(key).tier())
     }
 
+    #[inline(never)]
     fn choose_by_lag(&mut self, children: &Children, wanted: u64, tier: u32) -> Option<u32> {
         let rival = |entry: &Entry<u128, Waiters>| {
             entry.summary.classes & wanted != 0 && SortKey::unpacked(entry.key).tier() <= tier

@@ -13,8 +13,8 @@ const LOGGED_REASONS: usize = 1000;
 pub(super) struct State {
     /// The config's subjects, and whether each has had an app since a config first named it.
     subjects: HashMap<Subject, bool>,
-    /// The resources that running nodes had at the last look; `None` if the config has changed since.
-    resources: Option<Vector>,
+    /// The resources and number of labels that nodes had at the last look; `None` if the config has changed since.
+    resources: Option<(Vector, usize)>,
     logged_settings: BTreeSet<String>,
     logged_reasons: BTreeSet<String>,
 }
@@ -23,7 +23,7 @@ impl Allocator {
     /// The settings that name a resource which no node has, or a tenant or user with no app so far.
     pub(crate) fn warnings(&self) -> Diagnostics {
         let mut warnings = Diagnostics::default();
-        self.unknown_resources().for_each(|warning| warnings.push(warning));
+        self.unknown_names().for_each(|warning| warnings.push(warning));
         let mut absent = self.config.subjects();
         absent.retain(|subject| self.is_absent(subject));
         self.warn_of_absent(&absent, &mut warnings);
@@ -34,10 +34,14 @@ impl Allocator {
         self.warnings.subjects.get(subject) == Some(&false)
     }
 
-    fn unknown_resources(&self) -> impl Iterator<Item = Diagnostic> {
+    fn unknown_names(&self) -> impl Iterator<Item = Diagnostic> {
         let sizes = self.nodes.iter().map(|(_, node)| &node.spec.size);
         let on_nodes = resources_in(sizes.chain(self.federation_totals()));
-        self.config.unknown_resources(&on_nodes).into_iter().map(|(_, warning)| warning)
+        let resources =
+            self.config.unknown_resources(&on_nodes).into_iter().map(|(_, warning)| warning);
+        let labels =
+            self.partitions.iter().filter(|own| !own.nodes.is_empty() && !self.is_member());
+        resources.chain(self.config.misspelt_labels(&labels.map(|own| &*own.label).collect()))
     }
 
     fn warn_of_absent(&self, absent: &[Subject], warnings: &mut Diagnostics) {
@@ -103,9 +107,9 @@ impl Allocator {
         if self.is_member() && !self.is_in_touch() {
             return;
         }
-        let now = self.running_total().least(&Vector::from_fn(|_| 1));
+        let now = (self.running_total().least(&Vector::from_fn(|_| 1)), self.partitions.len());
         if self.warnings.resources.replace(now) != Some(now) {
-            let all: BTreeSet<_> = self.unknown_resources().map(|one| one.to_string()).collect();
+            let all: BTreeSet<_> = self.unknown_names().map(|one| one.to_string()).collect();
             all.difference(&self.warnings.logged_settings).for_each(|new| tracing::warn!("{new}"));
             self.warnings.logged_settings = all;
         }

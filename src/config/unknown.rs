@@ -1,4 +1,4 @@
-//! Settings that name a resource, tenant or user which is not there. None is an error, since it may
+//! Settings that name a resource, label, tenant or user which is not there. None is an error, since it may
 //! still come.
 
 use std::borrow::Cow;
@@ -69,6 +69,21 @@ impl Config {
             }
         }
         named.into_iter().filter(|_| !on_nodes.is_empty()).filter_map(warn).collect()
+    }
+
+    /// A warning for each label that it has settings for and no node has, if a node has one much like it.
+    pub(crate) fn misspelt_labels(&self, on_nodes: &BTreeSet<&str>) -> Vec<Diagnostic> {
+        let queues = self.declared_queues().into_iter();
+        let queues = queues.flat_map(|(_, queue)| [Some(queue), queue.other_queues.as_deref()]);
+        let named =
+            queues.flatten().flat_map(|queue| queue.partitions.keys()).chain(&self.shared_labels);
+        let named: BTreeSet<&str> = named.map(|label| &**label).collect();
+        let warn = |label: &&str| {
+            let nearest = closest(label, on_nodes.difference(&named).copied())?;
+            let message = format!("the config names the label {label:?}, which no node has");
+            Some(Diagnostic::warning(None, message).with_fix(format!("did you mean `{nearest}`?")))
+        };
+        named.difference(on_nodes).filter_map(warn).collect()
     }
 
     /// Those whose settings do nothing unless an app brings their name, the latest override first.

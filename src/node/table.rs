@@ -13,10 +13,15 @@ const MARKED: usize = 32;
 pub(super) struct Table<T> {
     /// Zero for an empty place.
     marks: [u16; MARKED],
-    entries: Vec<(ContainerId, T)>,
+    entries: Vec<Entry<T>>,
     /// Those that came while every place was taken.
     others: HashMap<ContainerId, T>,
 }
+
+/// It is aligned so that it lies in one cache line.
+#[derive(Clone, Debug)]
+#[repr(align(32))]
+struct Entry<T>(ContainerId, T);
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
@@ -49,7 +54,7 @@ impl<T: Copy> Table<T> {
     #[inline]
     pub(super) fn warm(&self, id: ContainerId) -> u64 {
         let place = self.places(mark(id)).trailing_zeros() as usize;
-        self.entries.get(place).map_or(0, |(id, _)| id.serial)
+        self.entries.get(place).map_or(0, |entry| entry.0.serial)
     }
 
     #[inline]
@@ -74,8 +79,8 @@ impl<T: Copy> Table<T> {
         }
         self.marks[at] = mark(id);
         match self.entries.get_mut(at) {
-            Some(entry) => *entry = (id, value),
-            None => self.entries.push((id, value)),
+            Some(entry) => *entry = Entry(id, value),
+            None => self.entries.push(Entry(id, value)),
         }
     }
 
@@ -89,7 +94,7 @@ impl<T: Copy> Table<T> {
     /// In no order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (&ContainerId, &T)> {
         let marked = self.entries.iter().zip(self.marks).filter(|&(_, mark)| mark != 0);
-        marked.map(|((id, value), _)| (id, value)).chain(&self.others)
+        marked.map(|(Entry(id, value), _)| (id, value)).chain(&self.others)
     }
 }
 

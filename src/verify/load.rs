@@ -1,5 +1,5 @@
 //! Seeded workloads on a fixed cluster with no faults, for the promises that only show over time:
-//! progress, no starvation, and fair use.
+//! progress, no starvation, fair use, priority and backfill.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -39,6 +39,7 @@ enum Step {
 struct Outcome {
     finished: bool,
     granted: u64,
+    first_grant: Option<Time>,
     /// The time for which its tasks ran, in all.
     served: Duration,
 }
@@ -133,6 +134,7 @@ impl<'a> Run<'a> {
                 }
                 (EventKind::Granted(container), Some(stage)) if container.ask != AskId::MASTER => {
                     self.outcomes[job].granted += 1;
+                    self.outcomes[job].first_grant.get_or_insert(now);
                     self.plan(now + stage.run, Step::End(event.app, container.id));
                 }
                 (EventKind::Ended { cause: EndCause::Deadlock, .. }, _) => self.deadlocks += 1,
@@ -309,4 +311,78 @@ fn under_endless_load_tenants_get_time_in_proportion_to_their_weights() {
             );
         }
     });
+}
+
+fn one_stage(app: App, submit: u64, ask: Ask, run: Duration) -> Job {
+    let stages = vec![Stage { ask, after: Duration::ZERO, run }];
+    Job { app, submit: Time::from_secs(submit), stages, recurs: false }
+}
+
+#[test]
+fn under_endless_load_a_priority_takes_only_from_its_own_user() {
+    const LONGEST: u64 = 9;
+    try_all("only_from_its_own_user", chosen(30), |seed| {
+        let dice = &mut Dice::new(seed, 0);
+        let slots = dice.roll(1, 40);
+        let job = |dice: &mut Dice| {
+            let app = App::new(dice.pick(&["ann", "bob", "cy"])).queue("q");
+            let app = app.priority(dice.pick(&[0, 0, 1, 1000, -5]));
+            one_stage(app, 0, Ask::many(1 << 30, [("slots", 1)]), dice.seconds(1, LONGEST))
+        };
+        let jobs: Vec<_> = (0..dice.roll(2, 8)).map(|_| job(dice)).collect();
+        let (setup, nodes) = (Setup::new(Config::default()), [Node::new([("slots", slots)])]);
+        let run = Run::new(setup, &nodes, &jobs)
+            .until(|run| run.scheduler.now() >= Time::from_secs(100 * LONGEST));
+        let all: f64 = run.outcomes.iter().map(|own| own.served.as_secs_f64()).sum();
+        for (job, outcome) in jobs.iter().zip(&run.outcomes) {
+            let own = jobs.iter().zip(&run.outcomes).filter(|own| own.0.app.user == job.app.user);
+            let outranked = own.clone().any(|(other, _)| other.app.priority > job.app.priority);
+            assert!(!outranked || outcome.granted == 0, "{} runs in {}", brief(job), brief(&jobs));
+            let due = all * own.clone().count() as f64 / jobs.len() as f64;
+            let served: f64 = own.map(|(_, outcome)| outcome.served.as_secs_f64()).sum();
+            let slack = ((slots + 2 * jobs.len() as u64) * LONGEST) as f64;
+            assert!((served - due).abs() <= slack, "{served} s for {due} in {}", brief(&jobs));
+        }
+    });
+}
+
+#[test]
+fn backfill_delays_no_large_ask() {
+    let mut backfilled = 0;
+    try_all("backfill_delays_no_large_ask", chosen(100), |seed| {
+        let dice = &mut Dice::new(seed, 0);
+        let nodes = vec![Node::new([("slots", 8)]); dice.roll(1, 3) as usize];
+        let mut queue = Queue::new().policy("fifo");
+        if !dice.one_in(3) {
+            queue = queue.max([("slots", dice.roll(8, 8 * nodes.len() as u64))]);
+        }
+        let config = Config::builder().queue("q", queue).build().expect("it is valid");
+        let job = |dice: &mut Dice, submit, ask: Ask| {
+            let run = dice.seconds(3, 30);
+            one_stage(App::new("ann").queue("q"), submit, ask.estimate(run), run)
+        };
+        let small = |dice: &mut Dice, submit| {
+            let ask = Ask::one([("slots", dice.roll(1, 3))]);
+            job(dice, submit, ask)
+        };
+        let mut jobs: Vec<_> = (0..dice.roll(2, 10)).map(|_| small(dice, 0)).collect();
+        let large = match dice.one_in(2) {
+            true => Ask::one([("slots", dice.roll(4, 8))]),
+            false => Ask::many(4, [("slots", 2)]).gang(4),
+        };
+        let at = jobs.len();
+        jobs.push(job(dice, 1, large));
+        jobs.extend((0..dice.roll(1, 12)).map(|later| small(dice, 2 + later)));
+        let starts = |jobs| {
+            let run = Run::new(Setup::new(config.clone()), &nodes, jobs).until(|_| false);
+            run.outcomes.iter().map(|own| own.first_grant).collect::<Vec<_>>()
+        };
+        let (without, with) = (starts(&jobs[..=at]), starts(&jobs));
+        // The promise is to the first ask that waits.
+        if without[..at].iter().all(|&start| start == Some(Time::ZERO)) {
+            assert_eq!(with[at], without[at], "{}\n{}", brief(&jobs), config.to_toml());
+            backfilled += with[at + 1..].iter().filter(|&&start| start < with[at]).count();
+        }
+    });
+    assert!(chosen(100).count() < 100 || backfilled > 0, "no seed backfills");
 }

@@ -93,3 +93,10 @@ fn the_promises_hold_under_faults() {
         }
     }
 }
+
+#[test]
+fn the_seeds_that_found_rare_faults_pass() {
+    for seed in [18_987, 48_990, 55_212, 73_012, 118_711, 183_997, 188_994] {
+        play(seed, &BTreeSet::new(), Watch { promises: true, ..Watch::default() });
+    }
+}

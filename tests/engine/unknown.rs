@@ -67,6 +67,16 @@ fn each_setting_for_a_resource_that_no_node_has_is_a_warning_until_one_has_it() 
 }
 
 #[test]
+fn a_misspelt_label_is_a_warning() {
+    for config in ["shared_labels = ['gpus']", "[queues.a.partitions.gpus]\nmax = { slots = 1 }"] {
+        let mut scheduler = scheduler(toml(config), node(1).label("gpu"));
+        assert_one(&warnings(&scheduler), &["the label \"gpus\"", "did you mean `gpu`?"]);
+        scheduler.add_node("n2", node(1).label("gpus")).unwrap();
+        assert_eq!(warnings(&scheduler), [""; 0]);
+    }
+}
+
+#[test]
 fn a_setting_for_a_tenant_is_a_warning_until_that_tenant_has_come() {
     let mut scheduler = scheduler(Config::default(), node(1));
     run(&mut scheduler, "alice@example.com", 1);

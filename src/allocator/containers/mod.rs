@@ -60,7 +60,7 @@ impl Allocator {
         let granted =
             Container { id: container, ask: state.id, node: entry.name.clone(), tag: state.tag };
         let (app, claims) = (state.app, !state.claims.is_empty());
-        self.tell(app, EventKind::Granted(granted), out);
+        self.tell_inline(app, EventKind::Granted(granted), out);
         if claims {
             self.use_claim(ask, node, out);
         }

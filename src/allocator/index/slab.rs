@@ -81,6 +81,13 @@ impl<K: Slot, T> Slab<K, T> {
         self.values.get_mut(slot.number() as usize)?.as_mut()
     }
 
+    /// Two different filled slots.
+    #[inline]
+    pub(crate) fn pair_mut(&mut self, a: K, b: K) -> [&mut T; 2] {
+        let pair = self.values.get_disjoint_mut([a, b].map(|slot| slot.number() as usize));
+        pair.expect("the slots differ").map(|value| value.as_mut().expect("the slot is filled"))
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (K, &T)> {
         (0..).zip(&self.values).filter_map(|(at, value)| Some((K::new(at), value.as_ref()?)))
     }

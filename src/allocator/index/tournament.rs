@@ -10,6 +10,8 @@ use smallvec::SmallVec;
 
 /// A tree with more entries than this no longer stays in the nearest cache.
 const TALL: usize = 256;
+/// A new item seldom comes as far up as the first this many entries.
+const NEW: usize = 16;
 
 /// What an entry knows of all the items below it.
 pub(crate) trait Summary: Copy + PartialEq {
@@ -99,31 +101,43 @@ impl<K: Key, S: Summary> Tournament<K, S> {
     /// Adds, changes or removes the item that `position` belongs to.
     #[inline]
     pub(crate) fn set(&mut self, position: &mut Position, entry: Option<Entry<K, S>>) {
-        match (position.0.checked_sub(1), entry) {
-            (Some(at), Some(entry)) => self.write(at, entry),
-            (None, Some(entry)) => {
-                let at = self.free.pop().unwrap_or_else(|| self.grow());
-                position.0 = at + 1;
-                self.write(at, entry);
-            }
-            (Some(at), None) => {
-                position.0 = 0;
-                self.free.push(at);
-                self.write(at, Entry::EMPTY);
-            }
-            (None, None) => {}
+        match entry {
+            Some(entry) => self.put(position, entry),
+            None => self.remove(position),
         }
     }
 
-    /// Each level is read back from where the last was stored. A running copy would be stored by fields and
-    /// loaded whole, which stalls the processor.
+    #[inline(always)]
+    pub(crate) fn put(&mut self, position: &mut Position, entry: Entry<K, S>) {
+        if position.is_in() {
+            return self.write(position.0 - 1, entry, TALL);
+        }
+        position.0 = self.free.pop().unwrap_or_else(|| self.grow()) + 1;
+        self.write(position.0 - 1, entry, NEW);
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, position: &mut Position) {
+        if let Some(place) = std::mem::take(&mut position.0).checked_sub(1) {
+            self.free.push(place);
+            self.write(place, Entry::EMPTY, TALL);
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, place: u32, entry: Entry<K, S>, watched: usize) {
+        let at = self.entries.len() / 2 + place as usize;
+        self.entries[at] = entry;
+        self.replay(at, watched);
+    }
+
+    /// Plays the matches above a changed item again. Each level is read back from where the last was stored.
+    /// A running copy would be stored by fields and loaded whole, which stalls the processor.
     #[inline(never)]
-    fn write(&mut self, position: u32, entry: Entry<K, S>) {
+    fn replay(&mut self, mut at: usize, watched: usize) {
         let entries = self.entries.as_mut_slice();
-        let mut at = entries.len() / 2 + position as usize;
-        entries[at] = entry;
-        // Most changes stop mattering a few levels up. In a tall tree that is worth a branch.
-        while at > TALL {
+        // Most changes stop mattering a few levels up. Below the entry `watched`, that is worth a branch.
+        while at > watched {
             let merged = entries[at].merge(entries[at ^ 1]);
             at /= 2;
             if entries[at] == merged {
@@ -139,7 +153,7 @@ impl<K: Key, S: Summary> Tournament<K, S> {
             self.top = entries[at].merge(entries[at ^ 1]);
             entries[1] = entries[at].merge(entries[at ^ 1]);
         } else {
-            self.top = entry;
+            self.top = entries[1];
         }
     }
 

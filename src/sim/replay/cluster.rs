@@ -1,13 +1,13 @@
 //! The operator's part: the nodes at the start, and the events that change nodes or the config.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{Replay, unknown};
 use crate::config::{Config, Diagnostic, Diagnostics};
-use crate::model::{Error, Resources, Time};
+use crate::model::{Error, Name, Resources, Time};
 use crate::sim::workload::file::EventEntry;
 use crate::sim::{AppOutcome, Workload};
 use crate::{Scheduler, Setup};
@@ -22,6 +22,8 @@ pub(super) struct Operator<'a> {
     first: Arc<Config>,
     /// The sizes of the nodes that it starts with, or that events add. Some may come twice.
     sizes: Vec<Resources>,
+    /// Their labels, and those that events give.
+    labels: BTreeSet<Name>,
     warnings: Diagnostics,
 }
 
@@ -45,9 +47,12 @@ impl<'a> Operator<'a> {
         let mut events: Vec<_> = (0..workload.file.events.len()).collect();
         events.sort_by_key(|&index| std::cmp::Reverse((workload.file.events[index].at, index)));
         let added = workload.file.events.iter().filter_map(|event| event.add_nodes.as_ref());
-        let sizes = added.map(|entry| entry.resources.0.clone()).collect();
+        let sizes = added.clone().map(|entry| entry.resources.0.clone()).collect();
+        let relabels = workload.file.events.iter().filter_map(|event| event.relabel.as_ref());
+        let labels = added.filter_map(|entry| Some(entry.expand().next()?.1.label));
+        let labels = labels.chain(relabels.map(|relabel| Name::new(&relabel.label))).collect();
         let (first, (configs, warnings)) = (replay.config.clone(), Default::default());
-        let mut this = Self { workload, events, configs, first, sizes, warnings };
+        let mut this = Self { workload, events, configs, first, sizes, labels, warnings };
         for (index, event) in workload.file.events.iter().enumerate() {
             let Some(path) = event.reload.as_deref() else { continue };
             let place = workload.event_places.get(index).cloned();
@@ -70,6 +75,7 @@ impl<'a> Operator<'a> {
             if this.sizes.last() != Some(&node.size) {
                 this.sizes.push(node.size.clone());
             }
+            this.labels.insert(node.label.clone());
             scheduler.add_node(&name, node).map_err(refused)?;
         }
         Ok((this, scheduler))
@@ -79,7 +85,13 @@ impl<'a> Operator<'a> {
     pub(super) fn into_warnings(mut self, apps: &[AppOutcome]) -> Diagnostics {
         let configs =
             [&self.first].into_iter().chain(self.configs.values()).map(|config| &**config);
-        unknown::warn(configs, self.workload, &self.sizes, apps, &mut self.warnings);
+        unknown::warn(
+            configs,
+            self.workload,
+            (&self.sizes, &self.labels),
+            apps,
+            &mut self.warnings,
+        );
         self.warnings
     }
 

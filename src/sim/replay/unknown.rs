@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 
 use crate::config::{Config, Diagnostic, Diagnostics, Subject, lineage, resources_in};
-use crate::model::Resources;
+use crate::model::{Name, Resources};
 use crate::sim::{AppOutcome, AppState, Workload};
 
 /// Resources of a workload that are reported. Each app could name others.
 const LISTED: usize = 20;
 
-/// `nodes` has the size of every node that the replay ever has.
+/// `nodes` has the size, and `labels` the label, of every node that the replay ever has.
 pub(super) fn warn<'a>(
     configs: impl Iterator<Item = &'a Config> + Clone,
     workload: &Workload,
-    nodes: &[Resources],
+    (nodes, labels): (&[Resources], &BTreeSet<Name>),
     apps: &[AppOutcome],
     warnings: &mut Diagnostics,
 ) {
@@ -27,6 +27,8 @@ pub(super) fn warn<'a>(
             .unknown_resources(&on_nodes)
             .into_iter()
             .for_each(|(_, warning)| found.push(warning));
+        let labels = labels.iter().map(|label| &**label).collect();
+        config.misspelt_labels(&labels).into_iter().for_each(|warning| found.push(warning));
         let mut absent = config.subjects();
         if complete && !absent.is_empty() {
             let present = subjects_of(workload, apps);
