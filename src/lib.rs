@@ -29,7 +29,7 @@ mod sync;
 mod verify;
 
 pub use config::{Config, Queue};
-pub use engine::{AppHandle, Engine, Events, Federation, Grant, Router, Wait, Worker};
+pub use engine::{AppHandle, Engine, Events, Grant, ResolverHandle, Router, Wait, Worker};
 pub use model::*;
 pub use node::Heartbeat;
 pub use scheduler::{Reconciled, Scheduler, Setup};

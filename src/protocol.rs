@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use crate::config::{Config, Queue, QueueChange};
-use crate::model::federation::{Card, Guest, Parcel, Report, View};
+use crate::model::federation::{MessageBatch, RemoteApp, Report, SubClusterInfo, View};
 use crate::model::record::Record;
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, CallId, Command, ContainerId, EndCause, Error, Event, Name,
@@ -16,7 +16,7 @@ use crate::model::{
 
 /// A message with its address.
 #[derive(Clone, Debug)]
-pub(crate) enum Letter {
+pub(crate) enum Envelope {
     Allocator(ToAllocator),
     Node(NodeId, ToNode),
     Queue(QueueId, ToQueue),
@@ -122,8 +122,8 @@ pub(crate) enum Signal {
     /// From the host, before its next beat.
     View(View),
     /// From another sub-cluster.
-    Parcel(Parcel),
-    /// From root: why a guest is neither added nor moved.
+    MessageBatch(MessageBatch),
+    /// From root: why a remote app is neither added nor moved.
     Unplaced(AppId, Error),
 }
 
@@ -238,7 +238,7 @@ pub(crate) enum ToQueue {
     /// From root or the parent queue.
     Submit(Box<Submission>),
     /// From root: an app that its home in another sub-cluster has admitted.
-    Guest(Box<NewApp>),
+    RemoteApp(Box<NewApp>),
     /// From the host, or from root for a kill.
     App(AppId, AppCall),
     /// From the allocator: whether the app that this queue admitted is accepted.
@@ -293,7 +293,7 @@ pub(crate) enum ToRoot {
     /// From the host: a reload of the config in use, with one setting changed.
     Change { call: CallId, queue: QueueName, change: Box<QueueChange> },
     /// From the allocator: add this app, or move it, to the queue that it has at its home.
-    Guest(Box<Guest>),
+    RemoteApp(Box<RemoteApp>),
     /// From a queue: the app was refused or has finished.
     Gone(AppId),
     /// From the allocator: the outcome of the reload or move in progress.
@@ -328,8 +328,8 @@ pub(crate) enum ToHost {
         number: u64,
         ask: AskId,
     },
-    /// For the sub-cluster with this card. It may be dropped.
-    Parcel(Arc<Card>, Box<Parcel>),
+    /// For the sub-cluster with this info. It may be dropped.
+    MessageBatch(Arc<SubClusterInfo>, Box<MessageBatch>),
 }
 
 /// What a call gives.

@@ -97,7 +97,7 @@ fn exporter(name: &str) -> &str {
         "Config" | "Queue" => "config",
         "Heartbeat" => "node",
         "Reconciled" | "Scheduler" | "Setup" => "scheduler",
-        "AppHandle" | "Engine" | "Events" | "Federation" | "Grant" | "Router" | "Wait"
+        "AppHandle" | "Engine" | "Events" | "ResolverHandle" | "Grant" | "Router" | "Wait"
         | "Worker" => "engine",
         module => module,
     }

@@ -154,13 +154,13 @@ pub async fn heartbeats(size: &Size) -> Outcome<String> {
     }
     let (start, before) = (Instant::now(), processor_time()?);
     let mut ticks = tokio::time::interval(Duration::from_millis(10));
-    for slice in workers
+    for quota in workers
         .chunks(workers.len().div_ceil(100))
         .cycle()
         .take_while(|_| start.elapsed() < size.time)
     {
         ticks.tick().await;
-        for worker in slice {
+        for worker in quota {
             worker.heartbeat(Heartbeat::new()).await?;
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use fairweave::federation::Registry;
-use fairweave::{Config, Federation};
+use fairweave::{Config, ResolverHandle};
 
 use crate::common::{Outcome, Size};
 
@@ -19,7 +19,7 @@ pub async fn reads_during_reloads(size: &Size) -> Outcome<String> {
     };
     write(0)?;
     let config = Config::builder().machine_list(list.path()).build()?;
-    let federation = Federation::start(&config, &Registry::default())?;
+    let federation = ResolverHandle::start(&config, &Registry::default())?;
     let (resolver, done) = (federation.resolver(), std::sync::Arc::new(AtomicBool::new(false)));
     let names: Vec<_> =
         (0..size.nodes).map(|n| (format!("n{n}"), format!("r{}", n / 40))).collect();

@@ -19,7 +19,7 @@ use crate::policy::bounds::Bounds;
 #[repr(C, align(64))]
 pub(super) struct Account {
     pub(super) used: Vector,
-    /// Its maximum in the enforced resources; in a federation, its slice of that.
+    /// Its maximum in the enforced resources; in a federation, its quota of that.
     pub(super) max: Vector,
     /// Whether its parent has yet to learn of a change.
     pub(super) stale: bool,

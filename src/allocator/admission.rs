@@ -75,7 +75,7 @@ impl Allocator {
         let caps: Vec<_> = self.entered(leaf, from).flat_map(|id| self.caps_in(id, user)).collect();
         let Some(Cap { queue, scope, limit, held }) = caps.iter().find(|cap| cap.held >= cap.limit)
         else {
-            return self.check_cap_slices(caps);
+            return self.check_cap_quotas(caps);
         };
         let path = self.queues[*queue].path.as_str();
         let (holder, setting) = match (scope, self.cap_of(*queue)) {
@@ -191,11 +191,11 @@ impl Allocator {
         [Holder::User].into_iter().chain(self.lineage(leaf).map(Holder::Queue))
     }
 
-    /// The limit that would hold an app back. One that is reached says more than a slice of one.
+    /// The limit that would hold an app back. One that is reached says more than a quota of one.
     pub(super) fn holder_of(&self, app: AppSlot) -> Option<Holder> {
         let (leaf, user) = (self.apps[app].queue, &self.apps[app].spec.user);
         let full = self.holders(leaf).find(|&holder| self.is_full(holder, user));
-        full.or_else(|| self.holders(leaf).find(|&holder| self.fills_slice(holder, user)))
+        full.or_else(|| self.holders(leaf).find(|&holder| self.fills_quota(holder, user)))
     }
 
     fn held_by(&mut self, holder: Holder, user: &Name) -> &mut Held {
@@ -264,7 +264,7 @@ impl Allocator {
                 Holder::User => self.runners.get(user)?.held.first(),
             };
             let open = self.holders(leaf).filter_map(|holder| Some((*oldest(holder)?, holder)));
-            let open = open.filter(|&(_, holder)| !self.fills_slice(holder, user));
+            let open = open.filter(|&(_, holder)| !self.fills_quota(holder, user));
             let next =
                 open.filter(|&(_, holder)| !self.is_full(holder, user)).min_by_key(|&(id, _)| id);
             let Some(((_, id), _)) = next else { return };

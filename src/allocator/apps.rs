@@ -135,12 +135,12 @@ impl Allocator {
 
     pub(super) fn add_app(&mut self, new: NewApp, out: &mut Outbox) {
         let (id, home) = (new.id, new.queue);
-        if self.is_guest(id) {
+        if self.is_remote(id) {
             let app = self.insert_app(new);
             self.apps[app].started = Some(self.now);
             self.record_app(app, out);
             self.attach(app, out);
-            return self.guest_arrived(id, out);
+            return self.remote_app_arrived(id, out);
         }
         let outcome = self.check_caps(&new.app.user, new.queue, None).map_err(Box::new);
         let accepted = outcome.is_ok();
@@ -169,7 +169,7 @@ impl Allocator {
             user_limited: false,
             grouped: false,
             stale: false,
-            paused: self.is_guest(id) && !self.is_in_touch(),
+            paused: self.is_remote(id) && !self.is_in_touch(),
             ending: None,
             roster: Roster::default(),
             seats: SmallVec::new(),
@@ -240,7 +240,7 @@ impl Allocator {
         if from == to {
             return Ok(());
         }
-        if !self.is_guest(id) {
+        if !self.is_remote(id) {
             self.check_caps(&self.apps[app].spec.user.clone(), to, Some(from))?;
             self.check_move(app, to)?;
         }
@@ -307,7 +307,7 @@ impl Allocator {
         app.last_event += 1;
         let (home, event) = (app.home, Event { app: app.id, number: app.last_event, kind });
         self.record(out, || Fact::Event(event.clone()));
-        if self.is_guest(event.app) {
+        if self.is_remote(event.app) {
             self.tell_home(event.app, event.kind.clone(), out);
         } else if let EventKind::Notice { container, .. } | EventKind::Spared { container } =
             event.kind

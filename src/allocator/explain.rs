@@ -38,9 +38,10 @@ impl Allocator {
             Obstacle::Held(holder) => self.explain_hold(ask.app, holder),
             Obstacle::MasterLimit { .. } => self.explain_masters(ask.app, code),
             Obstacle::UserLimit(partition) => self.explain_user_limit(slot, partition),
-            Obstacle::NotReading if self.is_guest(self.apps[ask.app].id) => {
-                Reason::wait(code, "it grants nothing to guests".to_owned() + self.out_of_touch())
-            }
+            Obstacle::NotReading if self.is_remote(self.apps[ask.app].id) => Reason::wait(
+                code,
+                "it grants nothing to remote apps".to_owned() + self.out_of_touch(),
+            ),
             Obstacle::NotReading => Reason::wait(
                 code,
                 "the app has too many unread events, and gets no more grants until it reads them",
@@ -251,7 +252,7 @@ impl Allocator {
         if let Some(overall) = self.overall_excess(queue, asked).filter(binds) {
             return self.explain_overall(queue, overall, asked);
         }
-        if let Some(reason) = self.explain_overall_slice(queue, lane, asked) {
+        if let Some(reason) = self.explain_overall_quota(queue, lane, asked) {
             return reason;
         }
         let partition = lane.partition;
@@ -263,7 +264,7 @@ impl Allocator {
         let reason = if sliced {
             let whole = self.figures(&most, &account.used, asked).limit;
             let text = format!(
-                "{path} holds {used} here{place}, and its slice of its maximum of {whole} is {limit}, which leaves no room for {more}"
+                "{path} holds {used} here{place}, and its quota of its maximum of {whole} is {limit}, which leaves no room for {more}"
             );
             Reason::wait(ReasonCode::QueueMax, text + self.out_of_touch())
         } else if asked.fits(&most) {
@@ -295,7 +296,7 @@ impl Allocator {
         };
         let (limit, running) = self.running_apps(holder, user);
         let limit = limit.unwrap_or(running);
-        let (text, figures) = self.explain_slice((who, holder), user).unwrap_or_else(|| {
+        let (text, figures) = self.explain_quota((who, holder), user).unwrap_or_else(|| {
             let text = format!("{who} is at its limit of running apps: {running} of {limit}");
             (text, app_figures(limit, running))
         });

@@ -15,8 +15,8 @@ pub(super) struct Overall {
     pub(super) used: Vector,
     /// In the enforced resources.
     pub(super) max: Vector,
-    /// In a federation, its slice of that.
-    pub(super) slice: Vector,
+    /// In a federation, its quota of that.
+    pub(super) quota: Vector,
     /// Whether anything is hidden or parked in one of the queue's accounts.
     pub(super) blocks: bool,
 }
@@ -32,7 +32,7 @@ impl Allocator {
         } else {
             account.max - account.used
         };
-        queue.overall.as_ref().map_or(own, |overall| own.least(&(overall.slice - overall.used)))
+        queue.overall.as_ref().map_or(own, |overall| own.least(&(overall.quota - overall.used)))
     }
 
     #[inline]
@@ -61,7 +61,7 @@ impl Allocator {
         };
         let Some(overall) = &self.queues[id].overall else { return own };
         own.least(
-            &self.partition_ids().fold(overall.slice, |left, partition| left - held(partition)),
+            &self.partition_ids().fold(overall.quota, |left, partition| left - held(partition)),
         )
     }
 
@@ -73,7 +73,7 @@ impl Allocator {
         !self.config.hadoop_rules && limits.is_some_and(|limits| limits.max != Amount::default())
     }
 
-    /// The most that a queue could ever hold in a lane, whatever its slice of that is just now.
+    /// The most that a queue could ever hold in a lane, whatever its quota of that is just now.
     pub(super) fn lasting_max_in(&self, id: QueueId, lane: Lane) -> Vector {
         if lane.borrows && !self.limits_borrowing(id, lane.partition) {
             self.queues[id].overall.as_ref().map_or(Vector::UNLIMITED, |overall| overall.max)
@@ -122,8 +122,8 @@ impl Allocator {
             );
         }
         let used = queue.accounts.iter().fold(Vector::ZERO, |sum, account| sum + account.used);
-        let slice = max.least(&self.slice(id, PartitionId::UNLABELLED));
-        Some(Box::new(Overall { used, max, slice, blocks: true }))
+        let quota = max.least(&self.quota(id, PartitionId::UNLABELLED));
+        Some(Box::new(Overall { used, max, quota, blocks: true }))
     }
 
     /// Partitions are served one after another, so the first would take all that comes free under a

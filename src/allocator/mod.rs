@@ -173,7 +173,7 @@ impl Allocator {
             ToAllocator::RemoveQueue(queue) => self.remove_queue(queue),
             ToAllocator::Move { app, to } => {
                 let outcome = self.move_app(app, to, out);
-                self.guest_placed(app, outcome.clone().err(), out);
+                self.remote_app_placed(app, outcome.clone().err(), out);
                 self.note_app(app);
                 out.root.push(ToRoot::Committed(outcome));
             }

@@ -327,7 +327,7 @@ impl Allocator {
         self.work.queues_visited += 1;
         let bounds = self.lift_once(queue, partition, bounds);
         let bounds = self.narrow_to_overall(queue, partition, bounds);
-        let max = bounds.max.least(&self.slice(queue, partition)).greatest(&self.unenforced);
+        let max = bounds.max.least(&self.quota(queue, partition)).greatest(&self.unenforced);
         let before = self.account(queue, partition).bounds.max;
         self.shrinking.note_max(&before, &bounds.max);
         let account = self.account_mut(queue, partition);
@@ -336,7 +336,7 @@ impl Allocator {
         account.guaranteed = !bounds.guarantee.is_zero();
     }
 
-    /// A queue's own maximum in the enforced resources, whatever its slice of it is just now.
+    /// A queue's own maximum in the enforced resources, whatever its quota of it is just now.
     pub(super) fn lasting_max(&self, queue: QueueId, partition: PartitionId) -> Vector {
         let whole =
             if self.is_member() { self.whole_max(queue, partition) } else { Vector::UNLIMITED };

@@ -46,8 +46,8 @@ impl Allocator {
         let queue = &self.queues[id];
         let partition = |partition| {
             let account = self.account(id, partition);
-            let slices = self.lineage(id).map(|above| self.account(above, partition).max);
-            let max = slices.fold(self.ceiling(id, partition), |most, own| most.least(&own));
+            let quotas = self.lineage(id).map(|above| self.account(above, partition).max);
+            let max = quotas.fold(self.ceiling(id, partition), |most, own| most.least(&own));
             PartitionStatus {
                 label: self.partitions[partition.index()].label.to_string(),
                 used: self.names.resources(&account.used),

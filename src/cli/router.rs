@@ -11,7 +11,7 @@ use super::daemon::{self, DaemonOptions, plainly, stop_signal};
 use super::database::DatabaseOptions;
 use super::remote::refusal;
 use crate::federation::is_unreachable;
-use crate::server::{Federated, Gateway, Standby};
+use crate::server::{Federated, HttpRouter, Standby};
 use crate::store::Database;
 use crate::{Config, Error};
 
@@ -55,7 +55,7 @@ async fn route(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failur
     let stop = async {
         signal.await;
         tracing::info!("stopping");
-        started.get().into_iter().for_each(Gateway::stop_waiting);
+        started.get().into_iter().for_each(HttpRouter::stop_waiting);
     };
     tokio::select! {
         failure = starting => failure,
@@ -67,7 +67,7 @@ async fn start(
     federated: &Federated,
     database: &Database,
     own: Config,
-) -> Result<Gateway, Failure> {
+) -> Result<HttpRouter, Failure> {
     let mut last = String::new();
     loop {
         database.check_login().await.map_err(refusal)?;

@@ -11,7 +11,7 @@ use super::routes::AppState;
 use super::shared::{Link, Shared};
 use super::{Engine, Events, Grant};
 use crate::model::{AppEnd, AppId, Ask, AskId, Container, Error, Name, Reason, limits};
-use crate::protocol::{Answer, AppCall, AskMode, Letter, ToQueue};
+use crate::protocol::{Answer, AppCall, AskMode, Envelope, ToQueue};
 use crate::queue::{check_adoption, check_ask};
 
 /// Ask ids from here up are the engine's own, for `acquire` and `adopt`.
@@ -147,7 +147,7 @@ impl AppHandle {
     pub async fn finish(&self) -> Result<(), Error> {
         let (home, app) = (self.state().home, self.id());
         let end = |call| AppCall::End { call: Some(call), end: AppEnd::Done };
-        self.shared().command(move |call| Letter::Queue(home, ToQueue::App(app, end(call)))).await
+        self.shared().command(move |call| Envelope::Queue(home, ToQueue::App(app, end(call)))).await
     }
 
     /// Lets the app outlive its handles. [`Engine::app`] gives a new one.
@@ -164,8 +164,8 @@ impl AppHandle {
         &self.0.engine.link
     }
 
-    fn letter(&self, call: AppCall) -> Letter {
-        Letter::Queue(self.state().home, ToQueue::App(self.id(), call))
+    fn letter(&self, call: AppCall) -> Envelope {
+        Envelope::Queue(self.state().home, ToQueue::App(self.id(), call))
     }
 
     fn checked(&self, id: AskId, ask: Ask, mode: AskMode) -> Result<AppCall, Error> {

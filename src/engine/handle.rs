@@ -9,7 +9,7 @@ use super::events::Stream;
 use super::passes::{AllocatorMail, Sequel};
 use super::post::Input;
 use super::shared::{Link, Shared};
-use super::{AppHandle, Events, Federation, Worker, start};
+use super::{AppHandle, Events, ResolverHandle, Worker, start};
 use crate::allocator::Allocator;
 use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::model::record::{Record, Saved};
@@ -17,7 +17,7 @@ use crate::model::status::{AppStatus, QueueStatus, Status, Work};
 use crate::model::{
     App, AppId, CallId, ContainerId, Error, Name, Node, QueueName, Resources, Time, limits,
 };
-use crate::protocol::{Answer, Letter, NodeCall, ToNode, ToRoot};
+use crate::protocol::{Answer, Envelope, NodeCall, ToNode, ToRoot};
 use crate::scheduler::Setup;
 
 /// How old [`Engine::recent_status`] gets before a reader causes a new one to be made.
@@ -73,7 +73,7 @@ impl Engine {
     }
 
     /// The sub-cluster resolver, if the config at the start named a machine list or a class.
-    pub fn federation(&self) -> Option<&Federation> {
+    pub fn federation(&self) -> Option<&ResolverHandle> {
         self.link.federation.as_deref()
     }
 
@@ -175,7 +175,7 @@ impl Engine {
     /// Ends an app against its will.
     pub async fn kill(&self, app: AppId) -> Result<(), Error> {
         tracing::info!(%app, "killing an app");
-        self.link.command(move |call| Letter::Root(ToRoot::Kill { call, app })).await
+        self.link.command(move |call| Envelope::Root(ToRoot::Kill { call, app })).await
     }
 
     /// Moves an app, with its containers and asks, to a tenant or any [named](QueueName) leaf.
@@ -183,8 +183,8 @@ impl Engine {
         let to = queue.into();
         tracing::info!(%app, queue = to.text(), "moving an app");
         let attempt =
-            |to| self.link.command(move |call| Letter::Root(ToRoot::Move { call, app, to }));
-        self.link.until_sliced(|| attempt(to.clone())).await
+            |to| self.link.command(move |call| Envelope::Root(ToRoot::Move { call, app, to }));
+        self.link.until_quota(|| attempt(to.clone())).await
     }
 
     /// Replaces the config. A removed queue drains. A refused reload changes nothing. One that names
@@ -299,11 +299,12 @@ impl Engine {
 
     fn check_alone(&self) -> Result<(), Error> {
         let why = "a sub-cluster has its federation's config; change that through a router";
-        self.link.courier.as_ref().map_or(Ok(()), |_| Err(Error::Invalid(why.into())))
+        self.link.transport.as_ref().map_or(Ok(()), |_| Err(Error::Invalid(why.into())))
     }
 
     pub(super) fn check_resolver(&self, config: &Config) -> Result<(), Error> {
-        if self.federation().map_or(&Default::default(), Federation::settings) != &config.federation
+        if self.federation().map_or(&Default::default(), ResolverHandle::settings)
+            != &config.federation
         {
             // Nothing would try them before a restart from the stored config.
             if config.federation != Default::default() {
@@ -316,10 +317,10 @@ impl Engine {
     }
 
     async fn submit_with(&self, app: App, stream: Option<Arc<Stream>>) -> Result<AppHandle, Error> {
-        if self.link.courier.is_none() {
+        if self.link.transport.is_none() {
             return self.submit_once(app, stream).await;
         }
-        self.link.until_sliced(|| self.submit_once(app.clone(), stream.clone())).await
+        self.link.until_quota(|| self.submit_once(app.clone(), stream.clone())).await
     }
 
     async fn submit_once(&self, app: App, stream: Option<Arc<Stream>>) -> Result<AppHandle, Error> {
@@ -327,7 +328,7 @@ impl Engine {
         let link = self.link.clone();
         let submission = self.link.call(move |post, caller| {
             let (call, user) = (post.next_call(), app.user.clone());
-            let submit = Letter::Root(ToRoot::Submit { call, app: Box::new(app) });
+            let submit = Envelope::Root(ToRoot::Submit { call, app: Box::new(app) });
             post.request(call, submit, move |post, outcome| {
                 let handle = outcome.map(|answer| {
                     let Answer::Submitted { app, home, path } = answer else {
@@ -357,7 +358,7 @@ impl Engine {
     ) -> Result<(), Error> {
         tracing::info!(queue = queue.text(), ?change, "changing a queue");
         let change = Box::new(change);
-        self.link.command(|call| Letter::Root(ToRoot::Change { call, queue, change })).await
+        self.link.command(|call| Envelope::Root(ToRoot::Change { call, queue, change })).await
     }
 
     async fn query<T: Send + 'static>(
@@ -391,7 +392,7 @@ impl Shared {
                 Err(error) => return post.confirm(caller, Err(error)),
             };
             let register = ToNode::Host(Box::new(NodeCall::Register { call, name, node }));
-            post.request(call, Letter::Node(id, register), move |post, outcome| {
+            post.request(call, Envelope::Node(id, register), move |post, outcome| {
                 if outcome.is_ok() {
                     post.lines.register(id, worker, post.shared.now());
                 }
@@ -410,7 +411,7 @@ impl Shared {
         let command = self.call(move |post, caller| match post.directory.find(&name) {
             Ok(node) => {
                 let call = post.next_call();
-                let letter = Letter::Node(node, ToNode::Host(Box::new(request(call))));
+                let letter = Envelope::Node(node, ToNode::Host(Box::new(request(call))));
                 post.request(call, letter, |post, outcome| post.confirm(caller, outcome));
             }
             Err(error) => post.confirm(caller, Err(error)),

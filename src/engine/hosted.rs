@@ -10,7 +10,7 @@ use super::{Engine, Joining, start};
 use crate::config::Config;
 use crate::model::record::{Record, Saved};
 use crate::model::{AppId, ContainerId, Error};
-use crate::protocol::{Answer, AppCall, Letter, ToAllocator, ToQueue};
+use crate::protocol::{Answer, AppCall, Envelope, ToAllocator, ToQueue};
 use crate::scheduler::Setup;
 
 /// Stops and resumes an app's grants. It does not keep the engine alive.
@@ -50,11 +50,11 @@ impl Engine {
         let exchange = self.link.call(move |post, caller| {
             for (app, call) in calls {
                 if let Ok(state) = post.routes.get(app) {
-                    post.send(Letter::Queue(state.home, ToQueue::App(app, call)));
+                    post.send(Envelope::Queue(state.home, ToQueue::App(app, call)));
                 }
             }
             if !releases.is_empty() {
-                post.send(Letter::Allocator(ToAllocator::Release(releases)));
+                post.send(Envelope::Allocator(ToAllocator::Release(releases)));
             }
             post.confirm(caller, Ok(Answer::Done));
         });

@@ -8,13 +8,13 @@ use super::passes::{AllocatorMail, Passes};
 use super::post::Input;
 use super::shared::Shared;
 use super::shell::Mailbox;
-use super::{Engine, Federation, Wait};
+use super::{Engine, ResolverHandle, Wait};
 use crate::config::Config;
 use crate::federation::{Membership, Owner, StateStore, enrol, policies, unreachable};
-use crate::model::federation::{Card, Parcel, Report, View};
+use crate::model::federation::{MessageBatch, Report, SubClusterInfo, View};
 use crate::model::record::Saved;
 use crate::model::{Error, Name, ReasonCode};
-use crate::protocol::{Answer, Letter, Signal, ToAllocator};
+use crate::protocol::{Answer, Envelope, Signal, ToAllocator};
 use crate::scheduler::Setup;
 
 /// After a beat it rests for at least this many times as long as the allocator took over it.
@@ -22,29 +22,29 @@ const REST: u32 = 4;
 /// Beats after which a config that was refused is tried again. The apps in its way may have ended.
 const RETRY_BEATS: u32 = 30;
 
-/// Beats for which a submission waits for a slice of a cap. Four do, unless another home is silent.
-const SLICE_BEATS: u32 = 10;
+/// Beats for which a submission waits for a quota of a cap. Four do, unless another home is silent.
+const QUOTA_BEATS: u32 = 10;
 
-/// Takes a parcel to the sub-cluster with this card, or drops it. It must not block.
-pub(crate) type Courier = Arc<dyn Fn(&Card, Parcel) + Send + Sync>;
+/// Takes a batch to the sub-cluster with this info, or drops it. It must not block.
+pub(crate) type Transport = Arc<dyn Fn(&SubClusterInfo, MessageBatch) + Send + Sync>;
 
 /// What an engine needs to be a sub-cluster.
 pub(crate) struct Joining {
     pub(crate) name: Name,
-    /// As in [`Card`].
+    /// As in [`SubClusterInfo`].
     pub(crate) address: String,
     pub(crate) digest: String,
     pub(crate) state: Arc<dyn StateStore>,
-    pub(crate) courier: Courier,
+    pub(crate) transport: Transport,
     /// The time between beats, unless the config sets one.
     pub(crate) beat: Duration,
-    /// That of the process's [`Lookout`](super::Lookout), which keeps it up to date.
-    pub(crate) resolver: Arc<Federation>,
+    /// That of the process's [`StateWatcher`](super::StateWatcher), which keeps it up to date.
+    pub(crate) resolver: Arc<ResolverHandle>,
 }
 
-/// Where a sub-cluster's parcels go in. It does not keep the engine alive.
+/// Where a sub-cluster's batches go in. It does not keep the engine alive.
 #[derive(Clone)]
-pub(crate) struct Letterbox(Mailbox<Passes>);
+pub(crate) struct Inbox(Mailbox<Passes>);
 
 pub(super) struct Member {
     joining: Joining,
@@ -54,20 +54,20 @@ pub(super) struct Member {
     adopted: (u64, u32),
 }
 
-impl Letterbox {
+impl Inbox {
     /// It needs no room in the intake: a sender waits for receipts.
-    pub(crate) fn post(&self, parcel: Parcel) {
-        self.0.send(AllocatorMail::Message(signal(Signal::Parcel(parcel))));
+    pub(crate) fn post(&self, batch: MessageBatch) {
+        self.0.send(AllocatorMail::Message(signal(Signal::MessageBatch(batch))));
     }
 }
 
 impl Shared {
-    /// Makes a submission or a move again after each beat, for as long as it only lacks a slice of a cap.
-    pub(super) async fn until_sliced<T, F: Future<Output = Result<T, Error>>>(
+    /// Makes a submission or a move again after each beat, for as long as it only lacks a quota of a cap.
+    pub(super) async fn until_quota<T, F: Future<Output = Result<T, Error>>>(
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T, Error> {
-        for _ in 0..SLICE_BEATS {
+        for _ in 0..QUOTA_BEATS {
             let beaten = self.beaten.notified();
             match attempt().await {
                 Err(Error::Refused(reason)) if reason.code == ReasonCode::SubCluster => {}
@@ -80,8 +80,8 @@ impl Shared {
 }
 
 impl Engine {
-    pub(crate) fn letterbox(&self) -> Letterbox {
-        Letterbox(self.link.allocator.clone())
+    pub(crate) fn inbox(&self) -> Inbox {
+        Inbox(self.link.allocator.clone())
     }
 }
 
@@ -99,16 +99,17 @@ impl Member {
         setup.config = Arc::new(shared);
         (setup.options.member, setup.options.sub_cluster) = (Some(name.clone()), number);
         let (name, address, digest) = (name.clone(), address.clone(), digest.clone());
-        let card = Card { name, number, address, digest, config, ..Card::default() };
-        let ownership = Ownership::new(Owner::of(&card), joining.state.clone());
-        Ok(Self { joining, membership: Membership::new(card), ownership, adopted: (config, 0) })
+        let info =
+            SubClusterInfo { name, number, address, digest, config, ..SubClusterInfo::default() };
+        let ownership = Ownership::new(Owner::of(&info), joining.state.clone());
+        Ok(Self { joining, membership: Membership::new(info), ownership, adopted: (config, 0) })
     }
 
-    pub(super) fn courier(&self) -> Courier {
-        self.joining.courier.clone()
+    pub(super) fn transport(&self) -> Transport {
+        self.joining.transport.clone()
     }
 
-    pub(super) fn resolver(&self) -> Arc<Federation> {
+    pub(super) fn resolver(&self) -> Arc<ResolverHandle> {
         self.joining.resolver.clone()
     }
 
@@ -118,10 +119,10 @@ impl Member {
         loop {
             let (start, routing) = (Instant::now(), &shared.config().routing);
             let Ok(report) = report(shared).wait() else { return };
-            let (took, card) = (start.elapsed(), &mut self.membership.card);
-            card.lost_after = routing.lost_after;
-            card.beat = routing.beat.unwrap_or(self.joining.beat);
-            card.beat = card.beat.max((took * REST).min(routing.lost_after / 8));
+            let (took, info) = (start.elapsed(), &mut self.membership.info);
+            info.lost_after = routing.lost_after;
+            info.beat = routing.beat.unwrap_or(self.joining.beat);
+            info.beat = info.beat.max((took * REST).min(routing.lost_after / 8));
             let now = self.beat(shared, report).err().map(|error| error.to_string());
             match (&trouble, &now) {
                 (None, Some(error)) => tracing::warn!(error, "out of touch with the federation"),
@@ -130,7 +131,7 @@ impl Member {
             }
             trouble = now;
             shared.beaten.notify_waiters();
-            self.serve_until(start + self.membership.card.beat, shared);
+            self.serve_until(start + self.membership.info.beat, shared);
         }
     }
 
@@ -149,24 +150,24 @@ impl Member {
 
     fn beat(&mut self, shared: &Shared, report: Report) -> std::io::Result<()> {
         let state = &*self.joining.state;
-        let (board, until) = self.membership.beat(state, report, &|| shared.now())?;
-        let own = board.numbered(self.membership.card.number);
-        self.ownership.settle(own.map(|own| own.card.incarnation), shared)?;
-        let atlas = Arc::new(self.joining.resolver.resolver().snapshot());
-        let view = signal(Signal::View(View { board, until, atlas }));
-        shared.send(Input::Errand(Box::new(|post| post.send(Letter::Allocator(view)))));
+        let (member_list, until) = self.membership.beat(state, report, &|| shared.now())?;
+        let own = member_list.numbered(self.membership.info.number);
+        self.ownership.settle(own.map(|own| own.info.incarnation), shared)?;
+        let locator = Arc::new(self.joining.resolver.resolver().snapshot());
+        let view = signal(Signal::View(View { member_list, until, locator }));
+        shared.send(Input::Errand(Box::new(|post| post.send(Envelope::Allocator(view)))));
         self.follow_config(shared)
     }
 
     fn follow_config(&mut self, shared: &Shared) -> std::io::Result<()> {
-        let (card, (adopted, beats)) = (&mut self.membership.card, &mut self.adopted);
+        let (info, (adopted, beats)) = (&mut self.membership.info, &mut self.adopted);
         *beats = (*beats + 1) % RETRY_BEATS;
-        let known = if *beats == 0 { *adopted } else { card.config };
+        let known = if *beats == 0 { *adopted } else { info.config };
         if let Some((version, config)) = policies::fetch(&*self.joining.state, known)? {
             let config = Config { federation: shared.config().federation.clone(), ..config };
             let outcome = shared.reload(Arc::new(config)).wait();
             *adopted = if outcome.is_ok() { version } else { *adopted };
-            (card.config, card.refusal) = (version, outcome.err().map(|error| error.to_string()));
+            (info.config, info.refusal) = (version, outcome.err().map(|error| error.to_string()));
         }
         Ok(())
     }
@@ -179,7 +180,7 @@ fn signal(signal: Signal) -> ToAllocator {
 async fn report(shared: &Shared) -> Result<Report, Error> {
     let report = shared.call(|post, caller| {
         let call = post.next_call();
-        post.request(call, Letter::Allocator(signal(Signal::Beat(call))), |post, outcome| {
+        post.request(call, Envelope::Allocator(signal(Signal::Beat(call))), |post, outcome| {
             let report = outcome.map(|answer| match answer {
                 Answer::Report(report) => *report,
                 other => unreachable!("a beat was answered with {other:?}"),

@@ -12,7 +12,6 @@ mod grant;
 mod handle;
 #[cfg(feature = "store")]
 mod hosted;
-mod lookout;
 mod member;
 mod ownership;
 mod passes;
@@ -23,6 +22,7 @@ mod routes;
 mod shared;
 mod shell;
 mod start;
+mod state_watcher;
 mod wait;
 mod worker;
 
@@ -34,14 +34,14 @@ pub use grant::Grant;
 pub use handle::Engine;
 #[cfg(feature = "store")]
 pub(crate) use hosted::Brake;
-pub(crate) use lookout::Lookout;
-#[cfg(feature = "server")]
-pub(crate) use lookout::Sight;
 #[cfg(feature = "store")]
 pub(crate) use member::Joining;
 #[cfg(feature = "server")]
-pub(crate) use member::{Courier, Letterbox};
-pub use resolver::Federation;
+pub(crate) use member::{Inbox, Transport};
+pub use resolver::ResolverHandle;
 pub use router::Router;
+#[cfg(feature = "server")]
+pub(crate) use state_watcher::FederationSnapshot;
+pub(crate) use state_watcher::StateWatcher;
 pub use wait::Wait;
 pub use worker::Worker;

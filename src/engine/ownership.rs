@@ -61,7 +61,7 @@ impl Ownership {
     }
 
     fn add(&self, name: Name, node: Node, shared: &Shared) -> Result<(), Error> {
-        // With no card, it would not keep the node from others.
+        // With no info, it would not keep the node from others.
         self.settled
             .ok_or_else(|| unreachable(io::Error::other("this sub-cluster has yet to join")))?;
         self.owner.claim(&*self.state, &name, node.worker.is_some()).map_err(unreachable)??;

@@ -18,7 +18,7 @@ use super::shared::{Caller, Shared};
 use super::worker::{Line, Lines};
 use crate::model::{AppId, CallId, Error, HashMap, QueueId};
 use crate::node::{Directory, Heartbeat, NodeMachine};
-use crate::protocol::{Answer, AppCall, Letter, Outbox, ToHost, ToNode, ToQueue};
+use crate::protocol::{Answer, AppCall, Envelope, Outbox, ToHost, ToNode, ToQueue};
 use crate::queue::{QueueMachine, Root};
 
 /// Inputs taken in one round. It bounds the wait of an event behind a flood of calls.
@@ -203,8 +203,8 @@ impl Post {
                         app.claims.lock().expect_notice(number);
                     }
                 }
-                ToHost::Parcel(to, parcel) => {
-                    self.shared.courier.as_ref().expect("only a member has parcels")(&to, *parcel);
+                ToHost::MessageBatch(to, batch) => {
+                    self.shared.transport.as_ref().expect("only a member has batches")(&to, *batch);
                 }
                 ToHost::Vacant { node, register } => {
                     self.lines.close(node);
@@ -224,19 +224,19 @@ impl Post {
     pub(super) fn request(
         &mut self,
         call: CallId,
-        letter: Letter,
+        letter: Envelope,
         then: impl FnOnce(&mut Self, Result<Answer, Error>) + 'static,
     ) {
         self.calls.insert(call, Box::new(then));
         self.send(letter);
     }
 
-    pub(super) fn send(&mut self, letter: Letter) {
+    pub(super) fn send(&mut self, letter: Envelope) {
         match letter {
-            Letter::Node(node, message) => self.nodes.sort(node.index(), message),
-            Letter::Queue(queue, message) => self.queues.sort(queue.index(), message),
-            Letter::Root(message) => self.root.sort(0, message),
-            Letter::Allocator(message) => self.desk.out.borrow_mut().allocator.push(message),
+            Envelope::Node(node, message) => self.nodes.sort(node.index(), message),
+            Envelope::Queue(queue, message) => self.queues.sort(queue.index(), message),
+            Envelope::Root(message) => self.root.sort(0, message),
+            Envelope::Allocator(message) => self.desk.out.borrow_mut().allocator.push(message),
         }
     }
 

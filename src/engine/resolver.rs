@@ -33,13 +33,13 @@ type Caller = oneshot::Sender<Outcome>;
 /// [`Resolver`]s go on answering from the last table.
 ///
 /// ```
-/// use fairweave::{Config, Federation, Wait, federation::Registry};
+/// use fairweave::{Config, ResolverHandle, Wait, federation::Registry};
 ///
 /// # let folder = tempfile::tempdir()?;
 /// # let list = folder.path().join("machines");
 /// std::fs::write(&list, "host-1, east, rack-1")?;
 /// let config = Config::builder().machine_list(&list).build()?;
-/// let federation = Federation::start(&config, &Registry::default())?;
+/// let federation = ResolverHandle::start(&config, &Registry::default())?;
 /// let resolver = federation.resolver();
 /// assert_eq!(resolver.sub_cluster_of_node("HOST-1")?, "east");
 ///
@@ -49,7 +49,7 @@ type Caller = oneshot::Sender<Outcome>;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
-pub struct Federation {
+pub struct ResolverHandle {
     resolver: Resolver,
     warnings: Diagnostics,
     actor: Addr<ResolverActor>,
@@ -60,7 +60,7 @@ pub struct Federation {
     settings: FederationSettings,
 }
 
-impl Federation {
+impl ResolverHandle {
     /// Builds the resolver that the config names, and blocks until its first table is loaded.
     pub fn start(config: &Config, registry: &Registry) -> Result<Self, ResolverError> {
         let facade = Facade::new(config, registry)?;
@@ -142,7 +142,7 @@ impl Federation {
     }
 }
 
-impl Drop for Federation {
+impl Drop for ResolverHandle {
     fn drop(&mut self) {
         self.stop();
     }

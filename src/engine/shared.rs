@@ -14,8 +14,8 @@ use crossbeam::queue::ArrayQueue;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore, SetOnce, mpsc, oneshot};
 
-use super::Federation;
-use super::member::{Courier, Member};
+use super::ResolverHandle;
+use super::member::{Member, Transport};
 use super::ownership::Requests;
 use super::passes::{AllocatorMail, Passes};
 use super::post::{Input, Post};
@@ -23,7 +23,7 @@ use super::shell::Mailbox;
 use crate::config::Config;
 use crate::model::status::Status;
 use crate::model::{AskId, CallId, ContainerId, Error, Time};
-use crate::protocol::{Letter, Outbox, ToRoot};
+use crate::protocol::{Envelope, Outbox, ToRoot};
 use crate::scheduler::Setup;
 
 /// Asks and calls that are on their way to the allocator. A few passes' worth keeps it busy.
@@ -35,10 +35,10 @@ const SPARE_OUTBOXES: usize = 4;
 
 pub(super) struct Shared {
     origin: (Instant, Time),
-    pub(super) federation: Option<Arc<Federation>>,
+    pub(super) federation: Option<Arc<ResolverHandle>>,
     pub(super) sub_cluster: u32,
     /// Set if it is a member of a federation.
-    pub(super) courier: Option<Courier>,
+    pub(super) transport: Option<Transport>,
     /// Likewise.
     pub(super) ownership: Option<Requests>,
     /// Told at the end of each of a member's beats.
@@ -78,14 +78,14 @@ impl Shared {
         allocator: Mailbox<Passes>,
         first_claim: AskId,
         setup: &Setup,
-        (federation, member): (Option<Arc<Federation>>, Option<&Member>),
+        (federation, member): (Option<Arc<ResolverHandle>>, Option<&Member>),
     ) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             origin: (Instant::now(), Time::ZERO + since_epoch),
             federation,
             sub_cluster: setup.options.sub_cluster,
-            courier: member.map(Member::courier),
+            transport: member.map(Member::transport),
             ownership: member.map(|member| member.ownership.requests.clone()),
             beaten: Notify::new(),
             config: RwLock::new(setup.config.clone()),
@@ -116,7 +116,7 @@ impl Shared {
     /// Sends a letter that carries a call, and waits until its effect is stored.
     pub(super) async fn command(
         &self,
-        letter: impl FnOnce(CallId) -> Letter + Send + 'static,
+        letter: impl FnOnce(CallId) -> Envelope + Send + 'static,
     ) -> Result<(), Error> {
         let command = self.call(|post, caller| {
             let call = post.next_call();
@@ -126,7 +126,7 @@ impl Shared {
     }
 
     pub(super) async fn reload(&self, config: Arc<Config>) -> Result<(), Error> {
-        let outcome = self.command(|call| Letter::Root(ToRoot::Reload { call, config })).await;
+        let outcome = self.command(|call| Envelope::Root(ToRoot::Reload { call, config })).await;
         match &outcome {
             Ok(()) => tracing::info!("reloaded the config"),
             Err(error) => tracing::warn!(%error, "refused a reload"),

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use tokio::sync::mpsc;
 use tracing::Span;
 
-use super::Federation;
+use super::ResolverHandle;
 use super::app::CLAIMS;
 use super::member::{Joining, Member};
 use super::passes::{self, AllocatorMail, Passes, Sink, UNSTORED_PASSES};
@@ -41,17 +41,17 @@ pub(super) fn start(
     setup.options.records = sink.is_some();
     let member = joining.map(|joining| Member::enrol(joining, &mut setup, saved)).transpose()?;
     let span = tracing::info_span!("fairweave", sub_cluster = setup.options.sub_cluster);
-    let is_guest = |app| saved.is_some_and(|saved| saved.federation.is_guest(app));
+    let is_remote = |app| saved.is_some_and(|saved| saved.federation.is_remote(app));
     let old_claims = || {
         let asks = saved.into_iter().flat_map(|saved| saved.asks.keys().copied());
-        asks.filter(|&(app, id)| (CLAIMS..AskId::MASTER).contains(&id) && !is_guest(app))
+        asks.filter(|&(app, id)| (CLAIMS..AskId::MASTER).contains(&id) && !is_remote(app))
     };
     let first_claim = old_claims().map(|(_, id)| AskId(id.0 + 1)).max().unwrap_or(CLAIMS);
     let (post, inbox) = mpsc::unbounded_channel();
     let (mailbox, unstarted) = Mailbox::new();
     let lent = member.as_ref().map(Member::resolver);
     let own = match lent {
-        None => Federation::configured(&setup.config, &setup.resolvers),
+        None => ResolverHandle::configured(&setup.config, &setup.resolvers),
         Some(_) => Ok(None),
     };
     let own = own.map_err(|error| Error::Invalid(error.to_string()))?.map(Arc::new);
@@ -74,7 +74,8 @@ pub(super) fn start(
     }
     *shared.view.write() = (now, Arc::new(allocator.status()));
     let (mut routes, mut lines) = (Routes::new(streams), Lines::default());
-    for (&id, app) in saved.iter().flat_map(|saved| &saved.apps).filter(|(id, _)| !is_guest(**id)) {
+    for (&id, app) in saved.iter().flat_map(|saved| &saved.apps).filter(|(id, _)| !is_remote(**id))
+    {
         let home = root.home(id).ok_or(Error::UnknownApp(id))?;
         let state = routes.open(id, home, app.queue.clone(), None);
         if app.ending.is_some() {

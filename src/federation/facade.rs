@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{MachineList, Publisher, Snapshot, Table};
 use crate::config::{Config, Diagnostic, Diagnostics};
-use crate::model::federation::Atlas;
+use crate::model::federation::NodeLocator;
 
 /// Hadoop's name for the resolver that reads a [`MachineList`]. It is the default.
 pub const DEFAULT_CLASS: &str =
@@ -139,7 +139,7 @@ impl Facade {
     }
 }
 
-impl Atlas for Snapshot {
+impl NodeLocator for Snapshot {
     fn node(&self, name: &str) -> Option<&str> {
         self.sub_cluster_of_node(name).ok()
     }

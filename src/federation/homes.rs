@@ -3,7 +3,7 @@
 use super::split::apportion;
 use crate::config::placement::DeclaredTree;
 use crate::config::{Config, Home, ROOT};
-use crate::model::federation::{Atlas, Board, Member, Room};
+use crate::model::federation::{Member, MemberList, NodeLocator, Room};
 use crate::model::{App, Error, LabelExpression, Name, Resources, SubClusterState};
 
 /// Loads this close to the least count as equal, or every app of one beat would go to one home.
@@ -12,8 +12,8 @@ const LOAD_MARGIN: f64 = 0.05;
 /// What a router knows when it picks a home.
 pub(crate) struct Choice<'a> {
     pub(crate) config: &'a Config,
-    pub(crate) board: &'a Board,
-    pub(crate) atlas: &'a dyn Atlas,
+    pub(crate) member_list: &'a MemberList,
+    pub(crate) locator: &'a dyn NodeLocator,
     /// Differs from one submission to the next.
     pub(crate) turn: u64,
 }
@@ -24,12 +24,12 @@ impl<'a> Choice<'a> {
     pub(crate) fn home(&self, app: &App, near: &[Name]) -> Result<(&'a Member, bool), Error> {
         let queue = self.queue_of(app);
         let route = self.config.routing.of(&queue);
-        let weight = |member: &Member| route.for_homes(&member.card.name);
+        let weight = |member: &Member| route.for_homes(&member.info.name);
         let open = |own: &&Member| own.state == SubClusterState::Running && weight(own) > 0.0;
-        let mut members: Vec<_> = self.board.members.iter().filter(open).collect();
+        let mut members: Vec<_> = self.member_list.members.iter().filter(open).collect();
         let label = self.master_label(app, &queue);
         let holds = |member: &Member| {
-            let rooms = &member.card.report.rooms;
+            let rooms = &member.info.report.rooms;
             app.master
                 .as_ref()
                 .is_none_or(|size| rooms.iter().any(|own| self.takes(own, &label, size)))
@@ -39,18 +39,18 @@ impl<'a> Choice<'a> {
         match route.home {
             Home::Weighted => {}
             Home::LeastLoaded => {
-                let load = |member: &&Member| member.card.report.load;
+                let load = |member: &&Member| member.info.report.load;
                 let least = members.iter().map(load).fold(f64::INFINITY, f64::min);
                 members.retain(|member| load(member) <= least + LOAD_MARGIN);
             }
             Home::Locality => {
-                let places = |name: &Name| match self.atlas.node(name) {
+                let places = |name: &Name| match self.locator.node(name) {
                     Some(holder) => vec![holder],
-                    None => self.atlas.rack(name),
+                    None => self.locator.rack(name),
                 };
                 let votes: Vec<_> = near.iter().flat_map(places).collect();
                 let count =
-                    |own: &&Member| votes.iter().filter(|&&name| own.card.name == name).count();
+                    |own: &&Member| votes.iter().filter(|&&name| own.info.name == name).count();
                 let most = members.iter().map(count).max();
                 members.retain(|member| Some(count(member)) == most);
             }

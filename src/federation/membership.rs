@@ -1,11 +1,11 @@
 //! One sub-cluster's dealings with the state store: it takes a number once, and then at each beat
-//! writes its card, reads the others' and fences those that are overdue.
+//! writes its info, reads the others' and fences those that are overdue.
 
 use std::io;
 
 use super::watch::{MEMBERS, ROLLS};
 use super::{StateStore, Watch};
-use crate::model::federation::{Board, Card, Report};
+use crate::model::federation::{MemberList, Report, SubClusterInfo};
 use crate::model::record::Saved;
 use crate::model::{Error, Name, Time, limits};
 
@@ -15,7 +15,7 @@ const STATE_STORE: &str = "the federation's state store";
 
 pub(crate) struct Membership {
     /// What the next beat publishes, apart from its report.
-    pub(crate) card: Card,
+    pub(crate) info: SubClusterInfo,
     /// A list of nodes that has yet to be written.
     roll: Option<Vec<(Name, Name)>>,
     watch: Watch,
@@ -43,7 +43,7 @@ pub(crate) fn enrol(
     let others = members.iter().filter(|row| row.key != name);
     Error::within("sub-clusters", others.clone().count() + 1, limits::SUB_CLUSTERS)?;
     for row in others {
-        if Some(row.read::<Card>().map_err(unreachable)?.number) == known {
+        if Some(row.read::<SubClusterInfo>().map_err(unreachable)?.number) == known {
             let why = format!("the store is from another federation: {:?} has its number", row.key);
             return Err(Error::Invalid(why));
         }
@@ -58,12 +58,14 @@ pub(crate) fn enrol(
     Ok(number)
 }
 
-/// Removes the card of a lost sub-cluster. Its list of nodes stays, in case it was only paused.
+/// Removes the info of a lost sub-cluster. Its list of nodes stays, in case it was only paused.
 pub(crate) fn forget(state: &dyn StateStore, name: &str) -> io::Result<Result<(), Error>> {
     let Some(row) = state.list(MEMBERS)?.into_iter().find(|row| row.key == name) else {
         return Ok(Err(Error::UnknownSubCluster(name.into())));
     };
-    if row.read::<Card>()?.lost && state.swap(MEMBERS, name, Some(row.version), None)?.is_some() {
+    if row.read::<SubClusterInfo>()?.lost
+        && state.swap(MEMBERS, name, Some(row.version), None)?.is_some()
+    {
         return Ok(Ok(()));
     }
     Ok(Err(Error::Invalid(format!(
@@ -82,32 +84,32 @@ pub(crate) fn is_unreachable(cause: &str) -> bool {
 }
 
 impl Membership {
-    pub(crate) fn new(card: Card) -> Self {
-        Self { card, roll: None, watch: Watch::default() }
+    pub(crate) fn new(info: SubClusterInfo) -> Self {
+        Self { info, roll: None, watch: Watch::default() }
     }
 
-    /// Gives the board as it was after the report was published, and the time until which nobody
+    /// Gives the member list as it was after the report was published, and the time until which nobody
     /// can fence this member.
     pub(crate) fn beat(
         &mut self,
         state: &(dyn StateStore + 'static),
         mut report: Report,
         clock: &dyn Fn() -> Time,
-    ) -> io::Result<(Board, Time)> {
+    ) -> io::Result<(MemberList, Time)> {
         let start = clock();
         self.roll = report.roll.take().or(self.roll.take());
-        self.card.report = report;
+        self.info.report = report;
         let published = self.publish(state, start);
         // A member that cannot publish may be waiting for the one that has its name to be fenced.
-        let board = self.watch.read(state, clock)?;
+        let member_list = self.watch.read(state, clock)?;
         self.watch.fence(state)?;
-        published.map(|()| (board, start + self.card.lost_after / 2))
+        published.map(|()| (member_list, start + self.info.lost_after / 2))
     }
 
     fn publish(&mut self, state: &(dyn StateStore + 'static), now: Time) -> io::Result<()> {
-        let own = &self.card;
+        let own = &self.info;
         let next = |row: Option<&super::Row>| {
-            let incarnation = match row.map(super::Row::read::<Card>).transpose()? {
+            let incarnation = match row.map(super::Row::read::<SubClusterInfo>).transpose()? {
                 // No link can be left from an earlier row with this incarnation.
                 None => now.as_millis(),
                 Some(old) if old.lost => old.incarnation,
@@ -122,11 +124,11 @@ impl Membership {
                 }
                 Some(old) => old.incarnation,
             };
-            Ok(Card { incarnation, ..own.clone() })
+            Ok(SubClusterInfo { incarnation, ..own.clone() })
         };
         state.update((MEMBERS, &own.name), next)?;
         if let Some(roll) = &self.roll {
-            (_, self.card.roll) = state.update((ROLLS, &own.name), |_| Ok(roll))?;
+            (_, self.info.roll) = state.update((ROLLS, &own.name), |_| Ok(roll))?;
             self.roll = None;
             return self.publish(state, now);
         }
@@ -143,8 +145,11 @@ mod tests {
     fn members_and_numbers_stop_at_their_limits() {
         let state: &dyn StateStore = &MemoryState::default();
         for name in (0..limits::SUB_CLUSTERS).map(|at| at.to_string()) {
-            let card = Card { number: enrol(state, &name, None).unwrap(), ..Card::default() };
-            state.put((MEMBERS, &name), None, &card).unwrap();
+            let info = SubClusterInfo {
+                number: enrol(state, &name, None).unwrap(),
+                ..SubClusterInfo::default()
+            };
+            state.put((MEMBERS, &name), None, &info).unwrap();
         }
         let refusal = |name| enrol(state, name, None).unwrap_err().to_string();
         assert!(refusal("one more").ends_with("limit of 256"));

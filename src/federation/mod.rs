@@ -1,7 +1,7 @@
 //! What the sub-clusters of a federation share: the resolver, and the state store.
 //!
 //! The resolver says which sub-cluster holds a node, and which hold a rack.
-//! [`Federation`](crate::Federation) starts it. Any thread reads it through a [`Resolver`], also
+//! [`ResolverHandle`](crate::ResolverHandle) starts it. Any thread reads it through a [`Resolver`], also
 //! while it reloads. A host with its own inventory implements [`TableSource`] and names it in a
 //! [`Registry`].
 //!
@@ -16,8 +16,8 @@ mod owners;
 mod parts;
 pub(crate) mod policies;
 mod published;
+mod quotas;
 mod resolver;
-mod slices;
 mod split;
 mod state;
 mod table;
@@ -34,8 +34,8 @@ pub(crate) use owners::Owner;
 pub(crate) use parts::{Claim, Place, parts};
 pub(crate) use published::{Errand, Publisher};
 pub use published::{Resolver, Snapshot};
+pub(crate) use quotas::{Demand, cut};
 pub(crate) use resolver::{Failure, Input, ResolverMachine};
-pub(crate) use slices::{Demand, cut};
 pub(crate) use split::{Bid, fill, split};
 pub use state::{MemoryState, Row, StateStore};
 pub use table::{Table, TableBuilder, UnknownName};

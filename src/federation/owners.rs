@@ -6,7 +6,7 @@
 //!
 //! The owner can return during a takeover. So the taker marks the row,
 //! then sees that the owner is still lost, and only then writes its own name. The owner publishes
-//! its card, and then rewrites each marked row. One of those two writes fails.
+//! its info, and then rewrites each marked row. One of those two writes fails.
 
 use std::io;
 
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::StateStore;
 use super::watch::MEMBERS;
-use crate::model::federation::Card;
+use crate::model::federation::SubClusterInfo;
 use crate::model::{Error, HashMap, Name};
 
 /// An [`Owner`] for each node, by its name.
@@ -29,18 +29,19 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    pub(crate) fn of(card: &Card) -> Self {
-        Self { name: card.name.clone(), number: card.number, contested: false }
+    pub(crate) fn of(info: &SubClusterInfo) -> Self {
+        Self { name: info.name.clone(), number: info.number, contested: false }
     }
 
     /// `None` once it is forgotten, or replaced by a new store.
-    fn card(&self, state: &dyn StateStore) -> io::Result<Option<Card>> {
-        let card = state.get(MEMBERS, &self.name)?.map(|row| row.read::<Card>()).transpose()?;
-        Ok(card.filter(|card| card.number == self.number))
+    fn info(&self, state: &dyn StateStore) -> io::Result<Option<SubClusterInfo>> {
+        let info =
+            state.get(MEMBERS, &self.name)?.map(|row| row.read::<SubClusterInfo>()).transpose()?;
+        Ok(info.filter(|info| info.number == self.number))
     }
 
     pub(crate) fn is_present(&self, state: &dyn StateStore) -> io::Result<bool> {
-        Ok(self.card(state)?.is_some_and(|card| !card.lost))
+        Ok(self.info(state)?.is_some_and(|info| !info.lost))
     }
 
     /// Makes a node its own, unless another sub-cluster may still use it. It always
@@ -56,8 +57,8 @@ impl Owner {
             let mut version = row.as_ref().map(|row| row.version);
             let owner = row.map(|row| row.read::<Self>()).transpose()?;
             if let Some(owner) = owner.filter(|owner| owner.number != self.number) {
-                if let Some(card) = owner.card(state)?.filter(|card| !(card.lost && has_worker)) {
-                    let remedy = match card.lost {
+                if let Some(info) = owner.info(state)?.filter(|info| !(info.lost && has_worker)) {
+                    let remedy = match info.lost {
                         true => "it is lost but may still grant, so stop it and `forget` it first",
                         false => "remove it there first",
                     };
@@ -95,7 +96,7 @@ impl Owner {
     }
 
     /// Claims the nodes that it has, and gives those that now belong to another. The answer holds
-    /// until its next fence, if its card was published before.
+    /// until its next fence, if its info was published before.
     pub(crate) fn settle(
         &self,
         state: &(dyn StateStore + 'static),
@@ -123,12 +124,17 @@ mod tests {
     use super::*;
     use crate::federation::{MemoryState, Row};
 
-    fn card(number: u32, lost: bool) -> Card {
-        Card { name: number.to_string().into(), number, lost, ..Card::default() }
+    fn info(number: u32, lost: bool) -> SubClusterInfo {
+        SubClusterInfo {
+            name: number.to_string().into(),
+            number,
+            lost,
+            ..SubClusterInfo::default()
+        }
     }
 
-    fn publish(state: &(dyn StateStore + 'static), card: &Card) {
-        state.update((MEMBERS, &card.name), |_| Ok(card)).unwrap();
+    fn publish(state: &(dyn StateStore + 'static), info: &SubClusterInfo) {
+        state.update((MEMBERS, &info.name), |_| Ok(info)).unwrap();
     }
 
     /// Sub-cluster 1 returns just before the call at which `calls` reaches 0.
@@ -141,8 +147,8 @@ mod tests {
     impl Returning {
         fn step(&self) -> &MemoryState {
             if self.calls.fetch_sub(1, SeqCst) == 0 {
-                publish(&self.rows, &card(1, false));
-                let taken = Owner::of(&card(1, false)).settle(&self.rows, vec!["n".into()]);
+                publish(&self.rows, &info(1, false));
+                let taken = Owner::of(&info(1, false)).settle(&self.rows, vec!["n".into()]);
                 *self.kept.lock() = Some(taken.unwrap().is_empty());
             }
             &self.rows
@@ -173,10 +179,10 @@ mod tests {
     fn one_has_the_node_at_whatever_step_of_a_takeover_its_owner_returns() {
         let taken_at = |step: u32| {
             let rows = MemoryState::default();
-            Owner::of(&card(1, false)).claim(&rows, "n", true).unwrap().unwrap();
-            [card(1, true), card(2, false)].iter().for_each(|card| publish(&rows, card));
+            Owner::of(&info(1, false)).claim(&rows, "n", true).unwrap().unwrap();
+            [info(1, true), info(2, false)].iter().for_each(|info| publish(&rows, info));
             let state = Returning { rows, calls: step.into(), kept: None.into() };
-            let taken = Owner::of(&card(2, false)).claim(&state, "n", true).unwrap().is_ok();
+            let taken = Owner::of(&info(2, false)).claim(&state, "n", true).unwrap().is_ok();
             while state.kept.lock().is_none() {
                 state.step();
             }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{StateStore, Table};
-use crate::model::federation::{Board, Card, Member};
+use crate::model::federation::{Member, MemberList, SubClusterInfo};
 use crate::model::{HashMap, Name, SubClusterState, Time};
 
-/// A [`Card`] for each sub-cluster, by name.
+/// A [`SubClusterInfo`] for each sub-cluster, by name.
 pub(super) const MEMBERS: &str = "members";
 /// The nodes of each sub-cluster with their racks, by its name.
 pub(super) const ROLLS: &str = "nodes";
@@ -24,7 +24,7 @@ pub(crate) struct Watch {
 }
 
 struct Seen {
-    card: Arc<Card>,
+    info: Arc<SubClusterInfo>,
     version: u64,
     /// When this version was first read, which is after it was written.
     since: Time,
@@ -37,18 +37,18 @@ impl Watch {
         &mut self,
         state: &dyn StateStore,
         clock: &dyn Fn() -> Time,
-    ) -> io::Result<Board> {
+    ) -> io::Result<MemberList> {
         let rows = state.list(MEMBERS)?;
         let (now, mut seen) = (clock(), HashMap::default());
         for row in rows {
             let own = match self.seen.remove(&row.key).filter(|old| old.version == row.version) {
                 // What kept this reader from the store may have kept the member from it too.
-                Some(old) if now - self.last_read > old.card.lost_after / 4 => {
+                Some(old) if now - self.last_read > old.info.lost_after / 4 => {
                     Seen { since: now, ..old }
                 }
                 Some(old) => old,
                 None => Seen {
-                    card: Arc::new(row.read()?),
+                    info: Arc::new(row.read()?),
                     version: row.version,
                     since: now,
                     fresh: true,
@@ -57,24 +57,28 @@ impl Watch {
             seen.insert(row.key, own);
         }
         (self.seen, self.last_read) = (seen, now);
-        if self.seen.values().all(|own| own.fresh || own.card.lost) {
+        if self.seen.values().all(|own| own.fresh || own.info.lost) {
             self.round += 1;
             self.seen.values_mut().for_each(|own| own.fresh = false);
         }
         let mut members: Vec<_> = self.seen.values().map(|own| own.member(now)).collect();
-        members.sort_by_key(|member| member.card.number);
-        Ok(Board { members, round: self.round })
+        members.sort_by_key(|member| member.info.number);
+        Ok(MemberList { members, round: self.round })
     }
 
     /// Marks as lost each member that was silent for its whole time. One that beats first wins.
     pub(super) fn fence(&self, state: &(dyn StateStore + 'static)) -> io::Result<()> {
-        let overdue = |own: &&Seen| self.last_read - own.since >= own.card.lost_after;
+        let overdue = |own: &&Seen| self.last_read - own.since >= own.info.lost_after;
         let mut overdue: Vec<_> = self.seen.values().filter(overdue).collect();
-        overdue.sort_by_key(|own| own.card.number);
-        for Seen { card, version, .. } in overdue.into_iter().filter(|own| !own.card.lost) {
-            let fenced = Card { lost: true, incarnation: card.incarnation + 1, ..(**card).clone() };
-            if state.put((MEMBERS, &card.name), Some(*version), &fenced)?.is_some() {
-                tracing::warn!(sub_cluster = ?card.name, "fenced after {:?}", card.lost_after);
+        overdue.sort_by_key(|own| own.info.number);
+        for Seen { info, version, .. } in overdue.into_iter().filter(|own| !own.info.lost) {
+            let fenced = SubClusterInfo {
+                lost: true,
+                incarnation: info.incarnation + 1,
+                ..(**info).clone()
+            };
+            if state.put((MEMBERS, &info.name), Some(*version), &fenced)?.is_some() {
+                tracing::warn!(sub_cluster = ?info.name, "fenced after {:?}", info.lost_after);
             }
         }
         Ok(())
@@ -83,14 +87,14 @@ impl Watch {
 
 impl Seen {
     fn member(&self, now: Time) -> Member {
-        let state = if self.card.lost {
+        let state = if self.info.lost {
             SubClusterState::Lost
-        } else if now - self.since > SILENCE.1.max(self.card.beat.saturating_mul(SILENCE.0)) {
+        } else if now - self.since > SILENCE.1.max(self.info.beat.saturating_mul(SILENCE.0)) {
             SubClusterState::Silent
         } else {
             SubClusterState::Running
         };
-        Member { card: self.card.clone(), state }
+        Member { info: self.info.clone(), state }
     }
 }
 
@@ -108,24 +112,24 @@ impl Rolls {
     pub(crate) fn follow(
         &mut self,
         state: &dyn StateStore,
-        board: &Board,
+        member_list: &MemberList,
     ) -> io::Result<Option<Vec<Arc<Table>>>> {
-        let mut cards: Vec<_> = board.members.iter().map(|member| &member.card).collect();
-        cards.sort_by_key(|card| card.lost);
-        let versions: Vec<_> = cards.iter().map(|card| (card.number, card.roll)).collect();
+        let mut infos: Vec<_> = member_list.members.iter().map(|member| &member.info).collect();
+        infos.sort_by_key(|info| info.lost);
+        let versions: Vec<_> = infos.iter().map(|info| (info.number, info.roll)).collect();
         if versions == self.given {
             return Ok(None);
         }
-        for card in &cards {
-            if self.tables.get(&card.name).is_none_or(|&(version, _)| version != card.roll) {
-                let roll = state.get(ROLLS, &card.name)?.map(|row| row.read()).transpose()?;
+        for info in &infos {
+            if self.tables.get(&info.name).is_none_or(|&(version, _)| version != info.roll) {
+                let roll = state.get(ROLLS, &info.name)?.map(|row| row.read()).transpose()?;
                 let (roll, mut table): (Vec<(Name, Name)>, _) =
                     (roll.unwrap_or_default(), Table::builder());
-                roll.iter().for_each(|(node, rack)| drop(table.insert(node, &card.name, rack)));
-                self.tables.insert(card.name.clone(), (card.roll, Arc::new(table.build())));
+                roll.iter().for_each(|(node, rack)| drop(table.insert(node, &info.name, rack)));
+                self.tables.insert(info.name.clone(), (info.roll, Arc::new(table.build())));
             }
         }
         self.given = versions;
-        Ok(Some(cards.iter().map(|card| self.tables[&card.name].1.clone()).collect()))
+        Ok(Some(infos.iter().map(|info| self.tables[&info.name].1.clone()).collect()))
     }
 }

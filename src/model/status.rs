@@ -149,14 +149,14 @@ pub struct SubClusterStatus {
 }
 
 impl From<&Member> for SubClusterStatus {
-    fn from(Member { card, state }: &Member) -> Self {
+    fn from(Member { info, state }: &Member) -> Self {
         let (report, mut total, mut used) =
-            (&card.report, Resources::default(), Resources::default());
+            (&info.report, Resources::default(), Resources::default());
         for room in &report.rooms {
             total.add(&room.total, 1);
             used.add(&room.used, 1);
         }
-        let (name, nodes, apps) = (card.name.to_string(), report.nodes, report.apps);
+        let (name, nodes, apps) = (info.name.to_string(), report.nodes, report.apps);
         Self { name, state: *state, nodes, total, used, apps, pending: report.waiting }
     }
 }

@@ -141,7 +141,7 @@ pub(super) fn passed_maximum<'a>(
         return None;
     }
     if books.saved.federation.joined.is_some() {
-        // Its slice of any of them may be nothing.
+        // Its quota of any of them may be nothing.
         let mut paths = accounts(step, leaf, "").map(|(path, _)| path);
         return paths.find(|&path| step.queues[path].max != Amount::default());
     }
@@ -239,12 +239,12 @@ fn check_masters(books: &Books, step: &Step<'_>, app: &SavedApp, size: &Resource
 /// An app with no master starts the moment that it is admitted, so the limits must hold then.
 pub(super) fn check_start(books: &Books, step: &Step<'_>, id: AppId, app: &SavedApp) {
     if app.app.master.is_some()
-        || books.saved.federation.is_guest(id)
+        || books.saved.federation.is_remote(id)
         || books.saved.apps.get(&id).is_some_and(|old| old.started.is_some())
     {
         return;
     }
-    let own = || books.saved.apps.iter().filter(|(id, _)| !books.saved.federation.is_guest(**id));
+    let own = || books.saved.apps.iter().filter(|(id, _)| !books.saved.federation.is_remote(**id));
     let started = || own().map(|(_, other)| other).filter(|other| other.started.is_some());
     for (path, settings) in step.queues.iter().filter(|(path, _)| is_within(&app.queue, path)) {
         let running = started().filter(|other| is_within(&other.queue, path)).count() as u64;

@@ -2,8 +2,8 @@
 //! it checks their asks, ends them when their time is up and delivers their events. [`Root`] places
 //! apps and keeps the tree. Neither knows which node is free.
 
-mod guests;
 mod reload;
+mod remote_apps;
 mod root;
 mod rules;
 mod tree;
@@ -68,7 +68,7 @@ impl QueueMachine {
             }
             ToQueue::App(app, call) => self.serve(app, call, out),
             ToQueue::Submit(submission) => self.submit(submission, out),
-            ToQueue::Guest(app) => {
+            ToQueue::RemoteApp(app) => {
                 self.apps.insert(app.id, Resident { away: None, expiry: None, stage: Stage::Live });
                 out.allocator.push(ToAllocator::AddApp(app));
             }

@@ -16,7 +16,7 @@ pub(super) enum Operation {
         call: CallId,
         tree: Box<Tree>,
     },
-    /// With no call for a guest, whose move the allocator asked for.
+    /// With no call for a remote app, whose move the allocator asked for.
     Move {
         call: Option<CallId>,
         app: AppId,

@@ -110,7 +110,7 @@ impl Root {
                 (call, config.and_then(|config| self.start_reload(call, Arc::new(config), out)))
             }
             ToRoot::Committed(outcome) => return self.conclude(now, outcome, out),
-            ToRoot::Guest(guest) => return self.host(now, *guest, out),
+            ToRoot::RemoteApp(remote_app) => return self.host(now, *remote_app, out),
             ToRoot::Gone(app) => return self.forget(now, app),
             ToRoot::Tick => return,
         };

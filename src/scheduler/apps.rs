@@ -6,14 +6,14 @@ use crate::model::{
     App, AppEnd, AppId, Ask, AskId, ContainerId, Error, Name, QueueId, QueueName, Reason,
     ReasonCode,
 };
-use crate::protocol::{Answer, AppCall, AskMode, Letter, ToQueue, ToRoot};
+use crate::protocol::{Answer, AppCall, AskMode, Envelope, ToQueue, ToRoot};
 use crate::queue::{check_adoption, check_ask};
 
 impl Scheduler {
     /// Places an app in a queue, or says why none takes it.
     pub fn submit(&mut self, app: impl Into<App>) -> Result<AppId, Error> {
         let app = Box::new(app.into());
-        match self.call(|call| Letter::Root(ToRoot::Submit { call, app }))? {
+        match self.call(|call| Envelope::Root(ToRoot::Submit { call, app }))? {
             Answer::Submitted { app, .. } => Ok(app),
             other => unreachable!("a submission was answered with {other:?}"),
         }
@@ -74,7 +74,7 @@ impl Scheduler {
         check_adoption(&ask)?;
         let (home, ask, node) = (self.home(app)?, Box::new(ask), Name::new(node));
         let adopt = |call| ToQueue::App(app, AppCall::Adopt { call, id, ask, node });
-        match self.call(|call| Letter::Queue(home, adopt(call)))? {
+        match self.call(|call| Envelope::Queue(home, adopt(call)))? {
             Answer::Adopted(container) => Ok(container),
             other => unreachable!("an adoption was answered with {other:?}"),
         }
@@ -87,12 +87,12 @@ impl Scheduler {
 
     /// Ends an app against its will.
     pub fn kill(&mut self, app: AppId) -> Result<(), Error> {
-        self.call(|call| Letter::Root(ToRoot::Kill { call, app })).map(drop)
+        self.call(|call| Envelope::Root(ToRoot::Kill { call, app })).map(drop)
     }
 
     /// Moves an app, with its containers and asks, to a tenant or any [named](QueueName) leaf.
     pub fn move_app(&mut self, app: AppId, queue: impl Into<QueueName>) -> Result<(), Error> {
-        self.call(|call| Letter::Root(ToRoot::Move { call, app, to: queue.into() })).map(drop)
+        self.call(|call| Envelope::Root(ToRoot::Move { call, app, to: queue.into() })).map(drop)
     }
 
     /// A live app, with a reason for each ask that waits.
@@ -119,7 +119,7 @@ impl Scheduler {
 
     fn tell(&mut self, app: AppId, call: AppCall) -> Result<(), Error> {
         let home = self.home(app)?;
-        self.send(Letter::Queue(home, ToQueue::App(app, call)));
+        self.send(Envelope::Queue(home, ToQueue::App(app, call)));
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! One of each machine that a sub-cluster needs, and the routing of messages to them.
 //!
-//! It picks no order of delivery: a driver hands it [`Letter`]s one by one, or asks it to
+//! It picks no order of delivery: a driver hands it [`Envelope`]s one by one, or asks it to
 //! [`settle`](Machines::settle) an outbox in the plain order.
 
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use crate::allocator::Allocator;
 use crate::model::record::Saved;
 use crate::model::{Error, NodeId, QueueId, Time};
 use crate::node::{Directory, NodeMachine, RESTORED};
-use crate::protocol::{Letter, Outbox, ToNode, ToQueue, ToRoot};
+use crate::protocol::{Envelope, Outbox, ToNode, ToQueue, ToRoot};
 use crate::queue::{QueueMachine, Root};
 
 /// Messages for which the nodes are loaded in one go. What they need stays in the nearest cache.
@@ -94,12 +94,12 @@ impl Machines {
 
     /// Hands one message to its machine.
     #[inline]
-    pub(crate) fn deliver(&mut self, now: Time, letter: Letter, out: &mut Outbox) {
+    pub(crate) fn deliver(&mut self, now: Time, letter: Envelope, out: &mut Outbox) {
         match letter {
-            Letter::Allocator(message) => self.allocator.handle(now, message, out),
-            Letter::Node(id, message) => self.tell_node(now, id, message, out),
-            Letter::Queue(id, message) => self.tell_queue(now, id, message, out),
-            Letter::Root(message) => self.root.handle(now, message, out),
+            Envelope::Allocator(message) => self.allocator.handle(now, message, out),
+            Envelope::Node(id, message) => self.tell_node(now, id, message, out),
+            Envelope::Queue(id, message) => self.tell_queue(now, id, message, out),
+            Envelope::Root(message) => self.root.handle(now, message, out),
         }
     }
 
@@ -116,7 +116,7 @@ impl Machines {
             mem::swap(&mut round.queues, &mut out.queues);
             mem::swap(&mut round.root, &mut out.root);
             for message in round.allocator.drain(..) {
-                self.deliver(now, Letter::Allocator(message), out);
+                self.deliver(now, Envelope::Allocator(message), out);
             }
             let mut for_nodes = round.nodes.drain(..);
             while for_nodes.len() > 0 {
@@ -137,11 +137,13 @@ impl Machines {
     }
 
     /// The tick of a machine whose deadline has come. The allocator needs a pass instead.
-    pub(crate) fn due(&self, now: Time) -> Option<Letter> {
+    pub(crate) fn due(&self, now: Time) -> Option<Envelope> {
         match self.alarms.first() {
-            Some(&(at, Sleeper::Node(id))) if at <= now => Some(Letter::Node(id, ToNode::Tick)),
-            Some(&(at, Sleeper::Queue(id))) if at <= now => Some(Letter::Queue(id, ToQueue::Tick)),
-            _ => self.root.deadline().filter(|&at| at <= now).map(|_| Letter::Root(ToRoot::Tick)),
+            Some(&(at, Sleeper::Node(id))) if at <= now => Some(Envelope::Node(id, ToNode::Tick)),
+            Some(&(at, Sleeper::Queue(id))) if at <= now => {
+                Some(Envelope::Queue(id, ToQueue::Tick))
+            }
+            _ => self.root.deadline().filter(|&at| at <= now).map(|_| Envelope::Root(ToRoot::Tick)),
         }
     }
 

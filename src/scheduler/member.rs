@@ -1,9 +1,9 @@
 //! The scheduler as a member of a federation, for the simulation that drives several.
 
 use super::{Scheduler, Setup};
-use crate::model::federation::{Parcel, Report};
+use crate::model::federation::{MessageBatch, Report};
 use crate::model::{Name, Resources, Time};
-use crate::protocol::{Answer, Letter, Signal, ToAllocator};
+use crate::protocol::{Answer, Envelope, Signal, ToAllocator};
 
 impl Setup {
     pub(crate) fn member(mut self, name: &str, number: u32) -> Self {
@@ -26,13 +26,13 @@ impl Scheduler {
     }
 
     /// What the passes since the last call have for other sub-clusters.
-    pub(crate) fn take_parcels(&mut self) -> Vec<Parcel> {
-        std::mem::take(&mut self.parcels)
+    pub(crate) fn take_batches(&mut self) -> Vec<MessageBatch> {
+        std::mem::take(&mut self.batches)
     }
 
     /// What it may grant by at `now`, by queue and label.
-    pub(crate) fn slices(&self, now: Time) -> impl Iterator<Item = (&(Name, Name), &Resources)> {
-        self.machines.allocator.slices(now)
+    pub(crate) fn quotas(&self, now: Time) -> impl Iterator<Item = (&(Name, Name), &Resources)> {
+        self.machines.allocator.quotas(now)
     }
 
     /// How much it remembers of apps, asks and messages, beyond its records.
@@ -41,6 +41,6 @@ impl Scheduler {
     }
 }
 
-fn letter(signal: Signal) -> Letter {
-    Letter::Allocator(ToAllocator::Federation(Box::new(signal)))
+fn letter(signal: Signal) -> Envelope {
+    Envelope::Allocator(ToAllocator::Federation(Box::new(signal)))
 }

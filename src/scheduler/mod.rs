@@ -20,7 +20,7 @@ use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{QueueStatus, Status, Work};
 use crate::model::{CallId, Error, Event, QueueName, Time};
-use crate::protocol::{Answer, Letter, Outbox, ToHost, ToRoot};
+use crate::protocol::{Answer, Envelope, Outbox, ToHost, ToRoot};
 
 /// A scheduler with no threads and no clock.
 ///
@@ -48,7 +48,7 @@ pub struct Scheduler {
     now: Time,
     last_call: u64,
     #[cfg(test)]
-    parcels: Vec<crate::model::federation::Parcel>,
+    batches: Vec<crate::model::federation::MessageBatch>,
 }
 
 impl Scheduler {
@@ -72,7 +72,7 @@ impl Scheduler {
             now,
             last_call: 0,
             #[cfg(test)]
-            parcels: Vec::new(),
+            batches: Vec::new(),
         };
         scheduler.settle();
         Ok(scheduler)
@@ -132,7 +132,7 @@ impl Scheduler {
 
     /// Replaces the config. A removed queue drains. A refused reload changes nothing.
     pub fn reload(&mut self, config: impl Into<Arc<Config>>) -> Result<(), Error> {
-        self.call(|call| Letter::Root(ToRoot::Reload { call, config: config.into() })).map(drop)
+        self.call(|call| Envelope::Root(ToRoot::Reload { call, config: config.into() })).map(drop)
     }
 
     /// Changes the weight of a tenant, or of any [named](QueueName) queue.
@@ -191,7 +191,7 @@ impl Scheduler {
 
     fn change(&mut self, queue: QueueName, change: QueueChange) -> Result<(), Error> {
         let change = Box::new(change);
-        self.call(|call| Letter::Root(ToRoot::Change { call, queue, change })).map(drop)
+        self.call(|call| Envelope::Root(ToRoot::Change { call, queue, change })).map(drop)
     }
 
     fn catch_up(&mut self, now: Time) {
@@ -207,12 +207,12 @@ impl Scheduler {
         CallId(self.last_call)
     }
 
-    fn call(&mut self, letter: impl FnOnce(CallId) -> Letter) -> Result<Answer, Error> {
+    fn call(&mut self, letter: impl FnOnce(CallId) -> Envelope) -> Result<Answer, Error> {
         let call = self.next_call();
         self.send(letter(call)).expect("a call is answered once no message is in flight")
     }
 
-    fn send(&mut self, letter: Letter) -> Option<Result<Answer, Error>> {
+    fn send(&mut self, letter: Envelope) -> Option<Result<Answer, Error>> {
         self.settle();
         self.machines.deliver(self.now, letter, &mut self.out);
         self.settle()
@@ -233,9 +233,9 @@ impl Scheduler {
                 ToHost::Command { .. } => {}
                 ToHost::AskOfNotice { .. } => {}
                 #[cfg(test)]
-                ToHost::Parcel(_, parcel) => self.parcels.push(*parcel),
+                ToHost::MessageBatch(_, batch) => self.batches.push(*batch),
                 #[cfg(not(test))]
-                ToHost::Parcel(..) => unreachable!("only an engine joins a federation"),
+                ToHost::MessageBatch(..) => unreachable!("only an engine joins a federation"),
             }
         }
         reply

@@ -4,7 +4,7 @@ use super::Scheduler;
 use crate::model::status::NodeStatus;
 use crate::model::{CallId, Command, ContainerId, Error, Name, Node, NodeId, Resources};
 use crate::node::Heartbeat;
-use crate::protocol::{Letter, NodeCall, ToNode};
+use crate::protocol::{Envelope, NodeCall, ToNode};
 
 /// Where a host's list of running containers differed from the scheduler's.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -107,6 +107,6 @@ impl Scheduler {
     }
 }
 
-fn letter(node: NodeId, call: NodeCall) -> Letter {
-    Letter::Node(node, ToNode::Host(Box::new(call)))
+fn letter(node: NodeId, call: NodeCall) -> Envelope {
+    Envelope::Node(node, ToNode::Host(Box::new(call)))
 }

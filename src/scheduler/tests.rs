@@ -3,7 +3,7 @@
 use super::{Scheduler, Setup};
 use crate::config::{Config, Queue};
 use crate::model::{App, AppId, Ask, AskId, CallId, EndCause, NodeId, Time, Vector};
-use crate::protocol::{Letter, Outbox, ToAllocator, ToHost, ToNode, ToRoot};
+use crate::protocol::{Envelope, Outbox, ToAllocator, ToHost, ToNode, ToRoot};
 
 fn config(queues: &[&str]) -> Config {
     let start = Config::builder();
@@ -20,15 +20,15 @@ fn race(scheduler: &mut Scheduler, out: &mut Outbox, mut seed: u64) {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         let pick = (seed >> 40) as usize;
         let letter = match seed >> 62 {
-            0 if !out.allocator.is_empty() => Letter::Allocator(out.allocator.remove(0)),
-            1 if !out.root.is_empty() => Letter::Root(out.root.remove(0)),
+            0 if !out.allocator.is_empty() => Envelope::Allocator(out.allocator.remove(0)),
+            1 if !out.root.is_empty() => Envelope::Root(out.root.remove(0)),
             2 if !out.queues.is_empty() => {
                 let (id, message) = first_for_one(&mut out.queues, pick);
-                Letter::Queue(id, message)
+                Envelope::Queue(id, message)
             }
             3 if !out.nodes.is_empty() => {
                 let (id, message) = first_for_one(&mut out.nodes, pick);
-                Letter::Node(id, message)
+                Envelope::Node(id, message)
             }
             _ => continue,
         };
@@ -84,7 +84,7 @@ fn a_node_refuses_to_be_overcommitted_and_drops_what_is_stale() {
     let mut out = Outbox::default();
     for (registration, serial) in [(0, 1), (1, 2), (1, 2), (1, 3)] {
         let launch = ToNode::Launch { registration, container: id(serial), size, command: None };
-        scheduler.machines.deliver(Time::ZERO, Letter::Node(NodeId(0), launch), &mut out);
+        scheduler.machines.deliver(Time::ZERO, Envelope::Node(NodeId(0), launch), &mut out);
     }
     assert_eq!(scheduler.machines.nodes[0].containers(), [id(2)]);
     let [ToAllocator::Ended { container, cause }] = out.allocator[..] else { panic!("{out:?}") };

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// Bytes in a request's body: a config of 100,000 properties, or a full batch.
 pub(crate) const BODY_BYTES: usize = 16 << 20;
 /// Bytes in a member's call to another: an ask as large as a body, among other messages.
-pub(crate) const PARCEL_BYTES: usize = 64 << 20;
+pub(crate) const PEER_BODY_BYTES: usize = 64 << 20;
 /// Bytes in the bodies of one token's unanswered calls.
 pub(crate) const OPEN_BODY_BYTES: usize = 256 << 20;
 /// Bytes in a request's line and headers.

@@ -33,7 +33,7 @@ mod standby;
 pub(crate) mod wire;
 
 pub use federated::Federated;
-pub use gateway::Gateway;
+pub use gateway::HttpRouter;
 pub use listener::Listener;
 pub use local::Service;
 pub use standby::Standby;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::value::{Error as TextError, StrDeserializer};
 
 use crate::config::Dialect;
-use crate::model::federation::{Away, Guest, Loan, Message, Note, Part};
+use crate::model::federation::{Message, Note, Part, RemoteApp, RemoteAsk, RemoteContainer};
 use crate::model::record::{
     Fact, Override, OverrideKey, PastUse, SavedApp, SavedAsk, SavedContainer, SavedNode, UseOf,
 };
@@ -263,10 +263,10 @@ fields! {
     SavedContainer { app, ask, node, started, gang, stopping }
     PastUse { parts, at }
     Override { queue, parent, key, value, replaced, from_template }
-    Guest { app, name, user, queue, priority, submitted }
-    Loan { lent, running, surplus, parts }
+    RemoteApp { app, name, user, queue, priority, submitted }
+    RemoteAsk { lent, running, surplus, parts }
     Part { holder, pending, recalled }
-    Away { app, ask, node, started }
+    RemoteContainer { app, ask, node, started }
 }
 
 variants! {
@@ -318,13 +318,13 @@ variants! {
         3 => Acknowledged(peer, count),
         4 => Received(peer, count),
         5 => Host(app, peer, hosts),
-        6 => Loan(app, ask, loan),
-        7 => Away(id, away),
+        6 => RemoteAsk(app, ask, remote_ask),
+        7 => RemoteContainer(id, away),
     }
     Message {
-        0 => More { guest, id, ask },
+        0 => More { remote_app, id, ask },
         1 => Less { app, id, count, to },
-        2 => Follow(guest),
+        2 => Follow(remote_app),
         3 => Release(containers),
         4 => End(app),
         5 => Event(app, event),

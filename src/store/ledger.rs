@@ -80,15 +80,15 @@ impl Watchers {
 }
 
 impl Ledger {
-    /// The record of a live or remembered app. A guest is not this sub-cluster's app.
+    /// The record of a live or remembered app. A remote app is not this sub-cluster's app.
     pub(crate) fn app(&self, id: AppId) -> Option<&SavedApp> {
         let finished = || Some(&*self.apps.get(&id)?.account.finished.as_ref()?.1);
-        self.saved.apps.get(&id).or_else(finished).filter(|_| !self.saved.federation.is_guest(id))
+        self.saved.apps.get(&id).or_else(finished).filter(|_| !self.saved.federation.is_remote(id))
     }
 
-    /// The live apps from this id on, without the guests.
+    /// The live apps from this id on, without the remote apps.
     pub(crate) fn live(&self, from: AppId) -> impl Iterator<Item = (&AppId, &SavedApp)> {
-        self.saved.apps.range(from..).filter(|(id, _)| !self.saved.federation.is_guest(**id))
+        self.saved.apps.range(from..).filter(|(id, _)| !self.saved.federation.is_remote(**id))
     }
 
     pub(crate) fn apply(&mut self, entry: Entry) {
@@ -219,7 +219,7 @@ impl Ledger {
             }
             Fact::Event(event) => self.tell(event),
             Fact::Federation(note) => {
-                if let Note::Away(id, new) = &**note
+                if let Note::RemoteContainer(id, new) = &**note
                     && let Some(away) = new.as_ref().or(self.saved.federation.containers.get(id))
                 {
                     self.count_for_app(*id, (away.app, away.ask), new.is_some());
@@ -259,8 +259,8 @@ impl Ledger {
     fn tell(&mut self, event: &Event) {
         let Some(page) = self.apps.get_mut(&event.app) else { return };
         page.account.last_event = event.number;
-        // A guest's client and history are at its home.
-        if self.saved.federation.is_guest(event.app) {
+        // A remote app's client and history are at its home.
+        if self.saved.federation.is_remote(event.app) {
             if let EventKind::Finished(_) = event.kind {
                 self.apps.remove(&event.app);
             }

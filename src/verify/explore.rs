@@ -124,7 +124,7 @@ impl Model for Race {
             // The host only takes note of events and replies, so their delay changes nothing.
             let for_host = |world: &World| {
                 let mut wires = world.wires.iter();
-                wires.find(|(_, wire)| !matches!(wire[0], Post::Letter(_))).map(|(&from, _)| from)
+                wires.find(|(_, wire)| !matches!(wire[0], Post::Envelope(_))).map(|(&from, _)| from)
             };
             while let Some(from) = for_host(world) {
                 world.deliver(from);

@@ -8,7 +8,7 @@ use super::generate::{LEAVES, Mix, NODES};
 use super::world::{Party, Post, Watch, World};
 use crate::config::{PolicyName, QueueChange};
 use crate::model::{AppEnd, AppId, Ask, QueueName};
-use crate::protocol::{AppCall, AskMode, Letter, NodeCall, ToAllocator, ToNode, ToQueue, ToRoot};
+use crate::protocol::{AppCall, AskMode, Envelope, NodeCall, ToAllocator, ToNode, ToQueue, ToRoot};
 
 /// The most turns of any seed.
 pub(super) const MOST_TURNS: u64 = 120;
@@ -18,7 +18,7 @@ struct Run {
     mix: Mix,
     dice: Dice,
     /// Messages that were delivered, and may come again.
-    echoes: Vec<Letter>,
+    echoes: Vec<Envelope>,
 }
 
 /// Plays a seed without its `skipped` turns. Each turn has dice of its own, so the others stay much
@@ -123,7 +123,7 @@ impl Run {
         let count = self.dice.roll(1, 3);
         let chosen = (0..count).filter_map(|_| self.dice.among(self.world.host.containers()));
         let chosen: Vec<_> = chosen.map(|(id, _)| id).collect();
-        self.echoes.push(Letter::Allocator(ToAllocator::Release(chosen.clone())));
+        self.echoes.push(Envelope::Allocator(ToAllocator::Release(chosen.clone())));
         self.world.release(chosen);
     }
 
@@ -224,7 +224,7 @@ impl Run {
     }
 
     fn rebuild(&mut self) {
-        self.echoes.retain(|letter| matches!(letter, Letter::Allocator(ToAllocator::Release(_))));
+        self.echoes.retain(|letter| matches!(letter, Envelope::Allocator(ToAllocator::Release(_))));
         if self.world.log.len().is_multiple_of(2) {
             self.world.lose_batch();
             // The host takes back what the records say it holds, so it must not release that again.
@@ -286,16 +286,16 @@ impl Run {
     /// Delivers a message, and may arrange for it to come again.
     fn deliver(&mut self, from: Party) {
         let mut twin = None;
-        if let Some(Post::Letter(letter)) = self.world.wires[&from].front() {
+        if let Some(Post::Envelope(letter)) = self.world.wires[&from].front() {
             match letter {
-                Letter::Allocator(ToAllocator::Ended { .. })
-                | Letter::Node(_, ToNode::Stop { .. } | ToNode::Forget { .. }) => {
+                Envelope::Allocator(ToAllocator::Ended { .. })
+                | Envelope::Node(_, ToNode::Stop { .. } | ToNode::Forget { .. }) => {
                     self.echoes.push(letter.clone());
                 }
-                Letter::Node(_, ToNode::Launch { .. } | ToNode::Adopt { .. })
-                | Letter::Queue(_, ToQueue::Decided { .. } | ToQueue::Define(_))
-                | Letter::Allocator(ToAllocator::EndApp { .. } | ToAllocator::Cancel { .. })
-                | Letter::Root(ToRoot::Gone(_)) => twin = self.dice.maybe(4, |_| letter.clone()),
+                Envelope::Node(_, ToNode::Launch { .. } | ToNode::Adopt { .. })
+                | Envelope::Queue(_, ToQueue::Decided { .. } | ToQueue::Define(_))
+                | Envelope::Allocator(ToAllocator::EndApp { .. } | ToAllocator::Cancel { .. })
+                | Envelope::Root(ToRoot::Gone(_)) => twin = self.dice.maybe(4, |_| letter.clone()),
                 _ => {}
             }
         }

@@ -10,7 +10,7 @@ use crate::model::{
     Node, QueueId,
 };
 use crate::protocol::{
-    Answer, AppCall, AskMode, Letter, NodeCall, ToAllocator, ToNode, ToQueue, ToRoot,
+    Answer, AppCall, AskMode, Envelope, NodeCall, ToAllocator, ToNode, ToQueue, ToRoot,
 };
 use crate::scheduler::Machines;
 
@@ -155,20 +155,20 @@ impl Host {
 impl World {
     pub(super) fn call_root(&mut self, message: impl FnOnce(CallId) -> ToRoot) {
         let call = self.host.call();
-        self.send(Letter::Root(message(call)));
+        self.send(Envelope::Root(message(call)));
     }
 
     pub(super) fn call_node(&mut self, name: &str, message: impl FnOnce(CallId) -> NodeCall) {
         if let Ok(id) = self.machines.directory.find(name) {
             let call = self.host.call();
-            self.send(Letter::Node(id, ToNode::Host(Box::new(message(call)))));
+            self.send(Envelope::Node(id, ToNode::Host(Box::new(message(call)))));
         }
     }
 
     pub(super) fn add_node(&mut self, name: &str, node: Node) {
         let (call, name) = (self.host.call(), Name::new(name));
         let id = self.machines.directory.register(&name, call).expect("there are few nodes");
-        self.send(Letter::Node(
+        self.send(Envelope::Node(
             id,
             ToNode::Host(Box::new(NodeCall::Register { call, name, node })),
         ));
@@ -186,7 +186,7 @@ impl World {
         let tenant = self.tenant(app);
         tenant.ended |= matches!(call, AppCall::End { .. });
         let home = tenant.home;
-        self.send(Letter::Queue(home, ToQueue::App(app, call)));
+        self.send(Envelope::Queue(home, ToQueue::App(app, call)));
     }
 
     pub(super) fn ask(&mut self, app: AppId, id: AskId, ask: Ask, mode: AskMode) {
@@ -200,12 +200,12 @@ impl World {
         for app in self.host.apps.values_mut() {
             app.containers.retain(|id, _| !containers.contains(id));
         }
-        self.send(Letter::Allocator(ToAllocator::Release(containers)));
+        self.send(Envelope::Allocator(ToAllocator::Release(containers)));
     }
 
     pub(super) fn pause(&mut self, app: AppId, paused: bool) {
         self.tenant(app).paused = paused;
-        self.send(Letter::Allocator(ToAllocator::Pause { app, paused }));
+        self.send(Envelope::Allocator(ToAllocator::Pause { app, paused }));
     }
 
     /// Has a node's worker carry out its commands and report; with `reconcile`, all that it runs.
@@ -233,6 +233,6 @@ impl World {
             exited: std::mem::take(&mut worker.exited),
             running: reconcile.then(|| worker.running.iter().copied().collect()),
         };
-        self.send(Letter::Node(id, ToNode::Host(Box::new(heartbeat))));
+        self.send(Envelope::Node(id, ToNode::Host(Box::new(heartbeat))));
     }
 }

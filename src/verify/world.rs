@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::model::record::{Record, Saved};
 use crate::model::status::Status;
 use crate::model::{Error, Event, NodeId, QueueId, Time};
-use crate::protocol::{Letter, Outbox, ToAllocator, ToHost, ToRoot};
+use crate::protocol::{Envelope, Outbox, ToAllocator, ToHost, ToRoot};
 use crate::scheduler::{Machines, Setup};
 
 /// More deliveries and passes than this, with no call and no time between them, never end.
@@ -32,7 +32,7 @@ pub(super) enum Party {
 
 #[derive(Clone, Debug)]
 pub(super) enum Post {
-    Letter(Letter),
+    Envelope(Envelope),
     Event(Event),
     Host(ToHost),
 }
@@ -99,12 +99,12 @@ impl World {
     }
 
     /// Hands a message to its machine now.
-    pub(super) fn send(&mut self, letter: Letter) {
+    pub(super) fn send(&mut self, letter: Envelope) {
         let party = match letter {
-            Letter::Allocator(_) => Party::Allocator,
-            Letter::Root(_) => Party::Root,
-            Letter::Queue(id, _) => Party::Queue(id),
-            Letter::Node(id, _) => Party::Node(id),
+            Envelope::Allocator(_) => Party::Allocator,
+            Envelope::Root(_) => Party::Root,
+            Envelope::Queue(id, _) => Party::Queue(id),
+            Envelope::Node(id, _) => Party::Node(id),
         };
         self.remember(party, &letter);
         self.trace(|| format!("{letter:?}").chars().take(130).collect());
@@ -114,7 +114,7 @@ impl World {
             return self.post(party, out);
         }
         let reload = match &letter {
-            Letter::Allocator(ToAllocator::Reload { config, .. }) => Some(config.clone()),
+            Envelope::Allocator(ToAllocator::Reload { config, .. }) => Some(config.clone()),
             _ => None,
         };
         self.machines.deliver(self.now, letter, &mut self.batch);
@@ -133,14 +133,14 @@ impl World {
             self.wires.remove(&from);
         }
         match post {
-            Post::Letter(letter) => self.send(letter),
+            Post::Envelope(letter) => self.send(letter),
             Post::Event(event) => self.host.take_event(event),
             Post::Host(ToHost::Reply { call, outcome }) => self.host.take_reply(call, outcome),
             Post::Host(ToHost::Vacant { node, register }) => {
                 self.machines.directory.vacate(node, register);
             }
             // Workers read them from the node, which keeps them until they are acknowledged.
-            Post::Host(ToHost::Command { .. } | ToHost::Parcel(..)) => {}
+            Post::Host(ToHost::Command { .. } | ToHost::MessageBatch(..)) => {}
             Post::Host(ToHost::AskOfNotice { .. }) => {}
         }
     }
@@ -193,12 +193,12 @@ impl World {
         if out.is_empty() {
             return;
         }
-        let letters = (out.allocator.into_iter().map(Letter::Allocator))
-            .chain(out.nodes.into_iter().map(|(id, message)| Letter::Node(id, message)))
-            .chain(out.queues.into_iter().map(|(id, message)| Letter::Queue(id, message)))
-            .chain(out.root.into_iter().map(Letter::Root));
+        let letters = (out.allocator.into_iter().map(Envelope::Allocator))
+            .chain(out.nodes.into_iter().map(|(id, message)| Envelope::Node(id, message)))
+            .chain(out.queues.into_iter().map(|(id, message)| Envelope::Queue(id, message)))
+            .chain(out.root.into_iter().map(Envelope::Root));
         let wire = self.wires.entry(from).or_default();
-        wire.extend(letters.map(Post::Letter));
+        wire.extend(letters.map(Post::Envelope));
         wire.extend(out.events.into_iter().map(Post::Event));
         wire.extend(out.host.into_iter().map(Post::Host));
     }

@@ -12,7 +12,7 @@ fn capped(most: u64) -> ConfigBuilder {
 }
 
 #[test]
-fn apps_of_all_homes_share_one_maximum_and_its_slices_sum_to_it() {
+fn apps_of_all_homes_share_one_maximum_and_its_quotas_sum_to_it() {
     let router = start(capped(10), &THREE);
     let apps = THREE.map(|(home, _)| at(&router, home, "ann"));
     apps.iter().for_each(|app| app.ask(AskId(1), slots(15)).done().unwrap());
@@ -21,7 +21,7 @@ fn apps_of_all_homes_share_one_maximum_and_its_slices_sum_to_it() {
     assert_eq!(ann().unwrap().apps, 3);
     let reason = router.app_status(apps[0].id()).done().unwrap().reason.unwrap();
     assert_eq!((reason.code, reason.waiting_helps), (ReasonCode::QueueMax, true));
-    assert!(reason.text.contains("its slice of its maximum of slots=10"), "{reason}");
+    assert!(reason.text.contains("its quota of its maximum of slots=10"), "{reason}");
 
     apps.iter().for_each(|app| app.cancel(AskId(1)).done().unwrap());
     until(|| (ann()?.partitions[0].max.get("slots") == 10).then_some(()));
@@ -80,7 +80,7 @@ fn a_plain_maximum_covers_the_labels_and_borrowed_room_of_all_sub_clusters() {
     app.ask(AskId(2), slots(20)).done().unwrap();
     settles_at(&router, 10, 14);
     let waiting = || router.app_status(app.id()).done().unwrap().waiting;
-    let sliced = "on all nodes here, and its slice of its maximum of slots=10";
+    let sliced = "on all nodes here, and its quota of its maximum of slots=10";
     until(|| waiting().into_iter().find(|own| own.reason.text.contains(sliced)));
     router.release(labelled.iter().map(Container::id)).done().unwrap();
     settles_at(&router, 10, 10);

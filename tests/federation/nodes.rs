@@ -44,7 +44,7 @@ mod stored {
 
     use super::*;
 
-    /// Nobody but a fencer can write the card of `b` while its flag is set.
+    /// Nobody but a fencer can write the info of `b` while its flag is set.
     #[derive(Clone, Default)]
     struct Disks(MemoryState, Arc<AtomicBool>, [Memory; 2]);
 

@@ -12,25 +12,25 @@ use fairweave::config::Diagnostics;
 use fairweave::federation::{
     DEFAULT_CLASS, Loaded, Registry, ResolverError, Table, TableSource, UnknownName,
 };
-use fairweave::{Config, Federation};
+use fairweave::{Config, ResolverHandle};
 use tempfile::TempDir;
 
 use crate::Done;
 
-fn start(list: impl AsRef<[u8]>) -> (Federation, PathBuf, TempDir) {
+fn start(list: impl AsRef<[u8]>) -> (ResolverHandle, PathBuf, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("machines");
     fs::write(&path, list).unwrap();
     let config =
         Config::builder().machine_list(&path).resolver_class(DEFAULT_CLASS).build().unwrap();
-    (Federation::start(&config, &Registry::default()).unwrap(), path, folder)
+    (ResolverHandle::start(&config, &Registry::default()).unwrap(), path, folder)
 }
 
 fn lines(warnings: &Diagnostics) -> Vec<usize> {
     warnings.iter().filter_map(|warning| warning.place.as_ref()).map(|at| at.line()).collect()
 }
 
-fn rack(federation: &Federation, name: &str) -> Vec<String> {
+fn rack(federation: &ResolverHandle, name: &str) -> Vec<String> {
     federation.resolver().sub_clusters_of_rack(name).unwrap().into_iter().collect()
 }
 
@@ -108,7 +108,7 @@ fn a_missing_or_empty_list_fails_a_reload_or_a_start() {
     assert_eq!(rack(&federation, "r1"), ["east"]);
 
     let config = Config::builder().machine_list(&path).build().unwrap();
-    let error = Federation::start(&config, &Registry::default()).unwrap_err();
+    let error = ResolverHandle::start(&config, &Registry::default()).unwrap_err();
     assert!(error.to_string().contains(path.to_str().unwrap()));
 }
 
@@ -119,7 +119,7 @@ fn an_unknown_class_stops_the_start() {
         class: "com.example.Missing".into(),
         known: vec![DEFAULT_CLASS.into()],
     };
-    assert_eq!(Federation::start(&config, &Registry::default()).unwrap_err(), expected);
+    assert_eq!(ResolverHandle::start(&config, &Registry::default()).unwrap_err(), expected);
 }
 
 /// Each load waits to be told the node's sub-cluster.
@@ -135,7 +135,7 @@ impl TableSource for Inventory {
     }
 }
 
-fn start_inventory() -> (Federation, Sender<&'static str>, Arc<AtomicUsize>) {
+fn start_inventory() -> (ResolverHandle, Sender<&'static str>, Arc<AtomicUsize>) {
     let (feed, loads) = unbounded();
     let built = Arc::new(AtomicUsize::new(0));
     let count = Arc::clone(&built);
@@ -145,7 +145,7 @@ fn start_inventory() -> (Federation, Sender<&'static str>, Arc<AtomicUsize>) {
     });
     feed.send("east").unwrap();
     let config = Config::builder().resolver_class("inventory").build().unwrap();
-    (Federation::start(&config, &registry).unwrap(), feed, built)
+    (ResolverHandle::start(&config, &registry).unwrap(), feed, built)
 }
 
 #[tokio::test]

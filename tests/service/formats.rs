@@ -113,12 +113,12 @@ pub(crate) async fn assert_federation(folder: &Path, format: u8) {
     let state = StoredState::open(unpack(folder, &format!("{format}-state"), &scratch)).unwrap();
     let mut members = Vec::new();
     for row in state.list("members").unwrap() {
-        // No parcel may go to a port that is no longer ours.
+        // No batch may go to a port that is no longer ours.
         let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
-        let mut card: Value = serde_json::from_slice(&row.value).unwrap();
-        card["address"] = listener.url().unwrap().into();
-        let card = card.to_string();
-        state.swap("members", &row.key, Some(row.version), Some(card.as_bytes())).unwrap();
+        let mut info: Value = serde_json::from_slice(&row.value).unwrap();
+        info["address"] = listener.url().unwrap().into();
+        let info = info.to_string();
+        state.swap("members", &row.key, Some(row.version), Some(info.as_bytes())).unwrap();
         members.push((row.key, listener));
     }
     let (federated, mut services) = (Federated::new(state), Vec::new());

@@ -114,7 +114,7 @@ impl Allocator {
 
     /// Where an ask waits, with how many could be moved from there. Its home comes first.
     pub(super) fn parts_of(&self, slot: AskSlot) -> Vec<(u32, u64)> {
-        let parts = self.loan(slot).into_iter().flat_map(|loan| &loan.parts);
+        let parts = self.remote_ask(slot).into_iter().flat_map(|remote_ask| &remote_ask.parts);
         let here = Some((self.number(), self.asks[slot].pending())).filter(|own| own.1 > 0);
         here.into_iter().chain(parts.map(|part| (part.holder, part.movable()))).collect()
     }
@@ -182,9 +182,9 @@ impl Allocator {
         let barred = self.barred(slot);
         // The last gang is whatever remains.
         let unit = self.unit(slot).min(count.max(1));
-        let offer_on = |Member { card, state }: &Member, want: Want| {
-            let (member, home) = (card.number, card.number == self.number());
-            let weight = if want.is_some() { route.for_asks(&card.name) } else { 1.0 };
+        let offer_on = |Member { info, state }: &Member, want: Want| {
+            let (member, home) = (info.number, info.number == self.number());
+            let weight = if want.is_some() { route.for_asks(&info.name) } else { 1.0 };
             let linked = home || self.federation.books.links.contains_key(&member);
             if weight == 0.0 || !linked || barred.contains(&member) || home && ask.stuck {
                 return None;
@@ -194,7 +194,7 @@ impl Allocator {
                 (at_home.get(&label), self.places_at_home(slot, want))
             } else {
                 let taken = elsewhere.get(&(member, queue, label.clone()));
-                (taken, self.places_in(slot, want, &card.report.rooms))
+                (taken, self.places_in(slot, want, &info.report.rooms))
             };
             let needs = ask.spec.size.iter().filter(|&(_, amount)| amount > 0);
             let taken = needs.filter_map(|(name, amount)| Some(taken?.get(name).div_ceil(amount)));
@@ -208,9 +208,9 @@ impl Allocator {
         };
         let offer = |own: &Member| {
             let any = anywhere.then(|| offer_on(own, Some(&label))).flatten();
-            any.or_else(|| named.contains(&own.card.number).then(|| offer_on(own, None)).flatten())
+            any.or_else(|| named.contains(&own.info.number).then(|| offer_on(own, None)).flatten())
         };
-        view.board.present().filter_map(offer).collect()
+        view.member_list.present().filter_map(offer).collect()
     }
 
     /// The sub-clusters that hold the nodes that an ask names, and with `racks` or no such node
@@ -221,14 +221,15 @@ impl Allocator {
         for node in &spec.nodes {
             let own = self.node_ids.get(node).is_some_and(|&id| self.nodes[id].is_running());
             here |= own;
-            names.extend(view.atlas.node(node).filter(|_| !own));
+            names.extend(view.locator.node(node).filter(|_| !own));
         }
         if racks || names.is_empty() && !here {
             here |= spec.racks.iter().any(|rack| self.racks.contains_key(rack));
-            names.extend(spec.racks.iter().flat_map(|rack| view.atlas.rack(rack)));
+            names.extend(spec.racks.iter().flat_map(|rack| view.locator.rack(rack)));
         }
-        let members = view.board.present().filter(|own| names.contains(own.card.name.as_str()));
-        members.map(|own| own.card.number).chain(here.then(|| self.number())).collect()
+        let members =
+            view.member_list.present().filter(|own| names.contains(own.info.name.as_str()));
+        members.map(|own| own.info.number).chain(here.then(|| self.number())).collect()
     }
 
     fn may_take(&self, slot: AskSlot, want: Want, label: &Name) -> bool {

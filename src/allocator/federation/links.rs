@@ -7,12 +7,12 @@
 use std::collections::VecDeque;
 
 use crate::allocator::Allocator;
-use crate::model::federation::{Message, Note, Parcel, Session, View};
+use crate::model::federation::{Message, MessageBatch, Note, Session, View};
 use crate::model::{AppEnd, AppId, AskId, Reason};
 use crate::protocol::{Outbox, ToHost};
 
-/// A parcel takes no further message past about this many bytes.
-const PARCEL_BYTES: usize = 1 << 20;
+/// A batch takes no further message past about this many bytes.
+const BATCH_BYTES: usize = 1 << 20;
 /// Messages that may be on their way unanswered: several passes' worth for each trip.
 const WINDOW: u64 = 1 << 15;
 
@@ -27,7 +27,7 @@ pub(super) struct Wire {
     progress: u64,
     /// Whether the far end is to be told what has been received.
     owes_receipt: bool,
-    /// Messages that have come and wait their turn, behind one whose guest root has yet to place.
+    /// Messages that have come and wait their turn, behind one whose remote app root has yet to place.
     inbox: VecDeque<Message>,
     reasons: Vec<(AppId, AskId, Reason)>,
 }
@@ -46,10 +46,11 @@ impl Allocator {
         }
     }
 
-    pub(super) fn send_parcels(&mut self, out: &mut Outbox) {
+    pub(super) fn send_batches(&mut self, out: &mut Outbox) {
         let (from, state) = (self.number(), &mut self.federation);
         for (&to, link) in &state.books.links {
-            let Some(member) = state.view.as_ref().and_then(|view| view.board.numbered(to)) else {
+            let Some(member) = state.view.as_ref().and_then(|view| view.member_list.numbered(to))
+            else {
                 continue;
             };
             let wire = state.wires.entry(to).or_default();
@@ -64,9 +65,9 @@ impl Allocator {
                 let fits = |message: &&Message| {
                     let before = bytes;
                     bytes += message.weight();
-                    before == 0 || bytes <= PARCEL_BYTES
+                    before == 0 || bytes <= BATCH_BYTES
                 };
-                let parcel = Parcel {
+                let batch = MessageBatch {
                     from,
                     to,
                     session: link.session,
@@ -75,15 +76,15 @@ impl Allocator {
                     received: link.received,
                     reasons: std::mem::take(&mut wire.reasons),
                 };
-                wire.sent += parcel.messages.len() as u64;
+                wire.sent += batch.messages.len() as u64;
                 wire.owes_receipt = false;
-                out.host.push(ToHost::Parcel(member.card.clone(), Box::new(parcel)));
+                out.host.push(ToHost::MessageBatch(member.info.clone(), Box::new(batch)));
             }
         }
     }
 
-    pub(super) fn take_parcel(&mut self, parcel: Parcel, out: &mut Outbox) {
-        let Parcel { from, to, session, after, messages, received, reasons } = parcel;
+    pub(super) fn take_batch(&mut self, batch: MessageBatch, out: &mut Outbox) {
+        let MessageBatch { from, to, session, after, messages, received, reasons } = batch;
         let link = self.federation.books.links.get(&from);
         let current = |own: Session| to == self.number() && own == (session.1, session.0);
         let Some(link) = link.filter(|link| current(link.session)) else { return };
@@ -94,7 +95,7 @@ impl Allocator {
         // After a gap nothing is taken, and the sender goes back to it.
         if let Some(known) = (link.received + wire.inbox.len() as u64).checked_sub(after) {
             let news: Vec<_> = messages.into_iter().skip(known as usize).collect();
-            news.iter().for_each(|message| self.announce_guest(message, out));
+            news.iter().for_each(|message| self.announce_remote_app(message, out));
             self.federation.wires.entry(from).or_default().inbox.extend(news);
             self.read_inbox(from, out);
         }
@@ -105,7 +106,7 @@ impl Allocator {
     pub(super) fn read_inbox(&mut self, from: u32, out: &mut Outbox) {
         let Some(wire) = self.federation.wires.get_mut(&from) else { return };
         let (mut inbox, mut count) = (std::mem::take(&mut wire.inbox), 0);
-        while inbox.front().is_some_and(|next| self.is_guest_settled(next, out))
+        while inbox.front().is_some_and(|next| self.is_remote_app_settled(next, out))
             && let Some(message) = inbox.pop_front()
         {
             count += 1;
@@ -120,13 +121,15 @@ impl Allocator {
 
     fn read_message(&mut self, from: u32, message: Message, out: &mut Outbox) {
         match message {
-            Message::More { guest, id, ask } => self.guest_wants_more(&guest, id, ask, out),
-            Message::Less { app, id, count, to } => {
-                self.guest_wants_less((app, id), count, to, out)
+            Message::More { remote_app, id, ask } => {
+                self.remote_app_wants_more(&remote_app, id, ask, out)
             }
-            Message::Follow(guest) => self.guest_followed(&guest, out),
+            Message::Less { app, id, count, to } => {
+                self.remote_app_wants_less((app, id), count, to, out)
+            }
+            Message::Follow(remote_app) => self.remote_app_followed(&remote_app, out),
             Message::Release(containers) => self.stop_released(&containers, out),
-            Message::End(app) => self.end_guest(app, out),
+            Message::End(app) => self.end_remote_app(app, out),
             Message::Event(app, event) => self.hear_event(app, event, out),
             Message::Returned { app, id, asked, count, to } => {
                 self.take_back(from, (app, id), (asked, count), to, out);
@@ -159,10 +162,10 @@ impl Allocator {
     /// Ends the links that a fence has cut, and starts those that are missing.
     pub(super) fn follow_members(&mut self, view: &View, out: &mut Outbox) {
         let number = self.number();
-        let own = view.board.numbered(number).map_or(0, |own| own.card.incarnation);
+        let own = view.member_list.numbered(number).map_or(0, |own| own.info.incarnation);
         let session = |peer: u32| {
-            let card = &view.board.numbered(peer)?.card;
-            (!card.lost && peer != number).then_some((own, card.incarnation))
+            let info = &view.member_list.numbered(peer)?.info;
+            (!info.lost && peer != number).then_some((own, info.incarnation))
         };
         let links = self.federation.books.links.iter();
         let cut = links.filter(|&(&peer, link)| session(peer) != Some(link.session));
@@ -170,13 +173,13 @@ impl Allocator {
         for &peer in &cut {
             self.note(Note::Link(peer, None), out);
             self.federation.wires.remove(&peer);
-            self.federation.visas.retain(|app, _| app.home() != peer);
-            for guest in self.guests(|home| home == peer) {
-                self.end_app(guest, AppEnd::Killed, out);
+            self.federation.placements.retain(|app, _| app.home() != peer);
+            for remote_app in self.remote_apps(|home| home == peer) {
+                self.end_app(remote_app, AppEnd::Killed, out);
             }
         }
         let orphans = if cut.is_empty() { Default::default() } else { self.write_off(&cut, out) };
-        for peer in view.board.members.iter().map(|member| member.card.number) {
+        for peer in view.member_list.members.iter().map(|member| member.info.number) {
             if session(peer).is_some() && !self.federation.books.links.contains_key(&peer) {
                 self.note(Note::Link(peer, session(peer)), out);
             }

@@ -1,11 +1,11 @@
 //! A queue's maximum over the whole federation.
 //!
 //! One that is a part of the cluster's size needs nothing: each sub-cluster applies it to its own.
-//! One that is a figure is cut into slices. A sub-cluster first publishes what it would hold, then
+//! One that is a figure is cut into quotas. A sub-cluster first publishes what it would hold, then
 //! reads what the others hold, and only then uses what both allow. Of any two that want the same
-//! room, the later one sees the other's claim, so the slices in force never add up to more.
+//! room, the later one sees the other's claim, so the quotas in force never add up to more.
 //!
-//! Outside Hadoop's rules, the slice on no label is that of the plain maximum, and counts what the
+//! Outside Hadoop's rules, the quota on no label is that of the plain maximum, and counts what the
 //! queue holds and waits for in all partitions.
 
 use crate::allocator::Allocator;
@@ -13,14 +13,14 @@ use crate::allocator::asks::{AskSlot, AskState};
 use crate::allocator::partitions::PartitionId;
 use crate::config::{Amount, Portion};
 use crate::federation::{Demand, cut};
-use crate::model::federation::{Slice, View};
+use crate::model::federation::{Quota, View};
 use crate::model::{HashMap, Name, QueueId, Resources, Vector};
 
 /// This sub-cluster's part in one queue's maximum on one label.
 #[derive(Clone, Default)]
-pub(super) struct Stake {
+pub(super) struct LocalQuota {
     /// The most that may be in use here. It is never more than was last published.
-    slice: Resources,
+    quota: Resources,
     /// What it will publish, and use if nobody else has meanwhile.
     claim: Resources,
     /// The maximum less what all sub-clusters use.
@@ -87,27 +87,29 @@ impl Allocator {
     }
 
     /// What a queue may hold here of its maximums; no limit where none is sliced.
-    pub(in crate::allocator) fn slice(&self, queue: QueueId, partition: PartitionId) -> Vector {
+    pub(in crate::allocator) fn quota(&self, queue: QueueId, partition: PartitionId) -> Vector {
         if !self.is_member() {
             return Vector::UNLIMITED;
         }
-        let slices = self.covering(partition).map(|own| self.slice_of(queue, own));
-        slices.fold(Vector::UNLIMITED, |most, own| most.least(&own))
+        let quotas = self.covering(partition).map(|own| self.quota_of(queue, own));
+        quotas.fold(Vector::UNLIMITED, |most, own| most.least(&own))
     }
 
-    fn slice_of(&self, queue: QueueId, partition: PartitionId) -> Vector {
-        let (whole, stake) = (self.whole_max(queue, partition), self.stake(queue, partition));
-        let slice = stake.map_or(Vector::ZERO, |stake| self.names.vector(&stake.slice));
+    fn quota_of(&self, queue: QueueId, partition: PartitionId) -> Vector {
+        let (whole, local_quota) =
+            (self.whole_max(queue, partition), self.local_quota(queue, partition));
+        let quota =
+            local_quota.map_or(Vector::ZERO, |local_quota| self.names.vector(&local_quota.quota));
         Vector::from_fn(|at| {
-            if whole[at] < Vector::NO_LIMIT { slice[at].min(whole[at]) } else { whole[at] }
+            if whole[at] < Vector::NO_LIMIT { quota[at].min(whole[at]) } else { whole[at] }
         })
     }
 
-    fn stake(&self, queue: QueueId, partition: PartitionId) -> Option<&Stake> {
-        self.federation.stakes.get(&self.stake_key(queue, partition))
+    fn local_quota(&self, queue: QueueId, partition: PartitionId) -> Option<&LocalQuota> {
+        self.federation.local_quotas.get(&self.local_quota_key(queue, partition))
     }
 
-    fn stake_key(&self, queue: QueueId, partition: PartitionId) -> (Name, Name) {
+    fn local_quota_key(&self, queue: QueueId, partition: PartitionId) -> (Name, Name) {
         (self.queues[queue].path.clone(), self.partitions[partition.index()].label.clone())
     }
 
@@ -121,17 +123,17 @@ impl Allocator {
         all.filter(|(.., whole)| *whole != Vector::UNLIMITED).collect()
     }
 
-    /// Its stakes, for a report. Any that is left out is given up.
-    pub(super) fn report_slices(&mut self) -> Vec<Slice> {
+    /// Its local quotas, for a report. Any that is left out is given up.
+    pub(super) fn report_quotas(&mut self) -> Vec<Quota> {
         let sliced = self.sliced();
         if !sliced.is_empty() {
             self.refresh_shares();
         }
         let waits = if sliced.is_empty() { Waits::default() } else { self.add_up_waits() };
-        let mut old = std::mem::take(&mut self.federation.stakes);
+        let mut old = std::mem::take(&mut self.federation.local_quotas);
         let report = |(queue, partition, _)| {
-            let key = self.stake_key(queue, partition);
-            let stake = old.remove(&key).unwrap_or_default();
+            let key = self.local_quota_key(queue, partition);
+            let local_quota = old.remove(&key).unwrap_or_default();
             let Wait { asked, unit, ticket } =
                 waits.get(&(queue, partition)).copied().unwrap_or_default();
             let (mut used, mut usable) = (Vector::ZERO, Vector::ZERO);
@@ -144,11 +146,14 @@ impl Allocator {
                     .greatest(&(account.share - account.used))
                     .greatest(&Vector::ZERO);
             }
-            let held = self.names.vector(&stake.slice).greatest(&self.names.vector(&stake.claim));
+            let held = self
+                .names
+                .vector(&local_quota.quota)
+                .greatest(&self.names.vector(&local_quota.claim));
             let named = |amount: &Vector| {
                 self.names.resources(&amount.least(&(Vector::UNLIMITED - Vector::from_fn(|_| 1))))
             };
-            let slice = Slice {
+            let quota = Quota {
                 queue: key.0.clone(),
                 label: key.1.clone(),
                 used: named(&used),
@@ -157,17 +162,17 @@ impl Allocator {
                 unit: named(&unit),
                 ticket,
             };
-            self.federation.stakes.insert(key, stake);
-            slice
+            self.federation.local_quotas.insert(key, local_quota);
+            quota
         };
         sliced.into_iter().map(report).collect()
     }
 
-    /// A leaf keeps one ticket until a grant fits in all the slices above it. So every member sees
+    /// A leaf keeps one ticket until a grant fits in all the quotas above it. So every member sees
     /// the same line whenever it reads, and whoever is first in it is first at each level.
     fn add_up_waits(&mut self) -> Waits {
-        let members = self.federation.view.iter().flat_map(|view| view.board.present());
-        let taken = members.flat_map(|own| &own.card.report.slices).filter_map(|own| own.ticket);
+        let members = self.federation.view.iter().flat_map(|view| view.member_list.present());
+        let taken = members.flat_map(|own| &own.info.report.quotas).filter_map(|own| own.ticket);
         let next = taken.max().map_or(0, |last| last.saturating_add(1));
         let (mut waits, mut tickets) = (Waits::default(), HashMap::default());
         for (_, ask) in self.asks.iter() {
@@ -201,57 +206,62 @@ impl Allocator {
         waits
     }
 
-    /// Works out its slices from what all have published, its own last report included.
+    /// Works out its quotas from what all have published, its own last report included.
     pub(super) fn recut_maximums(&mut self, view: &View) {
         let mut published = HashMap::<_, Vec<_>>::default();
-        for card in view.board.present().map(|member| &member.card) {
-            for slice in &card.report.slices {
+        for info in view.member_list.present().map(|member| &member.info) {
+            for quota in &info.report.quotas {
                 published
-                    .entry((&slice.queue, &slice.label))
+                    .entry((&quota.queue, &quota.label))
                     .or_default()
-                    .push((card.number, slice));
+                    .push((info.number, quota));
             }
         }
         for (queue, partition, whole) in self.sliced() {
-            let key = self.stake_key(queue, partition);
+            let key = self.local_quota_key(queue, partition);
             let all = published.get(&(&key.0, &key.1)).map_or(&[][..], Vec::as_slice);
             let own = all.iter().position(|&(member, _)| member == self.number());
-            let Some((own, stake)) = own.zip(self.federation.stakes.get_mut(&key)) else {
+            let Some((own, local_quota)) = own.zip(self.federation.local_quotas.get_mut(&key))
+            else {
                 continue;
             };
-            let before = std::mem::take(&mut stake.slice);
+            let before = std::mem::take(&mut local_quota.quota);
             for (name, whole) in self.names.resources(&whole).iter() {
-                let demand = |(_, slice): &(u32, &Slice)| Demand {
-                    most: slice.used.get(name).saturating_add(slice.wanted.get(name)),
-                    unit: slice.unit.get(name),
-                    ticket: slice.ticket,
+                let demand = |(_, quota): &(u32, &Quota)| Demand {
+                    most: quota.used.get(name).saturating_add(quota.wanted.get(name)),
+                    unit: quota.unit.get(name),
+                    ticket: quota.ticket,
                 };
                 let target = cut(whole, &all.iter().map(demand).collect::<Vec<_>>())[own];
                 let others = all.iter().enumerate().filter(|&(at, _)| at != own);
                 let open =
                     others.fold(whole, |left, (_, own)| left.saturating_sub(own.1.held.get(name)));
-                stake.claim.set(name, target.min(open));
-                stake.slice.set(name, target.min(open).min(all[own].1.held.get(name)));
+                local_quota.claim.set(name, target.min(open));
+                local_quota.quota.set(name, target.min(open).min(all[own].1.held.get(name)));
                 let spare =
                     all.iter().fold(whole, |left, own| left.saturating_sub(own.1.used.get(name)));
-                stake.spare.set(name, spare);
+                local_quota.spare.set(name, spare);
             }
-            self.stale.bounds |= stake.slice != before;
+            self.stale.bounds |= local_quota.quota != before;
         }
     }
 
     #[cfg(test)]
-    pub(crate) fn slices(
+    pub(crate) fn quotas(
         &self,
         now: crate::model::Time,
     ) -> impl Iterator<Item = (&(Name, Name), &Resources)> {
         let holds = self.federation_deadline().is_some_and(|until| now < until);
-        self.federation.stakes.iter().filter(move |_| holds).map(|(key, own)| (key, &own.slice))
+        self.federation
+            .local_quotas
+            .iter()
+            .filter(move |_| holds)
+            .map(|(key, own)| (key, &own.quota))
     }
 
-    pub(super) fn give_up_slices(&mut self) {
-        self.stale.bounds |= !self.federation.stakes.is_empty();
-        self.federation.stakes.clear();
+    pub(super) fn give_up_quotas(&mut self) {
+        self.stale.bounds |= !self.federation.local_quotas.is_empty();
+        self.federation.local_quotas.clear();
     }
 
     /// How many more grants of an ask its queues' maximums allow, over all sub-clusters.
@@ -259,10 +269,10 @@ impl Allocator {
         let ask = &self.asks[slot];
         // The last gang is whatever remains.
         let unit = self.unit(slot).min(self.whole_counts(slot).1.max(1));
-        let stakes = self.lineage(self.apps[ask.app].queue).flat_map(|queue| {
-            self.covering(ask.partition).filter_map(move |own| self.stake(queue, own))
+        let local_quotas = self.lineage(self.apps[ask.app].queue).flat_map(|queue| {
+            self.covering(ask.partition).filter_map(move |own| self.local_quota(queue, own))
         });
-        let figures = stakes.flat_map(|stake| stake.spare.iter());
+        let figures = local_quotas.flat_map(|local_quota| local_quota.spare.iter());
         let counts = figures.filter_map(|(name, spare)| spare.checked_div(ask.spec.size.get(name)));
         counts.min().map_or(u64::MAX, |count| count / unit)
     }

@@ -1,7 +1,7 @@
 //! The allocator as a member of a federation.
 //!
 //! An app has one home, which keeps each of its asks and lends parts to other sub-clusters
-//! ([`loans`], [`dealing`]). There the app is a guest ([`guests`]), and its events go back to be
+//! ([`remote_asks`], [`dealing`]). There the app is a remote app ([`remote_apps`]), and its events go back to be
 //! numbered at home. All of it is in the allocator, so that a grant, the message about it and the
 //! count of messages read ([`links`]) are stored together or not at all.
 //!
@@ -9,11 +9,11 @@
 
 mod admission;
 mod dealing;
-mod guests;
 mod links;
-mod loans;
 mod maximums;
 mod moving;
+mod remote_apps;
+mod remote_asks;
 mod report;
 mod shares;
 mod status;
@@ -28,7 +28,7 @@ pub(super) use usage::Whole;
 use super::Allocator;
 use super::asks::AskSlot;
 use super::partitions::PartitionId;
-use crate::model::federation::{Books, Card, Member, Note, View};
+use crate::model::federation::{Books, Member, Note, SubClusterInfo, View};
 use crate::model::record::Fact;
 use crate::model::{AppId, AskId, HashMap, Name, QueueId, Time};
 use crate::promises::StepKind;
@@ -40,8 +40,8 @@ pub(super) struct State {
     /// The only part that is stored. It changes through [`Allocator::note`].
     pub(super) books: Books,
     view: Option<Arc<View>>,
-    /// Its own card in the view before that.
-    earlier: Option<Arc<Card>>,
+    /// Its own info in the view before that.
+    earlier: Option<Arc<SubClusterInfo>>,
     /// By partition, from its first view on.
     wholes: Vec<Whole>,
     /// Whether the view's time has yet to run out. If not, others may have taken over.
@@ -49,16 +49,16 @@ pub(super) struct State {
     /// How many views it has had.
     beats: u64,
     wires: BTreeMap<u32, links::Wire>,
-    /// The guests that root has been asked to make or move.
-    visas: HashMap<AppId, guests::Visa>,
+    /// The remote apps that root has been asked to make or move.
+    placements: HashMap<AppId, remote_apps::PlacementState>,
     /// Asks that have been found stuck in this pass.
     pub(super) stuck: Vec<AskSlot>,
-    trails: HashMap<(AppId, AskId), moving::Trail>,
+    move_histories: HashMap<(AppId, AskId), moving::MoveHistory>,
     taken: dealing::Taken,
     /// How many splits it has made, which varies their rounding.
     turns: u64,
-    stakes: HashMap<(Name, Name), maximums::Stake>,
-    /// The place in line of each leaf that waits for a slice large enough for one grant.
+    local_quotas: HashMap<(Name, Name), maximums::LocalQuota>,
+    /// The place in line of each leaf that waits for a quota large enough for one grant.
     tickets: HashMap<(QueueId, PartitionId), u64>,
     counts: admission::Counts,
     /// Whether the last report with a list of nodes still holds.
@@ -74,7 +74,7 @@ impl Allocator {
     }
 
     #[inline]
-    pub(super) fn is_guest(&self, app: AppId) -> bool {
+    pub(super) fn is_remote(&self, app: AppId) -> bool {
         self.is_member() && app.home() != self.number()
     }
 
@@ -84,8 +84,8 @@ impl Allocator {
 
     /// The other sub-clusters that were not lost at its last view.
     fn peers(&self) -> impl Iterator<Item = &Member> {
-        let all = self.federation.view.iter().flat_map(|view| view.board.present());
-        all.filter(|member| member.card.number != self.number())
+        let all = self.federation.view.iter().flat_map(|view| view.member_list.present());
+        all.filter(|member| member.info.number != self.number())
     }
 
     /// Puts its name and number on record, unless they are there.
@@ -110,20 +110,20 @@ impl Allocator {
                 out.reply(call, Ok(Answer::Report(Box::new(self.report()))));
             }
             Signal::View(view) => self.take_view(view, out),
-            Signal::Parcel(parcel) => self.take_parcel(parcel, out),
-            Signal::Unplaced(app, refusal) => self.guest_placed(app, Some(refusal), out),
+            Signal::MessageBatch(batch) => self.take_batch(batch, out),
+            Signal::Unplaced(app, refusal) => self.remote_app_placed(app, Some(refusal), out),
         }
     }
 
     fn take_view(&mut self, view: View, out: &mut Outbox) {
-        let own = view.board.numbered(self.number());
-        if view.until <= self.now || own.is_none_or(|own| own.card.lost) {
+        let own = view.member_list.numbered(self.number());
+        if view.until <= self.now || own.is_none_or(|own| own.info.lost) {
             return;
         }
         let view = Arc::new(view);
         let earlier = self.federation.view.replace(view.clone());
         self.federation.earlier =
-            earlier.and_then(|view| Some(view.board.numbered(self.number())?.card.clone()));
+            earlier.and_then(|view| Some(view.member_list.numbered(self.number())?.info.clone()));
         self.federation.beats += 1;
         self.federation.taken = Default::default();
         self.set_touch(true, out);
@@ -134,13 +134,13 @@ impl Allocator {
         self.move_waiting(out);
     }
 
-    /// Guests and slices are on loan from the others, so neither gets a grant out of touch.
+    /// Remote apps and quotas are on remote ask from the others, so neither gets a grant out of touch.
     fn set_touch(&mut self, in_touch: bool, out: &mut Outbox) {
         if std::mem::replace(&mut self.federation.in_touch, in_touch) != in_touch {
-            self.guests(|_| true).into_iter().for_each(|app| self.pause(app, !in_touch, out));
+            self.remote_apps(|_| true).into_iter().for_each(|app| self.pause(app, !in_touch, out));
             if !in_touch {
-                self.give_up_slices();
-                self.federation.counts.slices.clear();
+                self.give_up_quotas();
+                self.federation.counts.quotas.clear();
             }
         }
     }
@@ -168,21 +168,26 @@ impl Allocator {
         if self.is_member() {
             self.federation.taken.at_home.clear();
             self.settle_stuck(out);
-            self.send_parcels(out);
+            self.send_batches(out);
         }
     }
 
     #[cfg(test)]
     pub(crate) fn leftovers(&self) -> usize {
-        let State { books, visas, stuck, trails, counts, .. } = &self.federation;
-        books.apps.len() + visas.len() + stuck.len() + trails.len() + counts.guests.len()
+        let State { books, placements, stuck, move_histories, counts, .. } = &self.federation;
+        books.apps.len()
+            + placements.len()
+            + stuck.len()
+            + move_histories.len()
+            + counts.remote_apps.len()
     }
 
     /// The name of a sub-cluster, for a reason.
     fn member_name(&self, number: u32) -> Name {
-        let known = self.federation.view.as_ref().and_then(|view| view.board.numbered(number));
+        let known =
+            self.federation.view.as_ref().and_then(|view| view.member_list.numbered(number));
         let own = self.options.member.as_ref().filter(|_| number == self.number());
-        let name = own.or(known.map(|member| &member.card.name)).cloned();
+        let name = own.or(known.map(|member| &member.info.name)).cloned();
         name.unwrap_or_else(|| format!("number {number}").into())
     }
 }

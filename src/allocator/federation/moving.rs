@@ -10,8 +10,8 @@ use crate::protocol::Outbox;
 /// The most beats between moves of an ask that gets nothing from them. A move loses its
 /// reservations, so they must grow rare.
 const LONGEST_PAUSE: u64 = 64;
-/// Beats for which an ask stays where there is room, since a slice of a maximum may be on its way.
-const SLICE_BEATS: u64 = 6;
+/// Beats for which an ask stays where there is room, since a quota of a maximum may be on its way.
+const QUOTA_BEATS: u64 = 6;
 /// Beats after which a sub-cluster that could not serve an ask is tried again.
 const PARDON_BEATS: u64 = 30;
 /// Rounds of reports after which the view shows every node that had joined when they began.
@@ -19,7 +19,7 @@ const SURE_ROUNDS: u64 = 3;
 
 /// What the home remembers of an ask while it waits. None of it is stored.
 #[derive(Clone, Default)]
-pub(super) struct Trail {
+pub(super) struct MoveHistory {
     since: Time,
     round: u64,
     /// The beat of its last move.
@@ -37,40 +37,48 @@ pub(super) struct Trail {
 }
 
 impl Allocator {
-    fn trail(&mut self, ask: (AppId, AskId)) -> &mut Trail {
+    fn move_history(&mut self, ask: (AppId, AskId)) -> &mut MoveHistory {
         let state = &mut self.federation;
-        let round = state.view.as_ref().map_or(0, |view| view.board.round);
-        let new =
-            || Trail { since: self.now, round, moved: state.beats, pause: 1, ..Trail::default() };
-        state.trails.entry(ask).or_insert_with(new)
+        let round = state.view.as_ref().map_or(0, |view| view.member_list.round);
+        let new = || MoveHistory {
+            since: self.now,
+            round,
+            moved: state.beats,
+            pause: 1,
+            ..MoveHistory::default()
+        };
+        state.move_histories.entry(ask).or_insert_with(new)
     }
 
     pub(super) fn barred(&self, slot: AskSlot) -> &[u32] {
-        let trail = self.federation.trails.get(&self.name_of(slot));
-        trail.and_then(|trail| trail.barred.as_ref()).map_or(&[], |(members, ..)| members)
+        let move_history = self.federation.move_histories.get(&self.name_of(slot));
+        move_history
+            .and_then(|move_history| move_history.barred.as_ref())
+            .map_or(&[], |(members, ..)| members)
     }
 
     pub(super) fn bar(&mut self, holder: u32, ask: (AppId, AskId), reason: Reason) {
-        let (beat, trail) = (self.federation.beats, self.trail(ask));
-        let mut members = trail.barred.take().map(|(members, ..)| members).unwrap_or_default();
+        let (beat, move_history) = (self.federation.beats, self.move_history(ask));
+        let mut members =
+            move_history.barred.take().map(|(members, ..)| members).unwrap_or_default();
         members.push(holder);
-        trail.barred = Some((members, beat, reason));
+        move_history.barred = Some((members, beat, reason));
     }
 
     pub(super) fn hear_reason(&mut self, holder: u32, ask: (AppId, AskId), reason: Reason) {
         if self.find_ask(ask).is_some() {
-            let reasons = &mut self.trail(ask).reasons;
+            let reasons = &mut self.move_history(ask).reasons;
             reasons.retain(|&(own, _)| own != holder);
             reasons.push((holder, reason));
         }
     }
 
-    /// Sends away what the last pass found stuck: a guest's to its home, and any other to whoever
+    /// Sends away what the last pass found stuck: a remote app's to its home, and any other to whoever
     /// has the nodes.
     pub(super) fn settle_stuck(&mut self, out: &mut Outbox) {
         for slot in std::mem::take(&mut self.federation.stuck) {
             match self.asks.get(slot).filter(|ask| ask.stuck && ask.pending() > 0) {
-                Some(ask) if self.is_guest(self.apps[ask.app].id) => self.bounce_stuck(slot, out),
+                Some(ask) if self.is_remote(self.apps[ask.app].id) => self.bounce_stuck(slot, out),
                 Some(_) => drop(self.evacuate(slot, out)),
                 None => {}
             }
@@ -105,29 +113,30 @@ impl Allocator {
         }
         waiting.retain(|&slot| {
             let (ask, app) = (&self.asks[slot], &self.apps[self.asks[slot].app]);
-            let own = !(self.is_guest(app.id) || ask.is_master() || ask.immediate);
+            let own = !(self.is_remote(app.id) || ask.is_master() || ask.immediate);
             own && app.ending.is_none()
                 && (ask.pending() > 0 || ask.abroad && self.whole_counts(slot).1 > 0)
         });
         waiting.sort_by_key(|&slot| self.asks[slot].order);
-        let mut old = std::mem::take(&mut self.federation.trails);
+        let mut old = std::mem::take(&mut self.federation.move_histories);
         for slot in waiting {
             let name = self.name_of(slot);
-            self.federation.trails.extend(old.remove_entry(&name));
-            self.follow_trail(slot, out);
+            self.federation.move_histories.extend(old.remove_entry(&name));
+            self.follow_move_history(slot, out);
         }
     }
 
-    fn follow_trail(&mut self, slot: AskSlot, out: &mut Outbox) {
+    fn follow_move_history(&mut self, slot: AskSlot, out: &mut Outbox) {
         let (beat, (total, wanted)) = (self.federation.beats, self.whole_counts(slot));
         let (holders, granted) = (self.parts_of(slot), total.saturating_sub(wanted));
-        let trail = self.trail(self.name_of(slot));
-        trail.barred.take_if(|(_, at, _)| beat >= *at + PARDON_BEATS);
-        trail.reasons.retain(|(own, _)| holders.iter().any(|(holder, _)| holder == own));
-        if std::mem::replace(&mut trail.granted, granted) != granted {
-            (trail.pause, trail.told) = (1, false);
+        let move_history = self.move_history(self.name_of(slot));
+        move_history.barred.take_if(|(_, at, _)| beat >= *at + PARDON_BEATS);
+        move_history.reasons.retain(|(own, _)| holders.iter().any(|(holder, _)| holder == own));
+        if std::mem::replace(&mut move_history.granted, granted) != granted {
+            (move_history.pause, move_history.told) = (1, false);
         }
-        let (age, due) = (beat - trail.moved, beat >= trail.moved + trail.pause);
+        let (age, due) =
+            (beat - move_history.moved, beat >= move_history.moved + move_history.pause);
         if self.apps[self.asks[slot].app].paused {
             for (holder, count) in holders
                 .into_iter()
@@ -139,16 +148,19 @@ impl Allocator {
         } else if self.asks[slot].stuck && !self.evacuate(slot, out) {
             self.tell_stuck(slot, out);
         } else if due && self.may_lend(slot) && self.move_to_room(slot, age, out) {
-            let trail = self.trail(self.name_of(slot));
-            (trail.moved, trail.pause) = (beat, (trail.pause * 2).min(LONGEST_PAUSE));
+            let move_history = self.move_history(self.name_of(slot));
+            (move_history.moved, move_history.pause) =
+                (beat, (move_history.pause * 2).min(LONGEST_PAUSE));
         }
     }
 
     /// Says that no sub-cluster can serve an ask, once it is sure that none has been overlooked.
     fn tell_stuck(&mut self, slot: AskSlot, out: &mut Outbox) {
-        let round = self.federation.view.as_ref().map_or(0, |view| view.board.round);
-        let trail = self.trail(self.name_of(slot));
-        if round >= trail.round + SURE_ROUNDS && !std::mem::replace(&mut trail.told, true) {
+        let round = self.federation.view.as_ref().map_or(0, |view| view.member_list.round);
+        let move_history = self.move_history(self.name_of(slot));
+        if round >= move_history.round + SURE_ROUNDS
+            && !std::mem::replace(&mut move_history.told, true)
+        {
             let (app, ask) = (self.asks[slot].app, self.asks[slot].id);
             let own = self.lasting_obstacle(slot).map(|obstacle| self.explain(slot, obstacle));
             if let Some(reason) = own.map(|own| Box::new(self.reason_at_home(slot, own))) {
@@ -161,9 +173,10 @@ impl Allocator {
     /// For a stuck ask, the word of a sub-cluster that seemed to have the nodes says more than the
     /// home's own.
     pub(super) fn reason_at_home(&self, slot: AskSlot, own: Reason) -> Reason {
-        let trail = self.federation.trails.get(&self.name_of(slot));
-        let refusal =
-            trail.and_then(|trail| trail.barred.as_ref()).filter(|_| self.asks[slot].stuck);
+        let move_history = self.federation.move_histories.get(&self.name_of(slot));
+        let refusal = move_history
+            .and_then(|move_history| move_history.barred.as_ref())
+            .filter(|_| self.asks[slot].stuck);
         refusal.map_or_else(|| self.locate(own, self.number()), |(.., reason)| reason.clone())
     }
 
@@ -171,13 +184,13 @@ impl Allocator {
     fn move_to_room(&mut self, slot: AskSlot, age: u64, out: &mut Outbox) -> bool {
         let waits = &self.config.locality;
         let patience = waits.node_wait.saturating_add(waits.rack_wait);
-        let relaxed = self.trail(self.name_of(slot)).since + patience <= self.now;
+        let relaxed = self.move_history(self.name_of(slot)).since + patience <= self.now;
         let mut holders = self.parts_of(slot);
         let largest = holders.iter().map(|&(_, count)| count).max().unwrap_or(0);
         let mut offers = self.offers(slot, largest, relaxed);
         let offer_of = |holder| offers.iter().find(|offer| offer.member == holder);
         let stays = |holder| {
-            offer_of(holder).is_some_and(|own| own.silent || own.roomy && age < SLICE_BEATS)
+            offer_of(holder).is_some_and(|own| own.silent || own.roomy && age < QUOTA_BEATS)
         };
         let all: Vec<_> = holders.iter().map(|&(holder, _)| holder).collect();
         holders.retain(|&(holder, count)| count > 0 && !stays(holder));

@@ -21,20 +21,20 @@ impl Allocator {
         let load =
             counted.map(|at| (used[at] + asked[at]) as f64 / total[at] as f64).reduce(f64::max);
         let changed = !std::mem::replace(&mut self.federation.roll_reported, true);
-        let (app_groups, app_slices) = self.report_apps();
+        let (app_groups, app_quotas) = self.report_apps();
         self.refresh_bounds();
         Report {
             epoch: self.containers.epoch,
             nodes: self.partitions.iter().map(|own| own.nodes.len() as u64).sum(),
-            apps: self.app_slots.keys().filter(|&&app| !self.is_guest(app)).count() as u64,
+            apps: self.app_slots.keys().filter(|&&app| !self.is_remote(app)).count() as u64,
             waiting,
             load: load.unwrap_or(f64::MAX),
             rooms: self.partition_ids().filter_map(|id| self.room(id)).collect(),
-            slices: self.report_slices(),
+            quotas: self.report_quotas(),
             usage: self.report_usage(),
             users: self.report_users(),
             app_groups,
-            app_slices,
+            app_quotas,
             app_bids: self.app_bids(),
             roll: changed.then(|| self.roll()),
         }
@@ -61,8 +61,8 @@ impl Allocator {
 
     /// The size of the running nodes of each label in each sub-cluster, as last reported.
     pub(in crate::allocator) fn federation_totals(&self) -> impl Iterator<Item = &Resources> {
-        let members = self.federation.view.iter().flat_map(|view| view.board.present());
-        members.flat_map(|member| &member.card.report.rooms).map(|room| &room.total)
+        let members = self.federation.view.iter().flat_map(|view| view.member_list.present());
+        members.flat_map(|member| &member.info.report.rooms).map(|room| &room.total)
     }
 
     /// A lost node is left out, so that no ask is sent after it.

@@ -8,7 +8,7 @@ use crate::allocator::Allocator;
 use crate::allocator::partitions::PartitionId;
 use crate::allocator::queues::QueueState;
 use crate::federation::{Claim, Place, parts};
-use crate::model::federation::Card;
+use crate::model::federation::SubClusterInfo;
 use crate::model::limits::RESOURCE_KINDS;
 use crate::model::{Name, QueueId, Vector};
 use crate::policy::Scale;
@@ -28,21 +28,21 @@ impl Allocator {
     pub(super) fn size_up(&self, partition: PartitionId) -> Whole {
         let own = &self.partitions[partition.index()];
         let mut whole = Whole { names: self.names.clone(), ..Whole::default() };
-        let rooms = self.cards().flat_map(|(card, _)| &card.report.rooms);
+        let rooms = self.infos().flat_map(|(info, _)| &info.report.rooms);
         // A resource past the limit of one scheduler does not count.
         let resources = rooms.flat_map(|room| room.total.iter());
         resources.for_each(|(name, _)| drop(whole.names.learn([name].into_iter())));
-        let member = |(card, is_own): (&Card, bool)| {
-            let room = card.report.rooms.iter().find(|room| room.label == own.label);
+        let member = |(info, is_own): (&SubClusterInfo, bool)| {
+            let room = info.report.rooms.iter().find(|room| room.label == own.label);
             let total = room.map_or(Vector::ZERO, |room| whole.vector(&room.total));
-            (card.number, if is_own { own.total } else { total })
+            (info.number, if is_own { own.total } else { total })
         };
-        whole.members = self.cards().map(member).collect();
+        whole.members = self.infos().map(member).collect();
         let add = |sum: Vector, own: &(u32, Vector)| (sum + own.1).least(&Vector::UNLIMITED);
         whole.total = whole.members.iter().fold(Vector::ZERO, add);
         whole.scale = Scale::new(&whole.total, &whole.names, &self.config.resources);
         whole.is_shared = whole.members.iter().filter(|own| !own.1.is_zero()).count() > 1;
-        whole.own = self.cards().position(|(_, is_own)| is_own).unwrap_or(0);
+        whole.own = self.infos().position(|(_, is_own)| is_own).unwrap_or(0);
         whole.part = whole.scale.dominant(&own.total);
         whole
     }
@@ -215,8 +215,8 @@ impl Allocator {
         let share = self.account(leaf, partition).share;
         let Some(whole) = self.whole(partition) else { return share };
         let all = whole.shares.get(&self.queues[leaf].arrival).copied().unwrap_or_default();
-        let slices = self.lineage(leaf).map(|queue| self.account(queue, partition).max);
-        let most = slices.fold(self.ceiling(leaf, partition), |most, own| most.least(&own));
+        let quotas = self.lineage(leaf).map(|queue| self.account(queue, partition).max);
+        let most = quotas.fold(self.ceiling(leaf, partition), |most, own| most.least(&own));
         share.greatest(&all.scaled(whole.part).least(&most))
     }
 

@@ -23,22 +23,22 @@ impl Allocator {
         self.locate(reason, self.number())
     }
 
-    /// Why a queue's slice of its plain maximum has no room for what could run in a lane otherwise.
-    pub(in crate::allocator) fn explain_overall_slice(
+    /// Why a queue's quota of its plain maximum has no room for what could run in a lane otherwise.
+    pub(in crate::allocator) fn explain_overall_quota(
         &self,
         id: QueueId,
         lane: Lane,
         asked: &Vector,
     ) -> Option<Reason> {
         let all = self.queues[id].overall.as_ref()?;
-        if (all.used + *asked).fits(&all.slice) || !asked.fits(&self.lasting_max_in(id, lane)) {
+        if (all.used + *asked).fits(&all.quota) || !asked.fits(&self.lasting_max_in(id, lane)) {
             return None;
         }
         let (queue, whole) =
             (self.queues[id].path.as_str(), self.figures(&all.max, &all.used, asked));
-        let figures = self.figures(&all.slice, &all.used, asked);
+        let figures = self.figures(&all.quota, &all.used, asked);
         let text = format!(
-            "{queue} holds {} on all nodes here, and its slice of its maximum of {} is {}, which leaves no room for {}{}",
+            "{queue} holds {} on all nodes here, and its quota of its maximum of {} is {}, which leaves no room for {}{}",
             figures.used,
             whole.limit,
             figures.limit,
@@ -65,13 +65,15 @@ impl Allocator {
             own.reason = self.reason_at_home(app.asks[&own.id], own.reason.clone());
             own.sub_cluster = Some(self.member_name(self.number()).into());
         }
-        let journey = self.federation.books.apps.get(&app.id);
-        for (&id, loan) in journey.into_iter().flat_map(|journey| &journey.loans) {
-            let (slot, mut surplus) = (app.asks[&id], loan.surplus);
+        let remote_parts = self.federation.books.apps.get(&app.id);
+        for (&id, remote_ask) in
+            remote_parts.into_iter().flat_map(|remote_parts| &remote_parts.remote_asks)
+        {
+            let (slot, mut surplus) = (app.asks[&id], remote_ask.surplus);
             let size = &self.asks[slot].spec.size;
-            status.running += loan.running;
-            status.used.add(size, loan.running);
-            for part in loan.parts.iter().filter(|_| app.ending.is_none()) {
+            status.running += remote_ask.running;
+            status.used.add(size, remote_ask.running);
+            for part in remote_ask.parts.iter().filter(|_| app.ending.is_none()) {
                 let unwanted = surplus.min(part.pending - part.movable());
                 surplus -= unwanted;
                 let pending = part.pending - unwanted;
@@ -94,9 +96,11 @@ impl Allocator {
 
     /// The holder's own word if it has sent any, or else what its last report shows.
     fn reason_abroad(&self, slot: AskSlot, holder: u32) -> Reason {
-        let member = self.federation.view.as_ref().and_then(|view| view.board.numbered(holder));
-        let trail = self.federation.trails.get(&self.name_of(slot));
-        let heard = trail.and_then(|trail| trail.reasons.iter().find(|own| own.0 == holder));
+        let member =
+            self.federation.view.as_ref().and_then(|view| view.member_list.numbered(holder));
+        let move_history = self.federation.move_histories.get(&self.name_of(slot));
+        let heard = move_history
+            .and_then(|move_history| move_history.reasons.iter().find(|own| own.0 == holder));
         let size = &self.asks[slot].spec.size;
         let reason = match (member.filter(|_| self.is_in_touch()), heard) {
             (None, _) => {
@@ -107,13 +111,13 @@ impl Allocator {
             (Some(member), _) if member.state != SubClusterState::Running => {
                 let text = format!(
                     "it is silent; what waits there moves once it is fenced, after {:?} of silence",
-                    member.card.lost_after
+                    member.info.lost_after
                 );
                 Reason::wait(ReasonCode::SubCluster, text)
             }
             (_, Some((_, reason))) => return reason.clone(),
             (Some(member), None) => {
-                let rooms = &member.card.report.rooms;
+                let rooms = &member.info.report.rooms;
                 if rooms.iter().any(|room| self.config.places(size, &room.spot) > 0) {
                     Reason::wait(ReasonCode::SubCluster, "it has been asked, and has yet to answer")
                 } else {

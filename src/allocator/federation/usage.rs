@@ -12,7 +12,7 @@ use crate::allocator::Allocator;
 use crate::allocator::partitions::PartitionId;
 use crate::allocator::queues::QueueState;
 use crate::federation::Place;
-use crate::model::federation::{Card, Usage};
+use crate::model::federation::{SubClusterInfo, Usage};
 use crate::model::{HashMap, Name, QueueId, ResourceNames, Resources, Vector};
 use crate::policy::bounds::Bounds;
 use crate::policy::{Child, Ordering, Scale};
@@ -138,10 +138,10 @@ impl Allocator {
         self.federation.wholes.get(partition.index())
     }
 
-    /// The cards of its last view, with whether each is its own.
-    pub(super) fn cards(&self) -> impl Iterator<Item = (&Card, bool)> {
-        let all = self.federation.view.iter().flat_map(|view| view.board.present());
-        all.map(|member| (&*member.card, member.card.number == self.number()))
+    /// The infos of its last view, with whether each is its own.
+    pub(super) fn infos(&self) -> impl Iterator<Item = (&SubClusterInfo, bool)> {
+        let all = self.federation.view.iter().flat_map(|view| view.member_list.present());
+        all.map(|member| (&*member.info, member.info.number == self.number()))
     }
 
     /// For a report: the queues that hold or wait for anything.
@@ -216,13 +216,13 @@ impl Allocator {
     fn read_queues(&self, partition: PartitionId) -> HashMap<Name, Busy> {
         let whole = &self.federation.wholes[partition.index()];
         let label = &self.partitions[partition.index()].label;
-        let earlier = self.federation.earlier.iter().flat_map(|card| &card.report.usage);
+        let earlier = self.federation.earlier.iter().flat_map(|info| &info.report.usage);
         let earlier: HashMap<_, _> =
             earlier.filter(|own| own.label == *label).map(|own| (&own.queue, own)).collect();
         let mut sudden = Vec::new();
         let (mut queues, mut known) = (HashMap::<_, Busy>::default(), BTreeSet::new());
-        for (at, (card, is_own)) in self.cards().enumerate() {
-            for usage in card.report.usage.iter().filter(|own| own.label == *label) {
+        for (at, (info, is_own)) in self.infos().enumerate() {
+            for usage in info.report.usage.iter().filter(|own| own.label == *label) {
                 let [used, wanted, unit] =
                     [&usage.used, &usage.wanted, &usage.unit].map(|own| whole.vector(own));
                 let queue = queues.entry(usage.queue.clone()).or_insert_with(|| {

@@ -71,11 +71,11 @@ impl Allocator {
     pub(super) fn read_users(&mut self, partition: PartitionId) {
         let whole = &self.federation.wholes[partition.index()];
         let (label, none) = (&self.partitions[partition.index()].label, Resources::default());
-        let earlier = self.federation.earlier.iter().flat_map(|card| &card.report.users);
+        let earlier = self.federation.earlier.iter().flat_map(|info| &info.report.users);
         let earlier: BTreeSet<_> = earlier.map(|own| (&own.queue, &own.user)).collect();
         let (mut leaves, mut known) = (HashMap::<_, Users>::default(), BTreeSet::new());
-        for (at, (card, is_own)) in self.cards().enumerate() {
-            for UserUsage { queue, user, active, used } in &card.report.users {
+        for (at, (info, is_own)) in self.infos().enumerate() {
+            for UserUsage { queue, user, active, used } in &info.report.users {
                 let users = &mut leaves.entry(queue.clone()).or_default().each;
                 let (sum, elsewhere) = users.entry(user.clone()).or_default();
                 whole.add(sum, (at, is_own), whole.vector(used.get(label).unwrap_or(&none)));

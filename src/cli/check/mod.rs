@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use super::config::ConfigOptions;
 use super::words::plural;
 use super::{Failure, diagnostics, output};
-use crate::Federation;
+use crate::ResolverHandle;
 use crate::config::{Config, Diagnostic, Diagnostics, Loaded, Severity, resources_in};
 use crate::federation::{Registry, ResolverError};
 use crate::model::Node;
@@ -80,7 +80,7 @@ fn examine(arguments: &Arguments, loaded: &Loaded, report: &mut Report) -> Diagn
 
 /// What an engine would find at its start, in the resolver's class and the machine list.
 fn resolver_problems(config: &Config) -> Diagnostics {
-    match Federation::configured(config, &Registry::default()) {
+    match ResolverHandle::configured(config, &Registry::default()) {
         Ok(Some(started)) if config.federation.machine_list.is_some() => {
             let mut problems = started.start_warnings().clone();
             routes::find_sub_clusters(config, &started.resolver().snapshot(), &mut problems);

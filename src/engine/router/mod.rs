@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use parking_lot::RwLock;
 
 use super::events::Stream;
-use super::member::{Joining, Letterbox};
-use super::{AppHandle, Engine, Events, Federation, Lookout, Wait, Worker, start};
+use super::member::{Inbox, Joining};
+use super::{AppHandle, Engine, Events, ResolverHandle, StateWatcher, Wait, Worker, start};
 use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::federation::{MemoryState, StateStore, policies, unreachable};
-use crate::model::federation::{Card, Parcel};
+use crate::model::federation::{MessageBatch, SubClusterInfo};
 use crate::model::status::{AppStatus, QueueStatus, Status, SubClusterStatus};
 use crate::model::{App, AppId, ContainerId, Error, HashMap, Name, Node, QueueName, Resources};
 use crate::scheduler::Setup;
@@ -47,7 +47,7 @@ pub struct Router(Arc<Inner>);
 struct Inner {
     /// With their names and numbers.
     engines: Vec<(Name, u32, Engine)>,
-    lookout: Lookout,
+    state_watcher: StateWatcher,
     /// Held over a change of the config.
     changing: tokio::sync::Mutex<()>,
 }
@@ -76,29 +76,30 @@ impl Router {
         }
         policies::replace(&*state, |overrides| setup.config.clone().keeping(overrides))
             .map_err(unreachable)?;
-        let lookout = Lookout::start(state.clone(), &setup.config, &setup.resolvers, BEAT)?;
-        let letterboxes = Arc::new(RwLock::new(HashMap::<Name, Letterbox>::default()));
-        let mut inner = Inner { engines: Vec::new(), lookout, changing: Default::default() };
+        let state_watcher =
+            StateWatcher::start(state.clone(), &setup.config, &setup.resolvers, BEAT)?;
+        let inboxes = Arc::new(RwLock::new(HashMap::<Name, Inbox>::default()));
+        let mut inner = Inner { engines: Vec::new(), state_watcher, changing: Default::default() };
         for (name, start) in members {
-            let known = letterboxes.clone();
-            let courier = Arc::new(move |to: &Card, parcel: Parcel| {
-                if let Some(letterbox) = known.read().get(&to.name) {
-                    letterbox.post(parcel);
+            let known = inboxes.clone();
+            let transport = Arc::new(move |to: &SubClusterInfo, batch: MessageBatch| {
+                if let Some(inbox) = known.read().get(&to.name) {
+                    inbox.post(batch);
                 }
             });
-            let (state, resolver) = (state.clone(), inner.lookout.resolver().clone());
+            let (state, resolver) = (state.clone(), inner.state_watcher.resolver().clone());
             let (address, digest) = Default::default();
             let joining = Joining {
                 name: name.clone(),
                 address,
                 digest,
                 state,
-                courier,
+                transport,
                 beat: BEAT,
                 resolver,
             };
             let engine = start(setup.clone(), joining)?;
-            letterboxes.write().insert(name.clone(), engine.letterbox());
+            inboxes.write().insert(name.clone(), engine.inbox());
             inner.engines.push((name, engine.link.sub_cluster, engine));
         }
         inner.meet(setup.config.routing.lost_after.saturating_mul(2)).wait()?;
@@ -113,17 +114,24 @@ impl Router {
 
     /// Every sub-cluster as of its last beat, in the order in which they joined.
     pub fn sub_clusters(&self) -> Vec<SubClusterStatus> {
-        self.0.lookout.sight().board.members.iter().map(SubClusterStatus::from).collect()
+        self.0
+            .state_watcher
+            .snapshot()
+            .member_list
+            .members
+            .iter()
+            .map(SubClusterStatus::from)
+            .collect()
     }
 
     /// Takes a lost sub-cluster off the list. If it starts again, it joins as after any fence.
     pub async fn forget(&self, sub_cluster: &str) -> Result<(), Error> {
-        self.0.lookout.forget(sub_cluster).await
+        self.0.state_watcher.forget(sub_cluster).await
     }
 
     /// The resolver that all of them share.
-    pub fn federation(&self) -> &Federation {
-        self.0.lookout.resolver()
+    pub fn federation(&self) -> &ResolverHandle {
+        self.0.state_watcher.resolver()
     }
 
     /// As [`Engine::add_node`], in the sub-cluster that the resolver has for the node.
@@ -228,7 +236,7 @@ impl Router {
     pub async fn reload(&self, config: impl Into<Arc<Config>>) -> Result<(), Error> {
         let (config, _turn) = (config.into(), self.0.changing.lock().await);
         self.first().check_resolver(&config)?;
-        self.0.lookout.reload(config).await
+        self.0.state_watcher.reload(config).await
     }
 
     /// As [`Engine::set_weight`].
@@ -319,7 +327,7 @@ impl Router {
     async fn new_home(&self, app: &App, near: &[Name]) -> Result<&Engine, Error> {
         app.check()?;
         Error::within("nodes and racks near an app", near.len(), crate::model::limits::LIST)?;
-        self.sub_cluster(&self.0.lookout.home(app, near).await?.name)
+        self.sub_cluster(&self.0.state_watcher.home(app, near).await?.name)
     }
 
     /// The resolver may have yet to learn of the node, so the others are tried after its pick.
@@ -344,7 +352,7 @@ impl Router {
         let (_turn, engine) = (self.0.changing.lock().await, self.first_running());
         engine.change_here(queue, change).await?;
         let config = engine.config();
-        self.0.lookout.replace(move |_| config.clone()).await
+        self.0.state_watcher.replace(move |_| config.clone()).await
     }
 }
 
@@ -353,10 +361,12 @@ impl Inner {
     async fn meet(&self, patience: Duration) -> Result<(), Error> {
         let (start, mut met) = (Instant::now(), None);
         while start.elapsed() < patience {
-            let board = &self.lookout.next_sight().await?.board;
-            let there =
-                |own: &(Name, u32, Engine)| board.numbered(own.1).is_some_and(|own| !own.card.lost);
-            if self.engines.iter().all(there) && board.round >= *met.get_or_insert(board.round) + 3
+            let member_list = &self.state_watcher.next_snapshot().await?.member_list;
+            let there = |own: &(Name, u32, Engine)| {
+                member_list.numbered(own.1).is_some_and(|own| !own.info.lost)
+            };
+            if self.engines.iter().all(there)
+                && member_list.round >= *met.get_or_insert(member_list.round) + 3
             {
                 return Ok(());
             }

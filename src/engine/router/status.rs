@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::config::{Diagnostics, is_suggestion};
 use crate::model::status::{PartitionStatus, QueueStatus, Status};
 
-/// Each status comes with its sub-cluster's number. A guest is counted only at its home.
+/// Each status comes with its sub-cluster's number. A remote app is counted only at its home.
 pub(super) fn add_up(parts: &[(u32, Arc<Status>)]) -> Status {
     let (mut whole, mut queues) = (Status::default(), BTreeMap::new());
     let steps = |path: &str| path.split('.').map(String::from).collect::<Vec<_>>();
@@ -16,10 +16,10 @@ pub(super) fn add_up(parts: &[(u32, Arc<Status>)]) -> Status {
             known.or_insert_with(|| queue.clone());
         }
         whole.nodes.extend_from_slice(&part.nodes);
-        let (own, guests): (Vec<_>, Vec<_>) =
+        let (own, remote_apps): (Vec<_>, Vec<_>) =
             part.apps.iter().partition(|app| app.id.home() == *number);
         whole.apps.extend(own.into_iter().cloned());
-        for path in guests.iter().map(|guest| steps(&guest.queue)) {
+        for path in remote_apps.iter().map(|remote_app| steps(&remote_app.queue)) {
             for depth in 1..=path.len() {
                 if let Some(queue) = queues.get_mut(&path[..depth]) {
                     (queue.apps, queue.runnable_apps) = (queue.apps - 1, queue.runnable_apps - 1);

@@ -15,9 +15,9 @@ pub(crate) struct Books {
     /// By the number of the far end.
     pub(crate) links: BTreeMap<u32, Link>,
     /// Its own apps that have had a part elsewhere.
-    pub(crate) apps: BTreeMap<AppId, Journey>,
+    pub(crate) apps: BTreeMap<AppId, RemoteParts>,
     /// Its own apps' containers that run elsewhere.
-    pub(crate) containers: BTreeMap<ContainerId, Away>,
+    pub(crate) containers: BTreeMap<ContainerId, RemoteContainer>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,16 +31,16 @@ pub(crate) struct Link {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Journey {
-    /// The sub-clusters that may have the app as a guest.
+pub(crate) struct RemoteParts {
+    /// The sub-clusters that may have the app as a remote app.
     pub(crate) hosts: BTreeSet<u32>,
-    pub(crate) loans: BTreeMap<AskId, Loan>,
+    pub(crate) remote_asks: BTreeMap<AskId, RemoteAsk>,
     pub(crate) containers: BTreeSet<ContainerId>,
 }
 
 /// What of one ask is not at its home. The home's own ask stands for the rest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Loan {
+pub(crate) struct RemoteAsk {
     /// Containers that were granted elsewhere, or wait there.
     pub(crate) lent: u64,
     pub(crate) running: u64,
@@ -60,7 +60,7 @@ pub(crate) struct Part {
 
 /// A container in another sub-cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Away {
+pub(crate) struct RemoteContainer {
     pub(crate) app: AppId,
     pub(crate) ask: AskId,
     pub(crate) node: Name,
@@ -76,14 +76,16 @@ pub(crate) enum Note {
     Sent(u32, Message),
     Acknowledged(u32, u64),
     Received(u32, u64),
-    /// Whether a sub-cluster may have the app as a guest.
+    /// Whether a sub-cluster may have the app as a remote app.
     Host(AppId, u32, bool),
-    Loan(AppId, AskId, Option<Loan>),
-    /// A container was granted, which counts against its loan, or has ended.
-    Away(ContainerId, Option<Away>),
+    #[serde(rename = "Loan")]
+    RemoteAsk(AppId, AskId, Option<RemoteAsk>),
+    /// A container was granted, which counts against its remote ask, or has ended.
+    #[serde(rename = "Away")]
+    RemoteContainer(ContainerId, Option<RemoteContainer>),
 }
 
-impl Loan {
+impl RemoteAsk {
     /// Containers that wait elsewhere and are still wanted.
     pub(crate) fn wanted(&self) -> u64 {
         let pending = self.parts.iter().fold(0, |sum: u64, part| sum.saturating_add(part.pending));
@@ -115,12 +117,12 @@ impl Part {
 
 impl Books {
     /// Whether the app has its home in another sub-cluster.
-    pub(crate) fn is_guest(&self, app: AppId) -> bool {
+    pub(crate) fn is_remote(&self, app: AppId) -> bool {
         self.joined.as_ref().is_some_and(|&(_, number)| app.home() != number)
     }
 
-    pub(crate) fn loan(&self, app: AppId, ask: AskId) -> Option<&Loan> {
-        self.apps.get(&app)?.loans.get(&ask)
+    pub(crate) fn remote_ask(&self, app: AppId, ask: AskId) -> Option<&RemoteAsk> {
+        self.apps.get(&app)?.remote_asks.get(&ask)
     }
 
     pub(crate) fn apply(&mut self, note: Note) {
@@ -141,30 +143,32 @@ impl Books {
                 let known = &mut self.apps.entry(app).or_default().hosts;
                 let _ = if hosts { known.insert(peer) } else { known.remove(&peer) };
             }
-            Note::Loan(app, ask, loan) => {
-                let loans = &mut self.apps.entry(app).or_default().loans;
-                drop(match loan {
-                    Some(loan) => loans.insert(ask, loan),
-                    None => loans.remove(&ask),
+            Note::RemoteAsk(app, ask, remote_ask) => {
+                let remote_asks = &mut self.apps.entry(app).or_default().remote_asks;
+                drop(match remote_ask {
+                    Some(remote_ask) => remote_asks.insert(ask, remote_ask),
+                    None => remote_asks.remove(&ask),
                 });
             }
-            Note::Away(id, Some(away)) => {
-                let journey = self.apps.entry(away.app).or_default();
-                journey.containers.insert(id);
-                if let Some(loan) = journey.loans.get_mut(&away.ask) {
-                    let part = loan.part(id.sub_cluster);
+            Note::RemoteContainer(id, Some(away)) => {
+                let remote_parts = self.apps.entry(away.app).or_default();
+                remote_parts.containers.insert(id);
+                if let Some(remote_ask) = remote_parts.remote_asks.get_mut(&away.ask) {
+                    let part = remote_ask.part(id.sub_cluster);
                     part.pending = part.pending.saturating_sub(1);
-                    loan.running += 1;
-                    loan.tidy();
+                    remote_ask.running += 1;
+                    remote_ask.tidy();
                 }
                 self.containers.insert(id, away);
             }
-            Note::Away(id, None) => {
+            Note::RemoteContainer(id, None) => {
                 let Some(away) = self.containers.remove(&id) else { return };
-                let journey = self.apps.entry(away.app).or_default();
-                journey.containers.remove(&id);
-                let loan = journey.loans.entry(away.ask);
-                loan.and_modify(|loan| loan.running = loan.running.saturating_sub(1));
+                let remote_parts = self.apps.entry(away.app).or_default();
+                remote_parts.containers.remove(&id);
+                let remote_ask = remote_parts.remote_asks.entry(away.ask);
+                remote_ask.and_modify(|remote_ask| {
+                    remote_ask.running = remote_ask.running.saturating_sub(1)
+                });
             }
         }
     }
@@ -173,7 +177,7 @@ impl Books {
         self.links.get_mut(&peer).into_iter().next().map(change);
     }
 
-    /// Notes that rebuild these books. Containers come before their loans, which count them already.
+    /// Notes that rebuild these books. Containers come before their remote asks, which count them already.
     #[cfg(feature = "store")]
     pub(crate) fn notes(&self, mut emit: impl FnMut(Note)) {
         self.joined.iter().for_each(|(name, number)| emit(Note::Joined(name.clone(), *number)));
@@ -183,10 +187,14 @@ impl Books {
             emit(Note::Received(peer, link.received));
             link.outgoing.iter().for_each(|message| emit(Note::Sent(peer, message.clone())));
         }
-        self.containers.iter().for_each(|(&id, away)| emit(Note::Away(id, Some(away.clone()))));
-        for (&app, Journey { hosts, loans, .. }) in &self.apps {
+        self.containers
+            .iter()
+            .for_each(|(&id, away)| emit(Note::RemoteContainer(id, Some(away.clone()))));
+        for (&app, RemoteParts { hosts, remote_asks, .. }) in &self.apps {
             hosts.iter().for_each(|&peer| emit(Note::Host(app, peer, true)));
-            loans.iter().for_each(|(&ask, loan)| emit(Note::Loan(app, ask, Some(loan.clone()))));
+            remote_asks.iter().for_each(|(&ask, remote_ask)| {
+                emit(Note::RemoteAsk(app, ask, Some(remote_ask.clone())))
+            });
         }
     }
 }

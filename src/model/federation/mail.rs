@@ -1,7 +1,7 @@
 //! What an app's home and the holders of its parts tell each other.
 //!
 //! Between two sub-clusters each message is acted on once and in order, over restarts of either,
-//! for as long as neither is fenced. Parcels themselves may be lost, repeated or late.
+//! for as long as neither is fenced. Batches themselves may be lost, repeated or late.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ pub(crate) type Session = (u64, u64);
 
 /// An app, as a sub-cluster other than its home knows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Guest {
+pub(crate) struct RemoteApp {
     pub(crate) app: AppId,
     pub(crate) name: Name,
     pub(crate) user: Name,
@@ -25,11 +25,16 @@ pub(crate) struct Guest {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Message {
     /// From the home: wait for as many more as the ask's count.
-    More { guest: Box<Guest>, id: AskId, ask: Box<Ask> },
+    More {
+        #[serde(rename = "guest")]
+        remote_app: Box<RemoteApp>,
+        id: AskId,
+        ask: Box<Ask>,
+    },
     /// From the home: wait for up to `count` fewer. Answered with [`Self::Returned`].
     Less { app: AppId, id: AskId, count: u64, to: Option<u32> },
     /// From the home: the app is in another queue.
-    Follow(Box<Guest>),
+    Follow(Box<RemoteApp>),
     /// From the home.
     Release(Vec<ContainerId>),
     /// From the home. Answered with [`Self::Left`].
@@ -47,7 +52,7 @@ pub(crate) enum Message {
 
 /// A stretch of one link's messages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Parcel {
+pub(crate) struct MessageBatch {
     pub(crate) from: u32,
     pub(crate) to: u32,
     /// As the sender has it.
@@ -62,12 +67,12 @@ pub(crate) struct Parcel {
 }
 
 impl Message {
-    /// About how many bytes it takes in a parcel.
+    /// About how many bytes it takes in a batch.
     pub(crate) fn weight(&self) -> usize {
         let names = |names: &[Name]| names.iter().map(|name| name.len() + 4).sum::<usize>();
         match self {
-            Self::More { guest, ask, .. } => {
-                let own = guest.name.len() + guest.user.len() + guest.queue.len();
+            Self::More { remote_app, ask, .. } => {
+                let own = remote_app.name.len() + remote_app.user.len() + remote_app.queue.len();
                 400 + own + names(&ask.nodes) + names(&ask.racks) + names(&ask.avoid)
             }
             Self::Release(containers) => 64 * containers.len(),

@@ -1,18 +1,18 @@
 //! What the sub-clusters of a federation say of themselves, send each other and store.
 
 mod books;
-mod card;
+mod info;
 mod mail;
 
 #[cfg(feature = "store")]
 pub(crate) use books::Part;
-pub(crate) use books::{Away, Books, Loan, Note};
-pub use card::SubClusterState;
-pub(crate) use card::{
-    AppBid, AppGroup, AppSlice, Atlas, Board, Card, Member, Report, Room, Scope, Slice, Usage,
-    UserUsage, View,
+pub(crate) use books::{Books, Note, RemoteAsk, RemoteContainer};
+pub use info::SubClusterState;
+pub(crate) use info::{
+    AppBid, AppGroup, AppQuota, Member, MemberList, NodeLocator, Quota, Report, Room, Scope,
+    SubClusterInfo, Usage, UserUsage, View,
 };
-pub(crate) use mail::{Guest, Message, Parcel, Session};
+pub(crate) use mail::{Message, MessageBatch, RemoteApp, Session};
 
 use super::{AppId, limits};
 

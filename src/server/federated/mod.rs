@@ -1,9 +1,9 @@
 //! What the members and routers of a federation have in common: the state store, their copies of
 //! what it holds, and connections to the members.
 
+pub(super) mod batches;
 pub(super) mod homes;
 mod keyring;
-pub(super) mod parcels;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,11 +15,11 @@ use parking_lot::Mutex;
 use super::client::{AUTHORITIES, Client};
 use super::local::blocking;
 use super::wire::{Amounts, Fault, Identity, Problem, SubCluster, word};
-use super::{Gateway, Service};
+use super::{HttpRouter, Service};
 use crate::Setup;
-use crate::engine::Lookout;
+use crate::engine::StateWatcher;
 use crate::federation::{Row, StateStore, unreachable};
-use crate::model::federation::{Board, Card};
+use crate::model::federation::{MemberList, SubClusterInfo};
 use crate::model::status::SubClusterStatus;
 use crate::model::{Error, HashMap, Time};
 use crate::store::Store;
@@ -58,9 +58,9 @@ pub struct Federated {
 }
 
 /// One service's or router's link to its federation.
-pub(super) struct Commons {
+pub(super) struct FederationContext {
     pub(super) state: Arc<dyn StateStore>,
-    pub(super) lookout: Lookout,
+    pub(super) state_watcher: StateWatcher,
     pub(super) keyring: Keyring,
     pub(super) clients: Arc<Clients>,
     pub(super) founded: Time,
@@ -100,14 +100,14 @@ impl Federated {
 
     /// Starts a router. It fails until a member has stored the federation's config. Of `setup` it
     /// takes only the resolver's settings, if there are any, and the registry of its classes.
-    pub async fn gateway(&self, setup: impl Into<Setup>) -> Result<Gateway, Error> {
+    pub async fn gateway(&self, setup: impl Into<Setup>) -> Result<HttpRouter, Error> {
         let (own, setup) = (self.clone(), setup.into());
         let start = move || match crate::federation::policies::fetch(&*own.state, 0) {
             Ok(Some(_)) => own.connect(&setup),
             Ok(None) => Err(unreachable(io::Error::other("no sub-cluster has joined yet"))),
             Err(error) => Err(unreachable(error)),
         };
-        Ok(Gateway::new(blocking(start).await??))
+        Ok(HttpRouter::new(blocking(start).await??))
     }
 
     /// Refuses an address that the others could not call, or not safely.
@@ -119,13 +119,18 @@ impl Federated {
     }
 
     /// It blocks, and needs a runtime.
-    pub(super) fn connect(&self, setup: &Setup) -> Result<Commons, Error> {
+    pub(super) fn connect(&self, setup: &Setup) -> Result<FederationContext, Error> {
         let state = self.state.clone();
         let found = |row: Option<&Row>| row.map_or(Ok(wall_clock()), Row::read);
         let (authorities, known) = (self.authorities.clone(), Mutex::default());
-        Ok(Commons {
+        Ok(FederationContext {
             founded: state.update(FOUNDED, found).map_err(unreachable)?.0,
-            lookout: Lookout::start(state.clone(), &setup.config, &setup.resolvers, BEAT)?,
+            state_watcher: StateWatcher::start(
+                state.clone(),
+                &setup.config,
+                &setup.resolvers,
+                BEAT,
+            )?,
             keyring: Keyring::start(state.clone()).map_err(unreachable)?,
             clients: Arc::new(Clients { authorities, known }),
             state,
@@ -133,11 +138,11 @@ impl Federated {
     }
 }
 
-impl Commons {
+impl FederationContext {
     pub(super) async fn forget(&self, who: &Identity, name: &str) -> Result<(), Problem> {
         who.check_operator()?;
         tracing::info!(sub_cluster = ?name, token = ?who.name, "forgetting a sub-cluster");
-        match self.lookout.forget(name).await {
+        match self.state_watcher.forget(name).await {
             Err(Error::UnknownSubCluster(_)) => Ok(()),
             outcome => Ok(outcome?),
         }
@@ -145,13 +150,18 @@ impl Commons {
 
     /// The sub-cluster in which the resolver has a node.
     pub(super) fn holder(&self, node: &str) -> Option<String> {
-        self.lookout.resolver().resolver().sub_cluster_of_node(node).ok()
+        self.state_watcher.resolver().resolver().sub_cluster_of_node(node).ok()
     }
 
     /// Refuses a node of another sub-cluster that is not lost, since both would give out its room.
-    pub(super) fn check_free(&self, node: &str, taker: &str, board: &Board) -> Result<(), Problem> {
+    pub(super) fn check_free(
+        &self,
+        node: &str,
+        taker: &str,
+        member_list: &MemberList,
+    ) -> Result<(), Problem> {
         match self.holder(node).filter(|holder| holder != taker) {
-            Some(holder) if board.present().any(|own| own.card.name == holder) => {
+            Some(holder) if member_list.present().any(|own| own.info.name == holder) => {
                 Err(Fault::Refused.because(format!(
                     "node {node:?} belongs to sub-cluster {holder:?}; remove it, or change the \
                      machine list"
@@ -171,23 +181,24 @@ impl Commons {
             apps: own.apps,
             pending: own.pending,
         };
-        let sight = self.lookout.sight();
-        let mut all: Vec<_> = sight.board.members.iter().map(|own| view(own.into())).collect();
+        let snapshot = self.state_watcher.snapshot();
+        let mut all: Vec<_> =
+            snapshot.member_list.members.iter().map(|own| view(own.into())).collect();
         all.sort_by(|one, other| one.name.cmp(&other.name));
         all
     }
 }
 
 impl Clients {
-    pub(super) fn of(&self, card: &Card) -> Result<Arc<Client>, Problem> {
+    pub(super) fn of(&self, info: &SubClusterInfo) -> Result<Arc<Client>, Problem> {
         let mut known = self.known.lock();
-        if let Some((_, client)) = known.get(&card.number).filter(|own| own.0 == card.address) {
+        if let Some((_, client)) = known.get(&info.number).filter(|own| own.0 == info.address) {
             return Ok(client.clone());
         }
-        let client = Client::new(&card.address, &self.authorities);
+        let client = Client::new(&info.address, &self.authorities);
         let client =
-            Arc::new(client.map_err(|why| Fault::Unavailable.because(why))?.of(card.number));
-        known.insert(card.number, (card.address.clone(), client.clone()));
+            Arc::new(client.map_err(|why| Fault::Unavailable.because(why))?.of(info.number));
+        known.insert(info.number, (info.address.clone(), client.clone()));
         Ok(client)
     }
 }

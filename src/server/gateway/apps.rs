@@ -6,8 +6,8 @@ use std::sync::Arc;
 use axum::http::Method;
 use serde::de::DeserializeOwned;
 
-use super::{Errand, Gateway};
-use crate::model::federation::Card;
+use super::{Errand, HttpRouter};
+use crate::model::federation::SubClusterInfo;
 use crate::model::{AppId, Name};
 use crate::server::backend::Answer;
 use crate::server::federated::consult;
@@ -15,44 +15,45 @@ use crate::server::federated::homes::{self, Home};
 use crate::server::local::{check_batch, describe, unknown};
 use crate::server::wire::*;
 
-impl Gateway {
+impl HttpRouter {
     pub(super) async fn submit_app(
         &self,
         who: Identity,
         mut submission: Submission,
     ) -> Result<Submitted, Problem> {
-        let commons = &self.0.commons;
-        let app = describe(&who, submission.clone(), &self.sight().config)?;
+        let context = &self.0.context;
+        let app = describe(&who, submission.clone(), &self.snapshot().config)?;
         app.check()?;
         let near: Vec<_> = submission.near.drain(..).map(Name::from).collect();
         // A key can never leave a home that may have its app, so it gets none that is plainly down.
-        let pick = match commons.lookout.home(&app, &near).await {
-            Ok(card) => self.reach(&card).await.map(|()| card),
+        let pick = match context.state_watcher.home(&app, &near).await {
+            Ok(info) => self.reach(&info).await.map(|()| info),
             Err(error) => Err(error.into()),
         };
         let home =
             pick.as_ref().ok().map(|own| Home { name: own.name.clone(), number: own.number });
-        let (key, sight) = ((app.user, Name::new(&submission.key)), self.sight());
+        let (key, snapshot) = ((app.user, Name::new(&submission.key)), self.snapshot());
         let own = key.clone();
-        let claim = consult(&commons.state, move |state| {
-            homes::claim(state, &own, home.as_ref(), &sight.board)
+        let claim = consult(&context.state, move |state| {
+            homes::claim(state, &own, home.as_ref(), &snapshot.member_list)
         });
         let Some((home, new)) = claim.await? else {
             return Err(pick.expect_err("a pick is always claimed"));
         };
-        let sight = self.sight_with(|board| board.numbered(home.number).is_some()).await?;
+        let snapshot =
+            self.snapshot_with(|member_list| member_list.numbered(home.number).is_some()).await?;
         let gone = || {
             let why = format!("the key's home, {:?}, has been forgotten; use a new key", home.name);
             Fault::Refused.because(why)
         };
-        let home = &sight.board.numbered(home.number).ok_or_else(gone)?.card;
+        let home = &snapshot.member_list.numbered(home.number).ok_or_else(gone)?.info;
         let errand = Errand::new(&who, Method::POST, "/v1/apps").with(&submission);
         let outcome: Result<Submitted, _> = self.call(home, errand).await;
         let refused = outcome.as_ref().is_err_and(|problem| problem.error != Fault::Unavailable);
         if let Some(version) = new.filter(|_| refused) {
             // If this fails, the home's sweep does it.
             let _ =
-                consult(&commons.state, move |state| homes::release(state, &key, version)).await;
+                consult(&context.state, move |state| homes::release(state, &key, version)).await;
         }
         outcome
     }
@@ -64,9 +65,10 @@ impl Gateway {
     ) -> Answer<'_, T> {
         Box::pin(async move {
             let id = AppId(app);
-            let sight = self.sight_with(|board| board.numbered(id.home()).is_some()).await?;
-            let home = sight.board.numbered(id.home()).ok_or_else(|| unknown(id))?;
-            self.call(&home.card, errand).await
+            let snapshot =
+                self.snapshot_with(|member_list| member_list.numbered(id.home()).is_some()).await?;
+            let home = snapshot.member_list.numbered(id.home()).ok_or_else(|| unknown(id))?;
+            self.call(&home.info, errand).await
         })
     }
 
@@ -79,14 +81,15 @@ impl Gateway {
         who.check_person()?;
         check_batch(call.items())?;
         let home = |own: &AppCall| AppId(own.app).home();
-        let sight = self
-            .sight_with(|board| call.apps.iter().all(|own| board.numbered(home(own)).is_some()));
-        let (sight, mut news) = (sight.await?, Vec::new());
-        let mut parts = BTreeMap::<u32, (Arc<Card>, Vec<AppCall>)>::new();
+        let snapshot = self.snapshot_with(|member_list| {
+            call.apps.iter().all(|own| member_list.numbered(home(own)).is_some())
+        });
+        let (snapshot, mut news) = (snapshot.await?, Vec::new());
+        let mut parts = BTreeMap::<u32, (Arc<SubClusterInfo>, Vec<AppCall>)>::new();
         for own in call.apps {
-            match sight.board.numbered(home(&own)) {
+            match snapshot.member_list.numbered(home(&own)) {
                 Some(to) => {
-                    parts.entry(home(&own)).or_insert((to.card.clone(), Vec::new())).1.push(own)
+                    parts.entry(home(&own)).or_insert((to.info.clone(), Vec::new())).1.push(own)
                 }
                 None => news.push(AppNews::refused(own.app, unknown(AppId(own.app)))),
             }
@@ -101,7 +104,8 @@ impl Gateway {
         {
             return self.call(&home, errand(apps, call.wait_ms)).await;
         }
-        let news_of = |(home, reply): (Arc<Card>, Result<Allocated, Problem>)| match reply {
+        let news_of = |(home, reply): (Arc<SubClusterInfo>, Result<Allocated, Problem>)| match reply
+        {
             Ok(reply) => reply.apps,
             Err(problem) => {
                 let apps = parts[&home.number].1.iter();
@@ -119,7 +123,7 @@ impl Gateway {
         if news.is_empty() && call.wait_ms > 0 {
             let read =
                 |own: &AppCall| AppCall { app: own.app, after: own.after, ..AppCall::default() };
-            let wait = |(home, apps): &(Arc<Card>, Vec<_>)| {
+            let wait = |(home, apps): &(Arc<SubClusterInfo>, Vec<_>)| {
                 (home.clone(), errand(apps.iter().map(read).collect(), call.wait_ms))
             };
             let mut waits = self.scatter(parts.values().map(wait).collect());

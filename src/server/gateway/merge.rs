@@ -7,13 +7,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Errand, Gateway};
+use super::{Errand, HttpRouter};
 use crate::config::is_suggestion;
 use crate::server::client::escape;
 use crate::server::local::page_size;
 use crate::server::wire::*;
 
-impl Gateway {
+impl HttpRouter {
     /// There is at least one answer.
     async fn gather<T: DeserializeOwned + Send + 'static>(
         &self,
@@ -22,12 +22,12 @@ impl Gateway {
     ) -> Result<(Vec<T>, Vec<Unanswered>), Problem> {
         who.check_person()?;
         let (mut answers, mut missing) = (Vec::new(), Vec::new());
-        for (card, reply) in self.call_all(Errand::new(who, Method::GET, path)).await {
+        for (info, reply) in self.call_all(Errand::new(who, Method::GET, path)).await {
             match reply {
                 Ok(answer) => answers.push(answer),
                 Err(Problem { error: Fault::Unavailable, message, .. }) => {
-                    let sub_cluster = card.name.to_string();
-                    missing.push(Unanswered { sub_cluster, lost: card.lost, message });
+                    let sub_cluster = info.name.to_string();
+                    missing.push(Unanswered { sub_cluster, lost: info.lost, message });
                 }
                 Err(problem) => return Err(problem),
             }
@@ -56,7 +56,7 @@ impl Gateway {
         for queue in &mut queues {
             labels.iter().for_each(|label| _ = partition(queue, label));
         }
-        Ok(Cluster { queues, sub_clusters: self.0.commons.sub_clusters(), unanswered, ..whole })
+        Ok(Cluster { queues, sub_clusters: self.0.context.sub_clusters(), unanswered, ..whole })
     }
 
     pub(super) async fn all_nodes(

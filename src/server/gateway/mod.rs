@@ -18,22 +18,22 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use super::backend::{Answer, Backend};
-use super::federated::Commons;
-use super::local::{Vault, blocking, parse_config};
+use super::federated::FederationContext;
+use super::local::{TokenStore, blocking, parse_config};
 use super::wire::*;
 use super::{http, limits};
 use crate::config::Config;
-use crate::engine::Sight;
-use crate::model::federation::{Board, Card};
+use crate::engine::FederationSnapshot;
+use crate::model::federation::{MemberList, SubClusterInfo};
 use crate::model::{Error, SubClusterState};
 
 /// A router: the API of one [`Service`](super::Service) for a whole federation. It keeps no state,
 /// so any number can run. [`Federated`](super::Federated) starts it. Clones are cheap.
 #[derive(Clone)]
-pub struct Gateway(Arc<Inner>);
+pub struct HttpRouter(Arc<Inner>);
 
 struct Inner {
-    commons: Commons,
+    context: FederationContext,
     /// Held over a change of the tokens or the config.
     operating: tokio::sync::Mutex<()>,
     closing: SetOnce<()>,
@@ -51,7 +51,7 @@ struct Errand {
 }
 
 /// What each sub-cluster said.
-type Replies<T> = Vec<(Arc<Card>, Result<T, Problem>)>;
+type Replies<T> = Vec<(Arc<SubClusterInfo>, Result<T, Problem>)>;
 
 impl Errand {
     fn new(who: &Identity, method: Method, path: impl Into<String>) -> Self {
@@ -68,9 +68,9 @@ impl Errand {
     }
 }
 
-impl Gateway {
-    pub(super) fn new(commons: Commons) -> Self {
-        Self(Arc::new(Inner { commons, operating: Default::default(), closing: SetOnce::new() }))
+impl HttpRouter {
+    pub(super) fn new(context: FederationContext) -> Self {
+        Self(Arc::new(Inner { context, operating: Default::default(), closing: SetOnce::new() }))
     }
 
     /// Every route, as [`Service::router`](super::Service::router) gives them.
@@ -83,48 +83,55 @@ impl Gateway {
         let _ = self.0.closing.set(());
     }
 
-    fn vault(&self) -> Vault<'_> {
-        Vault::shared(&self.0.commons.keyring, &self.0.operating)
+    fn token_store(&self) -> TokenStore<'_> {
+        TokenStore::shared(&self.0.context.keyring, &self.0.operating)
     }
 
-    fn sight(&self) -> Arc<Sight> {
-        self.0.commons.lookout.sight()
+    fn snapshot(&self) -> Arc<FederationSnapshot> {
+        self.0.context.state_watcher.snapshot()
     }
 
-    /// The latest sight or, if its board is not `enough`, one that was read after this call.
-    async fn sight_with(&self, enough: impl Fn(&Board) -> bool) -> Result<Arc<Sight>, Problem> {
-        let mut sight = self.sight();
+    /// The latest snapshot or, if its member list is not `enough`, one that was read after this call.
+    async fn snapshot_with(
+        &self,
+        enough: impl Fn(&MemberList) -> bool,
+    ) -> Result<Arc<FederationSnapshot>, Problem> {
+        let mut snapshot = self.snapshot();
         // The first read to end may have begun before.
         for _ in 0..2 {
-            if !enough(&sight.board) {
-                sight = self.0.commons.lookout.next_sight().await?;
+            if !enough(&snapshot.member_list) {
+                snapshot = self.0.context.state_watcher.next_snapshot().await?;
             }
         }
-        match sight.trouble.as_ref().filter(|_| !enough(&sight.board)) {
+        match snapshot.trouble.as_ref().filter(|_| !enough(&snapshot.member_list)) {
             Some(why) => Err(crate::federation::unreachable(std::io::Error::other(&**why)).into()),
-            None => Ok(sight),
+            None => Ok(snapshot),
         }
     }
 
-    async fn call<T: DeserializeOwned>(&self, to: &Card, errand: Errand) -> Result<T, Problem> {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        to: &SubClusterInfo,
+        errand: Errand,
+    ) -> Result<T, Problem> {
         let Errand { secret, method, path, body, wait } = errand;
         let exchange = async {
-            let client = self.0.commons.clients.of(to)?;
+            let client = self.0.context.clients.of(to)?;
             client.send(&secret.0, (method, &path), body, wait + limits::FORWARD).await
         };
         self.attend(to, wait, exchange).await
     }
 
     /// Opens a connection to the member, unless there is one, and sends nothing.
-    async fn reach(&self, to: &Card) -> Result<(), Problem> {
-        let opening = async { self.0.commons.clients.of(to)?.reach(limits::FORWARD).await };
+    async fn reach(&self, to: &SubClusterInfo) -> Result<(), Problem> {
+        let opening = async { self.0.context.clients.of(to)?.reach(limits::FORWARD).await };
         self.attend(to, Duration::ZERO, opening).await
     }
 
     /// Gives up as soon as the member is silent or has a new leader, since its old one may be paused.
     async fn attend<T>(
         &self,
-        to: &Card,
+        to: &SubClusterInfo,
         wait: Duration,
         exchange: impl Future<Output = Result<T, Problem>>,
     ) -> Result<T, Problem> {
@@ -145,18 +152,20 @@ impl Gateway {
         })
     }
 
-    /// Completes once the leader with this card should no longer be waited for.
-    async fn upset(&self, card: &Card) -> &'static str {
-        let mut sight = Ok::<_, Error>(self.sight());
-        while let Ok(Sight { board, .. }) = sight.as_deref() {
-            match board.numbered(card.number).map(|own| (own.state, own.card.digest == card.digest))
+    /// Completes once the leader with this info should no longer be waited for.
+    async fn upset(&self, info: &SubClusterInfo) -> &'static str {
+        let mut snapshot = Ok::<_, Error>(self.snapshot());
+        while let Ok(FederationSnapshot { member_list, .. }) = snapshot.as_deref() {
+            match member_list
+                .numbered(info.number)
+                .map(|own| (own.state, own.info.digest == info.digest))
             {
                 Some((SubClusterState::Running, true)) => {}
                 Some((SubClusterState::Running, false)) => return "it has a new leader; try again",
                 Some((SubClusterState::Silent, _)) => return "it is silent; try again",
                 Some((SubClusterState::Lost, _)) | None => return "it is lost, until it returns",
             }
-            sight = self.0.commons.lookout.next_sight().await;
+            snapshot = self.0.context.state_watcher.next_snapshot().await;
         }
         "this router has failed"
     }
@@ -164,9 +173,9 @@ impl Gateway {
     /// Starts the calls side by side. Dropping the set hangs up on those that are left.
     fn scatter<T: DeserializeOwned + Send + 'static>(
         &self,
-        calls: Vec<(Arc<Card>, Errand)>,
-    ) -> JoinSet<(Arc<Card>, Result<T, Problem>)> {
-        let start = |(to, errand): (Arc<Card>, _)| {
+        calls: Vec<(Arc<SubClusterInfo>, Errand)>,
+    ) -> JoinSet<(Arc<SubClusterInfo>, Result<T, Problem>)> {
+        let start = |(to, errand): (Arc<SubClusterInfo>, _)| {
             let own = self.clone();
             async move { (to.clone(), own.call(&to, errand).await) }
         };
@@ -175,10 +184,11 @@ impl Gateway {
 
     /// The replies are in the order in which the sub-clusters joined.
     async fn call_all<T: DeserializeOwned + Send + 'static>(&self, errand: Errand) -> Replies<T> {
-        let sight = self.sight();
-        let calls = sight.board.members.iter().map(|own| (own.card.clone(), errand.clone()));
+        let snapshot = self.snapshot();
+        let calls =
+            snapshot.member_list.members.iter().map(|own| (own.info.clone(), errand.clone()));
         let mut replies = self.scatter(calls.collect()).join_all().await;
-        replies.sort_by_key(|(card, _)| card.number);
+        replies.sort_by_key(|(info, _)| info.number);
         replies
     }
 
@@ -186,8 +196,13 @@ impl Gateway {
     fn call_any<T: DeserializeOwned + Send>(&self, errand: Errand) -> Answer<'_, T> {
         Box::pin(async move {
             let mut failure = Fault::Unavailable.because("no sub-cluster has joined yet");
-            for member in &self.sight_with(|board| !board.members.is_empty()).await?.board.members {
-                match self.call(&member.card, errand.clone()).await {
+            for member in &self
+                .snapshot_with(|member_list| !member_list.members.is_empty())
+                .await?
+                .member_list
+                .members
+            {
+                match self.call(&member.info, errand.clone()).await {
                     Err(problem) if problem.error == Fault::Unavailable => failure = problem,
                     outcome => return outcome,
                 }
@@ -197,14 +212,14 @@ impl Gateway {
     }
 }
 
-impl Backend for Gateway {
+impl Backend for HttpRouter {
     fn health(&self) -> Result<(), Problem> {
-        Ok(self.0.commons.keyring.check_age()?)
+        Ok(self.0.context.keyring.check_age()?)
     }
 
     fn identify<'a>(&'a self, secret: &'a str) -> Answer<'a, Identity> {
         Box::pin(async {
-            let who = self.0.commons.keyring.identify(secret).await?;
+            let who = self.0.context.keyring.identify(secret).await?;
             Ok(Identity { secret: Bearer(secret.into()), ..who })
         })
     }
@@ -271,7 +286,7 @@ impl Backend for Gateway {
     }
 
     fn forget(&self, who: Identity, sub_cluster: String) -> Answer<'_, ()> {
-        Box::pin(async move { self.0.commons.forget(&who, &sub_cluster).await })
+        Box::pin(async move { self.0.context.forget(&who, &sub_cluster).await })
     }
 
     fn config(&self, who: Identity) -> Answer<'_, ConfigFiles> {
@@ -287,29 +302,30 @@ impl Backend for Gateway {
             let verdict = self.check_config(who.clone(), files.clone()).await?.passed()?;
             let config = blocking(|| parse_config(files.files, &mut Default::default())).await?;
             let config = config.map_err(|why| Error::Invalid(why.to_string()))?;
-            let (_turn, lookout) = (self.0.operating.lock().await, &self.0.commons.lookout);
-            let federation = self.sight().config.federation.clone();
+            let (_turn, state_watcher) =
+                (self.0.operating.lock().await, &self.0.context.state_watcher);
+            let federation = self.snapshot().config.federation.clone();
             tracing::info!(token = ?who.name, "reloading the config");
-            lookout.reload(Arc::new(Config { federation, ..config })).await?;
+            state_watcher.reload(Arc::new(Config { federation, ..config })).await?;
             Ok(verdict)
         })
     }
 
     fn tokens(&self, who: Identity) -> Answer<'_, Tokens> {
-        Box::pin(async move { self.vault().tokens(&who).await })
+        Box::pin(async move { self.token_store().tokens(&who).await })
     }
 
     fn issue(&self, who: Identity, name: String, holder: Holder) -> Answer<'_, Secret> {
-        Box::pin(self.vault().issue(who, name, holder))
+        Box::pin(self.token_store().issue(who, name, holder))
     }
 
     fn revoke(&self, who: Identity, name: String) -> Answer<'_, ()> {
-        Box::pin(self.vault().revoke(who, name))
+        Box::pin(self.token_store().revoke(who, name))
     }
 }
 
-impl fmt::Debug for Gateway {
+impl fmt::Debug for HttpRouter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gateway").finish_non_exhaustive()
+        f.debug_struct("HttpRouter").finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@
 use axum::http::Method;
 use serde::de::DeserializeOwned;
 
-use super::{Errand, Gateway};
+use super::{Errand, HttpRouter};
 use crate::model::Error;
 use crate::server::client::escape;
 use crate::server::wire::{Fault, Identity, Problem, Registration};
@@ -13,7 +13,7 @@ pub(super) fn path(node: &str) -> String {
     format!("/v1/nodes/{}", escape(node))
 }
 
-impl Gateway {
+impl HttpRouter {
     pub(super) async fn register_node(
         &self,
         who: Identity,
@@ -22,7 +22,7 @@ impl Gateway {
     ) -> Result<(), Problem> {
         who.check_node(&node)?;
         Error::check_name("a node's name", &node)?;
-        let pick = self.0.commons.holder(&node);
+        let pick = self.0.context.holder(&node);
         let Some(name) = own.sub_cluster.as_ref().or(pick.as_ref()) else {
             return Err(Fault::Refused.because(format!(
                 "no sub-cluster is known for node {node:?}; give `sub_cluster`, or put it in the \
@@ -30,15 +30,16 @@ impl Gateway {
             )));
         };
         Error::check_name("a sub-cluster's name", name)?;
-        let sight = self.sight_with(|board| board.named(name).is_some()).await?;
-        let Some(holder) = sight.board.named(name) else {
-            let names: Vec<_> = sight.board.members.iter().map(|own| &own.card.name).collect();
+        let snapshot = self.snapshot_with(|member_list| member_list.named(name).is_some()).await?;
+        let Some(holder) = snapshot.member_list.named(name) else {
+            let names: Vec<_> =
+                snapshot.member_list.members.iter().map(|own| &own.info.name).collect();
             let why =
                 format!("node {node:?} is for sub-cluster {name:?}, but there are only {names:?}");
             return Err(Fault::NotFound.because(why));
         };
-        self.0.commons.check_free(&node, name, &sight.board)?;
-        self.call(&holder.card, Errand::new(&who, Method::PUT, path(&node)).with(&own)).await
+        self.0.context.check_free(&node, name, &snapshot.member_list)?;
+        self.call(&holder.info, Errand::new(&who, Method::PUT, path(&node)).with(&own)).await
     }
 
     pub(super) async fn call_holder<T: DeserializeOwned>(
@@ -46,18 +47,19 @@ impl Gateway {
         node: String,
         errand: Errand,
     ) -> Result<T, Problem> {
-        let (pick, sight) = (self.0.commons.holder(&node), self.sight());
-        let pick = pick.and_then(|name| sight.board.named(&name)).map(|own| &own.card);
+        let (pick, snapshot) = (self.0.context.holder(&node), self.snapshot());
+        let pick = pick.and_then(|name| snapshot.member_list.named(&name)).map(|own| &own.info);
         let is_pick = |number| pick.is_some_and(|pick| pick.number == number);
-        let others = sight.board.present().map(|own| &own.card).filter(|own| !is_pick(own.number));
+        let others =
+            snapshot.member_list.present().map(|own| &own.info).filter(|own| !is_pick(own.number));
         let mut failure = Error::UnknownNode(node).into();
-        let cards: Vec<_> = pick.into_iter().chain(others).collect();
-        for card in cards {
-            match self.call(card, errand.clone()).await {
+        let infos: Vec<_> = pick.into_iter().chain(others).collect();
+        for info in infos {
+            match self.call(info, errand.clone()).await {
                 Err(problem) if problem.error == Fault::NotFound => {}
                 Err(problem) if problem.error == Fault::Unavailable => {
                     failure = problem;
-                    if is_pick(card.number) && !card.lost {
+                    if is_pick(info.number) && !info.lost {
                         break;
                     }
                 }
@@ -74,11 +76,11 @@ impl Gateway {
         node: String,
     ) -> Result<(), Problem> {
         who.check_node(&node)?;
-        let pick = self.0.commons.holder(&node);
-        for (card, reply) in
+        let pick = self.0.context.holder(&node);
+        for (info, reply) in
             self.call_all::<()>(Errand::new(&who, Method::DELETE, path(&node))).await
         {
-            if pick.as_ref().map_or(!card.lost, |name| card.name == *name) {
+            if pick.as_ref().map_or(!info.lost, |name| info.name == *name) {
                 reply?;
             }
         }

@@ -119,7 +119,7 @@ pub(super) fn own_app<'l>(
 }
 
 fn find(ledger: &Ledger, id: AppId) -> Result<&SavedApp, Problem> {
-    if ledger.saved.federation.is_guest(id) {
+    if ledger.saved.federation.is_remote(id) {
         let why = format!("this sub-cluster is not the home of {id}; call a router");
         return Err(Fault::NotFound.because(why));
     }

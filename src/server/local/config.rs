@@ -52,7 +52,7 @@ impl Local {
         who.check_operator()?;
         let (setup, mut total) = (self.setup.clone(), Resources::default());
         self.journal.ledger().saved.nodes.values().for_each(|saved| total.add(&saved.node.size, 1));
-        let members = self.commons.iter().flat_map(|commons| commons.sub_clusters());
+        let members = self.context.iter().flat_map(|context| context.sub_clusters());
         members.for_each(|member| total.add(&member.total.0, 1));
         let judge = move || {
             let mut problems = Diagnostics::default();
@@ -84,8 +84,8 @@ impl Local {
         // The state store knows nothing of leases.
         self.journal.check_lease().map_err(Error::from)?;
         tracing::info!(token = ?who.name, "reloading the config");
-        match &self.commons {
-            Some(commons) => commons.lookout.reload(config).await?,
+        match &self.context {
+            Some(context) => context.state_watcher.reload(config).await?,
             None => self.engine.reload(config).await?,
         }
         Ok(verdict)

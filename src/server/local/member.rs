@@ -8,12 +8,12 @@ use crate::Setup;
 use crate::engine::Joining;
 use crate::federation::{policies, unreachable};
 use crate::model::{Error, Name};
-use crate::server::federated::{BEAT, Federated, consult, homes, parcels};
+use crate::server::federated::{BEAT, Federated, batches, consult, homes};
 use crate::store::Store;
 use crate::store::journal::Journal;
 
 impl Service {
-    /// Each term has a secret of its own, which only its card's digest vouches for.
+    /// Each term has a secret of its own, which only its info's digest vouches for.
     pub(in crate::server) async fn join(
         federated: Federated,
         (name, address): (Name, String),
@@ -23,20 +23,20 @@ impl Service {
         let restore = move || {
             let (journal, state) = (Journal::open(store, true)?, federated.state.clone());
             setup.config = policies::adopt(&*state, &setup.config).map_err(unreachable)?.1.into();
-            let (commons, secret) = (Arc::new(federated.connect(&setup)?), new_secret()?);
+            let (context, secret) = (Arc::new(federated.connect(&setup)?), new_secret()?);
             let joining = Joining {
                 name,
                 address,
                 digest: fingerprint(&secret),
                 state,
-                courier: parcels::courier(commons.clients.clone(), secret),
+                transport: batches::transport(context.clients.clone(), secret),
                 beat: BEAT,
-                resolver: commons.lookout.resolver().clone(),
+                resolver: context.state_watcher.resolver().clone(),
             };
-            Ok::<_, Error>((journal.start(setup.clone(), Some(joining))?, journal, setup, commons))
+            Ok::<_, Error>((journal.start(setup.clone(), Some(joining))?, journal, setup, context))
         };
-        let (engine, journal, setup, commons) = blocking(restore).await??;
-        let service = Self::serve(engine, journal, setup, Some(commons)).await?;
+        let (engine, journal, setup, context) = blocking(restore).await??;
+        let service = Self::serve(engine, journal, setup, Some(context)).await?;
         tokio::spawn(sweep_homes(Arc::downgrade(&service.0)));
         Ok(service)
     }
@@ -54,14 +54,14 @@ async fn sweep_homes(service: Weak<Local>) {
     loop {
         tokio::time::sleep(homes::SWEEP).await;
         let Some(own) = service.upgrade() else { return };
-        let Some((commons, (_, number))) = own.commons.clone().zip(own.joined()) else { return };
-        let (sight, last) = (commons.lookout.sight(), suspects.clone());
+        let Some((context, (_, number))) = own.context.clone().zip(own.joined()) else { return };
+        let (snapshot, last) = (context.state_watcher.snapshot(), suspects.clone());
         // A deposed leader may not know of every app.
         let has_app = move |key: &homes::Key| {
             own.journal.ledger().keys.contains_key(key) || own.journal.check_lease().is_err()
         };
-        let sweep = consult(&commons.state, move |state| {
-            homes::sweep(state, (number, &sight.board), has_app, &last)
+        let sweep = consult(&context.state, move |state| {
+            homes::sweep(state, (number, &snapshot.member_list), has_app, &last)
         });
         match sweep.await {
             Ok(next) => suspects = next.into(),

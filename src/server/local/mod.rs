@@ -19,7 +19,7 @@ use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
 use super::backend::{Answer, Backend};
-use super::federated::{Commons, parcels};
+use super::federated::{FederationContext, batches};
 use super::wire::*;
 use super::{http, limits, standby};
 use crate::config::Config;
@@ -32,7 +32,7 @@ use crate::{Engine, Setup};
 pub(super) use access::unknown;
 pub(super) use apps::describe;
 pub(crate) use tokens::new_secret;
-pub(super) use tokens::{Vault, fingerprint, identity, unknown_token};
+pub(super) use tokens::{TokenStore, fingerprint, identity, unknown_token};
 pub(super) use views::page_size;
 
 /// Submissions with the same key take turns, at one of this many locks.
@@ -48,7 +48,7 @@ struct Local {
     /// As at the start.
     setup: Setup,
     /// In a federation, which then has the config and the tokens.
-    commons: Option<Arc<Commons>>,
+    context: Option<Arc<FederationContext>>,
     started: Time,
     /// Held over a change of the config or the tokens.
     operating: tokio::sync::Mutex<()>,
@@ -88,14 +88,14 @@ impl Service {
         engine: Engine,
         journal: Arc<Journal>,
         setup: Setup,
-        commons: Option<Arc<Commons>>,
+        context: Option<Arc<FederationContext>>,
     ) -> Result<Self, Error> {
         let local = Arc::new(Local {
             started: engine.now(),
             engine,
             journal,
             setup,
-            commons,
+            context,
             operating: Default::default(),
             key_locks: (0..KEY_LOCKS).map(|_| Default::default()).collect(),
             latest: Default::default(),
@@ -116,8 +116,8 @@ impl Service {
     /// The prefix must capture nothing: axum would hand its captures to these routes as theirs.
     pub fn router(&self) -> axum::Router {
         let mut routes = http::router(Arc::new(self.clone()));
-        if let Some((commons, (_, number))) = self.0.commons.clone().zip(self.0.joined()) {
-            routes = parcels::receive(routes, number, commons, self.0.engine.letterbox());
+        if let Some((context, (_, number))) = self.0.context.clone().zip(self.0.joined()) {
+            routes = batches::receive(routes, number, context, self.0.engine.inbox());
         }
         self.0.journal.lease.clone().into_iter().fold(routes, standby::while_held)
     }
@@ -260,8 +260,8 @@ impl Backend for Service {
 
     fn forget(&self, who: Identity, sub_cluster: String) -> Answer<'_, ()> {
         Box::pin(async move {
-            match &self.0.commons {
-                Some(commons) => commons.forget(&who, &sub_cluster).await,
+            match &self.0.context {
+                Some(context) => context.forget(&who, &sub_cluster).await,
                 None => who.check_operator(),
             }
         })
@@ -280,17 +280,17 @@ impl Backend for Service {
     }
 
     fn tokens(&self, who: Identity) -> Answer<'_, Tokens> {
-        Box::pin(async move { self.0.vault().tokens(&who).await })
+        Box::pin(async move { self.0.token_store().tokens(&who).await })
     }
 
     fn issue(&self, who: Identity, name: String, holder: Holder) -> Answer<'_, Secret> {
         let own = self.0.clone();
-        to_the_end(async move { own.vault().issue(who, name, holder).await })
+        to_the_end(async move { own.token_store().issue(who, name, holder).await })
     }
 
     fn revoke(&self, who: Identity, name: String) -> Answer<'_, ()> {
         let own = self.0.clone();
-        to_the_end(async move { own.vault().revoke(who, name).await })
+        to_the_end(async move { own.token_store().revoke(who, name).await })
     }
 }
 

@@ -46,8 +46,8 @@ impl Local {
             (label, ledger.instances.get(&name).cloned(), held.copied().collect::<Vec<_>>())
         };
         let is_new = label.is_none();
-        if let Some((commons, here)) = self.commons.as_ref().zip(here).filter(|_| is_new) {
-            commons.check_free(&name, &here, &commons.lookout.sight().board)?;
+        if let Some((context, here)) = self.context.as_ref().zip(here).filter(|_| is_new) {
+            context.check_free(&name, &here, &context.state_watcher.snapshot().member_list)?;
         }
         let mut node = Node::new(own.resources.0);
         node.rack = own.rack.map_or(node.rack, Name::from);

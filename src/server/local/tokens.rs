@@ -16,7 +16,7 @@ use crate::store::journal::wall_clock;
 
 /// Where the tokens are kept.
 #[derive(Clone, Copy)]
-pub(in crate::server) struct Vault<'a>(Place<'a>);
+pub(in crate::server) struct TokenStore<'a>(Place<'a>);
 
 #[derive(Clone, Copy)]
 enum Place<'a> {
@@ -28,8 +28,8 @@ enum Place<'a> {
 impl Service {
     /// Whether an operator has a token. A new store has none, and then nobody can call.
     pub fn has_operator(&self) -> bool {
-        let vault = self.0.vault();
-        vault.with_tokens(|all| all.values().any(|token| token.holder == Holder::Operator))
+        let token_store = self.0.token_store();
+        token_store.with_tokens(|all| all.values().any(|token| token.holder == Holder::Operator))
     }
 
     /// Makes or replaces an operator's token, and returns its secret. That operator can make all
@@ -48,29 +48,29 @@ impl Service {
         replaced: bool,
     ) -> Result<bool, Error> {
         let _turn = self.0.operating.lock().await;
-        self.0.vault().admit(name, Holder::Operator, secret, replaced).await
+        self.0.token_store().admit(name, Holder::Operator, secret, replaced).await
     }
 }
 
 impl Local {
     pub(super) async fn identify(&self, secret: &str) -> Result<Identity, Problem> {
-        if let Some(commons) = &self.commons {
-            return commons.keyring.identify(secret).await;
+        if let Some(context) = &self.context {
+            return context.keyring.identify(secret).await;
         }
         let (digest, ledger) = (fingerprint(secret), self.journal.ledger());
         let known = ledger.digests.get(&digest).map(|name| identity(name, &ledger.tokens[name]));
         known.ok_or_else(unknown_token)
     }
 
-    pub(super) fn vault(&self) -> Vault<'_> {
-        match &self.commons {
-            Some(commons) => Vault::shared(&commons.keyring, &self.operating),
-            None => Vault(Place::Own(self)),
+    pub(super) fn token_store(&self) -> TokenStore<'_> {
+        match &self.context {
+            Some(context) => TokenStore::shared(&context.keyring, &self.operating),
+            None => TokenStore(Place::Own(self)),
         }
     }
 }
 
-impl<'a> Vault<'a> {
+impl<'a> TokenStore<'a> {
     pub(in crate::server) fn shared(keyring: &'a Keyring, turns: &'a Mutex<()>) -> Self {
         Self(Place::Shared(keyring, turns))
     }

@@ -55,7 +55,7 @@ impl Local {
         let founded = self.journal.ledger().founded;
         let mut cluster = Cluster {
             version: env!("CARGO_PKG_VERSION").into(),
-            founded: self.commons.as_ref().map_or(founded, |own| own.founded).as_millis(),
+            founded: self.context.as_ref().map_or(founded, |own| own.founded).as_millis(),
             started: self.started.as_millis(),
             now: self.engine.now().as_millis(),
             dialect: dialect.into(),
@@ -76,7 +76,7 @@ impl Local {
                 store_micros: traffic.micros.load(Ordering::Relaxed),
             },
             queues: status.queues.iter().map(QueueView::from).collect(),
-            sub_clusters: self.commons.iter().flat_map(|own| own.sub_clusters()).collect(),
+            sub_clusters: self.context.iter().flat_map(|own| own.sub_clusters()).collect(),
             warnings: Vec::new(),
             unanswered: Vec::new(),
         };
@@ -157,8 +157,10 @@ impl Local {
         let (mut rights, ledger) = (Rights::new(who, self.config()), self.journal.ledger());
         rights.find(&ledger, id)?;
         let page = &ledger.apps[&id];
-        let (sight, books) =
-            (self.commons.as_ref().map(|own| own.lookout.sight()), &ledger.saved.federation);
+        let (snapshot, books) = (
+            self.context.as_ref().map(|own| own.state_watcher.snapshot()),
+            &ledger.saved.federation,
+        );
         let view = |&container: &ContainerId| {
             let (ask, node, started, stopping) = match books.containers.get(&container) {
                 Some(away) => (away.ask, &away.node, away.started, false),
@@ -167,24 +169,25 @@ impl Local {
                     (own.ask, &own.node, own.started, own.stopping.is_some())
                 }
             };
-            let holder = sight.as_ref().and_then(|own| own.board.numbered(container.sub_cluster));
+            let holder =
+                snapshot.as_ref().and_then(|own| own.member_list.numbered(container.sub_cluster));
             ContainerView {
                 container: ContainerName(container),
                 ask: ask_number(ask),
                 node: node.to_string(),
                 started: started.as_millis(),
                 stopping,
-                sub_cluster: holder.map(|own| own.card.name.to_string()),
+                sub_cluster: holder.map(|own| own.info.name.to_string()),
             }
         };
         let asks = ledger.saved.asks.range((id, AskId(0))..(id, AskId::MASTER));
         let asks = asks.map(|(&(_, ask), own)| {
-            let loan = books.loan(id, ask).cloned().unwrap_or_default();
-            let lent = loan.lent.saturating_sub(loan.surplus);
+            let remote_ask = books.remote_ask(id, ask).cloned().unwrap_or_default();
+            let lent = remote_ask.lent.saturating_sub(remote_ask.surplus);
             AskView {
                 id: ask.0,
                 total: own.ask.count.saturating_add(lent),
-                granted: own.granted.saturating_add(lent.saturating_sub(loan.wanted())),
+                granted: own.granted.saturating_add(lent.saturating_sub(remote_ask.wanted())),
                 cancelled: own.cancelled,
             }
         });
@@ -214,7 +217,7 @@ fn count_apps(status: &Status, ledger: &Ledger, cluster: &mut Cluster) {
     let mut exists = cluster.total.0.clone();
     cluster.sub_clusters.iter().for_each(|own| exists.add(&own.total.0, 1));
     for app in &status.apps {
-        if ledger.saved.federation.is_guest(app.id) {
+        if ledger.saved.federation.is_remote(app.id) {
             for &at in lineage(&app.queue).filter_map(|path| places.get(path)) {
                 let QueueView { apps, runnable_apps, .. } = &mut cluster.queues[at];
                 (*apps, *runnable_apps) = (apps.saturating_sub(1), runnable_apps.saturating_sub(1));

@@ -29,7 +29,7 @@ impl Fleet {
                 self.tenants.apps.keys().copied().collect::<Vec<_>>().into_iter().for_each(|app| {
                     self.check_app(app);
                 });
-                return self.check_guests();
+                return self.check_remote_apps();
             }
         }
         panic!("the links never fall quiet");
@@ -98,7 +98,7 @@ impl Fleet {
         }
     }
 
-    fn check_guests(&self) {
+    fn check_remote_apps(&self) {
         for (member, name) in self.members.iter().zip(NAMES) {
             for (app, own) in member.saved.apps.iter().filter(|(_, own)| own.ending.is_none()) {
                 assert!(self.tenants.apps.contains_key(app), "{app} is left behind in {name}");
@@ -121,7 +121,7 @@ impl Fleet {
         let owed: Vec<_> = owed.collect();
         let mut beat = || {
             self.pass(BEAT);
-            let reports = self.sight.0.members.iter().map(|own| own.card.report.clone());
+            let reports = self.snapshot.0.members.iter().map(|own| own.info.report.clone());
             reports.map(|own| (own.usage, own.rooms)).collect::<Vec<_>>()
         };
         let reports: Vec<_> = (0..if owed.is_empty() { 0 } else { 4 }).map(|_| beat()).collect();

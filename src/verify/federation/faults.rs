@@ -105,11 +105,15 @@ impl Fleet {
     /// Submits an app as a router does.
     fn route(&mut self, turn: u64, mix: &Mix, dice: &mut Dice) {
         let (app, near) = (mix.app(dice), [Name::new(mix.node_name(dice))]);
-        let choice =
-            Choice { config: &self.config, board: &self.sight.0, atlas: &*self.sight.1, turn };
+        let choice = Choice {
+            config: &self.config,
+            member_list: &self.snapshot.0,
+            locator: &*self.snapshot.1,
+            turn,
+        };
         let home = choice.home(&app, &near).ok();
         if let Some(at) =
-            home.and_then(|own| NAMES.iter().position(|&name| own.0.card.name == name))
+            home.and_then(|own| NAMES.iter().position(|&name| own.0.info.name == name))
         {
             self.trace(|| format!("{} gets {app:?}", NAMES[at]));
             self.submit(at, app);

@@ -11,7 +11,7 @@ use super::store::Flaky;
 use super::tenants::{Deed, Tenants};
 use crate::config::Config;
 use crate::federation::{MemoryState, Rolls, Table};
-use crate::model::federation::{Board, Parcel, Report, View};
+use crate::model::federation::{MemberList, MessageBatch, Report, View};
 use crate::model::record::Saved;
 use crate::model::{AppId, Time};
 use crate::node::Heartbeat;
@@ -29,10 +29,10 @@ pub(super) struct Fleet {
     /// The federation's config, which each member takes up at a beat.
     pub(super) config: Arc<Config>,
     /// What a router last saw.
-    pub(super) sight: (Board, Arc<Table>),
+    pub(super) snapshot: (MemberList, Arc<Table>),
     pub(super) tenants: Tenants,
     pub(super) maximums: Maximums,
-    /// One parcel in this many is lost, one is repeated and one is late; so is one step of a beat.
+    /// One batch in this many is lost, one is repeated and one is late; so is one step of a beat.
     pub(super) mishaps: Option<u64>,
     pub(super) fences: u64,
     pub(super) reloads: u64,
@@ -42,7 +42,7 @@ pub(super) struct Fleet {
     /// Whether each member checks its own promises too, which takes most of the time.
     checked: bool,
     state: MemoryState,
-    parcels: Vec<(Time, Parcel)>,
+    batches: Vec<(Time, MessageBatch)>,
     dice: Dice,
 }
 
@@ -64,7 +64,7 @@ pub(super) struct Member {
     next_beat: Time,
     stage: Stage,
     rolls: Rolls,
-    atlas: Arc<Table>,
+    locator: Arc<Table>,
 }
 
 /// Each lasts until its time.
@@ -72,7 +72,7 @@ pub(super) struct Member {
 pub(super) struct Troubles {
     /// It is paused or, with no site, down.
     pub(super) asleep: Time,
-    /// No parcel reaches it.
+    /// No batch reaches it.
     pub(super) deaf: Time,
     /// With the odds that a call to the state store fails.
     pub(super) store: (Time, u64),
@@ -103,7 +103,7 @@ impl Fleet {
             now: Time::ZERO,
             members: (0..members).map(member).collect(),
             config,
-            sight: Default::default(),
+            snapshot: Default::default(),
             tenants: Tenants::default(),
             maximums: Maximums::new(members),
             mishaps: None,
@@ -113,7 +113,7 @@ impl Fleet {
             trace: false,
             checked,
             state: MemoryState::default(),
-            parcels: Vec::new(),
+            batches: Vec::new(),
             dice,
         };
         fleet.pass(BEAT * 2);
@@ -181,7 +181,7 @@ impl Fleet {
                 self.commit(at);
             }
         }
-        self.maximums.check_slices(&self.members, &self.config, self.now);
+        self.maximums.check_quotas(&self.members, &self.config, self.now);
         self.check_nodes();
     }
 
@@ -210,13 +210,13 @@ impl Fleet {
 
     fn deliver(&mut self, at: usize) {
         let (now, number) = (self.now, self.members[at].number());
-        let due = self.parcels.extract_if(.., |(due, parcel)| *due <= now && parcel.to == number);
-        for (_, parcel) in due.collect::<Vec<_>>() {
+        let due = self.batches.extract_if(.., |(due, batch)| *due <= now && batch.to == number);
+        for (_, batch) in due.collect::<Vec<_>>() {
             if self.members[at].troubles.deaf <= now {
-                if !parcel.messages.is_empty() {
-                    self.trace(|| format!("{} gets {parcel:?}", NAMES[at]));
+                if !batch.messages.is_empty() {
+                    self.trace(|| format!("{} gets {batch:?}", NAMES[at]));
                 }
-                self.reach(at).expect("it is awake").signal(Signal::Parcel(parcel));
+                self.reach(at).expect("it is awake").signal(Signal::MessageBatch(batch));
             }
         }
     }
@@ -255,17 +255,18 @@ impl Fleet {
         let view = site.publish(&store, report, self.now).ok();
         view.iter().for_each(|_| self.maximums.published(at, made));
         let number = member.number();
-        let incarnation =
-            |view: &View| view.board.numbered(number).expect("it has published").card.incarnation;
+        let incarnation = |view: &View| {
+            view.member_list.numbered(number).expect("it has published").info.incarnation
+        };
         if let Some(view) = view.filter(|view| self.settle_nodes(at, incarnation(view))) {
             let member = &mut self.members[at];
             member.outdated = false;
             let (view, read) =
-                (View { atlas: member.atlas.clone(), ..view }, self.maximums.moment());
-            if let Ok(Some(tables)) = member.rolls.follow(&store, &view.board) {
-                member.atlas = Arc::new(Table::stack(tables));
+                (View { locator: member.locator.clone(), ..view }, self.maximums.moment());
+            if let Ok(Some(tables)) = member.rolls.follow(&store, &view.member_list) {
+                member.locator = Arc::new(Table::stack(tables));
             }
-            self.sight = (view.board.clone(), member.atlas.clone());
+            self.snapshot = (view.member_list.clone(), member.locator.clone());
             member.stage = Stage::Read(view, read);
         }
         for name in store.written.into_inner().iter().filter(|&name| name != NAMES[at]) {
@@ -316,7 +317,7 @@ impl Fleet {
         }
         scheduler.schedule(now);
         member.deeds.extend(scheduler.events().map(Deed::Heard));
-        let (records, parcels) = (scheduler.take_records(), scheduler.take_parcels());
+        let (records, batches) = (scheduler.take_records(), scheduler.take_batches());
         if let Some(until) = member.troubles.doomed {
             return self.crash(at, until);
         }
@@ -326,7 +327,7 @@ impl Fleet {
         }
         for deed in take(&mut self.members[at].deeds) {
             if let Deed::Heard(event) = &deed {
-                // A guest's events are numbered again at its home.
+                // A remote app's events are numbered again at its home.
                 if event.app.home() != self.members[at].number() {
                     continue;
                 }
@@ -334,14 +335,14 @@ impl Fleet {
             }
             self.tenants.note(deed, self.fences > 0);
         }
-        parcels.into_iter().for_each(|parcel| self.post(parcel));
+        batches.into_iter().for_each(|batch| self.post(batch));
     }
 
-    fn post(&mut self, parcel: Parcel) {
+    fn post(&mut self, batch: MessageBatch) {
         for _ in 0..1 + u8::from(self.mishap()) {
             let delay = if self.mishap() { TICK * self.dice.roll(1, 16) as u32 } else { TICK };
             if !self.mishap() {
-                self.parcels.push((self.now + delay, parcel.clone()));
+                self.batches.push((self.now + delay, batch.clone()));
             }
         }
     }

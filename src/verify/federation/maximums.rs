@@ -71,7 +71,7 @@ impl Maximums {
     /// Hides all that a member has.
     pub(super) fn hide_all(&mut self, member: usize, saved: &Saved) {
         self.hide(member, saved.containers.keys().flat_map(both));
-        let own = saved.apps.keys().filter(|&&app| !saved.federation.is_guest(app));
+        let own = saved.apps.keys().filter(|&&app| !saved.federation.is_remote(app));
         self.hide(member, own.flat_map(|&app| [Item::Running(app), Item::Live(app)]));
     }
 
@@ -94,7 +94,7 @@ impl Maximums {
         self.marks[member][0] = self.marks[member][1];
     }
 
-    /// Whether every member has cut its slices by this config.
+    /// Whether every member has cut its quotas by this config.
     fn in_force(&self, config: &Arc<Config>) -> bool {
         self.views.iter().all(|(_, own)| Arc::ptr_eq(own, config))
     }
@@ -121,7 +121,7 @@ impl Maximums {
             self.marks[at][2] = self.moment();
         }
         match &record.0 {
-            Fact::App(id, app) if !saved.federation.is_guest(*id) => {
+            Fact::App(id, app) if !saved.federation.is_remote(*id) => {
                 self.check_app(at, (*id, app), members, config);
             }
             _ => {}
@@ -164,7 +164,7 @@ impl Maximums {
         };
         let count = |item: fn(AppId) -> Item, test: &dyn Fn(&SavedApp) -> bool| {
             let of_home = |(other, Member { saved, .. }): (usize, &Member)| {
-                let own = saved.apps.iter().filter(|own| !saved.federation.is_guest(*own.0));
+                let own = saved.apps.iter().filter(|own| !saved.federation.is_remote(*own.0));
                 own.filter(|own| {
                     test(own.1) && !in_doubt(item(*own.0)) && self.counts(at, other, item(*own.0))
                 })
@@ -270,19 +270,19 @@ impl Maximums {
         assert!(guarantee.iter().any(within), "{user} is past the user limit, and gets {id}");
     }
 
-    /// The slices that members may grant by never add up to more than the whole.
-    pub(super) fn check_slices(&self, members: &[Member], config: &Arc<Config>, now: Time) {
+    /// The quotas that members may grant by never add up to more than the whole.
+    pub(super) fn check_quotas(&self, members: &[Member], config: &Arc<Config>, now: Time) {
         let sites =
             members.iter().flat_map(|member| &member.site).filter(|_| self.in_force(config));
         let mut sums = BTreeMap::<_, u64>::new();
-        for ((path, label), slice) in sites.flat_map(|site| site.scheduler.slices(now)) {
-            for (resource, amount) in slice.iter() {
+        for ((path, label), quota) in sites.flat_map(|site| site.scheduler.quotas(now)) {
+            for (resource, amount) in quota.iter() {
                 *sums.entry((path, label, resource)).or_default() += amount;
             }
         }
         for ((path, label, resource), sum) in sums {
             let whole = whole(config, path, label, resource).unwrap_or(u64::MAX);
-            assert!(sum <= whole, "the slices of {path} on {label:?} make {sum} of {whole}");
+            assert!(sum <= whole, "the quotas of {path} on {label:?} make {sum} of {whole}");
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::model::{Name, Node};
 
 impl Fleet {
     fn owner(&self, at: usize) -> Owner {
-        Owner::of(&self.members[at].site.as_ref().expect("it is up").membership.card)
+        Owner::of(&self.members[at].site.as_ref().expect("it is up").membership.info)
     }
 
     pub(super) fn add_node(&mut self, at: usize, name: &str, node: Node) {
@@ -31,7 +31,7 @@ impl Fleet {
         }
     }
 
-    /// Comes after a member has published its card. False if it has yet to be sure of its nodes.
+    /// Comes after a member has published its info. False if it has yet to be sure of its nodes.
     pub(super) fn settle_nodes(&mut self, at: usize, incarnation: u64) -> bool {
         if self.members[at].settled == Some(incarnation) {
             return true;

@@ -92,7 +92,7 @@ fn a_maximum_of_one_container_goes_round_in_whatever_order_members_beat() {
 }
 
 #[test]
-fn a_guest_that_cannot_follow_a_move_gets_no_more_in_its_old_queue() {
+fn a_remote_app_that_cannot_follow_a_move_gets_no_more_in_its_old_queue() {
     let mut fleet = start(Queue::new(), &[1, 2], 0);
     let app = fleet.app(0, "root.a", on(1, slots(4, 1)));
     fleet.pass(BEAT * 2);

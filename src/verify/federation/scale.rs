@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use super::site::{BEAT, Site};
 use crate::config::{Config, Home, Packing, Queue, Route};
 use crate::federation::{Choice, MemoryState, Rolls, Table};
-use crate::model::federation::{Board, Parcel, View};
+use crate::model::federation::{MemberList, MessageBatch, View};
 use crate::model::record::Saved;
 use crate::model::{App, AppId, Ask, AskId, ContainerId, EventKind, HashMap, Time};
 use crate::protocol::Signal;
 use crate::scheduler::{Scheduler, Setup};
 use crate::verify::dice::Dice;
 
-/// Ticks in a beat. A parcel takes one, and so does an app to ask again.
+/// Ticks in a beat. A batch takes one, and so does an app to ask again.
 pub(super) const TICKS: u64 = 5;
 const QUEUES: usize = 20;
 /// A node's memory, which is what runs out. Containers take 2 or 4.
@@ -63,10 +63,10 @@ pub(super) enum Cluster {
 pub(super) struct Sites {
     all: Vec<Site>,
     state: MemoryState,
-    board: Board,
+    member_list: MemberList,
     rolls: Rolls,
-    atlas: Arc<Table>,
-    parcels: Vec<Parcel>,
+    locator: Arc<Table>,
+    batches: Vec<MessageBatch>,
     /// For each beat, the time in the allocator and the time over the state store.
     beats: Vec<[Duration; 2]>,
 }
@@ -250,8 +250,9 @@ impl Cluster {
 
     fn home(&self, config: &Config, app: &App, turn: u64) -> usize {
         let Self::Many(sites) = self else { return 0 };
-        let choice = Choice { config, board: &sites.board, atlas: &Table::default(), turn };
-        choice.home(app, &[]).unwrap().0.card.number as usize - 1
+        let choice =
+            Choice { config, member_list: &sites.member_list, locator: &Table::default(), turn };
+        choice.home(app, &[]).unwrap().0.info.number as usize - 1
     }
 
     pub(super) fn step(&mut self, tick: u64) {
@@ -265,8 +266,8 @@ impl Cluster {
 
 impl Sites {
     fn step(&mut self, tick: u64, now: Time) {
-        for parcel in take(&mut self.parcels) {
-            self.all[parcel.to as usize - 1].scheduler.signal(Signal::Parcel(parcel));
+        for batch in take(&mut self.batches) {
+            self.all[batch.to as usize - 1].scheduler.signal(Signal::MessageBatch(batch));
         }
         for (site, at) in self.all.iter_mut().zip(0_u64..) {
             site.scheduler.schedule(now);
@@ -276,27 +277,27 @@ impl Sites {
                 let reported = start.elapsed();
                 let view = site.publish(&self.state, report, now).unwrap();
                 let stored = start.elapsed() - reported;
-                self.board = view.board.clone();
-                if let Some(tables) = self.rolls.follow(&self.state, &self.board).unwrap() {
-                    self.atlas = Arc::new(Table::stack(tables));
+                self.member_list = view.member_list.clone();
+                if let Some(tables) = self.rolls.follow(&self.state, &self.member_list).unwrap() {
+                    self.locator = Arc::new(Table::stack(tables));
                 }
                 let viewed = Instant::now();
-                site.scheduler.signal(Signal::View(View { atlas: self.atlas.clone(), ..view }));
+                site.scheduler.signal(Signal::View(View { locator: self.locator.clone(), ..view }));
                 site.scheduler.schedule(now);
                 self.beats.push([reported + viewed.elapsed(), stored]);
             }
-            self.parcels.extend(site.scheduler.take_parcels());
+            self.batches.extend(site.scheduler.take_batches());
         }
     }
 
     fn print_costs(&self) {
-        for (at, name) in ["in the allocator", "writing and reading cards"].iter().enumerate() {
+        for (at, name) in ["in the allocator", "writing and reading infos"].iter().enumerate() {
             let later = self.beats[self.beats.len() / 2..].iter();
             let (mean, _, worst) = spread(later.map(|own| own[at].as_secs_f64() * 1e3));
             println!("a beat, {name}: {mean:.2} ms, {worst:.2} ms at most");
         }
-        let size = |site: &Site| serde_json::to_vec(&site.membership.card).unwrap().len();
-        println!("a card: {} bytes at most", self.all.iter().map(size).max().unwrap());
+        let size = |site: &Site| serde_json::to_vec(&site.membership.info).unwrap().len();
+        println!("an info: {} bytes at most", self.all.iter().map(size).max().unwrap());
     }
 }
 

@@ -88,8 +88,8 @@ impl Case {
                 let abroad = |id: &ContainerId| federated && id.sub_cluster != NODES.len() as u32;
                 let at_home = held.iter().filter(|(id, own)| own.0 == app && !abroad(id)).count();
                 let holders = (0..NODES.len() - 1).filter(|_| federated);
-                let guests = holders.filter_map(|at| cluster.member(at).app(app));
-                at_home as u64 + guests.map(|guest| guest.running).sum::<u64>()
+                let remote_apps = holders.filter_map(|at| cluster.member(at).app(app));
+                at_home as u64 + remote_apps.map(|remote_app| remote_app.running).sum::<u64>()
             };
             samples.push([0, 1].map(|at| apps.get(at).map_or(0, &mut holds)));
         }

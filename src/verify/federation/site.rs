@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::federation::{Membership, StateStore, Table, enrol};
-use crate::model::federation::{Atlas, Card, Report, View};
+use crate::model::federation::{NodeLocator, Report, SubClusterInfo, View};
 use crate::model::record::Saved;
 use crate::model::{Error, Time};
 use crate::scheduler::{Scheduler, Setup};
@@ -29,28 +29,34 @@ impl Site {
     ) -> Result<Self, Error> {
         let (number, lost_after) =
             (enrol(state, name, Some(saved))?, setup.config.routing.lost_after);
-        let card = Card { name: name.into(), number, beat: BEAT, lost_after, ..Card::default() };
+        let info = SubClusterInfo {
+            name: name.into(),
+            number,
+            beat: BEAT,
+            lost_after,
+            ..SubClusterInfo::default()
+        };
         let scheduler = Scheduler::restore(setup.member(name, number), saved, now);
         Ok(Self {
             scheduler: scheduler.expect("the records restore"),
-            membership: Membership::new(card),
+            membership: Membership::new(info),
             viewed: false,
         })
     }
 
-    /// The view has an empty atlas.
+    /// The view has an empty locator.
     pub(super) fn publish(
         &mut self,
         state: &(dyn StateStore + 'static),
         report: Report,
         now: Time,
     ) -> io::Result<View> {
-        let (board, until) = self.membership.beat(state, report, &|| now)?;
-        Ok(View { board, until, atlas: Arc::new(Table::default()) })
+        let (member_list, until) = self.membership.beat(state, report, &|| now)?;
+        Ok(View { member_list, until, locator: Arc::new(Table::default()) })
     }
 }
 
-impl Atlas for Table {
+impl NodeLocator for Table {
     fn node(&self, name: &str) -> Option<&str> {
         self.sub_cluster_of_node(name).ok()
     }

@@ -12,7 +12,7 @@ pub(super) struct Flaky {
     /// One call in this many fails, and as many swaps do after they have taken effect.
     odds: Option<u64>,
     dice: Mutex<Dice>,
-    /// The members whose cards it has written.
+    /// The members whose infos it has written.
     pub(super) written: Mutex<Vec<String>>,
 }
 

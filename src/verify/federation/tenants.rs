@@ -20,7 +20,7 @@ pub(super) enum Deed {
 pub(super) struct Tenants {
     /// Those that have not finished.
     pub(super) apps: BTreeMap<AppId, Tenant>,
-    /// What holders have said of guests' containers, and the apps have yet to hear.
+    /// What holders have said of remote apps' containers, and the apps have yet to hear.
     pub(super) unheard: BTreeMap<ContainerId, VecDeque<EventKind>>,
     /// Every container that an app was told of.
     pub(super) granted: BTreeSet<ContainerId>,

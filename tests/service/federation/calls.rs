@@ -149,7 +149,7 @@ async fn a_config_and_its_maximums_are_the_whole_federations() {
     let app = router.submit(json!({"key": "k", "queue": "ann"})).await;
     fill(router, app, 9, 3).await;
     until(router, &format!("/v1/apps/{app}"), |own| own.to_string().contains("queue-max")).await;
-    // While a slice moves, those in force sum to less than the whole.
+    // While a quota moves, those in force sum to less than the whole.
     let figure = |all: &Value, name: &str| all["queues"][1]["partitions"][0][name]["slots"].clone();
     let cluster = until(router, "/v1/cluster", |all| figure(all, "max") == 3).await;
     assert_eq!(figure(&cluster, "used"), 3);

@@ -91,25 +91,25 @@ async fn a_router_that_cannot_read_the_tokens_stops_trusting_its_copy() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn only_a_member_posts_parcels_and_only_its_own() {
+async fn only_a_member_posts_batches_and_only_its_own() {
     let world = world("").await;
     let east = &world.members[0].client;
-    let card = json!({"name": "mock", "number": 7, "digest": DIGEST, "lost": true}).to_string();
-    world.state.swap("members", "mock", None, Some(card.as_bytes())).unwrap();
+    let info = json!({"name": "mock", "number": 7, "digest": DIGEST, "lost": true}).to_string();
+    world.state.swap("members", "mock", None, Some(info.as_bytes())).unwrap();
     until(east, "/v1/cluster", |own| own["sub_clusters"][1]["name"] == "mock").await;
-    let parcel = |from: u32| {
+    let batch = |from: u32| {
         let empty = r#""session":[0,0],"after":0,"messages":[],"received":0,"reasons":[]"#;
         format!(r#"{{"from":{from},"to":1,{empty}}}"#)
     };
     for (secret, body, status) in [
-        ("abc", parcel(7) + &parcel(7), 204),
-        ("abc", " ".repeat(20 << 20) + &parcel(7), 204),
-        ("abc", parcel(7) + &parcel(2), 403),
+        ("abc", batch(7) + &batch(7), 204),
+        ("abc", " ".repeat(20 << 20) + &batch(7), 204),
+        ("abc", batch(7) + &batch(2), 403),
         ("abc", "[".into(), 400),
         ("abc", " ".repeat((64 << 20) + 1), 413),
         (DIGEST, " ".repeat((64 << 20) + 1), 401),
-        (&east.secret, parcel(7), 401),
-        ("", parcel(7), 401),
+        (&east.secret, batch(7), 401),
+        ("", batch(7), 401),
     ] {
         assert_eq!(east.with(secret).send("POST /v1/parcels", body).await.0, status);
     }

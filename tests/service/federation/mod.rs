@@ -71,7 +71,7 @@ async fn world(more: &str) -> World {
     for router in &world.routers {
         until(router, "/v1/cluster", |own| column(&own["sub_clusters"], "nodes") == [1, 1]).await;
     }
-    // Homes go by the resolver, and a card counts a node before it names the list that has it.
+    // Homes go by the resolver, and an info counts a node before it names the list that has it.
     while !["east", "west"].into_iter().all(|name| world.has_listed_a_node(name)) {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
@@ -85,8 +85,8 @@ async fn world(more: &str) -> World {
 impl World {
     fn has_listed_a_node(&self, name: &str) -> bool {
         let row = |table| tokio::task::block_in_place(|| self.state.get(table, name).unwrap());
-        let card: Value = serde_json::from_slice(&row("members").unwrap().value).unwrap();
-        row("nodes").is_some_and(|list| card["roll"] == list.version && list.value != b"[]")
+        let info: Value = serde_json::from_slice(&row("members").unwrap().value).unwrap();
+        row("nodes").is_some_and(|list| info["roll"] == list.version && list.value != b"[]")
     }
 
     /// Starts a term of a sub-cluster, at a new address.

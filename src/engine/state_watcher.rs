@@ -10,16 +10,16 @@ use std::time::{Duration, Instant, SystemTime};
 use crossbeam::channel::{self, RecvTimeoutError};
 use tokio::sync::{oneshot, watch};
 
-use super::Federation;
+use super::ResolverHandle;
 use crate::config::Config;
 use crate::federation::{
     Choice, Registry, Rolls, StateStore, Watch, forget, policies, unreachable,
 };
-use crate::model::federation::{Board, Card};
+use crate::model::federation::{MemberList, SubClusterInfo};
 use crate::model::record::Override;
 use crate::model::{App, Error, Name, SubClusterState, Time};
 
-/// Reads of the board that a submission waits for, if no sub-cluster has a node for its master.
+/// Reads of the member list that a submission waits for, if no sub-cluster has a node for its master.
 /// One that has just registered shows by then.
 const SECOND_LOOKS: usize = 8;
 /// How long the running sub-clusters have to answer for a new config.
@@ -27,9 +27,9 @@ const ADOPTION: Duration = Duration::from_secs(60);
 
 type Errand = Box<dyn FnOnce(&(dyn StateStore + 'static)) + Send>;
 
-pub(crate) struct Lookout {
-    resolver: Arc<Federation>,
-    sights: watch::Receiver<Arc<Sight>>,
+pub(crate) struct StateWatcher {
+    resolver: Arc<ResolverHandle>,
+    snapshots: watch::Receiver<Arc<FederationSnapshot>>,
     /// Dropping it ends the thread.
     errands: Option<channel::Sender<Errand>>,
     thread: Option<JoinHandle<()>>,
@@ -38,8 +38,8 @@ pub(crate) struct Lookout {
 
 /// The federation as it was last read.
 #[derive(Clone, Default)]
-pub(crate) struct Sight {
-    pub(crate) board: Board,
+pub(crate) struct FederationSnapshot {
+    pub(crate) member_list: MemberList,
     /// The default one until a sub-cluster has joined.
     pub(crate) config: Arc<Config>,
     version: u64,
@@ -52,10 +52,10 @@ struct Reader {
     origin: Instant,
     watch: Watch,
     rolls: Rolls,
-    sight: Sight,
+    snapshot: FederationSnapshot,
 }
 
-impl Lookout {
+impl StateWatcher {
     /// Blocks until it has read the store once. The resolver has the settings of `own` if that has
     /// any, or else the federation's. `beat` is as in [`Joining`](super::Joining).
     pub(crate) fn start(
@@ -64,26 +64,27 @@ impl Lookout {
         registry: &Registry,
         beat: Duration,
     ) -> Result<Self, Error> {
-        let (origin, watch, rolls, sight) =
-            (Instant::now(), Watch::default(), Rolls::default(), Sight::default());
-        let mut reader = Reader { state, origin, watch, rolls, sight };
+        let (origin, watch, rolls, snapshot) =
+            (Instant::now(), Watch::default(), Rolls::default(), FederationSnapshot::default());
+        let mut reader = Reader { state, origin, watch, rolls, snapshot };
         reader.read(None).map_err(unreachable)?;
         let settings =
-            if own.federation == Default::default() { &reader.sight.config } else { own };
-        let resolver = Federation::start(settings, registry);
+            if own.federation == Default::default() { &reader.snapshot.config } else { own };
+        let resolver = ResolverHandle::start(settings, registry);
         let resolver = Arc::new(resolver.map_err(|error| Error::Invalid(error.to_string()))?);
         reader.read(Some(&resolver)).map_err(unreachable)?;
-        let (shown, sights) = watch::channel(Arc::new(reader.sight.clone()));
+        let (shown, snapshots) = watch::channel(Arc::new(reader.snapshot.clone()));
         let ((errands, inbox), learner) = (channel::unbounded::<Errand>(), resolver.clone());
         let work = move || {
             loop {
-                match inbox.recv_timeout(reader.sight.config.routing.beat.unwrap_or(beat) / 2) {
+                match inbox.recv_timeout(reader.snapshot.config.routing.beat.unwrap_or(beat) / 2) {
                     Ok(errand) => errand(&*reader.state),
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
-                reader.sight.trouble = reader.read(Some(&learner)).err().map(|own| own.to_string());
-                shown.send_replace(Arc::new(reader.sight.clone()));
+                reader.snapshot.trouble =
+                    reader.read(Some(&learner)).err().map(|own| own.to_string());
+                shown.send_replace(Arc::new(reader.snapshot.clone()));
             }
         };
         let thread = thread::Builder::new().name("fw-lookout".into()).spawn(work);
@@ -93,41 +94,50 @@ impl Lookout {
         let turn = u64::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos());
         Ok(Self {
             resolver,
-            sights,
+            snapshots,
             errands: Some(errands),
             thread: Some(thread),
             turn: turn.into(),
         })
     }
 
-    pub(crate) fn resolver(&self) -> &Arc<Federation> {
+    pub(crate) fn resolver(&self) -> &Arc<ResolverHandle> {
         &self.resolver
     }
 
-    pub(crate) fn sight(&self) -> Arc<Sight> {
-        self.sights.borrow().clone()
+    pub(crate) fn snapshot(&self) -> Arc<FederationSnapshot> {
+        self.snapshots.borrow().clone()
     }
 
     /// Waits for the next read, which comes within half a beat.
-    pub(crate) async fn next_sight(&self) -> Result<Arc<Sight>, Error> {
-        let mut sights = self.sights.clone();
-        sights.mark_unchanged();
-        sights.changed().await.map_err(|_| Error::Stopped)?;
-        Ok(self.sight())
+    pub(crate) async fn next_snapshot(&self) -> Result<Arc<FederationSnapshot>, Error> {
+        let mut snapshots = self.snapshots.clone();
+        snapshots.mark_unchanged();
+        snapshots.changed().await.map_err(|_| Error::Stopped)?;
+        Ok(self.snapshot())
     }
 
     /// The sub-cluster to submit an app to, by its queue's route.
-    pub(crate) async fn home(&self, app: &App, near: &[Name]) -> Result<Arc<Card>, Error> {
+    pub(crate) async fn home(
+        &self,
+        app: &App,
+        near: &[Name],
+    ) -> Result<Arc<SubClusterInfo>, Error> {
         let turn = self.turn.fetch_add(1, Ordering::Relaxed);
-        let (mut sight, mut looks) = (self.sight(), 0);
+        let (mut snapshot, mut looks) = (self.snapshot(), 0);
         loop {
-            let atlas = &self.resolver.resolver().snapshot();
-            let choice = Choice { config: &sight.config, board: &sight.board, atlas, turn };
+            let locator = &self.resolver.resolver().snapshot();
+            let choice = Choice {
+                config: &snapshot.config,
+                member_list: &snapshot.member_list,
+                locator,
+                turn,
+            };
             let (home, suits) = choice.home(app, near)?;
             if suits || looks == SECOND_LOOKS {
-                return Ok(home.card.clone());
+                return Ok(home.info.clone());
             }
-            (sight, looks) = (self.next_sight().await?, looks + 1);
+            (snapshot, looks) = (self.next_snapshot().await?, looks + 1);
         }
     }
 
@@ -151,7 +161,7 @@ impl Lookout {
         Err(Error::Invalid(refusal))
     }
 
-    /// Takes a lost sub-cluster off the board, and waits until it is out of sight.
+    /// Takes a lost sub-cluster off the member list, and waits until it is out of snapshot.
     pub(crate) async fn forget(&self, name: &str) -> Result<(), Error> {
         let name = Name::new(name);
         self.run(move |state| forget(state, &name)).await??;
@@ -163,19 +173,22 @@ impl Lookout {
     async fn adoption(&self, version: u64) -> Result<Option<String>, Error> {
         let start = Instant::now();
         while start.elapsed() < ADOPTION {
-            let sight = self.next_sight().await?;
-            let running =
-                sight.board.members.iter().filter(|own| own.state == SubClusterState::Running);
-            let mut cards = running.map(|member| &member.card);
-            if sight.trouble.is_none()
-                && sight.version >= version
-                && cards.clone().all(|card| card.config >= version)
+            let snapshot = self.next_snapshot().await?;
+            let running = snapshot
+                .member_list
+                .members
+                .iter()
+                .filter(|own| own.state == SubClusterState::Running);
+            let mut infos = running.map(|member| &member.info);
+            if snapshot.trouble.is_none()
+                && snapshot.version >= version
+                && infos.clone().all(|info| info.config >= version)
             {
-                let refusal = |card: &Arc<Card>| {
-                    let why = card.refusal.as_ref().filter(|_| card.config == version)?;
-                    Some(format!("in sub-cluster {}: {why}", card.name))
+                let refusal = |info: &Arc<SubClusterInfo>| {
+                    let why = info.refusal.as_ref().filter(|_| info.config == version)?;
+                    Some(format!("in sub-cluster {}: {why}", info.name))
                 };
-                return Ok(cards.find_map(refusal));
+                return Ok(infos.find_map(refusal));
             }
         }
         Err(Error::Failed(format!(
@@ -195,7 +208,7 @@ impl Lookout {
     }
 }
 
-impl Drop for Lookout {
+impl Drop for StateWatcher {
     fn drop(&mut self) {
         self.errands = None;
         self.thread.take().into_iter().for_each(|thread| drop(thread.join()));
@@ -203,13 +216,14 @@ impl Drop for Lookout {
 }
 
 impl Reader {
-    fn read(&mut self, resolver: Option<&Federation>) -> io::Result<()> {
-        self.sight.board = self.watch.read(&*self.state, &|| Time::ZERO + self.origin.elapsed())?;
-        if let Some((version, config)) = policies::fetch(&*self.state, self.sight.version)? {
-            (self.sight.version, self.sight.config) = (version, Arc::new(config));
+    fn read(&mut self, resolver: Option<&ResolverHandle>) -> io::Result<()> {
+        self.snapshot.member_list =
+            self.watch.read(&*self.state, &|| Time::ZERO + self.origin.elapsed())?;
+        if let Some((version, config)) = policies::fetch(&*self.state, self.snapshot.version)? {
+            (self.snapshot.version, self.snapshot.config) = (version, Arc::new(config));
         }
         if let Some(resolver) = resolver
-            && let Some(tables) = self.rolls.follow(&*self.state, &self.sight.board)?
+            && let Some(tables) = self.rolls.follow(&*self.state, &self.snapshot.member_list)?
         {
             resolver.learn(tables);
         }

@@ -3,22 +3,27 @@
 use super::Root;
 use super::tree::Origin;
 use crate::config::lineage;
-use crate::model::federation::Guest;
+use crate::model::federation::RemoteApp;
 use crate::model::{App, AppId, Error, Name, QueueId, Time, limits};
 use crate::protocol::{NewApp, Outbox, Signal, ToAllocator, ToQueue};
 
 impl Root {
     /// The allocator gets one answer: the new app, the move, or why there is neither.
-    pub(super) fn host(&mut self, now: Time, guest: Guest, out: &mut Outbox) {
-        let app = guest.app;
-        if let Err(error) = self.place_guest(now, guest, out) {
+    pub(super) fn host(&mut self, now: Time, remote_app: RemoteApp, out: &mut Outbox) {
+        let app = remote_app.app;
+        if let Err(error) = self.place_remote_app(now, remote_app, out) {
             out.allocator.push(ToAllocator::Federation(Box::new(Signal::Unplaced(app, error))));
         }
     }
 
-    fn place_guest(&mut self, now: Time, guest: Guest, out: &mut Outbox) -> Result<(), Error> {
-        let Guest { app: id, name, user, queue, priority, submitted } = guest;
-        let leaf = self.guest_leaf(now, &queue, out)?;
+    fn place_remote_app(
+        &mut self,
+        now: Time,
+        remote_app: RemoteApp,
+        out: &mut Outbox,
+    ) -> Result<(), Error> {
+        let RemoteApp { app: id, name, user, queue, priority, submitted } = remote_app;
+        let leaf = self.remote_app_leaf(now, &queue, out)?;
         match self.apps.get(&id) {
             Some(known) if known.queue != leaf => self.propose_move(None, id, leaf, out),
             Some(_) => return Err(Error::Invalid(format!("{id} has yet to leave there"))),
@@ -28,14 +33,19 @@ impl Root {
                 self.lodge(id, leaf);
                 let app = App::new(user).name(name).queue(queue).priority(priority);
                 let new = Box::new(NewApp { id, queue: leaf, app, submitted });
-                out.queues.push((leaf, ToQueue::Guest(new)));
+                out.queues.push((leaf, ToQueue::RemoteApp(new)));
             }
         }
         Ok(())
     }
 
     /// The leaf with this full path, made along with its parents if they are made on demand.
-    fn guest_leaf(&mut self, now: Time, path: &Name, out: &mut Outbox) -> Result<QueueId, Error> {
+    fn remote_app_leaf(
+        &mut self,
+        now: Time,
+        path: &Name,
+        out: &mut Outbox,
+    ) -> Result<QueueId, Error> {
         let (mut id, unknown) =
             (QueueId::ROOT, || Error::UnknownQueue { name: path.to_string(), nearest: None });
         for own in lineage(path).skip(1) {
@@ -52,7 +62,7 @@ impl Root {
         if self.tree.definition(id).leaf { Ok(id) } else { Err(unknown()) }
     }
 
-    /// Refuses an app that is not here, or is only a guest.
+    /// Refuses an app that is not here, or is only a remote app.
     pub(super) fn check_home(&self, app: AppId) -> Result<(), Error> {
         match self.member {
             Some(own) if app.home() != own && self.apps.contains_key(&app) => {

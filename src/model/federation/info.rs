@@ -12,7 +12,7 @@ use crate::model::{AppId, Name, Resources, Time};
 /// One sub-cluster's row in the state store.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Card {
+pub(crate) struct SubClusterInfo {
     pub(crate) name: Name,
     /// It belongs to the sub-cluster's store, and is part of its app and container ids.
     pub(crate) number: u32,
@@ -36,7 +36,7 @@ pub(crate) struct Card {
     pub(crate) report: Report,
 }
 
-/// The allocator's part of a [`Card`].
+/// The allocator's part of a [`SubClusterInfo`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Report {
@@ -45,16 +45,17 @@ pub(crate) struct Report {
     pub(crate) nodes: u64,
     /// Live apps whose home it is.
     pub(crate) apps: u64,
-    /// Containers that are waited for here, its guests' included.
+    /// Containers that are waited for here, its remote apps' included.
     pub(crate) waiting: u64,
     /// What it holds and waits for, as a part of its size in the most wanted resource.
     pub(crate) load: f64,
     pub(crate) rooms: Vec<Room>,
-    pub(crate) slices: Vec<Slice>,
+    #[serde(rename = "slices")]
+    pub(crate) quotas: Vec<Quota>,
     pub(crate) usage: Vec<Usage>,
     pub(crate) users: Vec<UserUsage>,
     pub(crate) app_groups: Vec<AppGroup>,
-    pub(crate) app_slices: Vec<AppSlice>,
+    pub(crate) app_quotas: Vec<AppQuota>,
     pub(crate) app_bids: Vec<AppBid>,
     /// Its nodes with their racks, if they have changed. They go to a row of their own.
     #[serde(skip)]
@@ -75,9 +76,9 @@ pub(crate) struct Room {
     pub(crate) largest: Resources,
 }
 
-/// One sub-cluster's stake in one queue's maximum.
+/// One sub-cluster's local quota in one queue's maximum.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Slice {
+pub(crate) struct Quota {
     pub(crate) queue: Name,
     pub(crate) label: Name,
     pub(crate) used: Resources,
@@ -87,7 +88,7 @@ pub(crate) struct Slice {
     pub(crate) wanted: Resources,
     /// The largest single grant that waits.
     pub(crate) unit: Resources,
-    /// Its place in line, while its slice is too small for a grant.
+    /// Its place in line, while its quota is too small for a grant.
     pub(crate) ticket: Option<u64>,
 }
 
@@ -142,7 +143,7 @@ pub(crate) enum Scope {
     Live(Name),
 }
 
-/// Submissions that wait for their home's slices of the same caps.
+/// Submissions that wait for their home's quotas of the same caps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AppBid {
     pub(crate) scopes: Vec<Scope>,
@@ -151,9 +152,9 @@ pub(crate) struct AppBid {
     pub(crate) since: Time,
 }
 
-/// One home's stake in a limit on running apps, or in a cap.
+/// One home's local quota in a limit on running apps, or in a cap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct AppSlice {
+pub(crate) struct AppQuota {
     pub(crate) scope: Scope,
     /// For those that have no such queue just now.
     pub(crate) limit: u64,
@@ -176,13 +177,13 @@ pub enum SubClusterState {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Member {
-    pub(crate) card: Arc<Card>,
+    pub(crate) info: Arc<SubClusterInfo>,
     pub(crate) state: SubClusterState,
 }
 
 /// Every sub-cluster at one instant.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Board {
+pub(crate) struct MemberList {
     /// By number.
     pub(crate) members: Vec<Member>,
     /// Rises once every member that is not lost has beaten since it last rose.
@@ -190,7 +191,7 @@ pub(crate) struct Board {
 }
 
 /// Which sub-clusters hold a node or a rack.
-pub(crate) trait Atlas: Debug + Send + Sync {
+pub(crate) trait NodeLocator: Debug + Send + Sync {
     fn node(&self, name: &str) -> Option<&str>;
     fn rack(&self, name: &str) -> Vec<&str>;
 }
@@ -199,21 +200,21 @@ pub(crate) trait Atlas: Debug + Send + Sync {
 #[derive(Clone, Debug)]
 pub(crate) struct View {
     /// It was read after the report was written.
-    pub(crate) board: Board,
+    pub(crate) member_list: MemberList,
     /// Nobody can fence the sub-cluster before this time.
     pub(crate) until: Time,
-    pub(crate) atlas: Arc<dyn Atlas>,
+    pub(crate) locator: Arc<dyn NodeLocator>,
 }
 
-impl Board {
+impl MemberList {
     pub(crate) fn numbered(&self, number: u32) -> Option<&Member> {
-        let at = self.members.binary_search_by_key(&number, |member| member.card.number);
+        let at = self.members.binary_search_by_key(&number, |member| member.info.number);
         at.ok().map(|at| &self.members[at])
     }
 
     #[cfg(feature = "server")]
     pub(crate) fn named(&self, name: &str) -> Option<&Member> {
-        self.members.iter().find(|member| member.card.name == name)
+        self.members.iter().find(|member| member.info.name == name)
     }
 
     /// Those that are not lost.

@@ -1,4 +1,4 @@
-//! Parcels between members. They have connections, a route and a budget of their own, and count
+//! Batches between members. They have connections, a route and a budget of their own, and count
 //! against no client's limits. Any may be dropped: the link sends again what is unanswered.
 
 use std::sync::Arc;
@@ -15,21 +15,21 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::{Clients, Commons};
-use crate::engine::{Courier, Letterbox};
+use super::{Clients, FederationContext};
+use crate::engine::{Inbox, Transport};
 use crate::model::HashMap;
-use crate::model::federation::{Card, Parcel};
+use crate::model::federation::{MessageBatch, SubClusterInfo};
 use crate::server::client::MEANT_FOR;
 use crate::server::http::{Bodies, bearer};
-use crate::server::limits::PARCEL_BYTES;
+use crate::server::limits::PEER_BODY_BYTES;
 use crate::server::listener::Known;
 use crate::server::local::{blocking, fingerprint};
 use crate::server::wire::{Fault, Problem};
 
 const PATH: &str = "/v1/parcels";
-/// Parcels that wait for one peer. Further ones are dropped.
+/// Batches that wait for one peer. Further ones are dropped.
 const QUEUE: usize = 1024;
-/// A call takes no further parcel past this many bytes.
+/// A call takes no further batch past this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
 /// How long a call may take, with one second more for each megabyte.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -37,37 +37,42 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The way to one term of one peer. Dropping it ends its task, and any call that hangs.
 struct Line {
     digest: String,
-    queue: mpsc::Sender<Parcel>,
+    queue: mpsc::Sender<MessageBatch>,
     _task: JoinSet<()>,
 }
 
 struct Reception {
-    commons: Arc<Commons>,
-    letterbox: Letterbox,
+    context: Arc<FederationContext>,
+    inbox: Inbox,
     bodies: Bodies,
 }
 
 /// It shows `secret` to the peers. Its tasks run on the caller's runtime.
-pub(in crate::server) fn courier(clients: Arc<Clients>, secret: String) -> Courier {
+pub(in crate::server) fn transport(clients: Arc<Clients>, secret: String) -> Transport {
     let (runtime, lines) = (Handle::current(), Mutex::new(HashMap::<_, Line>::default()));
-    Arc::new(move |to: &Card, parcel| {
+    Arc::new(move |to: &SubClusterInfo, batch| {
         let mut lines = lines.lock();
         if lines.get(&to.name).is_none_or(|line| line.digest != to.digest) {
-            let ((queue, parcels), mut task) = (mpsc::channel(QUEUE), JoinSet::new());
-            task.spawn_on(carry(clients.clone(), to.clone(), secret.clone(), parcels), &runtime);
+            let ((queue, batches), mut task) = (mpsc::channel(QUEUE), JoinSet::new());
+            task.spawn_on(carry(clients.clone(), to.clone(), secret.clone(), batches), &runtime);
             lines.insert(to.name.clone(), Line { digest: to.digest.clone(), queue, _task: task });
         }
-        let _ = lines[&to.name].queue.try_send(parcel);
+        let _ = lines[&to.name].queue.try_send(batch);
     })
 }
 
-/// One call at a time keeps the parcels in order. Its body is one JSON value after another.
-async fn carry(clients: Arc<Clients>, to: Card, secret: String, mut queue: mpsc::Receiver<Parcel>) {
+/// One call at a time keeps the batches in order. Its body is one JSON value after another.
+async fn carry(
+    clients: Arc<Clients>,
+    to: SubClusterInfo,
+    secret: String,
+    mut queue: mpsc::Receiver<MessageBatch>,
+) {
     let mut failures = 0;
     while let Some(first) = queue.recv().await {
         let (mut body, mut next) = (Vec::new(), Some(first));
-        while let Some(parcel) = next {
-            serde_json::to_writer(&mut body, &parcel).expect("a parcel is plain data");
+        while let Some(batch) = next {
+            serde_json::to_writer(&mut body, &batch).expect("a batch is plain data");
             next = if body.len() < BATCH_BYTES { queue.try_recv().ok() } else { None };
         }
         let patience = PATIENCE + Duration::from_secs(body.len() as u64 >> 20);
@@ -76,7 +81,7 @@ async fn carry(clients: Arc<Clients>, to: Card, secret: String, mut queue: mpsc:
         match call.await {
             Ok(()) => failures = 0_u64,
             Err(Problem { message, .. }) => {
-                // A peer refuses the first few, until it has read this term's card.
+                // A peer refuses the first few, until it has read this term's info.
                 failures += 1;
                 if failures >= 8 && failures.is_power_of_two() {
                     tracing::warn!(sub_cluster = ?to.name, failures, cause = message, "cannot deliver");
@@ -88,20 +93,20 @@ async fn carry(clients: Arc<Clients>, to: Card, secret: String, mut queue: mpsc:
     }
 }
 
-/// Adds the route that takes parcels to those of the member with this number.
+/// Adds the route that takes batches to those of the member with this number.
 pub(in crate::server) fn receive(
     routes: Router,
     number: u32,
-    commons: Arc<Commons>,
-    letterbox: Letterbox,
+    context: Arc<FederationContext>,
+    inbox: Inbox,
 ) -> Router {
-    let reception = Arc::new(Reception { commons, letterbox, bodies: Bodies::default() });
+    let reception = Arc::new(Reception { context, inbox, bodies: Bodies::default() });
     routes
         .route(PATH, post(take).with_state(reception))
         .layer(from_fn_with_state(number, check_meant))
 }
 
-/// An address on an old card may have passed to another member.
+/// An address on an old info may have passed to another member.
 async fn check_meant(
     State(number): State<u32>,
     request: Request,
@@ -114,20 +119,21 @@ async fn check_meant(
 }
 
 async fn take(State(own): State<Arc<Reception>>, request: Request) -> Result<StatusCode, Problem> {
-    let (digest, sight) = (fingerprint(bearer(request.headers())?), own.commons.lookout.sight());
-    let sender = sight.board.members.iter().find(|member| member.card.digest == digest);
+    let (digest, snapshot) =
+        (fingerprint(bearer(request.headers())?), own.context.state_watcher.snapshot());
+    let sender = snapshot.member_list.members.iter().find(|member| member.info.digest == digest);
     let stranger = || Fault::Unauthorized.because("only a member of the federation may post here");
-    let sender = sender.ok_or_else(stranger)?.card.clone();
+    let sender = sender.ok_or_else(stranger)?.info.clone();
     request.extensions().get().into_iter().for_each(Known::set);
     let charge = own.bodies.open(&sender.name);
-    let body = charge.read(request.into_body(), PARCEL_BYTES).await?;
+    let body = charge.read(request.into_body(), PEER_BODY_BYTES).await?;
     let read = move || serde_json::Deserializer::from_slice(&body).into_iter().collect();
-    let parcels: serde_json::Result<Vec<Parcel>> = blocking(read).await?;
-    let parcels = parcels.map_err(|why| Fault::Malformed.because(format!("in the body: {why}")))?;
-    if parcels.iter().any(|parcel| parcel.from != sender.number) {
-        let why = format!("sub-cluster {:?} may post only its own parcels", sender.name);
+    let batches: serde_json::Result<Vec<MessageBatch>> = blocking(read).await?;
+    let batches = batches.map_err(|why| Fault::Malformed.because(format!("in the body: {why}")))?;
+    if batches.iter().any(|batch| batch.from != sender.number) {
+        let why = format!("sub-cluster {:?} may post only its own batches", sender.name);
         return Err(Fault::Forbidden.because(why));
     }
-    parcels.into_iter().for_each(|parcel| own.letterbox.post(parcel));
+    batches.into_iter().for_each(|batch| own.inbox.post(batch));
     Ok(StatusCode::NO_CONTENT)
 }

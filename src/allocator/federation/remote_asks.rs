@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use crate::allocator::Allocator;
 use crate::allocator::apps::AppSlot;
 use crate::allocator::asks::AskSlot;
-use crate::model::federation::{Away, Guest, Loan, Message, Note};
+use crate::model::federation::{Message, Note, RemoteApp, RemoteAsk, RemoteContainer};
 use crate::model::{AppId, Ask, AskId, ContainerId, EndCause, EventKind};
 use crate::protocol::Outbox;
 
-/// Containers in one message, which keeps a parcel small.
+/// Containers in one message, which keeps a batch small.
 const RELEASES: usize = 4096;
 
 impl Allocator {
@@ -25,27 +25,27 @@ impl Allocator {
         (self.apps[self.asks[slot].app].id, self.asks[slot].id)
     }
 
-    pub(super) fn loan(&self, slot: AskSlot) -> Option<&Loan> {
+    pub(super) fn remote_ask(&self, slot: AskSlot) -> Option<&RemoteAsk> {
         let (app, id) = self.name_of(slot);
-        self.federation.books.loan(app, id)
+        self.federation.books.remote_ask(app, id)
     }
 
     /// How many containers the app has ever wanted under an ask, and how many it still waits for.
     pub(in crate::allocator) fn whole_counts(&self, slot: AskSlot) -> (u64, u64) {
-        let (ask, none) = (&self.asks[slot], Loan::default());
-        let loan = self.loan(slot).unwrap_or(&none);
-        let lent = loan.lent.saturating_sub(loan.surplus);
-        (ask.total.saturating_add(lent), ask.pending().saturating_add(loan.wanted()))
+        let (ask, none) = (&self.asks[slot], RemoteAsk::default());
+        let remote_ask = self.remote_ask(slot).unwrap_or(&none);
+        let lent = remote_ask.lent.saturating_sub(remote_ask.surplus);
+        (ask.total.saturating_add(lent), ask.pending().saturating_add(remote_ask.wanted()))
     }
 
     /// Sets how many an ask waits for in the whole federation. The ask may then be forgotten.
     pub(in crate::allocator) fn set_wanted(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
         let (wanted, here) = (self.whole_counts(slot).1, self.asks[slot].pending());
         if let Some(mut more) = count.checked_sub(wanted) {
-            if self.loan(slot).is_some_and(|loan| loan.surplus > 0) {
-                self.change_loan(slot, out, |loan| {
-                    let kept = loan.surplus.min(more);
-                    (loan.surplus, more) = (loan.surplus - kept, more - kept);
+            if self.remote_ask(slot).is_some_and(|remote_ask| remote_ask.surplus > 0) {
+                self.change_remote_ask(slot, out, |remote_ask| {
+                    let kept = remote_ask.surplus.min(more);
+                    (remote_ask.surplus, more) = (remote_ask.surplus - kept, more - kept);
                 });
             }
             return self.deal(slot, more, out);
@@ -57,51 +57,63 @@ impl Allocator {
 
     /// Recalls `count` of what waits elsewhere, for good.
     pub(in crate::allocator) fn call_off(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
-        let Some(loan) = self.loan(slot).filter(|_| count > 0).cloned() else { return };
-        let surplus = loan.surplus.saturating_add(count.min(loan.wanted()));
-        let coming = loan.parts.iter().map(|part| part.pending - part.movable());
+        let Some(remote_ask) = self.remote_ask(slot).filter(|_| count > 0).cloned() else { return };
+        let surplus = remote_ask.surplus.saturating_add(count.min(remote_ask.wanted()));
+        let coming = remote_ask.parts.iter().map(|part| part.pending - part.movable());
         let mut missing = surplus.saturating_sub(coming.fold(0, u64::saturating_add));
-        for part in &loan.parts {
+        for part in &remote_ask.parts {
             let count = part.movable().min(missing);
             self.recall(slot, part.holder, count, None, out);
             missing -= count;
         }
-        self.change_loan(slot, out, |loan| loan.surplus = surplus);
+        self.change_remote_ask(slot, out, |remote_ask| remote_ask.surplus = surplus);
     }
 
-    /// Stores a loan as `change` leaves it. The ask stays for as long as any of it is elsewhere.
-    fn change_loan(&mut self, slot: AskSlot, out: &mut Outbox, change: impl FnOnce(&mut Loan)) {
-        let ((app, id), mut loan) =
-            (self.name_of(slot), self.loan(slot).cloned().unwrap_or_default());
-        change(&mut loan);
-        loan.tidy();
-        self.note(Note::Loan(app, id, Some(loan)), out);
+    /// Stores a remote ask as `change` leaves it. The ask stays for as long as any of it is elsewhere.
+    fn change_remote_ask(
+        &mut self,
+        slot: AskSlot,
+        out: &mut Outbox,
+        change: impl FnOnce(&mut RemoteAsk),
+    ) {
+        let ((app, id), mut remote_ask) =
+            (self.name_of(slot), self.remote_ask(slot).cloned().unwrap_or_default());
+        change(&mut remote_ask);
+        remote_ask.tidy();
+        self.note(Note::RemoteAsk(app, id, Some(remote_ask)), out);
         self.tether(slot, out);
     }
 
-    /// Notes whether any of an ask is elsewhere, and drops a loan that nothing will read again.
+    /// Notes whether any of an ask is elsewhere, and drops a remote ask that nothing will read again.
     pub(in crate::allocator) fn tether(&mut self, slot: AskSlot, out: &mut Outbox) {
-        let Some(loan) = self.loan(slot) else { return };
-        let (abroad, lent) = (loan.running > 0 || !loan.parts.is_empty(), loan.lent);
+        let Some(remote_ask) = self.remote_ask(slot) else { return };
+        let (abroad, lent) =
+            (remote_ask.running > 0 || !remote_ask.parts.is_empty(), remote_ask.lent);
         self.asks[slot].abroad = abroad;
         if !abroad && (self.asks[slot].transient || lent == 0) {
             let (app, id) = self.name_of(slot);
-            self.note(Note::Loan(app, id, None), out);
+            self.note(Note::RemoteAsk(app, id, None), out);
         }
     }
 
     /// Has another sub-cluster wait for `count` more.
     pub(super) fn lend(&mut self, slot: AskSlot, to: u32, count: u64, out: &mut Outbox) {
-        let (guest, id) = (self.as_guest(self.asks[slot].app), self.asks[slot].id);
-        if self.federation.books.apps.get(&guest.app).is_none_or(|own| !own.hosts.contains(&to)) {
-            self.note(Note::Host(guest.app, to, true), out);
+        let (remote_app, id) = (self.as_remote_app(self.asks[slot].app), self.asks[slot].id);
+        if self
+            .federation
+            .books
+            .apps
+            .get(&remote_app.app)
+            .is_none_or(|own| !own.hosts.contains(&to))
+        {
+            self.note(Note::Host(remote_app.app, to, true), out);
         }
-        self.change_loan(slot, out, |loan| {
-            loan.lent = loan.lent.saturating_add(count);
-            loan.part(to).pending = loan.part(to).pending.saturating_add(count);
+        self.change_remote_ask(slot, out, |remote_ask| {
+            remote_ask.lent = remote_ask.lent.saturating_add(count);
+            remote_ask.part(to).pending = remote_ask.part(to).pending.saturating_add(count);
         });
         let ask = Box::new(Ask { count, ..(*self.asks[slot].spec).clone() });
-        self.send(to, Message::More { guest, id, ask }, out);
+        self.send(to, Message::More { remote_app, id, ask }, out);
     }
 
     /// Asks a holder to give back `count`, which are then to go `to` another.
@@ -115,7 +127,9 @@ impl Allocator {
     ) {
         if count > 0 {
             let (app, id) = self.name_of(slot);
-            self.change_loan(slot, out, |loan| loan.part(holder).recalled += count);
+            self.change_remote_ask(slot, out, |remote_ask| {
+                remote_ask.part(holder).recalled += count
+            });
             self.send(holder, Message::Less { app, id, count, to }, out);
         }
     }
@@ -135,7 +149,7 @@ impl Allocator {
         }
     }
 
-    /// Takes containers off a loan. Gives how many of them are still wanted.
+    /// Takes containers off a remote ask. Gives how many of them are still wanted.
     fn settle_part(
         &mut self,
         slot: AskSlot,
@@ -144,14 +158,14 @@ impl Allocator {
         out: &mut Outbox,
     ) -> u64 {
         let mut wanted = 0;
-        self.change_loan(slot, out, |loan| {
-            let part = loan.part(holder);
+        self.change_remote_ask(slot, out, |remote_ask| {
+            let part = remote_ask.part(holder);
             let count = count.min(part.pending);
             (part.pending, part.recalled) =
                 (part.pending - count, part.recalled.saturating_sub(asked));
-            wanted = count.saturating_sub(loan.surplus);
-            loan.lent = loan.lent.saturating_sub(count);
-            loan.surplus = loan.surplus.saturating_sub(count);
+            wanted = count.saturating_sub(remote_ask.surplus);
+            remote_ask.lent = remote_ask.lent.saturating_sub(count);
+            remote_ask.surplus = remote_ask.surplus.saturating_sub(count);
         });
         if self.asks[slot].cancelled { 0 } else { wanted }
     }
@@ -163,8 +177,8 @@ impl Allocator {
         match event {
             EventKind::Granted(ref container) => {
                 let (ask, node) = (container.ask, container.node.clone());
-                let away = Away { app: id, ask, node, started: self.now };
-                self.note(Note::Away(container.id, Some(away)), out);
+                let away = RemoteContainer { app: id, ask, node, started: self.now };
+                self.note(Note::RemoteContainer(container.id, Some(away)), out);
                 self.tell(app, event, out);
             }
             EventKind::Ended { container, cause, .. } => self.end_away(container, cause, out),
@@ -178,10 +192,12 @@ impl Allocator {
     }
 
     fn end_away(&mut self, container: ContainerId, cause: EndCause, out: &mut Outbox) {
-        let Some(&Away { app, ask, .. }) = self.federation.books.containers.get(&container) else {
+        let Some(&RemoteContainer { app, ask, .. }) =
+            self.federation.books.containers.get(&container)
+        else {
             return;
         };
-        self.note(Note::Away(container, None), out);
+        self.note(Note::RemoteContainer(container, None), out);
         if let Some(slot) = self.find_ask((app, ask)) {
             if cause != EndCause::Released {
                 self.tell(self.asks[slot].app, EventKind::Ended { container, ask, cause }, out);
@@ -208,9 +224,9 @@ impl Allocator {
         }
     }
 
-    fn as_guest(&self, app: AppSlot) -> Box<Guest> {
+    fn as_remote_app(&self, app: AppSlot) -> Box<RemoteApp> {
         let app = &self.apps[app];
-        Box::new(Guest {
+        Box::new(RemoteApp {
             app: app.id,
             name: app.spec.name.clone(),
             user: app.spec.user.clone(),
@@ -234,13 +250,13 @@ impl Allocator {
         let (app, ending) = (self.apps[slot].id, self.apps[slot].ending.is_some());
         for host in self.hosts(app).collect::<Vec<_>>() {
             let message =
-                if ending { Message::End(app) } else { Message::Follow(self.as_guest(slot)) };
+                if ending { Message::End(app) } else { Message::Follow(self.as_remote_app(slot)) };
             self.send(host, message, out);
         }
     }
 
     pub(super) fn host_left(&mut self, host: u32, id: AppId, out: &mut Outbox) {
-        // For a live app it is about a guest that an earlier link left behind.
+        // For a live app it is about a remote app that an earlier link left behind.
         if self.app_slots.get(&id).is_some_and(|&app| self.apps[app].ending.is_some()) {
             self.part_from(host, id, out);
         }
@@ -249,8 +265,8 @@ impl Allocator {
     /// Ends an app's containers in a sub-cluster that no longer has it.
     fn part_from(&mut self, host: u32, id: AppId, out: &mut Outbox) {
         let first = |sub_cluster| ContainerId { sub_cluster, epoch: 0, serial: 0 };
-        let journey = self.federation.books.apps.get(&id).into_iter();
-        let there = journey.flat_map(|own| own.containers.range(first(host)..first(host + 1)));
+        let remote_parts = self.federation.books.apps.get(&id).into_iter();
+        let there = remote_parts.flat_map(|own| own.containers.range(first(host)..first(host + 1)));
         for container in there.copied().collect::<Vec<_>>() {
             self.end_away(container, EndCause::NodeLost, out);
         }
@@ -266,12 +282,16 @@ impl Allocator {
         out: &mut Outbox,
     ) -> BTreeMap<(AppId, AskId), u64> {
         let (mut parts, mut stays) = (Vec::new(), Vec::new());
-        for (&app, journey) in &self.federation.books.apps {
+        for (&app, remote_parts) in &self.federation.books.apps {
             stays.extend(
-                journey.hosts.iter().filter(|host| cut.contains(host)).map(|&host| (host, app)),
+                remote_parts
+                    .hosts
+                    .iter()
+                    .filter(|host| cut.contains(host))
+                    .map(|&host| (host, app)),
             );
-            for (&id, loan) in &journey.loans {
-                let there = loan.parts.iter().filter(|part| cut.contains(&part.holder));
+            for (&id, remote_ask) in &remote_parts.remote_asks {
+                let there = remote_ask.parts.iter().filter(|part| cut.contains(&part.holder));
                 parts.extend(there.map(|&part| ((app, id), part)));
             }
         }

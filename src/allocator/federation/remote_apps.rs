@@ -1,96 +1,98 @@
-//! Apps whose home is elsewhere. A guest waits for what its home lends it, in the same queue as at
+//! Apps whose home is elsewhere. A remote app waits for what its home lends it, in the same queue as at
 //! home and under the same rules as any app here, except that nothing refuses it or holds it back:
 //! its home has already admitted it.
 
 use crate::allocator::Allocator;
 use crate::allocator::asks::AskSlot;
-use crate::model::federation::{Guest, Message};
+use crate::model::federation::{Message, RemoteApp};
 use crate::model::{
     AppEnd, AppId, Ask, AskId, ContainerId, EndCause, Error, EventKind, Reason, ReasonCode,
 };
 use crate::protocol::{AskMode, Outbox, ToRoot};
 
-/// Waiting asks of guests whose reasons are sent home at one beat. The others take their turn later.
+/// Waiting asks of remote apps whose reasons are sent home at one beat. The others take their turn later.
 const REASONS: usize = 256;
 
-/// How far root has come with a guest.
+/// How far root has come with a remote app.
 #[derive(Clone)]
-pub(super) enum Visa {
+pub(super) enum PlacementState {
     Asked,
-    /// With why the guest is not in its queue, if it is not.
+    /// With why the remote app is not in its queue, if it is not.
     Answered(Option<Error>),
 }
 
 impl Allocator {
-    /// The guests whose homes pass a test, by id.
-    pub(super) fn guests(&self, test: impl Fn(u32) -> bool) -> Vec<AppId> {
+    /// The remote apps whose homes pass a test, by id.
+    pub(super) fn remote_apps(&self, test: impl Fn(u32) -> bool) -> Vec<AppId> {
         let ids = self.app_slots.keys().copied();
-        let mut ids: Vec<_> = ids.filter(|&app| self.is_guest(app) && test(app.home())).collect();
+        let mut ids: Vec<_> = ids.filter(|&app| self.is_remote(app) && test(app.home())).collect();
         ids.sort_unstable();
         ids
     }
 
-    /// Asks root for a new guest as soon as a message names it, so that many share one wait.
-    pub(super) fn announce_guest(&mut self, message: &Message, out: &mut Outbox) {
-        if let Message::More { guest, .. } = message
-            && !self.app_slots.contains_key(&guest.app)
+    /// Asks root for a new remote app as soon as a message names it, so that many share one wait.
+    pub(super) fn announce_remote_app(&mut self, message: &Message, out: &mut Outbox) {
+        if let Message::More { remote_app, .. } = message
+            && !self.app_slots.contains_key(&remote_app.app)
         {
-            self.apply_for_visa(guest, out);
+            self.request_placement(remote_app, out);
         }
     }
 
-    /// False if the message must wait for root to make or move its guest.
-    pub(super) fn is_guest_settled(&mut self, message: &Message, out: &mut Outbox) -> bool {
-        let (Message::More { guest, .. } | Message::Follow(guest)) = message else { return true };
-        let in_place = match self.app_slots.get(&guest.app).map(|&app| &self.apps[app]) {
-            Some(app) => app.ending.is_some() || self.queues[app.queue].path == guest.queue,
+    /// False if the message must wait for root to make or move its remote app.
+    pub(super) fn is_remote_app_settled(&mut self, message: &Message, out: &mut Outbox) -> bool {
+        let (Message::More { remote_app, .. } | Message::Follow(remote_app)) = message else {
+            return true;
+        };
+        let in_place = match self.app_slots.get(&remote_app.app).map(|&app| &self.apps[app]) {
+            Some(app) => app.ending.is_some() || self.queues[app.queue].path == remote_app.queue,
             None => matches!(message, Message::Follow(_)),
         };
-        in_place || self.apply_for_visa(guest, out)
+        in_place || self.request_placement(remote_app, out)
     }
 
     /// True if root has answered.
-    fn apply_for_visa(&mut self, guest: &Guest, out: &mut Outbox) -> bool {
-        let visa = self.federation.visas.entry(guest.app).or_insert_with(|| {
-            out.root.push(ToRoot::Guest(Box::new(guest.clone())));
-            Visa::Asked
+    fn request_placement(&mut self, remote_app: &RemoteApp, out: &mut Outbox) -> bool {
+        let placement = self.federation.placements.entry(remote_app.app).or_insert_with(|| {
+            out.root.push(ToRoot::RemoteApp(Box::new(remote_app.clone())));
+            PlacementState::Asked
         });
-        matches!(visa, Visa::Answered(_))
+        matches!(placement, PlacementState::Answered(_))
     }
 
-    pub(in crate::allocator) fn guest_placed(
+    pub(in crate::allocator) fn remote_app_placed(
         &mut self,
         app: AppId,
         refusal: Option<Error>,
         out: &mut Outbox,
     ) {
-        if let Some(visa) = self.federation.visas.get_mut(&app) {
-            *visa = Visa::Answered(refusal);
+        if let Some(placement) = self.federation.placements.get_mut(&app) {
+            *placement = PlacementState::Answered(refusal);
             self.read_inbox(app.home(), out);
         }
     }
 
-    /// Takes a guest that has just been added. Its link may have been cut while it was on its way.
-    pub(in crate::allocator) fn guest_arrived(&mut self, app: AppId, out: &mut Outbox) {
-        if !self.federation.visas.contains_key(&app) {
+    /// Takes a remote app that has just been added. Its link may have been cut while it was on its way.
+    pub(in crate::allocator) fn remote_app_arrived(&mut self, app: AppId, out: &mut Outbox) {
+        if !self.federation.placements.contains_key(&app) {
             self.end_app(app, AppEnd::Killed, out);
         }
-        self.guest_placed(app, None, out);
+        self.remote_app_placed(app, None, out);
     }
 
-    pub(super) fn guest_wants_more(
+    pub(super) fn remote_app_wants_more(
         &mut self,
-        guest: &Guest,
+        remote_app: &RemoteApp,
         id: AskId,
         spec: Box<Ask>,
         out: &mut Outbox,
     ) {
-        let refusal = match self.federation.visas.remove(&guest.app) {
-            Some(Visa::Answered(Some(refusal))) => refusal.to_string(),
+        let refusal = match self.federation.placements.remove(&remote_app.app) {
+            Some(PlacementState::Answered(Some(refusal))) => refusal.to_string(),
             _ => "the app's earlier containers there are still ending".into(),
         };
-        let placed = |&app: &_| self.queues[self.apps[app].queue].path == guest.queue;
-        let app = self.live_app(guest.app).filter(placed).ok_or(refusal);
+        let placed = |&app: &_| self.queues[self.apps[app].queue].path == remote_app.queue;
+        let app = self.live_app(remote_app.app).filter(placed).ok_or(refusal);
         let outcome = app.and_then(|app| match self.apps[app].asks.get(&id) {
             Some(&slot) => Ok(slot),
             None => {
@@ -105,16 +107,17 @@ impl Allocator {
             }
             Err(why) => {
                 let reason = Reason::lasting(ReasonCode::SubCluster, why);
-                self.bounce((guest.app, id), spec.count, reason, out);
+                self.bounce((remote_app.app, id), spec.count, reason, out);
             }
         }
     }
 
-    /// A guest that could not follow its move gives back what it waits for, or the new queue's
+    /// A remote app that could not follow its move gives back what it waits for, or the new queue's
     /// limits would miss those grants.
-    pub(super) fn guest_followed(&mut self, guest: &Guest, out: &mut Outbox) {
-        let visa = self.federation.visas.remove(&guest.app);
-        let (Some(Visa::Answered(Some(refusal))), Some(app)) = (visa, self.live_app(guest.app))
+    pub(super) fn remote_app_followed(&mut self, remote_app: &RemoteApp, out: &mut Outbox) {
+        let placement = self.federation.placements.remove(&remote_app.app);
+        let (Some(PlacementState::Answered(Some(refusal))), Some(app)) =
+            (placement, self.live_app(remote_app.app))
         else {
             return;
         };
@@ -122,13 +125,13 @@ impl Allocator {
             let (id, count) = (self.asks[slot].id, self.asks[slot].pending());
             if count > 0 {
                 let reason = Reason::lasting(ReasonCode::SubCluster, refusal.to_string());
-                self.bounce((guest.app, id), count, reason, out);
+                self.bounce((remote_app.app, id), count, reason, out);
                 self.set_pending(slot, 0, out);
             }
         }
     }
 
-    pub(super) fn guest_wants_less(
+    pub(super) fn remote_app_wants_less(
         &mut self,
         (app, id): (AppId, AskId),
         asked: u64,
@@ -143,7 +146,7 @@ impl Allocator {
         self.send(app.home(), Message::Returned { app, id, asked, count, to }, out);
     }
 
-    /// Gives back all that a guest's stuck ask waits for.
+    /// Gives back all that a remote app's stuck ask waits for.
     pub(super) fn bounce_stuck(&mut self, slot: AskSlot, out: &mut Outbox) {
         let Some(obstacle) = self.lasting_obstacle(slot) else { return };
         let (ask, reason) = (&self.asks[slot], self.explain(slot, obstacle));
@@ -156,7 +159,7 @@ impl Allocator {
         self.send(app.home(), Message::Bounced { app, id, count, reason }, out);
     }
 
-    pub(super) fn end_guest(&mut self, app: AppId, out: &mut Outbox) {
+    pub(super) fn end_remote_app(&mut self, app: AppId, out: &mut Outbox) {
         if self.app_slots.contains_key(&app) {
             self.end_app(app, AppEnd::Done, out);
         } else {
@@ -164,7 +167,7 @@ impl Allocator {
         }
     }
 
-    /// Passes on to a guest's home what it needs to know of an event.
+    /// Passes on to a remote app's home what it needs to know of an event.
     #[inline(never)]
     pub(in crate::allocator) fn tell_home(
         &mut self,
@@ -182,12 +185,12 @@ impl Allocator {
         }
     }
 
-    /// A release makes no event, so a guest's home must be told of one that did not come from it.
+    /// A release makes no event, so a remote app's home must be told of one that did not come from it.
     pub(super) fn report_release(&mut self, container: ContainerId, out: &mut Outbox) {
         let Some(slot) = self.containers.find(container) else { return };
         let ask = &self.asks[self.containers[slot].ask];
         let (app, ask) = (self.apps[ask.app].id, ask.id);
-        if self.is_guest(app) {
+        if self.is_remote(app) {
             self.tell_home(
                 app,
                 EventKind::Ended { container, ask, cause: EndCause::Released },
@@ -198,7 +201,7 @@ impl Allocator {
 
     pub(super) fn explain_to_homes(&mut self) {
         let waits = |&(_, ask): &(_, &crate::allocator::asks::AskState)| {
-            ask.pending() > 0 && self.is_guest(self.apps[ask.app].id)
+            ask.pending() > 0 && self.is_remote(self.apps[ask.app].id)
         };
         let waiting: Vec<_> = self.asks.iter().filter(waits).map(|(slot, _)| slot).collect();
         let first = Some(self.federation.explained).filter(|&at| at < waiting.len()).unwrap_or(0);
