@@ -18,22 +18,24 @@
 //! ```
 //!
 //! `wire` is what travels. `http` checks a call's token and size and hands it to a `Backend`,
-//! and knows no engine. `local` is the backend that has one, and `gateway` the one that passes calls
-//! on to the members of a federation; `federated` is what those share. `listener` owns the sockets.
+//! and knows no engine. `local` is the backend that has one, and `http_router` the one that passes
+//! calls on to the members of a federation. `common` has the checks and token rules of both, and
+//! `federated` their link to a federation. `listener` owns the sockets.
 
 pub(crate) mod backend;
 pub(crate) mod client;
+pub(crate) mod common;
 mod federated;
-mod gateway;
 pub(crate) mod http;
+mod http_router;
 pub(crate) mod limits;
 mod listener;
-pub(crate) mod local;
+mod local;
 mod standby;
 pub(crate) mod wire;
 
 pub use federated::Federated;
-pub use gateway::HttpRouter;
+pub use http_router::HttpRouter;
 pub use listener::Listener;
 pub use local::Service;
 pub use standby::Standby;

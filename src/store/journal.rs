@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::codec::{Codec, fields};
 use super::entry::{Entry, StoredConfig};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Observer};
 use super::{Change, Lease, Store, StoreError};
 use crate::config::Config;
 use crate::engine::Joining;
@@ -31,8 +31,8 @@ const SLACK_BYTES: usize = 16 << 20;
 const ROW_COST: usize = 256;
 
 /// A store, and the ledger that it adds up to.
-pub(crate) struct Journal {
-    ledger: Mutex<Ledger>,
+pub(crate) struct Journal<O = ()> {
+    ledger: Mutex<Ledger<O>>,
     /// To be stored with the next commit.
     pending: Mutex<Vec<Entry>>,
     /// Taken before the ledger. An error once it has failed or is closed.
@@ -75,9 +75,9 @@ struct Head {
 fields! { Head { first, end } }
 
 /// Closes the journal when the engine is done with it, which frees the store for the next.
-struct Tenure(Arc<Journal>);
+struct CloseGuard<O>(Arc<Journal<O>>);
 
-impl Journal {
+impl<O: Observer> Journal<O> {
     /// Reads a store, or founds an empty one. `keeps_events` makes the ledger the place where
     /// clients read their events.
     pub(crate) fn open(store: Box<dyn Store>, keeps_events: bool) -> Result<Arc<Self>, StoreError> {
@@ -110,20 +110,17 @@ impl Journal {
         setup: Setup,
         joining: Option<Joining>,
     ) -> Result<Engine, Error> {
-        let tenure = Tenure(self.clone());
+        let guard = CloseGuard(self.clone());
         let sink = move |records: Vec<Record>, config: Option<Arc<Config>>| {
             let config = config.map(|config| Entry::Config(Box::new(StoredConfig::new(&config))));
             let facts = records.into_iter().map(|record| Entry::Fact(record.0));
-            Ok(tenure.0.commit(config.into_iter().chain(facts))?)
+            Ok(guard.0.commit(config.into_iter().chain(facts))?)
         };
-        let mut ledger = self.ledger();
-        let engine =
-            Engine::start_hosted(setup, &ledger.saved, sink, !ledger.keeps_events, joining)?;
-        ledger.attach(engine.brake(), engine.now());
-        Ok(engine)
+        let ledger = self.ledger();
+        Engine::start_hosted(setup, &ledger.saved, sink, !ledger.keeps_events, joining)
     }
 
-    pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+    pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger<O>> {
         self.ledger.lock()
     }
 
@@ -134,7 +131,7 @@ impl Journal {
 
     /// Drops an app's events up to `number`. That is stored with the next commit, if there is one:
     /// a client says again what it has read.
-    pub(crate) fn confirm(&self, ledger: &mut Ledger, app: AppId, number: u64) {
+    pub(crate) fn confirm(&self, ledger: &mut Ledger<O>, app: AppId, number: u64) {
         if ledger.read(app, number) {
             self.defer(Entry::Read(app, number));
         }
@@ -193,7 +190,7 @@ impl Journal {
     }
 }
 
-impl Drop for Tenure {
+impl<O> Drop for CloseGuard<O> {
     fn drop(&mut self) {
         let mut writer = self.0.writer.lock();
         if writer.is_ok() {
@@ -209,7 +206,7 @@ impl Rows {
     }
 
     /// The changes that replace every row.
-    fn snapshot(&mut self, ledger: &Ledger) -> Vec<Change> {
+    fn snapshot(&mut self, ledger: &Ledger<impl Observer>) -> Vec<Change> {
         let mut changes = vec![Change::Remove { from: key(0), until: key(self.next) }];
         (self.head.first, self.snapshot_bytes, self.later_bytes) = (self.next, 0, 0);
         let mut value = Vec::new();
@@ -230,7 +227,12 @@ impl Rows {
         changes
     }
 
-    fn replay(&mut self, row: &[u8], mut value: &[u8], to: &mut Ledger) -> Result<(), StoreError> {
+    fn replay(
+        &mut self,
+        row: &[u8],
+        mut value: &[u8],
+        to: &mut Ledger<impl Observer>,
+    ) -> Result<(), StoreError> {
         let number = self.next;
         if row != key(number) {
             return Err(StoreError::Damaged(format!("row {number} is missing")));
@@ -249,7 +251,10 @@ impl Rows {
 }
 
 /// `None` if the store has no rows at all.
-fn read(store: &mut dyn Store, ledger: &mut Ledger) -> Result<Option<Rows>, StoreError> {
+fn read(
+    store: &mut dyn Store,
+    ledger: &mut Ledger<impl Observer>,
+) -> Result<Option<Rows>, StoreError> {
     let mut found: Option<Rows> = None;
     store.read(&mut |key, mut value| {
         if let Some(rows) = &mut found {

@@ -2,12 +2,8 @@
 //! read here may be told to a client.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::{Arc, Weak};
-
-use tokio::sync::Notify;
 
 use super::entry::{Account, Entry, StoredConfig, Token};
-use crate::engine::Brake;
 use crate::model::federation::Note;
 use crate::model::record::{Fact, Record, Saved, SavedApp, SavedContainer};
 use crate::model::{
@@ -18,68 +14,69 @@ use crate::model::{
 pub(crate) const HISTORY_APPS: usize = 10_000;
 /// Unread events of all finished apps. Past it, the oldest of those apps are forgotten early.
 const HISTORY_EVENTS: usize = 1 << 20;
-/// Unread events past which an app gets no grants until half are read.
-pub(crate) const UNREAD: usize = 1 << 16;
+
+/// Is told of each [`Update`], under the ledger's lock. The service keeps its sessions this way.
+pub(crate) trait Observer: Default + Send + 'static {
+    fn on(&mut self, update: Update<'_>);
+}
+
+/// An engine with no service has nobody to tell.
+impl Observer for () {
+    fn on(&mut self, _: Update<'_>) {}
+}
+
+/// A change of the ledger that a client may care about.
+pub(crate) enum Update<'a> {
+    /// The ledger has a new app, as of this time.
+    AppAdded(AppId, Time),
+    AppForgotten(AppId),
+    /// The app has a new event. `unread` counts it too.
+    EventAdded {
+        app: AppId,
+        unread: usize,
+    },
+    EventsRead {
+        app: AppId,
+        unread: usize,
+    },
+    /// A container has started, is to stop or has ended on this node, which has a worker.
+    WorkerChanged(&'a Name),
+    NodeRemoved(&'a Name),
+    TokenAdded(&'a Name, &'a Token),
+    TokenRemoved(&'a Token),
+}
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Ledger<O> {
     pub(crate) saved: Saved,
     /// Live apps, and the finished ones that are remembered.
-    pub(crate) apps: HashMap<AppId, AppPage>,
+    pub(crate) apps: HashMap<AppId, StoredApp>,
     /// Apps by their user and the key of their submission.
     pub(crate) keys: HashMap<(Name, Name), AppId>,
     /// By the time of their end.
     pub(crate) history: BTreeSet<(Time, AppId)>,
     history_events: usize,
-    /// The nodes that have a worker.
-    pub(crate) workers: HashMap<Name, WorkerPage>,
+    /// The containers of each node that has a worker.
+    pub(crate) workers: HashMap<Name, BTreeSet<ContainerId>>,
     pub(crate) instances: BTreeMap<Name, Name>,
     pub(crate) tokens: BTreeMap<Name, Token>,
-    /// The name of each token, by its digest.
-    pub(crate) digests: HashMap<String, Name>,
     pub(crate) config: Option<StoredConfig>,
     pub(crate) given: Option<StoredConfig>,
     pub(crate) founded: Time,
     clock: Time,
     /// Whether clients read their events here, not from the engine's streams.
     pub(super) keeps_events: bool,
-    brake: Option<Brake>,
+    pub(crate) observer: O,
 }
 
 #[derive(Default)]
-pub(crate) struct AppPage {
+pub(crate) struct StoredApp {
     pub(crate) account: Account,
     /// In every sub-cluster, if this is its home.
     pub(crate) containers: HashSet<ContainerId, foldhash::fast::RandomState>,
-    /// When its client was last heard from. It is not stored: leases restart with the process.
-    pub(crate) heard: Time,
-    pub(crate) watchers: Watchers,
-    paused: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct WorkerPage {
-    pub(crate) containers: BTreeSet<ContainerId>,
-    pub(crate) watchers: Watchers,
-}
-
-/// The calls that wait for a page's next change.
-#[derive(Default)]
-pub(crate) struct Watchers(Vec<Weak<Notify>>);
-
-impl Watchers {
-    pub(crate) fn add(&mut self, watcher: &Arc<Notify>) {
-        let watcher = Arc::downgrade(watcher);
-        self.0.retain(|old| old.strong_count() > 0 && !old.ptr_eq(&watcher));
-        self.0.push(watcher);
-    }
-
-    fn wake(&mut self) {
-        self.0.drain(..).filter_map(|watcher| watcher.upgrade()).for_each(|own| own.notify_one());
-    }
-}
-
-impl Ledger {
+impl<O: Observer> Ledger<O> {
     /// The record of a live or remembered app. A remote app is not this sub-cluster's app.
     pub(crate) fn app(&self, id: AppId) -> Option<&SavedApp> {
         let finished = || Some(&*self.apps.get(&id)?.account.finished.as_ref()?.1);
@@ -103,7 +100,7 @@ impl Ledger {
             Entry::Given(config) => self.given = Some(*config),
             Entry::Token(name, token) => {
                 self.revoke(&name);
-                self.digests.insert(token.digest.clone(), name.clone());
+                self.observer.on(Update::TokenAdded(&name, &token));
                 self.tokens.insert(name, *token);
             }
             Entry::Revoked(name) => self.revoke(&name),
@@ -164,37 +161,27 @@ impl Ledger {
 
     /// Drops an app's events up to `number`. True if there were any.
     pub(super) fn read(&mut self, app: AppId, number: u64) -> bool {
-        let Some(page) = self.apps.get_mut(&app) else { return false };
-        let unread = &mut page.account.unread;
+        let Some(stored) = self.apps.get_mut(&app) else { return false };
+        let unread = &mut stored.account.unread;
         let count = unread.partition_point(|event| event.number <= number);
         unread.drain(..count);
         if unread.is_empty() && unread.capacity() > 64 {
             unread.shrink_to_fit();
         }
-        if page.account.finished.is_some() {
+        if stored.account.finished.is_some() {
             self.history_events -= count;
         }
-        page.regulate(app, self.brake.as_ref());
+        self.observer.on(Update::EventsRead { app, unread: stored.account.unread.len() });
         count > 0
-    }
-
-    /// From now on, pauses the apps that do not read their events. Every lease starts afresh.
-    pub(super) fn attach(&mut self, brake: Brake, now: Time) {
-        for &id in self.saved.apps.keys() {
-            let page = self.apps.entry(id).or_default();
-            page.heard = now;
-            page.regulate(id, Some(&brake));
-        }
-        self.brake = Some(brake);
     }
 
     fn revoke(&mut self, name: &str) {
         if let Some(token) = self.tokens.remove(name) {
-            self.digests.remove(&token.digest);
+            self.observer.on(Update::TokenRemoved(&token));
         }
     }
 
-    /// Brings the pages up to date with a fact that `saved` has yet to take.
+    /// Brings the apps and workers up to date with a fact that `saved` has yet to take.
     fn follow(&mut self, fact: &Fact) {
         match fact {
             Fact::Node(name, node) if node.node.worker.is_some() => {
@@ -202,7 +189,8 @@ impl Ledger {
             }
             Fact::NodeRemoved(name) => {
                 self.instances.remove(name);
-                self.workers.remove(name).iter_mut().for_each(|page| page.watchers.wake());
+                self.workers.remove(name);
+                self.observer.on(Update::NodeRemoved(name));
             }
             Fact::App(id, app) => self.open(*id, app),
             Fact::Container(id, container) => self.count(*id, container, true),
@@ -213,16 +201,16 @@ impl Ledger {
             }
             Fact::Stopping(id, _) => {
                 let node = self.saved.containers.get(id).map(|container| &container.node);
-                if let Some(page) = node.and_then(|node| self.workers.get_mut(node)) {
-                    page.watchers.wake();
+                if let Some(node) = node.filter(|&node| self.workers.contains_key(node)) {
+                    self.observer.on(Update::WorkerChanged(node));
                 }
             }
-            Fact::Event(event) => self.tell(event),
+            Fact::Event(event) => self.add_event(event),
             Fact::Federation(note) => {
                 if let Note::RemoteContainer(id, new) = &**note
-                    && let Some(away) = new.as_ref().or(self.saved.federation.containers.get(id))
+                    && let Some(remote) = new.as_ref().or(self.saved.federation.containers.get(id))
                 {
-                    self.count_for_app(*id, (away.app, away.ask), new.is_some());
+                    self.count_for_app(*id, (remote.app, remote.ask), new.is_some());
                 }
             }
             Fact::Epoch(_) | Fact::Node(..) | Fact::Ask(..) | Fact::AskForgotten(..) => {}
@@ -231,24 +219,27 @@ impl Ledger {
     }
 
     fn open(&mut self, id: AppId, app: &SavedApp) {
-        self.apps.entry(id).or_insert_with(|| AppPage { heard: self.clock, ..AppPage::default() });
+        self.apps.entry(id).or_insert_with(|| {
+            self.observer.on(Update::AppAdded(id, self.clock));
+            StoredApp::default()
+        });
         self.keys.extend(key(app).map(|key| (key, id)));
     }
 
     fn count(&mut self, id: ContainerId, container: &SavedContainer, starts: bool) {
-        if let Some(page) = self.workers.get_mut(&container.node) {
-            let _ = if starts { page.containers.insert(id) } else { page.containers.remove(&id) };
-            page.watchers.wake();
+        if let Some(containers) = self.workers.get_mut(&container.node) {
+            let _ = if starts { containers.insert(id) } else { containers.remove(&id) };
+            self.observer.on(Update::WorkerChanged(&container.node));
         }
         self.count_for_app(id, (container.app, container.ask), starts);
     }
 
     fn count_for_app(&mut self, id: ContainerId, ask: (AppId, AskId), starts: bool) {
-        let Some(page) = self.apps.get_mut(&ask.0) else { return };
-        let _ = if starts { page.containers.insert(id) } else { page.containers.remove(&id) };
+        let Some(stored) = self.apps.get_mut(&ask.0) else { return };
+        let _ = if starts { stored.containers.insert(id) } else { stored.containers.remove(&id) };
         let Some(ask) = self.saved.asks.get(&ask) else { return };
-        page.account.granted += u64::from(starts);
-        let (memory, vcores) = &mut page.account.meters;
+        stored.account.granted += u64::from(starts);
+        let (memory, vcores) = &mut stored.account.meters;
         for (meter, resource) in [(memory, MEMORY), (vcores, VCORES)] {
             let amount = ask.ask.size.get(resource);
             let (more, less) = if starts { (amount, 0) } else { (0, amount) };
@@ -256,28 +247,29 @@ impl Ledger {
         }
     }
 
-    fn tell(&mut self, event: &Event) {
-        let Some(page) = self.apps.get_mut(&event.app) else { return };
-        page.account.last_event = event.number;
+    fn add_event(&mut self, event: &Event) {
+        let Some(stored) = self.apps.get_mut(&event.app) else { return };
+        stored.account.last_event = event.number;
         // A remote app's client and history are at its home.
         if self.saved.federation.is_remote(event.app) {
             if let EventKind::Finished(_) = event.kind {
                 self.apps.remove(&event.app);
+                self.observer.on(Update::AppForgotten(event.app));
             }
             return;
         }
         if self.keeps_events {
-            page.account.unread.push_back(event.clone());
-            page.regulate(event.app, self.brake.as_ref());
-            page.watchers.wake();
+            stored.account.unread.push_back(event.clone());
+            let unread = stored.account.unread.len();
+            self.observer.on(Update::EventAdded { app: event.app, unread });
         }
         match event.kind {
-            EventKind::Ended { cause: EndCause::Preempted, .. } => page.account.preempted += 1,
+            EventKind::Ended { cause: EndCause::Preempted, .. } => stored.account.preempted += 1,
             EventKind::Finished(end) => {
                 let Some(app) = self.saved.apps.get(&event.app) else { return };
                 let last = SavedApp { ending: Some(end), ..app.clone() };
-                page.account.finished = Some((self.clock, Box::new(last)));
-                page.containers.shrink_to_fit();
+                stored.account.finished = Some((self.clock, Box::new(last)));
+                stored.containers.shrink_to_fit();
                 self.remember(event.app);
             }
             _ => {}
@@ -292,25 +284,14 @@ impl Ledger {
         self.history_events += account.unread.len();
         while (self.history.len() > HISTORY_APPS || self.history_events > HISTORY_EVENTS)
             && let Some((_, oldest)) = self.history.pop_first()
-            && let Some(page) = self.apps.remove(&oldest)
+            && let Some(stored) = self.apps.remove(&oldest)
         {
-            self.history_events -= page.account.unread.len();
-            let key = page.account.finished.and_then(|(_, app)| key(&app));
+            self.observer.on(Update::AppForgotten(oldest));
+            self.history_events -= stored.account.unread.len();
+            let key = stored.account.finished.and_then(|(_, app)| key(&app));
             if let Some(key) = key.filter(|key| self.keys.get(key) == Some(&oldest)) {
                 self.keys.remove(&key);
             }
-        }
-    }
-}
-
-impl AppPage {
-    /// It is called under the ledger's lock, which keeps pauses and resumptions in order.
-    fn regulate(&mut self, app: AppId, brake: Option<&Brake>) {
-        let limit = if self.paused { UNREAD / 2 } else { UNREAD };
-        let paused = self.account.unread.len() > limit;
-        if let Some(brake) = brake.filter(|_| paused != self.paused) {
-            self.paused = paused;
-            brake.set(app, paused);
         }
     }
 }

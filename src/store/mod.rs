@@ -127,7 +127,7 @@ impl Engine {
     /// Starts with the nodes, apps, asks and containers that `store` holds, and keeps them there.
     /// It is [`start_durable`](Self::start_durable) with the records looked after.
     pub fn start_stored(setup: impl Into<Setup>, store: impl Store) -> Result<Self, Error> {
-        Journal::open(Box::new(store), false)?.start(setup.into(), None)
+        Journal::<()>::open(Box::new(store), false)?.start(setup.into(), None)
     }
 }
 
@@ -140,8 +140,9 @@ impl Router {
         sub_clusters: impl IntoIterator<Item = (impl AsRef<str>, impl Store)>,
     ) -> Result<Self, Error> {
         let members = sub_clusters.into_iter().map(|(name, store)| {
-            let start =
-                |setup, joining| Journal::open(Box::new(store), false)?.start(setup, Some(joining));
+            let start = |setup, joining| {
+                Journal::<()>::open(Box::new(store), false)?.start(setup, Some(joining))
+            };
             (name.as_ref().into(), start)
         });
         Self::start_each(setup.into(), std::sync::Arc::new(state), members.collect())

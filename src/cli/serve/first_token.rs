@@ -8,7 +8,7 @@ use crate::Error;
 use crate::cli::output;
 use crate::cli::remote::TOKEN_FILE;
 use crate::server::Service;
-use crate::server::local::new_secret;
+use crate::server::common::new_secret;
 use crate::store::private_file;
 
 const NAME: &str = "operator";

@@ -20,10 +20,10 @@ use crate::engine::{Inbox, Transport};
 use crate::model::HashMap;
 use crate::model::federation::{MessageBatch, SubClusterInfo};
 use crate::server::client::MEANT_FOR;
+use crate::server::common::{blocking, fingerprint};
 use crate::server::http::{Bodies, bearer};
 use crate::server::limits::PEER_BODY_BYTES;
 use crate::server::listener::Known;
-use crate::server::local::{blocking, fingerprint};
 use crate::server::wire::{Fault, Problem};
 
 const PATH: &str = "/v1/parcels";
@@ -34,14 +34,14 @@ const BATCH_BYTES: usize = 1 << 20;
 /// How long a call may take, with one second more for each megabyte.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The way to one term of one peer. Dropping it ends its task, and any call that hangs.
-struct Line {
+/// The connection to one term of one peer. Dropping it ends its task, and any call that hangs.
+struct PeerConnection {
     digest: String,
     queue: mpsc::Sender<MessageBatch>,
     _task: JoinSet<()>,
 }
 
-struct Reception {
+struct Receiver {
     context: Arc<FederationContext>,
     inbox: Inbox,
     bodies: Bodies,
@@ -49,20 +49,23 @@ struct Reception {
 
 /// It shows `secret` to the peers. Its tasks run on the caller's runtime.
 pub(in crate::server) fn transport(clients: Arc<Clients>, secret: String) -> Transport {
-    let (runtime, lines) = (Handle::current(), Mutex::new(HashMap::<_, Line>::default()));
+    let (runtime, peers) = (Handle::current(), Mutex::new(HashMap::<_, PeerConnection>::default()));
     Arc::new(move |to: &SubClusterInfo, batch| {
-        let mut lines = lines.lock();
-        if lines.get(&to.name).is_none_or(|line| line.digest != to.digest) {
+        let mut peers = peers.lock();
+        if peers.get(&to.name).is_none_or(|peer| peer.digest != to.digest) {
             let ((queue, batches), mut task) = (mpsc::channel(QUEUE), JoinSet::new());
-            task.spawn_on(carry(clients.clone(), to.clone(), secret.clone(), batches), &runtime);
-            lines.insert(to.name.clone(), Line { digest: to.digest.clone(), queue, _task: task });
+            task.spawn_on(deliver(clients.clone(), to.clone(), secret.clone(), batches), &runtime);
+            peers.insert(
+                to.name.clone(),
+                PeerConnection { digest: to.digest.clone(), queue, _task: task },
+            );
         }
-        let _ = lines[&to.name].queue.try_send(batch);
+        let _ = peers[&to.name].queue.try_send(batch);
     })
 }
 
 /// One call at a time keeps the batches in order. Its body is one JSON value after another.
-async fn carry(
+async fn deliver(
     clients: Arc<Clients>,
     to: SubClusterInfo,
     secret: String,
@@ -81,7 +84,7 @@ async fn carry(
         match call.await {
             Ok(()) => failures = 0_u64,
             Err(Problem { message, .. }) => {
-                // A peer refuses the first few, until it has read this term's info.
+                // A peer refuses the first few, until it has read this term's sub-cluster info.
                 failures += 1;
                 if failures >= 8 && failures.is_power_of_two() {
                     tracing::warn!(sub_cluster = ?to.name, failures, cause = message, "cannot deliver");
@@ -100,13 +103,13 @@ pub(in crate::server) fn receive(
     context: Arc<FederationContext>,
     inbox: Inbox,
 ) -> Router {
-    let reception = Arc::new(Reception { context, inbox, bodies: Bodies::default() });
+    let receiver = Arc::new(Receiver { context, inbox, bodies: Bodies::default() });
     routes
-        .route(PATH, post(take).with_state(reception))
+        .route(PATH, post(take).with_state(receiver))
         .layer(from_fn_with_state(number, check_meant))
 }
 
-/// An address on an old info may have passed to another member.
+/// An address in an old member list may have passed to another member.
 async fn check_meant(
     State(number): State<u32>,
     request: Request,
@@ -118,14 +121,17 @@ async fn check_meant(
     Ok(next.run(request).await)
 }
 
-async fn take(State(own): State<Arc<Reception>>, request: Request) -> Result<StatusCode, Problem> {
+async fn take(
+    State(receiver): State<Arc<Receiver>>,
+    request: Request,
+) -> Result<StatusCode, Problem> {
     let (digest, snapshot) =
-        (fingerprint(bearer(request.headers())?), own.context.state_watcher.snapshot());
+        (fingerprint(bearer(request.headers())?), receiver.context.state_watcher.snapshot());
     let sender = snapshot.member_list.members.iter().find(|member| member.info.digest == digest);
     let stranger = || Fault::Unauthorized.because("only a member of the federation may post here");
     let sender = sender.ok_or_else(stranger)?.info.clone();
     request.extensions().get().into_iter().for_each(Known::set);
-    let charge = own.bodies.open(&sender.name);
+    let charge = receiver.bodies.open(&sender.name);
     let body = charge.read(request.into_body(), PEER_BODY_BYTES).await?;
     let read = move || serde_json::Deserializer::from_slice(&body).into_iter().collect();
     let batches: serde_json::Result<Vec<MessageBatch>> = blocking(read).await?;
@@ -134,6 +140,6 @@ async fn take(State(own): State<Arc<Reception>>, request: Request) -> Result<Sta
         let why = format!("sub-cluster {:?} may post only its own batches", sender.name);
         return Err(Fault::Forbidden.because(why));
     }
-    batches.into_iter().for_each(|batch| own.inbox.post(batch));
+    batches.into_iter().for_each(|batch| receiver.inbox.post(batch));
     Ok(StatusCode::NO_CONTENT)
 }

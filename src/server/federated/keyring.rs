@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::consult;
 use crate::federation::StateStore;
 use crate::model::{Error, HashMap, Name};
-use crate::server::local::{fingerprint, identity, unknown_token};
+use crate::server::common::{TokenTable, fingerprint, identity, unknown_token};
 use crate::server::wire::{Identity, Problem};
 use crate::store::entry::Token;
 
@@ -38,9 +38,9 @@ pub(crate) struct Keyring {
 }
 
 #[derive(Default)]
-pub(crate) struct Keys {
+struct Keys {
     stamp: Option<u64>,
-    pub(crate) tokens: BTreeMap<Name, Token>,
+    tokens: BTreeMap<Name, Token>,
     digests: HashMap<String, Name>,
 }
 
@@ -53,20 +53,12 @@ impl Keyring {
         Ok(Self { state, copies, wanted })
     }
 
-    pub(crate) fn keys(&self) -> Arc<Keys> {
+    fn keys(&self) -> Arc<Keys> {
         self.copies.borrow().1.clone()
     }
 
     pub(crate) fn check_age(&self) -> Result<(), Error> {
         if self.copies.borrow().0.elapsed() < SHELF_LIFE { Ok(()) } else { Err(stale()) }
-    }
-
-    /// Waits until the copy has every change that was made before this call.
-    pub(crate) async fn refresh(&self) -> Result<(), Error> {
-        let (now, mut copies) = (Instant::now(), self.copies.clone());
-        self.wanted.notify_one();
-        let looked = timeout(PATIENCE, copies.wait_for(|(began, _)| *began > now)).await;
-        looked.ok().and_then(Result::ok).map(drop).ok_or_else(stale)
     }
 
     pub(crate) async fn identify(&self, secret: &str) -> Result<Identity, Problem> {
@@ -81,15 +73,21 @@ impl Keyring {
         self.refresh().await?;
         find().ok_or_else(unknown_token)
     }
+}
 
-    /// Stores a token, or with `None` revokes it. False if there is one of that name, and it was
-    /// not to be `replaced`.
-    pub(crate) async fn put(
-        &self,
-        name: &str,
-        token: Option<Token>,
-        replaced: bool,
-    ) -> Result<bool, Error> {
+impl TokenTable for Keyring {
+    fn with_tokens<T>(&self, read: impl FnOnce(&BTreeMap<Name, Token>) -> T) -> T {
+        read(&self.keys().tokens)
+    }
+
+    async fn refresh(&self) -> Result<(), Error> {
+        let (now, mut copies) = (Instant::now(), self.copies.clone());
+        self.wanted.notify_one();
+        let looked = timeout(PATIENCE, copies.wait_for(|(began, _)| *began > now)).await;
+        looked.ok().and_then(Result::ok).map(drop).ok_or_else(stale)
+    }
+
+    async fn put(&self, name: &str, token: Option<Token>, replaced: bool) -> Result<bool, Error> {
         let name = name.to_owned();
         let stored = consult(&self.state, move |state| {
             let value = token.as_ref().map(serde_json::to_vec).transpose()?;

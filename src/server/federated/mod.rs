@@ -13,7 +13,7 @@ use std::{fmt, io};
 use parking_lot::Mutex;
 
 use super::client::{AUTHORITIES, Client};
-use super::local::blocking;
+use super::common::blocking;
 use super::wire::{Amounts, Fault, Identity, Problem, SubCluster, word};
 use super::{HttpRouter, Service};
 use crate::Setup;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::config::{Acl, Config, PlacementStyle, Queue, ROOT, escape_name};
+use super::sessions::Ledger;
+use crate::config::{Acl, Config, Queue, ROOT};
 use crate::model::record::SavedApp;
 use crate::model::{AppId, HashMap, Name};
+use crate::server::common::unknown_app;
 use crate::server::wire::{Fault, Identity, Problem, Role};
-use crate::store::ledger::Ledger;
 
 /// One caller's rights under one config.
 pub(super) struct Rights<'a> {
@@ -75,39 +76,12 @@ fn any_on_the_way(config: &Config, leaf: &str, test: impl Fn(&Queue) -> bool) ->
     true
 }
 
-/// Where root makes a queue for each user, a user may name no other. Else they could use up
-/// another's share, or get a further share and maximum for each name that they invent.
-pub(super) fn check_named(who: &Identity, queue: &str, config: &Config) -> Result<(), Problem> {
-    let name = queue.strip_prefix("root.").unwrap_or(queue);
-    let by_user = config.placement.style == PlacementStyle::Native
-        && config.placement.rules.is_empty()
-        && !config.ignore_acls;
-    let anothers = by_user
-        && !who.is_operator()
-        && !["", "default", ROOT].contains(&queue)
-        && !name.contains('.')
-        && escape_name(&who.subject) != name
-        && !(config.root.children.contains_key(name)
-            || name == queue && declares(&config.root, name))
-        && config
-            .make(&config.settle(&config.root, None), name, true)
-            .is_some_and(|made| made.submit_acl.is_none());
-    let rule = "a queue that root makes on demand is for the user of that name; name no queue, or \
-                have an operator declare this one or set other_queues.submit_acl";
-    who.check(!anothers, rule)
-}
-
-/// Whether a queue anywhere below has this short name.
-fn declares(above: &Queue, name: &str) -> bool {
-    above.children.contains_key(name) || above.children.values().any(|own| declares(own, name))
-}
-
 fn speaks_for(who: &Identity, app: &SavedApp) -> bool {
     who.is_operator() || who.role == Role::User && who.subject == app.app.user
 }
 
 /// The app, if the caller may ask, release and finish for it.
-pub(super) fn own_app<'l>(
+pub(super) fn steered_app<'l>(
     who: &Identity,
     ledger: &'l Ledger,
     id: AppId,
@@ -123,9 +97,5 @@ fn find(ledger: &Ledger, id: AppId) -> Result<&SavedApp, Problem> {
         let why = format!("this sub-cluster is not the home of {id}; call a router");
         return Err(Fault::NotFound.because(why));
     }
-    ledger.app(id).ok_or_else(|| unknown(id))
-}
-
-pub(crate) fn unknown(id: AppId) -> Problem {
-    Fault::NotFound.because(format!("{id} was never submitted, or has left the history"))
+    ledger.app(id).ok_or_else(|| unknown_app(id))
 }

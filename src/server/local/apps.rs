@@ -7,17 +7,17 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::access::{Rights, check_named, own_app};
-use super::{KEY_LOCKS, Local, check_batch, silence};
-use crate::config::Config;
+use super::access::{Rights, steered_app};
+use super::sessions::Ledger;
+use super::{KEY_LOCKS, Local};
 use crate::engine::check_id;
-use crate::model::{App, AppEnd, AppId, Ask, AskId, Client, ContainerId, Error, Name, QueueName};
+use crate::model::{App, AppEnd, AppId, Ask, AskId, ContainerId, Error, Name, QueueName};
 use crate::protocol::{AppCall, AskMode};
+use crate::server::common::{check_batch, submitted_app};
 use crate::server::limits;
 use crate::server::wire::{
     self, Allocate, Allocated, AppNews, Fault, Identity, Move, Problem, Submission, Submitted,
 };
-use crate::store::ledger::Ledger;
 
 /// The time between looks at the leases, and so the most by which an app outlives its own.
 const SWEEP: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ impl Local {
         submission: Submission,
     ) -> Result<Submitted, Problem> {
         let key = Name::new(&submission.key);
-        let app = describe(&who, submission, &self.config())?;
+        let app = submitted_app(&who, submission, &self.config())?;
         let key = (app.user.clone(), key);
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&key);
         let _turn = self.key_locks[hash as usize % KEY_LOCKS].lock().await;
@@ -46,7 +46,7 @@ impl Local {
             None => self.engine.submit(app).await?.detach(),
         };
         let mut ledger = self.journal.ledger();
-        ledger.apps.entry(id).and_modify(|page| page.heard = self.engine.now());
+        ledger.observer.renew_lease(id, self.engine.now());
         let app = ledger.app(id).ok_or(Error::UnknownApp(id))?;
         let lease_ms = lease(&app.app).as_millis() as u64;
         Ok(Submitted { app: id.0, queue: app.queue.to_string(), lease_ms })
@@ -96,20 +96,20 @@ impl Local {
         exchange: &mut Exchange,
     ) -> Result<Duration, Problem> {
         let id = AppId(call.app);
-        let lease = lease(&own_app(who, ledger, id)?.app);
-        let page = ledger.apps.get_mut(&id).ok_or(Error::UnknownApp(id))?;
-        page.heard = self.engine.now();
-        let last = page.account.last_event;
+        let lease = lease(&steered_app(who, ledger, id)?.app);
+        let stored = ledger.apps.get(&id).ok_or(Error::UnknownApp(id))?;
+        ledger.observer.renew_lease(id, self.engine.now());
+        let last = stored.account.last_event;
         if call.after > last {
             let text = format!("`after` is {}, but the last event of {id} is {last}", call.after);
             return Err(Fault::Refused.because(text));
         }
         self.journal.confirm(ledger, id, call.after);
-        let page = &ledger.apps[&id];
-        if page.account.finished.is_some() && page.account.unread.is_empty() {
+        let stored = &ledger.apps[&id];
+        if stored.account.finished.is_some() && stored.account.unread.is_empty() {
             return Err(Fault::Refused.because(format!("{id} has finished")));
         } else if !call.asks.is_empty() {
-            Error::within("unread events", page.account.unread.len(), limits::UNREAD)?;
+            Error::within("unread events", stored.account.unread.len(), limits::UNREAD)?;
         }
         let asks = call.asks.into_iter().map(|ask| {
             let (id, ask): (AskId, Ask) = ask.into();
@@ -123,7 +123,9 @@ impl Local {
             asks.chain(call.cancel.into_iter().map(cancel)).collect();
         exchange.calls.extend(calls?.into_iter().map(|call| (id, call)));
         let released = call.release.into_iter().map(|container| container.0);
-        exchange.releases.extend(released.filter(|container| page.containers.contains(container)));
+        exchange
+            .releases
+            .extend(released.filter(|container| stored.containers.contains(container)));
         Ok(lease)
     }
 
@@ -136,7 +138,7 @@ impl Local {
     ) -> bool {
         let (mut ledger, mut room) = (self.journal.ledger(), limits::EVENTS);
         for id in readers {
-            let unread = ledger.apps.get(id).into_iter().flat_map(|page| &page.account.unread);
+            let unread = ledger.apps.get(id).into_iter().flat_map(|stored| &stored.account.unread);
             let events: Vec<_> = unread.take(room).map(wire::Event::from).collect();
             room -= events.len();
             if !events.is_empty() {
@@ -145,7 +147,7 @@ impl Local {
         }
         if let Some(news) = news.filter(|_| to.is_empty()) {
             for &id in readers {
-                ledger.apps.entry(id).and_modify(|page| page.watchers.add(news));
+                ledger.observer.watch_app(id, news);
             }
         }
         to.is_empty()
@@ -156,7 +158,7 @@ impl Local {
             Rights::new(&who, self.config()).find(&self.journal.ledger(), id)?;
             tracing::info!(app = %id, token = ?who.name, "killing an app");
         } else {
-            own_app(&who, &self.journal.ledger(), id)?;
+            steered_app(&who, &self.journal.ledger(), id)?;
         }
         Ok(self.engine.exchange(vec![(id, AppCall::End { call: None, end })], Vec::new()).await?)
     }
@@ -182,7 +184,7 @@ impl Local {
         {
             let ledger = self.journal.ledger();
             for (id, app) in ledger.live(AppId(0)).filter(|(_, app)| app.ending.is_none()) {
-                if ledger.apps[id].heard + lease(&app.app) <= now {
+                if ledger.observer.last_heard(*id) + lease(&app.app) <= now {
                     tracing::info!(app = %id, "its lease ran out");
                     calls.push((*id, AppCall::End { call: None, end: AppEnd::Expired }));
                 }
@@ -204,38 +206,4 @@ pub(super) async fn watch_leases(service: Weak<Local>) {
 
 fn lease(app: &App) -> Duration {
     app.client.as_ref().map_or(Duration::MAX, |client| client.lease)
-}
-
-/// The app as the engine takes it. With no queues declared, each user has one.
-pub(crate) fn describe(who: &Identity, own: Submission, config: &Config) -> Result<App, Problem> {
-    who.check_person()?;
-    let user = own.user.unwrap_or_else(|| who.subject.clone());
-    let groups = own.groups.unwrap_or_else(|| who.groups.clone());
-    let honest = who.is_operator() || user == who.subject && groups == who.groups;
-    who.check(honest, "only an operator may name another user or other groups")?;
-    let kind = Name::new(own.kind.as_deref().unwrap_or("YARN"));
-    Error::check_name("the submission's key", &own.key)?;
-    Error::check_text("the app's kind", &kind)?;
-    Error::within("nodes and racks near an app", own.near.len(), crate::model::limits::LIST)?;
-    let mut app = match own.queue {
-        Some(queue) => {
-            check_named(who, &queue, config)?;
-            App::new(&user).queue(queue)
-        }
-        None if !config.root.is_parent() => App::tenant(&user),
-        None => App::new(&user),
-    };
-    if !groups.is_empty() {
-        app = app.groups(groups);
-    }
-    let client = Client { key: own.key.into(), kind, lease: silence(own.lease_ms, limits::LEASE) };
-    Ok(App {
-        name: own.name.unwrap_or(user).into(),
-        priority: own.priority,
-        master: own.master.map(|size| size.0),
-        master_label: own.master_label.map(Into::into),
-        lifetime: own.lifetime_ms.map(Duration::from_millis),
-        client: Some(Box::new(client)),
-        ..app
-    })
 }

@@ -1,17 +1,15 @@
 //! The config in force: which one a start takes, and those that come over HTTP.
 
-use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
-use super::{Local, blocking};
-use crate::config::yarn::{Files, Site};
-use crate::config::{Config, Diagnostic, Diagnostics, Severity, Source, resources_in, toml};
+use super::Local;
+use super::sessions::Journal;
+use crate::config::{Config, Diagnostic, Diagnostics, Severity, resources_in};
 use crate::model::{Error, Resources};
+use crate::server::common::{blocking, parse_config};
 use crate::server::limits;
-use crate::server::wire::{ConfigFiles, Fault, Finding, Identity, Problem, Verdict};
+use crate::server::wire::{ConfigFiles, Finding, Identity, Problem, Verdict};
 use crate::store::entry::{Entry, StoredConfig};
-use crate::store::journal::Journal;
 use crate::{Scheduler, Setup};
 
 /// The config to start with. A new one is stored with the engine's first records.
@@ -89,36 +87,6 @@ impl Local {
             None => self.engine.reload(config).await?,
         }
         Ok(verdict)
-    }
-}
-
-impl Verdict {
-    /// Refuses a config that has errors.
-    pub(in crate::server) fn passed(self) -> Result<Self, Problem> {
-        if self.valid {
-            return Ok(self);
-        }
-        Err(Problem { findings: self.findings, ..Fault::Refused.because("the config has errors") })
-    }
-}
-
-/// Reads the texts, and no file.
-pub(in crate::server) fn parse_config(
-    files: BTreeMap<String, String>,
-    problems: &mut Diagnostics,
-) -> Result<Config, Diagnostic> {
-    let only = files.first_key_value().filter(|_| files.len() == 1);
-    let only = only.map(|(name, text)| Source::decode(name, text.as_bytes()));
-    let mut site = Site::new(Path::new(""));
-    site.files = Files::sent(files);
-    match only.filter(|source| source.name != "yarn-site.xml") {
-        None => site.read_folder(None, problems).map(|(config, _)| config),
-        Some(source)
-            if source.name.ends_with(".xml") || source.text.trim().starts_with(['<', '{']) =>
-        {
-            site.read_scheduler(&source, problems)
-        }
-        Some(source) => Ok(toml::read(&source, problems)),
     }
 }
 

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
-use super::{Local, Service, blocking, fingerprint, new_secret};
+use super::sessions::Journal;
+use super::{Local, Service};
 use crate::Setup;
 use crate::engine::Joining;
 use crate::federation::{policies, unreachable};
 use crate::model::{Error, Name};
+use crate::server::common::{blocking, fingerprint, new_secret};
 use crate::server::federated::{BEAT, Federated, batches, consult, homes};
 use crate::store::Store;
-use crate::store::journal::Journal;
 
 impl Service {
     /// Each term has a secret of its own, which only its info's digest vouches for.

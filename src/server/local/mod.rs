@@ -6,34 +6,27 @@ mod apps;
 mod config;
 mod member;
 mod nodes;
+mod sessions;
 mod tokens;
 mod views;
 
-pub(super) use config::parse_config;
-
 use std::fmt;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
 use super::backend::{Answer, Backend};
+use super::common::blocking;
 use super::federated::{FederationContext, batches};
 use super::wire::*;
-use super::{http, limits, standby};
+use super::{http, standby};
 use crate::config::Config;
 use crate::model::{self, AppId, Error, Time};
 use crate::store::entry::Entry;
-use crate::store::journal::Journal;
 use crate::store::{Lease, Store};
 use crate::{Engine, Setup};
-
-pub(super) use access::unknown;
-pub(super) use apps::describe;
-pub(crate) use tokens::new_secret;
-pub(super) use tokens::{TokenStore, fingerprint, identity, unknown_token};
-pub(super) use views::page_size;
+use sessions::Journal;
 
 /// Submissions with the same key take turns, at one of this many locks.
 const KEY_LOCKS: usize = 1024;
@@ -90,6 +83,7 @@ impl Service {
         setup: Setup,
         context: Option<Arc<FederationContext>>,
     ) -> Result<Self, Error> {
+        journal.ledger().attach(&engine);
         let local = Arc::new(Local {
             started: engine.now(),
             engine,
@@ -169,27 +163,11 @@ async fn stop_when_deposed(lease: Lease, service: Weak<Local>) {
     }
 }
 
-pub(super) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Failed(error.to_string()))
-}
-
 /// Runs a call of several steps to its end, even if its client hangs up.
 fn to_the_end<'a, T: Send + 'static>(
     work: impl Future<Output = Result<T, Problem>> + Send + 'static,
 ) -> Answer<'a, T> {
     Box::pin(async { tokio::spawn(work).await.map_err(|error| Fault::Unavailable.because(error))? })
-}
-
-/// A lease or timeout.
-fn silence(millis: Option<u64>, default: Duration) -> Duration {
-    millis.map_or(default, Duration::from_millis).clamp(limits::SILENCES.0, limits::SILENCES.1)
-}
-
-pub(super) fn check_batch(items: usize) -> Result<(), Problem> {
-    Error::within("items in a call", items, limits::BATCH)
-        .map_err(|error| Fault::TooLarge.because(error))
 }
 
 impl Backend for Service {
@@ -284,13 +262,13 @@ impl Backend for Service {
     }
 
     fn issue(&self, who: Identity, name: String, holder: Holder) -> Answer<'_, Secret> {
-        let own = self.0.clone();
-        to_the_end(async move { own.token_store().issue(who, name, holder).await })
+        let local = self.0.clone();
+        to_the_end(async move { local.token_store().issue(who, name, holder).await })
     }
 
     fn revoke(&self, who: Identity, name: String) -> Answer<'_, ()> {
-        let own = self.0.clone();
-        to_the_end(async move { own.token_store().revoke(who, name).await })
+        let local = self.0.clone();
+        to_the_end(async move { local.token_store().revoke(who, name).await })
     }
 }
 

@@ -7,16 +7,17 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::{Local, check_batch, silence};
+use super::Local;
+use super::sessions::Ledger;
 use crate::Worker;
 use crate::model::{ContainerId, Error, Name, Node};
+use crate::server::common::{check_batch, silence};
 use crate::server::limits;
 use crate::server::wire::{
     Amounts, ContainerName, Fault, Heartbeat, Identity, Launch, NodeChange, Orders, Problem,
     Registration, ask_number,
 };
 use crate::store::entry::Entry;
-use crate::store::ledger::Ledger;
 
 /// A node that has yet to hear of a launch, or is being changed, takes an end only a pass later.
 const TRIES: usize = 8;
@@ -42,7 +43,7 @@ impl Local {
         let (label, known, held) = {
             let ledger = self.journal.ledger();
             let label = ledger.saved.nodes.get(&name).map(|known| known.node.label.clone());
-            let held = ledger.workers.get(&name).into_iter().flat_map(|page| &page.containers);
+            let held = ledger.workers.get(&name).into_iter().flatten();
             (label, ledger.instances.get(&name).cloned(), held.copied().collect::<Vec<_>>())
         };
         let is_new = label.is_none();
@@ -92,7 +93,7 @@ impl Local {
                 if beat.wait_ms == 0 || !(orders.launch.is_empty() && orders.stop.is_empty()) {
                     return Ok(orders);
                 }
-                ledger.workers.get_mut(&*name).into_iter().for_each(|own| own.watchers.add(&news));
+                ledger.observer.watch_worker(&name, &news);
                 let timeout = ledger.saved.nodes.get(&*name).and_then(|own| own.node.worker);
                 Duration::from_millis(beat.wait_ms).min(timeout.unwrap_or_default() / 2)
             };
@@ -114,8 +115,8 @@ impl Local {
         for attempt in 0..TRIES {
             let stale = {
                 let ledger = self.journal.ledger();
-                let page = ledger.workers.get(name);
-                exited.retain(|id| page.is_some_and(|page| page.containers.contains(id)));
+                let containers = ledger.workers.get(name);
+                exited.retain(|id| containers.is_some_and(|containers| containers.contains(id)));
                 let state = ledger.saved.nodes.get(name).map(|node| node.state);
                 matches!((state, healthy), (Some(Lost), _) | (Some(Running), false))
                     || state == Some(Unhealthy) && healthy
@@ -168,10 +169,10 @@ impl Local {
 
 /// `beat` has its lists in order.
 fn orders(ledger: &Ledger, name: &str, beat: &Heartbeat) -> Result<Orders, Error> {
-    let page = ledger.workers.get(name).ok_or_else(|| Error::UnknownNode(name.into()))?;
-    let strays = beat.running.iter().filter(|own| !page.containers.contains(&own.0));
+    let containers = ledger.workers.get(name).ok_or_else(|| Error::UnknownNode(name.into()))?;
+    let strays = beat.running.iter().filter(|own| !containers.contains(&own.0));
     let mut orders = Orders { stop: strays.copied().collect(), launch: Vec::new() };
-    for &id in &page.containers {
+    for &id in containers {
         let (container, saved) = (ContainerName(id), &ledger.saved.containers[&id]);
         if beat.stopping.binary_search(&container).is_ok() {
             continue;

@@ -8,13 +8,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Local;
-use super::access::{Rights, unknown};
+use super::access::Rights;
+use super::sessions::Ledger;
 use crate::config::{Dialect, lineage};
 use crate::model::status::{AppStatus, Status};
 use crate::model::{self, AppId, AskId, ContainerId, Error, HashMap, Time};
+use crate::server::common::{page_size, unknown_app};
 use crate::server::limits;
 use crate::server::wire::*;
-use crate::store::ledger::Ledger;
 
 /// After making a status the allocator rests from that for this many times as long, up to a second.
 const REST: u32 = 4;
@@ -156,7 +157,7 @@ impl Local {
     pub(super) fn containers(&self, who: &Identity, id: AppId) -> Result<Containers, Problem> {
         let (mut rights, ledger) = (Rights::new(who, self.config()), self.journal.ledger());
         rights.find(&ledger, id)?;
-        let page = &ledger.apps[&id];
+        let stored = &ledger.apps[&id];
         let (snapshot, books) = (
             self.context.as_ref().map(|own| own.state_watcher.snapshot()),
             &ledger.saved.federation,
@@ -191,8 +192,8 @@ impl Local {
                 cancelled: own.cancelled,
             }
         });
-        let (last_event, asks) = (page.account.last_event, asks.collect());
-        let mut containers: Vec<_> = page.containers.iter().map(view).collect();
+        let (last_event, asks) = (stored.account.last_event, asks.collect());
+        let mut containers: Vec<_> = stored.containers.iter().map(view).collect();
         drop(ledger);
         containers.sort_unstable_by_key(|own| own.container);
         Ok(Containers { last_event, containers, asks })
@@ -201,10 +202,6 @@ impl Local {
 
 fn own_name(ledger: &Ledger) -> Option<String> {
     ledger.saved.federation.joined.as_ref().map(|(name, _)| name.to_string())
-}
-
-pub(crate) fn page_size(limit: Option<u64>) -> usize {
-    limit.unwrap_or(limits::PAGE).min(limits::LARGEST_PAGE) as usize
 }
 
 fn pending(app: &AppStatus) -> u64 {
@@ -224,7 +221,8 @@ fn count_apps(status: &Status, ledger: &Ledger, cluster: &mut Cluster) {
             }
             continue;
         }
-        let containers = ledger.apps.get(&app.id).map_or(0, |page| page.containers.len() as u64);
+        let containers =
+            ledger.apps.get(&app.id).map_or(0, |stored| stored.containers.len() as u64);
         let pending = pending(app);
         for &at in lineage(&app.queue).filter_map(|path| places.get(path)) {
             let queue: &mut QueueView = &mut cluster.queues[at];
@@ -261,8 +259,9 @@ fn describe(
     status: Option<&AppStatus>,
     now: Time,
 ) -> Result<AppView, Problem> {
-    let (saved, page) = ledger.app(id).zip(ledger.apps.get(&id)).ok_or_else(|| unknown(id))?;
-    let (app, account) = (&saved.app, &page.account);
+    let (saved, stored) =
+        ledger.app(id).zip(ledger.apps.get(&id)).ok_or_else(|| unknown_app(id))?;
+    let (app, account) = (&saved.app, &stored.account);
     let status = status.filter(|_| account.finished.is_none());
     let waiting = status.iter().flat_map(|own| &own.waiting).map(|ask| WaitingAsk {
         ask: ask_number(ask.id),
@@ -288,7 +287,7 @@ fn describe(
             .map(|(at, _)| at.max(&saved.started.unwrap_or(saved.submitted)).as_millis()),
         master: app.master.clone().map(Amounts),
         used: Amounts(status.map(|own| own.used.clone()).unwrap_or_default()),
-        containers: page.containers.len() as u64,
+        containers: stored.containers.len() as u64,
         pending: status.map_or(0, pending),
         granted: account.granted,
         preempted: account.preempted,

@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Errand, HttpRouter};
+use super::{HttpRouter, MemberRequest};
 use crate::config::is_suggestion;
 use crate::server::client::escape;
-use crate::server::local::page_size;
+use crate::server::common::page_size;
 use crate::server::wire::*;
 
 impl HttpRouter {
@@ -22,7 +22,7 @@ impl HttpRouter {
     ) -> Result<(Vec<T>, Vec<Unanswered>), Problem> {
         who.check_person()?;
         let (mut answers, mut missing) = (Vec::new(), Vec::new());
-        for (info, reply) in self.call_all(Errand::new(who, Method::GET, path)).await {
+        for (info, reply) in self.call_all(MemberRequest::new(who, Method::GET, path)).await {
             match reply {
                 Ok(answer) => answers.push(answer),
                 Err(Problem { error: Fault::Unavailable, message, .. }) => {

@@ -18,8 +18,8 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use super::backend::{Answer, Backend};
-use super::federated::FederationContext;
-use super::local::{TokenStore, blocking, parse_config};
+use super::common::{TokenStore, blocking, parse_config};
+use super::federated::{FederationContext, Keyring};
 use super::wire::*;
 use super::{http, limits};
 use crate::config::Config;
@@ -39,9 +39,9 @@ struct Inner {
     closing: SetOnce<()>,
 }
 
-/// A call to pass on.
+/// A call to pass on to a member.
 #[derive(Clone)]
-struct Errand {
+struct MemberRequest {
     secret: Bearer,
     method: Method,
     path: String,
@@ -53,7 +53,7 @@ struct Errand {
 /// What each sub-cluster said.
 type Replies<T> = Vec<(Arc<SubClusterInfo>, Result<T, Problem>)>;
 
-impl Errand {
+impl MemberRequest {
     fn new(who: &Identity, method: Method, path: impl Into<String>) -> Self {
         let (secret, path) = (who.secret.clone(), path.into());
         Self { secret, method, path, body: Default::default(), wait: Duration::ZERO }
@@ -83,8 +83,8 @@ impl HttpRouter {
         let _ = self.0.closing.set(());
     }
 
-    fn token_store(&self) -> TokenStore<'_> {
-        TokenStore::shared(&self.0.context.keyring, &self.0.operating)
+    fn token_store(&self) -> TokenStore<'_, Keyring> {
+        TokenStore { table: &self.0.context.keyring, turns: &self.0.operating }
     }
 
     fn snapshot(&self) -> Arc<FederationSnapshot> {
@@ -112,24 +112,24 @@ impl HttpRouter {
     async fn call<T: DeserializeOwned>(
         &self,
         to: &SubClusterInfo,
-        errand: Errand,
+        request: MemberRequest,
     ) -> Result<T, Problem> {
-        let Errand { secret, method, path, body, wait } = errand;
+        let MemberRequest { secret, method, path, body, wait } = request;
         let exchange = async {
             let client = self.0.context.clients.of(to)?;
             client.send(&secret.0, (method, &path), body, wait + limits::FORWARD).await
         };
-        self.attend(to, wait, exchange).await
+        self.supervise(to, wait, exchange).await
     }
 
     /// Opens a connection to the member, unless there is one, and sends nothing.
     async fn reach(&self, to: &SubClusterInfo) -> Result<(), Problem> {
         let opening = async { self.0.context.clients.of(to)?.reach(limits::FORWARD).await };
-        self.attend(to, Duration::ZERO, opening).await
+        self.supervise(to, Duration::ZERO, opening).await
     }
 
     /// Gives up as soon as the member is silent or has a new leader, since its old one may be paused.
-    async fn attend<T>(
+    async fn supervise<T>(
         &self,
         to: &SubClusterInfo,
         wait: Duration,
@@ -138,7 +138,7 @@ impl HttpRouter {
         let unavailable = |why| Err(Fault::Unavailable.because(why));
         let outcome = tokio::select! {
             biased;
-            why = self.upset(to) => unavailable(why),
+            why = self.until_gone(to) => unavailable(why),
             outcome = exchange => outcome,
             _ = self.0.closing.wait(), if !wait.is_zero() => {
                 unavailable("this router is stopping")
@@ -153,7 +153,7 @@ impl HttpRouter {
     }
 
     /// Completes once the leader with this info should no longer be waited for.
-    async fn upset(&self, info: &SubClusterInfo) -> &'static str {
+    async fn until_gone(&self, info: &SubClusterInfo) -> &'static str {
         let mut snapshot = Ok::<_, Error>(self.snapshot());
         while let Ok(FederationSnapshot { member_list, .. }) = snapshot.as_deref() {
             match member_list
@@ -173,27 +173,30 @@ impl HttpRouter {
     /// Starts the calls side by side. Dropping the set hangs up on those that are left.
     fn scatter<T: DeserializeOwned + Send + 'static>(
         &self,
-        calls: Vec<(Arc<SubClusterInfo>, Errand)>,
+        calls: Vec<(Arc<SubClusterInfo>, MemberRequest)>,
     ) -> JoinSet<(Arc<SubClusterInfo>, Result<T, Problem>)> {
-        let start = |(to, errand): (Arc<SubClusterInfo>, _)| {
+        let start = |(to, request): (Arc<SubClusterInfo>, _)| {
             let own = self.clone();
-            async move { (to.clone(), own.call(&to, errand).await) }
+            async move { (to.clone(), own.call(&to, request).await) }
         };
         calls.into_iter().map(start).collect()
     }
 
     /// The replies are in the order in which the sub-clusters joined.
-    async fn call_all<T: DeserializeOwned + Send + 'static>(&self, errand: Errand) -> Replies<T> {
+    async fn call_all<T: DeserializeOwned + Send + 'static>(
+        &self,
+        request: MemberRequest,
+    ) -> Replies<T> {
         let snapshot = self.snapshot();
         let calls =
-            snapshot.member_list.members.iter().map(|own| (own.info.clone(), errand.clone()));
+            snapshot.member_list.members.iter().map(|own| (own.info.clone(), request.clone()));
         let mut replies = self.scatter(calls.collect()).join_all().await;
         replies.sort_by_key(|(info, _)| info.number);
         replies
     }
 
     /// For what all members share: the first that is there does it.
-    fn call_any<T: DeserializeOwned + Send>(&self, errand: Errand) -> Answer<'_, T> {
+    fn call_any<T: DeserializeOwned + Send>(&self, request: MemberRequest) -> Answer<'_, T> {
         Box::pin(async move {
             let mut failure = Fault::Unavailable.because("no sub-cluster has joined yet");
             for member in &self
@@ -202,7 +205,7 @@ impl HttpRouter {
                 .member_list
                 .members
             {
-                match self.call(&member.info, errand.clone()).await {
+                match self.call(&member.info, request.clone()).await {
                     Err(problem) if problem.error == Fault::Unavailable => failure = problem,
                     outcome => return outcome,
                 }
@@ -233,17 +236,20 @@ impl Backend for HttpRouter {
     }
 
     fn finish(&self, who: Identity, app: u64) -> Answer<'_, ()> {
-        self.call_home(app, Errand::new(&who, Method::POST, format!("/v1/apps/{app}/finish")))
+        self.call_home(
+            app,
+            MemberRequest::new(&who, Method::POST, format!("/v1/apps/{app}/finish")),
+        )
     }
 
     fn kill(&self, who: Identity, app: u64) -> Answer<'_, ()> {
-        self.call_home(app, Errand::new(&who, Method::POST, format!("/v1/apps/{app}/kill")))
+        self.call_home(app, MemberRequest::new(&who, Method::POST, format!("/v1/apps/{app}/kill")))
     }
 
     fn move_app(&self, who: Identity, app: u64, to: Move) -> Answer<'_, ()> {
         self.call_home(
             app,
-            Errand::new(&who, Method::POST, format!("/v1/apps/{app}/move")).with(&to),
+            MemberRequest::new(&who, Method::POST, format!("/v1/apps/{app}/move")).with(&to),
         )
     }
 
@@ -252,13 +258,13 @@ impl Backend for HttpRouter {
     }
 
     fn heartbeat(&self, who: Identity, node: String, beat: Heartbeat) -> Answer<'_, Orders> {
-        let errand = Errand::new(&who, Method::POST, nodes::path(&node) + "/heartbeat");
-        Box::pin(self.call_holder(node, errand.with(&beat).waiting(beat.wait_ms)))
+        let request = MemberRequest::new(&who, Method::POST, nodes::path(&node) + "/heartbeat");
+        Box::pin(self.call_holder(node, request.with(&beat).waiting(beat.wait_ms)))
     }
 
     fn change_node(&self, who: Identity, node: String, change: NodeChange) -> Answer<'_, ()> {
-        let errand = Errand::new(&who, Method::PATCH, nodes::path(&node));
-        Box::pin(self.call_holder(node, errand.with(&change)))
+        let request = MemberRequest::new(&who, Method::PATCH, nodes::path(&node));
+        Box::pin(self.call_holder(node, request.with(&change)))
     }
 
     fn remove_node(&self, who: Identity, node: String) -> Answer<'_, ()> {
@@ -278,11 +284,14 @@ impl Backend for HttpRouter {
     }
 
     fn app(&self, who: Identity, app: u64) -> Answer<'_, AppView> {
-        self.call_home(app, Errand::new(&who, Method::GET, format!("/v1/apps/{app}")))
+        self.call_home(app, MemberRequest::new(&who, Method::GET, format!("/v1/apps/{app}")))
     }
 
     fn containers(&self, who: Identity, app: u64) -> Answer<'_, Containers> {
-        self.call_home(app, Errand::new(&who, Method::GET, format!("/v1/apps/{app}/containers")))
+        self.call_home(
+            app,
+            MemberRequest::new(&who, Method::GET, format!("/v1/apps/{app}/containers")),
+        )
     }
 
     fn forget(&self, who: Identity, sub_cluster: String) -> Answer<'_, ()> {
@@ -290,11 +299,11 @@ impl Backend for HttpRouter {
     }
 
     fn config(&self, who: Identity) -> Answer<'_, ConfigFiles> {
-        self.call_any(Errand::new(&who, Method::GET, "/v1/config"))
+        self.call_any(MemberRequest::new(&who, Method::GET, "/v1/config"))
     }
 
     fn check_config(&self, who: Identity, files: ConfigFiles) -> Answer<'_, Verdict> {
-        self.call_any(Errand::new(&who, Method::POST, "/v1/config/check").with(&files))
+        self.call_any(MemberRequest::new(&who, Method::POST, "/v1/config/check").with(&files))
     }
 
     fn reload(&self, who: Identity, files: ConfigFiles) -> Answer<'_, Verdict> {

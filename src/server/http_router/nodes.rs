@@ -4,7 +4,7 @@
 use axum::http::Method;
 use serde::de::DeserializeOwned;
 
-use super::{Errand, HttpRouter};
+use super::{HttpRouter, MemberRequest};
 use crate::model::Error;
 use crate::server::client::escape;
 use crate::server::wire::{Fault, Identity, Problem, Registration};
@@ -39,13 +39,13 @@ impl HttpRouter {
             return Err(Fault::NotFound.because(why));
         };
         self.0.context.check_free(&node, name, &snapshot.member_list)?;
-        self.call(&holder.info, Errand::new(&who, Method::PUT, path(&node)).with(&own)).await
+        self.call(&holder.info, MemberRequest::new(&who, Method::PUT, path(&node)).with(&own)).await
     }
 
     pub(super) async fn call_holder<T: DeserializeOwned>(
         &self,
         node: String,
-        errand: Errand,
+        request: MemberRequest,
     ) -> Result<T, Problem> {
         let (pick, snapshot) = (self.0.context.holder(&node), self.snapshot());
         let pick = pick.and_then(|name| snapshot.member_list.named(&name)).map(|own| &own.info);
@@ -55,7 +55,7 @@ impl HttpRouter {
         let mut failure = Error::UnknownNode(node).into();
         let infos: Vec<_> = pick.into_iter().chain(others).collect();
         for info in infos {
-            match self.call(info, errand.clone()).await {
+            match self.call(info, request.clone()).await {
                 Err(problem) if problem.error == Fault::NotFound => {}
                 Err(problem) if problem.error == Fault::Unavailable => {
                     failure = problem;
@@ -78,7 +78,7 @@ impl HttpRouter {
         who.check_node(&node)?;
         let pick = self.0.context.holder(&node);
         for (info, reply) in
-            self.call_all::<()>(Errand::new(&who, Method::DELETE, path(&node))).await
+            self.call_all::<()>(MemberRequest::new(&who, Method::DELETE, path(&node))).await
         {
             if pick.as_ref().map_or(!info.lost, |name| info.name == *name) {
                 reply?;

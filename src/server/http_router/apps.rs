@@ -6,13 +6,13 @@ use std::sync::Arc;
 use axum::http::Method;
 use serde::de::DeserializeOwned;
 
-use super::{Errand, HttpRouter};
+use super::{HttpRouter, MemberRequest};
 use crate::model::federation::SubClusterInfo;
 use crate::model::{AppId, Name};
 use crate::server::backend::Answer;
+use crate::server::common::{check_batch, submitted_app, unknown_app};
 use crate::server::federated::consult;
 use crate::server::federated::homes::{self, Home};
-use crate::server::local::{check_batch, describe, unknown};
 use crate::server::wire::*;
 
 impl HttpRouter {
@@ -22,7 +22,7 @@ impl HttpRouter {
         mut submission: Submission,
     ) -> Result<Submitted, Problem> {
         let context = &self.0.context;
-        let app = describe(&who, submission.clone(), &self.snapshot().config)?;
+        let app = submitted_app(&who, submission.clone(), &self.snapshot().config)?;
         app.check()?;
         let near: Vec<_> = submission.near.drain(..).map(Name::from).collect();
         // A key can never leave a home that may have its app, so it gets none that is plainly down.
@@ -47,8 +47,8 @@ impl HttpRouter {
             Fault::Refused.because(why)
         };
         let home = &snapshot.member_list.numbered(home.number).ok_or_else(gone)?.info;
-        let errand = Errand::new(&who, Method::POST, "/v1/apps").with(&submission);
-        let outcome: Result<Submitted, _> = self.call(home, errand).await;
+        let request = MemberRequest::new(&who, Method::POST, "/v1/apps").with(&submission);
+        let outcome: Result<Submitted, _> = self.call(home, request).await;
         let refused = outcome.as_ref().is_err_and(|problem| problem.error != Fault::Unavailable);
         if let Some(version) = new.filter(|_| refused) {
             // If this fails, the home's sweep does it.
@@ -61,14 +61,14 @@ impl HttpRouter {
     pub(super) fn call_home<T: DeserializeOwned + Send>(
         &self,
         app: u64,
-        errand: Errand,
+        request: MemberRequest,
     ) -> Answer<'_, T> {
         Box::pin(async move {
             let id = AppId(app);
             let snapshot =
                 self.snapshot_with(|member_list| member_list.numbered(id.home()).is_some()).await?;
-            let home = snapshot.member_list.numbered(id.home()).ok_or_else(|| unknown(id))?;
-            self.call(&home.info, errand).await
+            let home = snapshot.member_list.numbered(id.home()).ok_or_else(|| unknown_app(id))?;
+            self.call(&home.info, request).await
         })
     }
 
@@ -91,18 +91,18 @@ impl HttpRouter {
                 Some(to) => {
                     parts.entry(home(&own)).or_insert((to.info.clone(), Vec::new())).1.push(own)
                 }
-                None => news.push(AppNews::refused(own.app, unknown(AppId(own.app)))),
+                None => news.push(AppNews::refused(own.app, unknown_app(AppId(own.app)))),
             }
         }
-        let errand = |apps, wait_ms| {
-            let errand = Errand::new(&who, Method::POST, "/v1/allocate");
-            errand.with(&Allocate { apps, wait_ms }).waiting(wait_ms)
+        let request = |apps, wait_ms| {
+            let request = MemberRequest::new(&who, Method::POST, "/v1/allocate");
+            request.with(&Allocate { apps, wait_ms }).waiting(wait_ms)
         };
         if parts.len() == 1
             && news.is_empty()
             && let Some((_, (home, apps))) = parts.pop_first()
         {
-            return self.call(&home, errand(apps, call.wait_ms)).await;
+            return self.call(&home, request(apps, call.wait_ms)).await;
         }
         let news_of = |(home, reply): (Arc<SubClusterInfo>, Result<Allocated, Problem>)| match reply
         {
@@ -112,7 +112,7 @@ impl HttpRouter {
                 apps.map(|own| AppNews::refused(own.app, problem.clone())).collect()
             }
         };
-        let changes = parts.values().map(|(home, apps)| (home.clone(), errand(apps.clone(), 0)));
+        let changes = parts.values().map(|(home, apps)| (home.clone(), request(apps.clone(), 0)));
         let replies = self.scatter::<Allocated>(changes.collect()).join_all().await;
         if let Some((_, Err(problem))) = replies.first()
             && replies.iter().all(|(_, reply)| reply.is_err())
@@ -124,7 +124,7 @@ impl HttpRouter {
             let read =
                 |own: &AppCall| AppCall { app: own.app, after: own.after, ..AppCall::default() };
             let wait = |(home, apps): &(Arc<SubClusterInfo>, Vec<_>)| {
-                (home.clone(), errand(apps.iter().map(read).collect(), call.wait_ms))
+                (home.clone(), request(apps.iter().map(read).collect(), call.wait_ms))
             };
             let mut waits = self.scatter(parts.values().map(wait).collect());
             news.extend(waits.join_next().await.into_iter().flatten().flat_map(news_of));
