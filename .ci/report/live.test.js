@@ -59,8 +59,8 @@ async function signIn(context, secret) {
   page.on("dialog", (dialog) => problems.push(dialog.message()));
   page.on("console", (said) => /Failed to load/.test(said.text()) || problems.push(said.text()));
   page.on("request", (request) => {
-    const own = request.url().startsWith(url) || request.url().startsWith("data:");
-    if (!own || request.url().includes(secret)) problems.push(request.url());
+    const local = request.url().startsWith(url) || request.url().startsWith("data:");
+    if (!local || request.url().includes(secret)) problems.push(request.url());
   });
   context.after(() => assert.deepEqual(problems, []));
   await page.setViewport({ width: 1280, height: 900 });

@@ -86,7 +86,9 @@ class Clients(unittest.TestCase):
         config = str(HERE.parent.parent / "examples/replay/capacity-scheduler.xml")
         server = self.serve("--config", config)
         queues = server.ok("GET /v1/cluster")["queues"]
-        leaf = max((own for own in queues if own["leaf"]), key=lambda own: own["path"])["path"]
+        leaf = max((queue for queue in queues if queue["leaf"]), key=lambda queue: queue["path"])[
+            "path"
+        ]
         self.fill(server, leaf)
         yarn = self.manager(server)
         self.assertEqual(yarn.cluster_information().data["clusterInfo"]["haState"], "ACTIVE")
@@ -105,7 +107,7 @@ class Clients(unittest.TestCase):
         self.assertIn(leaf, self.output(PROGRAM, "compare", config, config, *history))
 
         text = yarn.session.get(f"{server.url}/metrics").text
-        families = {own.name: own for own in text_string_to_metric_families(text)}
+        families = {family.name: family for family in text_string_to_metric_families(text)}
         self.assertGreater(families["fairweave_grants"].samples[0].value, 0)
 
     def test_schemathesis_finds_no_fault(self) -> None:
@@ -149,11 +151,13 @@ class Clients(unittest.TestCase):
         head = f"POST /v1/apps HTTP/1.1\r\nAuthorization: Bearer {server.token}\r\n"
         stalled = []
         for start in ("", head, head + "Content-Length: 9\r\n\r\n{"):
-            own = self.enterContext(socket.create_connection(("127.0.0.1", server.port), 45))
-            own.sendall(start.encode())
-            stalled.append(own)
+            connection = self.enterContext(socket.create_connection(("127.0.0.1", server.port), 45))
+            connection.sendall(start.encode())
+            stalled.append(connection)
         server.ok("GET /v1/cluster")
-        self.assertEqual([own.recv(12) for own in stalled], [b"", b"", b"HTTP/1.1 408"])
+        self.assertEqual(
+            [connection.recv(12) for connection in stalled], [b"", b"", b"HTTP/1.1 408"]
+        )
 
 
 if __name__ == "__main__":

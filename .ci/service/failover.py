@@ -96,7 +96,7 @@ class Trial:
         change = {"resources": {}, "worker": False, "rack": f"/{self.run.restarts}"}
         servers = [server] if server else self.pair.all
         wait_for(
-            lambda: any(own.send("PUT /v1/nodes/probe", change)[0] == 204 for own in servers),
+            lambda: any(server.send("PUT /v1/nodes/probe", change)[0] == 204 for server in servers),
             f"service after: {upset}",
         )
         self.times.setdefault(upset, []).append(time.monotonic() - self.began)
@@ -116,7 +116,7 @@ class Trial:
             if not healthy():
                 return
             leader = self.pair.leader()
-            (standby,) = (own for own in self.pair.all if own is not leader)
+            (standby,) = (server for server in self.pair.all if server is not leader)
             assert standby.send("GET /v1/cluster")[0] == 503, "both serve"
             self.began = time.monotonic()
             getattr(self, name)(leader, standby)
@@ -151,7 +151,11 @@ def main(names: list[str], database: Postgres, folder: Path) -> None:
     assert database.password not in log and "panicked" not in log
     run.counts["snapshots"] = log.count("stored a snapshot")
     for upset, times in trial.times.items():
-        print(f"{upset}: stored again after", ", ".join(f"{own:.1f}" for own in sorted(times)), "s")
+        print(
+            f"{upset}: stored again after",
+            ", ".join(f"{seconds:.1f}" for seconds in sorted(times)),
+            "s",
+        )
     print(f"{run.restarts} upsets lost nothing:", dict(run.counts))
 
 

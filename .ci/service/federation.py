@@ -55,9 +55,11 @@ def capped(run: Run) -> None:
         app.after = len(app.events)
         app.allocate(asks=asks, release=release)
         # A worker gives up a container before it reports the exit.
-        held = {own for one in apps for own in one.held if own not in run.given_up}
+        held = {
+            container for one in apps for container in one.held if container not in run.given_up
+        }
         assert len(held) <= MAXIMUM or run.fencing, f"past the queue's maximum: {held}"
-        if len(held) == MAXIMUM and len({own.split("-")[1] for own in held}) == 2:
+        if len(held) == MAXIMUM and len({container.split("-")[1] for container in held}) == 2:
             run.count("looks at a full maximum that both share")
     for app in apps:
         app.audit()
@@ -75,7 +77,7 @@ def operator(run: Run) -> None:
         run.call(f"DELETE /v1/tokens/t{step - 1}")
         tokens = run.call("GET /v1/tokens")["tokens"]
         assert [token["name"] for token in tokens] == ["operator", f"t{step}"]
-        # A sub-cluster that was away takes it a beat after its return.
+        # A sub-cluster that was away takes it a heartbeat after its return.
         deadline = time.monotonic() + 30
         while f"mark{step}]" not in str(run.call("GET /v1/config")):
             assert time.monotonic() < deadline, "a config was lost"
@@ -132,7 +134,7 @@ class Trial:
 
     def lose(self) -> None:
         """An app of `east` loses what it ran in `west`, and goes on."""
-        app = next(own for own in self.new_apps() if self.home(own) == "east")
+        app = next(app for app in self.new_apps() if self.home(app) == "east")
 
         def holds(**changes: object) -> bool:
             app.allocate(**changes)
@@ -149,17 +151,17 @@ class Trial:
         self.note("kill -9 of a whole sub-cluster, until it is fenced")
         wait_for(lambda: self.states() == ["running", "lost"], "the routers to see the fence")
         missing = self.run.call("GET /v1/apps")["unanswered"]
-        assert [(own["sub_cluster"], own["lost"]) for own in missing] == [("west", True)]
-        assert all(self.home(own) == "east" for own in islice(self.new_apps(), 4))
+        assert [(row["sub_cluster"], row["lost"]) for row in missing] == [("west", True)]
+        assert all(self.home(app) == "east" for app in islice(self.new_apps(), 4))
         self.began = time.monotonic()
         self.west.listen()
         self.served("the lost sub-cluster starts again", "west")
         app.totals[0] = asks[0]["total"] = 2
         wait_for(lambda: holds(asks=asks), "another container in west")
         app.audit()
-        for own in self.spare:
-            self.run.finishing.add(own.id)
-            self.run.call(f"POST /v1/apps/{own.id}/finish")
+        for app in self.spare:
+            self.run.finishing.add(app.id)
+            self.run.call(f"POST /v1/apps/{app.id}/finish")
 
     def churn(self) -> None:
         """One client takes and gives back batches, first at its app's home and then away."""
@@ -174,9 +176,11 @@ class Trial:
                 asks = [{"id": ask, "total": granted + BATCH, "resources": {name: 1}}]
                 part = {"app": app.id, "after": app.after, "asks": asks, "release": held}
                 news = self.run.call("POST /v1/allocate", {"apps": [part], "wait_ms": 1000})
-                events = [event for own in news["apps"] for event in own["events"]]
+                events = [event for part in news["apps"] for event in part["events"]]
                 held = [
-                    own["container"] for own in events if own.get("ask") == ask and "node" in own
+                    event["container"]
+                    for event in events
+                    if event.get("ask") == ask and "node" in event
                 ]
                 app.after, granted = app.after + len(events), granted + len(held)
                 start = start or (time.monotonic() if granted else 0)
@@ -198,20 +202,20 @@ class Trial:
         ]
 
     def leader(self) -> Server:
-        """The process that `east`'s card names."""
-        card = "SELECT convert_from(value, 'UTF8') FROM fairweave_state WHERE kind = 'members'"
-        cards = self.database.sql(card)
-        (leader,) = (own for own in self.east if f'"{own.url}"' in cards)
+        """The process that `east`'s sub-cluster info names."""
+        query = "SELECT convert_from(value, 'UTF8') FROM fairweave_state WHERE kind = 'members'"
+        members = self.database.sql(query)
+        (leader,) = (server for server in self.east if f'"{server.url}"' in members)
         self.began = time.monotonic()
         return leader
 
     def probe(self, sub_cluster: str) -> tuple[int, Any]:
         node = {"resources": {}, "worker": False, "rack": f"/{self.run.restarts}"}
-        router = next(own for own in self.routers.all if own.port)
+        router = next(server for server in self.routers.all if server.port)
         return router.send(f"PUT /v1/nodes/{sub_cluster}", node | {"sub_cluster": sub_cluster})
 
     def served(self, upset: str, *sub_clusters: str) -> None:
-        wait_for(lambda: all(self.probe(own)[0] == 204 for own in sub_clusters), upset)
+        wait_for(lambda: all(self.probe(server)[0] == 204 for server in sub_clusters), upset)
         self.note(upset)
         self.run.restarts += 1
 
@@ -256,7 +260,7 @@ def main(names: list[str], database: Postgres, folder: Path) -> None:
         listed = run.call("GET /v1/apps?limit=100000")
         assert "unanswered" not in listed
         assert {app["app"] for app in listed["apps"]} == run.finishing, "an app was lost or doubled"
-        files = [own.name for own in (folder / "fairweave-data").iterdir()]
+        files = [path.name for path in (folder / "fairweave-data").iterdir()]
         assert files == ["operator-token"], "the first token was made more than once"
     except BaseException:
         print(first.log.read_text()[-4000:], file=sys.stderr)
@@ -274,7 +278,7 @@ def main(names: list[str], database: Postgres, folder: Path) -> None:
     assert run.counts["launches away from home"]
     del trial.times["the start"]
     for upset, times in trial.times.items():
-        print(f"{upset}:", ", ".join(f"{own:.1f}" for own in sorted(times)), "s")
+        print(f"{upset}:", ", ".join(f"{seconds:.1f}" for seconds in sorted(times)), "s")
     print(f"{len(names)} upsets lost nothing:", dict(run.counts))
 
 

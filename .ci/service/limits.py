@@ -33,9 +33,11 @@ class Limits(unittest.TestCase):
         return "\r\n".join([*lines, "", ""]).encode()
 
     def send(self, data: bytes) -> socket.socket:
-        own = self.enterContext(socket.create_connection(("127.0.0.1", self.server.port), 20))
-        own.sendall(data)
-        return own
+        connection = self.enterContext(
+            socket.create_connection(("127.0.0.1", self.server.port), 20)
+        )
+        connection.sendall(data)
+        return connection
 
     def status(self, data: bytes) -> int:
         return int(self.send(data).recv(12)[9:])

@@ -114,9 +114,9 @@ class App:
                 break
             assert books["last_event"] > len(self.events), "an event was lost"
             self.allocate()
-        assert {own["container"] for own in books["containers"] if not own["stopping"]} == self.held
-        assert Counter({own["id"]: own["total"] for own in books["asks"]}) == self.totals
-        assert Counter({own["id"]: own["granted"] for own in books["asks"]}) == self.granted
+        assert {row["container"] for row in books["containers"] if not row["stopping"]} == self.held
+        assert Counter({ask["id"]: ask["total"] for ask in books["asks"]}) == self.totals
+        assert Counter({ask["id"]: ask["granted"] for ask in books["asks"]}) == self.granted
         self.run.count("audits")
 
 
@@ -193,7 +193,7 @@ def under_load(
         try:
             upset(lambda: not any(thread.done() for thread in workers + clients))
             run.clients_done.set()
-            for thread in [own for own in workers if own.done()] + clients:
+            for thread in [worker for worker in workers if worker.done()] + clients:
                 thread.result()
             deadline = time.monotonic() + 30
             while run.call("GET /v1/apps?live=true")["apps"]:
