@@ -272,6 +272,7 @@ impl Allocator {
     pub(super) fn end_app(&mut self, id: AppId, end: AppEnd, out: &mut Outbox) {
         let Some(app) = self.live_app(id) else { return };
         self.apps[app].ending = Some(end);
+        self.end_silence(app);
         self.reroute_app(app, out);
         let containers = self.containers.listed(&self.apps[app].roster);
         if containers.is_empty() && !self.has_hosts(app) {

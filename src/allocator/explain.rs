@@ -29,7 +29,11 @@ impl Allocator {
             }
             Obstacle::NoMatchingNode => Reason::lasting(
                 code,
-                format!("there is no running node {}", self.describe_places(slot)),
+                format!(
+                    "there is no running node {}{}",
+                    self.describe_places(slot),
+                    self.suggest_label(&self.expression_of(slot).label)
+                ),
             ),
             Obstacle::TooLarge => self.explain_size(slot),
             Obstacle::AboveMax(queue, lane) | Obstacle::Max(queue, lane) => {

@@ -21,7 +21,7 @@ const LEAST_TURNOVER: u64 = 32;
 const PLANS: usize = 4;
 /// An ask is passed over while its app or queue is ahead of its due by more than this part of its wait.
 const SLACK: u32 = 64;
-/// That ends once it has waited for this many runs of the partition's longest task. A queue can stay ahead for
+/// That ends once it has waited for this many runs of the longest task of its leaf, or of the last turnover. A queue can stay ahead for
 /// good, by using what nobody else can.
 const MOST_RUNS: u32 = 32;
 /// The least time for which a plan is given a chance.
@@ -119,6 +119,9 @@ impl Allocator {
             return Vec::new();
         }
         self.overdue.reviewed = ends;
+        self.partitions.iter_mut().for_each(|partition| {
+            partition.runs.recent = [Duration::ZERO, partition.runs.recent[0]]
+        });
         let last: Vec<_> = self.overdue_asks().map(|(ask, _)| ask).collect();
         self.end_overdue(|_, _| true);
         let keeps_room = !self.config.hadoop_rules && self.config.reservations.total > 0.0;
@@ -185,9 +188,12 @@ impl Allocator {
     fn is_held_back(&self, slot: AskSlot, way: Way) -> bool {
         let (ask, lane) = (&self.asks[slot], way.lane);
         let app = &self.apps[ask.app];
+        let (of_leaf, until) = self.queues[app.queue].longest_task;
+        let of_leaf = Some(of_leaf).filter(|_| ask.waiting_since <= until);
+        let recent = self.partitions[lane.partition.index()].runs.recent;
         let (waited, longest) = (
             self.now - ask.waiting_since,
-            self.partitions[lane.partition.index()].runs.longest_task,
+            recent.into_iter().chain(of_leaf).max().unwrap_or_default(),
         );
         let slack =
             if waited > longest.saturating_mul(MOST_RUNS) { Duration::MAX } else { waited / SLACK };

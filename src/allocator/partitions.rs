@@ -92,8 +92,9 @@ pub(super) struct Runs {
     /// In milliseconds. It falls at once and rises slowly, so one long run does not mislead.
     pub(super) usual: f64,
     pub(super) longest: Duration,
-    /// The same without masters, which run for as long as their tasks are kept waiting.
-    pub(super) longest_task: Duration,
+    /// The longest task since the last [review](super::overdue), and in the turnover before it. Masters
+    /// do not count, as they run for as long as their tasks are kept waiting.
+    pub(super) recent: [Duration; 2],
     /// When one last ended or, before that, when room was first kept.
     pub(super) last_end: Option<Time>,
     /// Whether none has ended for so long that no room is kept.
@@ -107,7 +108,7 @@ impl Runs {
         self.usual = (millis as i64 as f64).min(2.0 * self.usual + 1.0);
         self.longest = self.longest.max(now - started);
         if !master {
-            self.longest_task = self.longest_task.max(now - started);
+            self.recent[0] = self.recent[0].max(now - started);
         }
         (self.last_end, self.stalled) = (Some(now), false);
     }

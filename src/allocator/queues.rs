@@ -13,7 +13,7 @@ use super::maximums::Overall;
 use super::partitions::PartitionId;
 use super::users::UserSlot;
 use crate::config::{Amount, Config, PolicyName, Queue};
-use crate::model::{Error, HashMap, Name, QueueId, ResourceNames, Vector};
+use crate::model::{Error, HashMap, Name, QueueId, ResourceNames, Time, Vector};
 use crate::policy::bounds::{self, Bounds, Sibling};
 use crate::policy::{Ordering, Policies};
 use crate::protocol::{Outbox, QueueDefinition};
@@ -35,6 +35,11 @@ pub(super) struct QueueState {
     pub(super) ordering: Ordering,
     pub(super) settings: Arc<Queue>,
     pub(super) arrival: u64,
+    /// For a leaf: whether the last app to end its silence did so without asking. The silent ones then share
+    /// the room for one task, in place of one each.
+    pub(super) silence_is_usual: bool,
+    /// For a leaf: its longest recent task, and until when that counts.
+    pub(super) longest_task: (Duration, Time),
     pub(super) path: Name,
     pub(super) dynamic: bool,
     pub(super) draining: bool,
@@ -217,6 +222,8 @@ impl Allocator {
             weight: settings.weight,
             settings,
             arrival,
+            silence_is_usual: false,
+            longest_task: Default::default(),
             path,
             leaf,
             dynamic,

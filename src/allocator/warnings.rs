@@ -36,12 +36,25 @@ impl Allocator {
 
     fn unknown_names(&self) -> impl Iterator<Item = Diagnostic> {
         let sizes = self.nodes.iter().map(|(_, node)| &node.spec.size);
-        let on_nodes = resources_in(sizes.chain(self.federation_totals()));
+        let on_nodes = resources_in(sizes.chain(self.federation_rooms().map(|room| &room.total)));
         let resources =
             self.config.unknown_resources(&on_nodes).into_iter().map(|(_, warning)| warning);
-        let labels =
-            self.partitions.iter().filter(|own| !own.nodes.is_empty() && !self.is_member());
-        resources.chain(self.config.misspelt_labels(&labels.map(|own| &*own.label).collect()))
+        resources.chain(self.config.misspelt_labels(&self.labels_on_nodes()))
+    }
+
+    fn labels_on_nodes(&self) -> BTreeSet<&str> {
+        let here = self.partitions.iter().filter(|partition| !partition.nodes.is_empty());
+        here.map(|partition| &*partition.label)
+            .chain(self.federation_rooms().map(|room| &*room.label))
+            .collect()
+    }
+
+    /// Names the label that may have been meant, if no running node has this one.
+    pub(super) fn suggest_label(&self, label: &str) -> String {
+        let mut labels = self.labels_on_nodes();
+        let is_missing = !label.is_empty() && !labels.contains(label);
+        labels.retain(|other| is_missing && !other.is_empty());
+        did_you_mean(closest(label, labels.into_iter()))
     }
 
     fn warn_of_absent(&self, absent: &[Subject], warnings: &mut Diagnostics) {
@@ -128,7 +141,9 @@ impl Allocator {
     /// Names the resource that may have been meant, if no running node has one that is asked for.
     pub(super) fn suggest_resource(&self, size: &Resources) -> String {
         let total = self.names.resources(&self.running_total());
-        let on_nodes = resources_in(std::iter::once(&total).chain(self.federation_totals()));
+        let on_nodes = resources_in(
+            std::iter::once(&total).chain(self.federation_rooms().map(|room| &room.total)),
+        );
         let mut missing = resources_in([size]).into_iter().filter(|name| !on_nodes.contains(name));
         did_you_mean(missing.find_map(|name| closest(name, on_nodes.iter().copied())))
     }

@@ -71,19 +71,26 @@ impl Config {
         named.into_iter().filter(|_| !on_nodes.is_empty()).filter_map(warn).collect()
     }
 
-    /// A warning for each label that it has settings for and no node has, if a node has one much like it.
+    /// A warning for each label that it names and no node has. Hadoop's files often name labels that are
+    /// not in use, so there a node must have one much like it.
     pub(crate) fn misspelt_labels(&self, on_nodes: &BTreeSet<&str>) -> Vec<Diagnostic> {
         let queues = self.declared_queues().into_iter();
         let queues = queues.flat_map(|(_, queue)| [Some(queue), queue.other_queues.as_deref()]);
-        let named =
-            queues.flatten().flat_map(|queue| queue.partitions.keys()).chain(&self.shared_labels);
-        let named: BTreeSet<&str> = named.map(|label| &**label).collect();
+        let named = queues.flatten().flat_map(|queue| {
+            queue.partitions.keys().chain(queue.labels.iter().flatten()).chain(&queue.default_label)
+        });
+        let named = named.chain(&self.shared_labels).map(|label| label.trim());
+        let named: BTreeSet<_> =
+            named.filter(|label| !label.is_empty() && !label.contains(['*', '&', '='])).collect();
         let warn = |label: &&str| {
-            let nearest = closest(label, on_nodes.difference(&named).copied())?;
+            let labels = || on_nodes.iter().copied().filter(|label| !label.is_empty());
             let message = format!("the config names the label {label:?}, which no node has");
-            Some(Diagnostic::warning(None, message).with_fix(format!("did you mean `{nearest}`?")))
+            let warning = Diagnostic::warning(None, message)
+                .with_fix("correct the name, unless its nodes come later");
+            (self.dialect == Dialect::Native || closest(label, labels()).is_some())
+                .then(|| warning.suggesting(label, labels()))
         };
-        named.difference(on_nodes).filter_map(warn).collect()
+        named.difference(on_nodes).filter(|_| !on_nodes.is_empty()).filter_map(warn).collect()
     }
 
     /// Those whose settings do nothing unless an app brings their name, the latest override first.

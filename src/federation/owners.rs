@@ -26,11 +26,14 @@ pub(crate) struct Owner {
     number: u32,
     /// Whether another sub-cluster has begun to take the node.
     contested: bool,
+    /// Whether the node was added with no worker.
+    #[serde(default)]
+    workerless: bool,
 }
 
 impl Owner {
     pub(crate) fn of(info: &SubClusterInfo) -> Self {
-        Self { name: info.name.clone(), number: info.number, contested: false }
+        Self { name: info.name.clone(), number: info.number, contested: false, workerless: false }
     }
 
     /// `None` once it is forgotten, or replaced by a new store.
@@ -52,12 +55,24 @@ impl Owner {
         node: &str,
         has_worker: bool,
     ) -> io::Result<Result<(), Error>> {
+        Self { workerless: !has_worker, ..self.clone() }.write(state, node, has_worker)
+    }
+
+    /// `moved` is whether a worker has brought the node here.
+    fn write(
+        &self,
+        state: &(dyn StateStore + 'static),
+        node: &str,
+        moved: bool,
+    ) -> io::Result<Result<(), Error>> {
         loop {
             let row = state.get(OWNERS, node)?;
             let mut version = row.as_ref().map(|row| row.version);
             let owner = row.map(|row| row.read::<Self>()).transpose()?;
             if let Some(owner) = owner.filter(|owner| owner.number != self.number) {
-                if let Some(info) = owner.info(state)?.filter(|info| !(info.lost && has_worker)) {
+                if let Some(info) =
+                    owner.info(state)?.filter(|info| !(info.lost && moved && !owner.workerless))
+                {
                     let remedy = match info.lost {
                         true => "it is lost but may still grant, so stop it and `forget` it first",
                         false => "remove it there first",
@@ -107,7 +122,11 @@ impl Owner {
         let mut taken = Vec::new();
         for node in nodes {
             let owner = rows.get(node.as_str()).map(|row| row.read::<Self>()).transpose()?;
-            if owner.as_ref() != Some(self) && self.claim(state, &node, false)?.is_err() {
+            let row = Self {
+                workerless: owner.as_ref().is_some_and(|row| row.workerless),
+                ..self.clone()
+            };
+            if owner.as_ref() != Some(&row) && row.write(state, &node, false)?.is_err() {
                 taken.push(node);
             }
         }
@@ -172,6 +191,17 @@ mod tests {
             value: Option<&[u8]>,
         ) -> io::Result<Option<u64>> {
             self.step().swap(table, key, expected, value)
+        }
+    }
+
+    #[test]
+    fn a_node_leaves_a_lost_owner_only_with_its_worker() {
+        for (before, after) in [(true, true), (true, false), (false, true), (false, false)] {
+            let rows = MemoryState::default();
+            Owner::of(&info(1, false)).claim(&rows, "n", before).unwrap().unwrap();
+            publish(&rows, &info(1, true));
+            let taken = Owner::of(&info(2, false)).claim(&rows, "n", after).unwrap();
+            assert_eq!(taken.is_ok(), before && after);
         }
     }
 

@@ -126,6 +126,7 @@ impl<'a> Run<'a> {
 
     fn hear(&mut self, now: Time) {
         for event in self.scheduler.events().collect::<Vec<_>>() {
+            super::seeds::digest(&(now, &event));
             let (job, stage, _) = self.live[&event.app];
             let stage = self.jobs[job].stages.get(stage);
             match (event.kind, stage) {
@@ -215,10 +216,14 @@ fn for_each_queue(queue: &mut Queue, change: &impl Fn(&mut Queue)) {
 
 #[test]
 fn under_endless_load_an_ask_that_could_run_alone_is_granted() {
-    // Each of these seeds once starved.
-    let found = [8083, 21429, 28441, 36115, 44662, 163_328, 453_192, 668_854, 684_415];
-    found.into_iter().for_each(is_granted_under_endless_load);
-    try_all("under_endless_load", chosen(100), is_granted_under_endless_load);
+    try_all("alone_is_granted", chosen(100), is_granted_under_endless_load);
+}
+
+#[test]
+fn the_seeds_that_once_starved_pass() {
+    for seed in [8083, 21429, 28441, 36115, 44662, 163_328, 453_192, 668_854, 684_415] {
+        try_all("alone_is_granted", seed..seed + 1, is_granted_under_endless_load);
+    }
 }
 
 fn is_granted_under_endless_load(seed: u64) {

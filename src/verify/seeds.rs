@@ -1,6 +1,9 @@
 //! Runs a test over many seeds, and says how to replay one that fails.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -31,10 +34,25 @@ pub(super) fn failure(test: impl FnOnce()) -> Option<String> {
     Some(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into())
 }
 
+thread_local! {
+    /// Under `FAIRWEAVE_DIGEST`, a hash of all that the running seed has stored and told.
+    static DIGEST: RefCell<Option<DefaultHasher>> = const { RefCell::new(None) };
+}
+
+/// Adds a record or an event to the seed's digest. A change that keeps behaviour keeps every digest.
+pub(super) fn digest(output: &impl Debug) {
+    DIGEST.with_borrow_mut(|digest| {
+        digest.iter_mut().for_each(|digest| format!("{output:?}").hash(digest))
+    });
+}
+
 /// Fails with a line for each seed that `test` fails on.
 pub(super) fn try_all(name: &str, seeds: Range<u64>, mut test: impl FnMut(u64)) {
     let line = |seed| {
-        let why: String = failure(|| test(seed))?.replace('\n', " ").chars().take(200).collect();
+        DIGEST.set(variable("FAIRWEAVE_DIGEST").map(|_| DefaultHasher::new()));
+        let why = failure(|| test(seed));
+        DIGEST.take().inspect(|digest| println!("digest {name} {seed} {:x}", digest.finish()));
+        let why: String = why?.replace('\n', " ").chars().take(200).collect();
         Some(format!("FAIRWEAVE_SEED={seed} cargo test --lib {name}  # {why}"))
     };
     let failures: Vec<_> = seeds.filter_map(line).take(MOST_FAILURES).collect();

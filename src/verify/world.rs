@@ -177,6 +177,7 @@ impl World {
         for record in batch.records.drain(..) {
             self.trace(|| format!("    {}", brief(&record)));
             self.saved.apply(record.clone());
+            super::seeds::digest(&record);
             self.log.push(record);
         }
         self.post(Party::Allocator, batch);

@@ -56,7 +56,7 @@ fn each_setting_for_a_resource_that_no_node_has_is_a_warning_until_one_has_it() 
     ] {
         let mut scheduler = Scheduler::new(toml(&format!("[{table}]\n{key} = {value}"))).unwrap();
         assert_eq!(warnings(&scheduler), [""; 0]);
-        scheduler.add_node("n1", node(1)).unwrap();
+        scheduler.add_node("n1", node(1).label("x")).unwrap();
         let named = format!("{table}.{key} names the resource \"slot\"");
         assert_one(&warnings(&scheduler), &[&named, "did you mean `slots`?"]);
         scheduler.add_node("n2", [("slot", 1)]).unwrap();
@@ -67,8 +67,21 @@ fn each_setting_for_a_resource_that_no_node_has_is_a_warning_until_one_has_it() 
 }
 
 #[test]
+fn an_ask_for_a_label_that_no_node_has_is_told_the_nearest() {
+    let engine = engine(Config::default(), node(1).label("gpu"));
+    let app = engine.submit("ann").done().unwrap();
+    let text = reason(app.acquire(Ask::one([("slots", 1)]).label("gpus")).done()).text;
+    assert!(text.ends_with("; did you mean `gpu`?"), "{text}");
+}
+
+#[test]
 fn a_misspelt_label_is_a_warning() {
-    for config in ["shared_labels = ['gpus']", "[queues.a.partitions.gpus]\nmax = { slots = 1 }"] {
+    for config in [
+        "shared_labels = ['gpus']",
+        "shared_labels = ['gpu']\n[queues.a.partitions.gpus]\nmax = { slots = 1 }",
+        "[queues.a]\nlabels = ['gpus']",
+        "[queues.a]\ndefault_label = 'gpus'",
+    ] {
         let mut scheduler = scheduler(toml(config), node(1).label("gpu"));
         assert_one(&warnings(&scheduler), &["the label \"gpus\"", "did you mean `gpu`?"]);
         scheduler.add_node("n2", node(1).label("gpus")).unwrap();

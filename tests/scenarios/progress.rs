@@ -169,3 +169,12 @@ fn a_master_that_is_more_than_its_users_even_part_still_gets_its_task() {
     cluster.release_task("a");
     assert_eq!(cluster.held(["a", "b"]), [2, 0]);
 }
+
+#[test]
+fn where_apps_end_without_asking_masters_leave_room_for_one_task_in_all() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(4));
+    submit(&mut cluster, &["first", "a"], 1);
+    cluster.finish("first");
+    submit(&mut cluster, &JOBS[1..], 1);
+    assert_eq!(cluster.held(JOBS), [1, 1, 1, 0]);
+}

@@ -207,3 +207,20 @@ fn kept_room_is_given_up_when_nothing_has_ended_for_an_hour() {
     cluster.release("holder", 1);
     assert_eq!(cluster.reserved(), ["n1"]);
 }
+
+#[test]
+fn a_long_task_of_the_past_does_not_lengthen_a_wait() {
+    let mut cluster = Cluster::new(Config::builder()).nodes("n", 1, slots(4));
+    cluster = cluster.nodes("g", 1, [("gpus", 4)]);
+    cluster.run("long", Ask::one(slots(1)));
+    cluster.wait(2000);
+    cluster.finish("long");
+    cluster.run("ann", Ask::many(4, [("gpus", 1)]));
+    cluster.run("bob", Ask::many(10_000, slots(1)));
+    cluster.run("ann", Ask::one(slots(4)));
+    for _ in 0..300 {
+        cluster.wait(1);
+        cluster.release("bob", usize::from(cluster.held(["bob"]) != [0]));
+    }
+    assert_eq!(cluster.held(["ann"]), [5]);
+}

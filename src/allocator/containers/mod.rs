@@ -404,6 +404,11 @@ impl Allocator {
             node.masters -= ask.size;
         }
         self.partitions[partition.index()].runs.note_end(state.started, self.now, master);
+        let (run, longest) =
+            (self.now - state.started, &mut self.queues[self.apps[app].queue].longest_task);
+        if !master && (run >= longest.0 || self.now > longest.1) {
+            *longest = (run, self.now + run);
+        }
         self.overdue.ends += 1;
         self.note_freed(state.node);
         self.count_in(slot, partition, false);

@@ -3,7 +3,7 @@
 use crate::allocator::Allocator;
 use crate::allocator::partitions::PartitionId;
 use crate::model::federation::{Report, Room};
-use crate::model::{Name, NodeId, NodeState, QueueId, Resources, Vector};
+use crate::model::{Name, NodeId, NodeState, QueueId, Vector};
 
 impl Allocator {
     pub(super) fn report(&mut self) -> Report {
@@ -59,10 +59,10 @@ impl Allocator {
         })
     }
 
-    /// The size of the running nodes of each label in each sub-cluster, as last reported.
-    pub(in crate::allocator) fn federation_totals(&self) -> impl Iterator<Item = &Resources> {
+    /// The running nodes of each label in each sub-cluster, as last reported.
+    pub(in crate::allocator) fn federation_rooms(&self) -> impl Iterator<Item = &Room> {
         let members = self.federation.view.iter().flat_map(|view| view.member_list.present());
-        members.flat_map(|member| &member.info.report.rooms).map(|room| &room.total)
+        members.flat_map(|member| &member.info.report.rooms)
     }
 
     /// A lost node is left out, so that no ask is sent after it.

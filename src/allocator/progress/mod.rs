@@ -136,7 +136,14 @@ impl Allocator {
         });
         self.progress.expiries.extend(expiry.map(|at| (at, slot)));
         self.asks[slot].need = Some(Box::new(Need { way, shape, counted: 0, expiry }));
-        self.recount_need(slot, if silent_until.is_some() { 1 } else { self.asks[slot].counted });
+        self.recount_need(
+            slot,
+            if silent_until.is_some() {
+                u64::from(!self.queues[self.apps[self.asks[slot].app].queue].silence_is_usual)
+            } else {
+                self.asks[slot].counted
+            },
+        );
     }
 
     /// Notes how many containers a need now waits for.
@@ -170,11 +177,15 @@ impl Allocator {
         self.stale.masters = true;
     }
 
-    /// Notes that an app has said what its tasks need.
+    /// Notes that an app has said what its tasks need or, by ending, that it has none.
     pub(super) fn end_silence(&mut self, app: AppSlot) {
         if !std::mem::replace(&mut self.apps[app].has_asked, true)
             && let Some(master) = self.master_ask(app)
         {
+            if self.asks[master].need.is_some() {
+                self.queues[self.apps[app].queue].silence_is_usual =
+                    self.apps[app].ending.is_some();
+            }
             self.remove_need(master);
         }
     }
@@ -184,6 +195,8 @@ impl Allocator {
         while let Some(&(_, slot)) =
             self.progress.expiries.first().filter(|&&(at, _)| at <= self.now)
         {
+            self.queues[self.apps[self.asks[slot].app].queue].silence_is_usual |=
+                self.asks[slot].is_master();
             self.remove_need(slot);
             self.add_need(slot);
         }

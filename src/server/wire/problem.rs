@@ -61,6 +61,10 @@ impl Fault {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match &error {
+            // Its home has yet to get a quota of a cap, so a later try may work.
+            Error::Refused(reason) if reason.code == crate::model::ReasonCode::SubCluster => {
+                Fault::Unavailable.because(error)
+            }
             Error::Refused(reason) => Self {
                 reason: Some(Box::new((&**reason).into())),
                 ..Fault::Refused.because(&error)

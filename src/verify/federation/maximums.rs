@@ -127,6 +127,7 @@ impl Maximums {
             _ => {}
         }
         let grant = if let Fact::Container(id, _) = record.0 { Some(id) } else { None };
+        crate::verify::seeds::digest(&record);
         members[at].saved.apply(record);
         self.hide(at, grant.map(Item::OfUser));
         match grant {
