@@ -128,7 +128,7 @@ impl Allocator {
             let clock = self.queues[id].timed.then_some(&account.clock);
             outranked |= behind(&account.lines[side].children, clock, own, only_masters);
             own = &account.standing;
-            only_masters = !account.used.is_zero() && account.used == account.held_by_masters;
+            only_masters |= !account.used.is_zero() && account.used == account.held_by_masters;
         }
         outranked
     }
