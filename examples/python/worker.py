@@ -63,8 +63,8 @@ class Worker:
             self.launch(launch)
 
     def launch(self, order: Json) -> None:
-        own = {f"FAIRWEAVE_{key.upper()}": str(order[key]) for key in ("container", "app", "tag")}
-        environment = os.environ | own
+        ids = {f"FAIRWEAVE_{key.upper()}": str(order[key]) for key in ("container", "app", "tag")}
+        environment = os.environ | ids
         del environment["FAIRWEAVE_TOKEN"]
         self.processes[order["container"]] = subprocess.Popen(self.command, env=environment)
 

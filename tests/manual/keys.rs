@@ -49,7 +49,8 @@ fn load(scheduler: &str, settings: &str) -> BTreeSet<String> {
         write("fair-scheduler.xml", text);
     }
     let loaded = Config::load(&folder).unwrap_or_else(|error| panic!("{settings}: {error}"));
-    let mut lines: BTreeSet<_> = loaded.warnings.iter().map(|own| own.message.clone()).collect();
+    let mut lines: BTreeSet<_> =
+        loaded.warnings.iter().map(|warning| warning.message.clone()).collect();
     flatten("", &toml::from_str(&loaded.config.to_toml()).unwrap(), &mut lines);
     lines
 }
@@ -57,7 +58,7 @@ fn load(scheduler: &str, settings: &str) -> BTreeSet<String> {
 fn flatten(key: &str, value: &toml::Value, lines: &mut BTreeSet<String>) {
     match value.as_table().filter(|table| !table.is_empty()) {
         Some(table) => {
-            table.iter().for_each(|(name, own)| flatten(&format!("{key}.{name}"), own, lines))
+            table.iter().for_each(|(name, value)| flatten(&format!("{key}.{name}"), value, lines))
         }
         None => drop(lines.insert(format!("{key} = {value}"))),
     }
@@ -71,7 +72,7 @@ fn each_key_has_its_effect_or_is_reported() {
             panic!("{case}");
         };
         let schedulers = ["Fair", "Capacity"].into_iter();
-        for scheduler in schedulers.filter(|&own| own == scheduler || scheduler == "Both") {
+        for scheduler in schedulers.filter(|&name| name == scheduler || scheduler == "Both") {
             let (before, after) = (load(scheduler, ""), load(scheduler, settings));
             let holds = |effect: &str| match effect.split_once(' ') {
                 Some(("no", gone)) => before.difference(&after).any(|line| line.contains(gone)),

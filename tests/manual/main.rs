@@ -9,7 +9,7 @@ mod shell;
 
 use std::net::TcpListener;
 
-use pages::{Kind, Page};
+use pages::{Block, Kind, Page};
 use shell::Shell;
 
 /// What a block marked plain `sh` may run: nothing that needs installing, or that keeps running.
@@ -77,7 +77,8 @@ fn the_other_commands_work_as_typed() {
 #[test]
 fn the_configs_of_the_reference_load() {
     let page = Page::all().into_iter().find(|page| page.name == "docs/config.md").unwrap();
-    for block in page.blocks.iter().filter(|block| block.kind != Kind::Plain) {
+    let is_config = |block: &&Block| matches!(block.kind, Kind::File(_) | Kind::Text);
+    for block in page.blocks.iter().filter(is_config) {
         let loaded = fairweave::Config::from_toml(&block.body);
         assert!(loaded.is_ok(), "line {}: {loaded:?}", block.line);
     }
@@ -104,7 +105,7 @@ fn links_lead_somewhere_and_the_readme_lists_every_page() {
     for page in &pages {
         for (file, heading) in page.links() {
             assert!(file.exists(), "{} links to {}", page.name, file.display());
-            let target = pages.iter().find(|own| file.canonicalize().unwrap() == own.path);
+            let target = pages.iter().find(|page| file.canonicalize().unwrap() == page.path);
             let found = |heading| target.is_some_and(|target| target.has_heading(heading));
             assert!(heading.is_none_or(found), "{} links to {file:?} {heading:?}", page.name);
         }

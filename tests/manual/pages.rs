@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+/// How the README runs the program. The tests run the one that cargo has built for them instead.
+const FROM_A_CHECKOUT: &str = "cargo run --release -- ";
+
 pub struct Page {
     /// From the top of the repository.
     pub name: String,
@@ -53,7 +56,7 @@ impl Page {
     /// The README is first.
     pub fn all() -> Vec<Self> {
         let top = Path::new(env!("CARGO_MANIFEST_DIR")).canonicalize().unwrap();
-        let docs = fs::read_dir(top.join("docs")).unwrap().map(|own| own.unwrap().file_name());
+        let docs = fs::read_dir(top.join("docs")).unwrap().map(|entry| entry.unwrap().file_name());
         let docs = docs.map(|name| format!("docs/{}", name.display()));
         let names = ["README.md", "ARCHITECTURE.md"].map(String::from).into_iter().chain(docs);
         names.filter(|name| name.ends_with(".md")).map(|name| Self::read(&top, name)).collect()
@@ -73,7 +76,8 @@ impl Page {
                 panic!("{name}:{line}: ARCHITECTURE.md lists the marks of blocks")
             });
             let body = lines.by_ref().map(|(_, text)| text).take_while(|text| text.trim() != "```");
-            blocks.push(Block { line, kind, body: body.flat_map(|text| [text, "\n"]).collect() });
+            let body: String = body.flat_map(|text| [text, "\n"]).collect();
+            blocks.push(Block { line, kind, body: body.replace(FROM_A_CHECKOUT, "fairweave ") });
         }
         Self { name, path, prose, blocks }
     }

@@ -57,7 +57,7 @@ impl Shell {
     }
 
     pub fn logs(&self) -> String {
-        let names = fs::read_dir(&self.logs).unwrap().map(|own| own.unwrap().file_name());
+        let names = fs::read_dir(&self.logs).unwrap().map(|entry| entry.unwrap().file_name());
         let mut names: Vec<_> = names.map(|name| name.into_string().unwrap()).collect();
         names.sort_by_key(|name| name.parse::<usize>().ok());
         names.iter().map(|name| format!("== {name}\n{}", self.log(name))).collect()
