@@ -16,7 +16,8 @@ pub(crate) enum Dialect {
     Capacity,
 }
 
-/// A setting that can make an app wait or be refused.
+/// A setting that can make an app wait or be refused, and that Hadoop's files spell in their own
+/// way. A queue's setting that only TOML has needs no variant: see [`Config::queue_key`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Setting<'a> {
     Max { queue: &'a str, label: &'a str },
@@ -52,7 +53,7 @@ impl Config {
     /// How this config's file spells `setting`.
     pub(crate) fn key(&self, setting: Setting<'_>) -> String {
         match self.dialect {
-            Dialect::Native => self.native_key(setting),
+            Dialect::Native => self.toml_key(setting),
             #[cfg(feature = "yarn")]
             Dialect::Fair => self.fair_key(setting),
             #[cfg(feature = "yarn")]
@@ -60,17 +61,25 @@ impl Config {
         }
     }
 
-    fn native_key(&self, setting: Setting<'_>) -> String {
+    /// The TOML key of the setting with this field name, for the queue at a full path. For a queue
+    /// that is made on demand, that is a key of its template.
+    pub(crate) fn queue_key(&self, queue: &str, field: &str) -> String {
+        debug_assert!(Queue::FIELDS.contains(&field), "a queue has no setting `{field}`");
+        format!("{}.{field}", toml_path(&self.table_of(queue).0))
+    }
+
+    /// How TOML spells `setting`, whatever this config was read from. [`Config::with`] takes that.
+    pub(crate) fn toml_key(&self, setting: Setting<'_>) -> String {
         use Setting::*;
         let (queue, key): (_, &[&str]) = match setting {
-            Max { queue, label: "" } => (queue, &["max"]),
+            Max { queue, label: "" } => return self.queue_key(queue, "max"),
             Max { queue, label } => (queue, &["partitions", label, "max"]),
-            Labels { queue } => (queue, &["labels"]),
-            MaxApps { queue } => (queue, &["max_apps"]),
-            MaxRunningApps { queue } => (queue, &["max_running_apps"]),
-            MaxAllocation { queue } => (queue, &["max_allocation"]),
+            Labels { queue } => return self.queue_key(queue, "labels"),
+            MaxApps { queue } => return self.queue_key(queue, "max_apps"),
+            MaxRunningApps { queue } => return self.queue_key(queue, "max_running_apps"),
+            MaxAllocation { queue } => return self.queue_key(queue, "max_allocation"),
             MasterShare { queue } => {
-                match self.table_of(queue).1.and_then(|own| own.master_limit) {
+                match self.table_of(queue).1.and_then(|queue| queue.master_limit) {
                     Some(limit) if limit.of == MasterBase::Capacity => {
                         (queue, &["master_share_of_capacity"])
                     }
@@ -79,12 +88,12 @@ impl Config {
             }
             UserLimitFactor { queue } => (queue, &["user_limit", "factor"]),
             UserMinPercent { queue } => (queue, &["user_limit", "min_percent"]),
-            Stopped { queue } => (queue, &["stopped"]),
-            SubmitAcl { queue } => (queue, &["submit_acl"]),
-            PriorityAcl { queue } => (queue, &["priority_acls"]),
+            Stopped { queue } => return self.queue_key(queue, "stopped"),
+            SubmitAcl { queue } => return self.queue_key(queue, "submit_acl"),
+            PriorityAcl { queue } => return self.queue_key(queue, "priority_acls"),
             OtherQueues { queue: ROOT } => return "other_queues".into(),
             OtherQueues { queue } => (queue, &["other_queues"]),
-            MaxChildren { queue } => (queue, &["max_children"]),
+            MaxChildren { queue } => return self.queue_key(queue, "max_children"),
             UserMaxRunningApps { user } if self.users_max_running_apps.contains_key(user) => {
                 return toml_path(&["max_running_apps_of", user]);
             }
@@ -146,7 +155,7 @@ impl Config {
             LocalityWait => return "yarn.scheduler.fair.locality.threshold.node".into(),
             ReservedNodes => return "yarn.scheduler.fair.reservable-nodes".into(),
             // No allocation file has these, so only the builder can have added them.
-            _ => return self.native_key(setting),
+            _ => return self.toml_key(setting),
         };
         match self.declared(queue) {
             Some(_) => format!("<{element}> of {queue}, or <{default}>"),
@@ -174,7 +183,7 @@ impl Config {
             SubmitAcl { queue } => (queue, "acl_submit_applications"),
             PriorityAcl { queue } => (queue, "acl_application_max_priority"),
             OtherQueues { queue } => (queue, "auto-queue-creation-v2.enabled"),
-            MaxChildren { queue } if self.declared(queue).is_some_and(|own| own.rules_only) => {
+            MaxChildren { queue } if self.declared(queue).is_some_and(|queue| queue.rules_only) => {
                 (queue, "auto-create-child-queue.max-queues")
             }
             MaxChildren { queue } => (queue, "auto-queue-creation-v2.max-queues"),
@@ -186,11 +195,11 @@ impl Config {
             ClusterMaxAllocation { resource } => return max_allocation_key(resource),
             Placement => return full("queue-mappings or mapping-rule-json"),
             LocalityWait => return full("node-locality-delay"),
-            ReservedNodes => return format!("{} (in TOML only)", self.native_key(setting)),
+            ReservedNodes => return format!("{} (in TOML only)", self.toml_key(setting)),
         };
         let parent = queue.rsplit_once('.').filter(|_| self.declared(queue).is_none());
         match parent {
-            Some((parent, _)) if self.declared(parent).is_some_and(|own| own.rules_only) => {
+            Some((parent, _)) if self.declared(parent).is_some_and(|queue| queue.rules_only) => {
                 full(&format!("{parent}.leaf-queue-template.{key}"))
             }
             Some((parent, _)) => full(&format!("{parent}.auto-queue-creation-v2.template.{key}")),
@@ -217,11 +226,11 @@ pub(crate) fn toml_path(steps: &[impl AsRef<str>]) -> String {
             false => toml_string(step),
         }
     };
-    steps.iter().map(|own| step(own.as_ref())).collect::<Vec<_>>().join(".")
+    steps.iter().map(|name| step(name.as_ref())).collect::<Vec<_>>().join(".")
 }
 
 /// Quotes text for TOML, on one line.
-pub(super) fn toml_string(text: &str) -> String {
+pub(crate) fn toml_string(text: &str) -> String {
     // JSON's escapes are all TOML's too, and TOML needs only this one more.
     serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f")
 }

@@ -33,9 +33,9 @@ pub use diagnostic::{Diagnostic, Diagnostics, Place, Severity};
 pub(crate) use diagnostic::{Source, closest, is_suggestion};
 pub(crate) use federation::{FederationSettings, Routing};
 pub use federation::{Home, Route};
-#[cfg(feature = "cli")]
-pub(crate) use keys::toml_path;
 pub(crate) use keys::{Dialect, Setting};
+#[cfg(feature = "cli")]
+pub(crate) use keys::{toml_path, toml_string};
 pub use load::Loaded;
 #[cfg(feature = "cli")]
 pub(crate) use load::load;

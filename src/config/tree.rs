@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Config, Queue, QueuePreemption, closest};
+use super::{Config, Queue, closest, each_if_unset};
 use crate::model::{Error, Name, QueueChoice, QueueName};
 
 /// The name, and the path, of the top queue.
@@ -71,25 +71,20 @@ impl Config {
     /// The settings that hold in `queue`: its own, with what it inherits filled in, and without its
     /// children. `parent` is already settled, and `None` for root.
     pub(crate) fn settle(&self, queue: &Queue, parent: Option<&Queue>) -> Queue {
-        let mut own = Queue { children: BTreeMap::new(), ..queue.clone() };
-        own.parent = parent.is_none() || queue.is_parent();
-        own.policy.get_or_insert_with(|| self.default_policy.clone());
-        let above = parent.map_or(&self.resources.maximum, |parent| &parent.max_allocation);
-        own.max_allocation = above.iter().chain(queue.max_allocation.iter()).collect();
-        let Some(parent) = parent else {
-            // With no queues at all, every tenant gets one.
-            if !queue.is_parent() {
-                own.other_queues = Some(Box::default());
+        let mut settled = Queue { children: BTreeMap::new(), ..queue.clone() };
+        settled.parent = parent.is_none() || queue.is_parent();
+        settled.policy.get_or_insert_with(|| self.default_policy.clone());
+        match parent {
+            Some(parent) => settled.inherit(parent),
+            None => {
+                each_if_unset(&mut settled.max_allocation, &self.resources.maximum);
+                // With no queues at all, every tenant gets one.
+                if !queue.is_parent() {
+                    settled.other_queues = Some(Box::default());
+                }
             }
-            return own;
-        };
-        own.labels = own.labels.or_else(|| parent.labels.clone());
-        own.default_label = own.default_label.or_else(|| parent.default_label.clone());
-        own.stopped |= parent.stopped;
-        own.default_lifetime = own.default_lifetime.or(parent.default_lifetime);
-        own.max_lifetime = own.max_lifetime.or(parent.max_lifetime);
-        own.preemption = own.preemption.or(&parent.preemption);
-        own
+        }
+        settled
     }
 
     /// The settled settings of a new child of the settled `parent`, if it has a template for one.
@@ -117,17 +112,5 @@ impl Config {
     /// The declared queue at a path, with or without `root.`.
     pub(crate) fn declared(&self, path: &str) -> Option<&Queue> {
         steps(path).try_fold(&self.root, |queue, name| queue.children.get(name))
-    }
-}
-
-impl QueuePreemption {
-    pub(crate) fn or(&self, above: &Self) -> Self {
-        Self {
-            preemptable: self.preemptable.or(above.preemptable),
-            within_queue: self.within_queue.or(above.within_queue),
-            guarantee_timeout: self.guarantee_timeout.or(above.guarantee_timeout),
-            share_timeout: self.share_timeout.or(above.share_timeout),
-            share_threshold: self.share_threshold.or(above.share_threshold),
-        }
     }
 }

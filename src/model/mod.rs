@@ -30,6 +30,7 @@ pub use ids::{AppId, AskId, ContainerId};
 pub(crate) use ids::{CallId, NodeId, QueueId};
 pub use node::{Command, Node, NodeState};
 pub use queue_name::QueueName;
+pub(crate) use reason::ReasonKind;
 pub use reason::{Figures, Reason, ReasonCode};
 pub(crate) use resources::MEMORY;
 pub use resources::Resources;

@@ -27,7 +27,8 @@ pub struct Reason {
     pub figures: Option<Figures>,
 }
 
-/// The numbers behind a [`Reason`]. A limit on a count of apps uses the resource name `apps`.
+/// The numbers behind a [`Reason`]. A limit on a count has what it counts, such as `apps`, in
+/// place of a resource's name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Figures {
     /// The limit, in the resources that it restricts.
@@ -38,8 +39,24 @@ pub struct Figures {
     pub asked: Resources,
 }
 
+/// What a [`ReasonCode`] means to the checker of the promises and to `explain`. They go by this for
+/// any code that they have no rule of their own for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReasonKind {
+    /// An app, ask or reload is refused. No ask waits for it.
+    Refusal,
+    /// A setting holds the ask back. The reason has the setting's key, the queue if the limit is a
+    /// queue's, and [`Figures`] in which `used` and `asked` together pass `limit`. The checker
+    /// asserts that they do. If the limit is one number, `explain` tries higher ones.
+    Limit,
+    /// The nodes lack free room, so more nodes would help.
+    Room,
+    /// Anything else. If an ask waits for it, it needs a rule in `promises/waits.rs`.
+    Other,
+}
+
 macro_rules! reason_codes {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal: $kind:ident,)*) => {
         /// The kinds of [`Reason`].
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
@@ -54,67 +71,75 @@ macro_rules! reason_codes {
                     $(Self::$variant => $name,)*
                 }
             }
+
+            pub(crate) fn kind(self) -> ReasonKind {
+                match self {
+                    $(Self::$variant => ReasonKind::$kind,)*
+                }
+            }
         }
     };
 }
 
+// Each entry is a variant, its name in JSON and in stores, and its `ReasonKind`. A new one also gets a
+// row in the table of reasons in docs/scheduling.md.
 reason_codes! {
     /// No placement rule gives the app a leaf queue.
-    NoQueue = "no-queue",
+    NoQueue = "no-queue": Refusal,
     /// The queue is stopped, or was removed and is draining.
-    QueueStopped = "queue-stopped",
+    QueueStopped = "queue-stopped": Refusal,
     /// No ACL admits the user.
-    AccessDenied = "access-denied",
+    AccessDenied = "access-denied": Refusal,
     /// The queue, user or cluster holds as many apps as it may.
-    AppCap = "app-cap",
+    AppCap = "app-cap": Refusal,
     /// One container is larger than the maximum allocation.
-    AboveMaxAllocation = "above-max-allocation",
+    AboveMaxAllocation = "above-max-allocation": Refusal,
     /// The ask or app is malformed.
-    Invalid = "invalid",
+    Invalid = "invalid": Refusal,
     /// In a replay: the app needs another that was killed or rejected.
-    NeedsApp = "needs-app",
+    NeedsApp = "needs-app": Refusal,
     /// A reload would make a parent of a leaf that has apps, or the reverse.
-    QueueBusy = "queue-busy",
+    QueueBusy = "queue-busy": Refusal,
     /// The queue runs as many apps as it may.
-    QueueRunningApps = "queue-running-apps",
+    QueueRunningApps = "queue-running-apps": Limit,
     /// The user runs as many apps as they may.
-    UserRunningApps = "user-running-apps",
+    UserRunningApps = "user-running-apps": Limit,
     /// The queue's masters use their share.
-    MasterLimit = "master-limit",
+    MasterLimit = "master-limit": Limit,
     /// The user's masters use their share.
-    UserMasterLimit = "user-master-limit",
+    UserMasterLimit = "user-master-limit": Limit,
     /// One more master would take room that tasks need.
-    RoomForTasks = "room-for-tasks",
+    RoomForTasks = "room-for-tasks": Other,
     /// The app's master was evicted to end a deadlock, and waits until the ask that it kept out has run.
-    Deadlock = "deadlock",
+    Deadlock = "deadlock": Other,
     /// The app's master is not running.
-    AwaitingMaster = "awaiting-master",
+    AwaitingMaster = "awaiting-master": Other,
     /// The queue, or one above it, is at its maximum.
-    QueueMax = "queue-max",
+    QueueMax = "queue-max": Limit,
     /// The user is past their limit in the queue.
-    UserLimit = "user-limit",
+    UserLimit = "user-limit": Limit,
     /// The queue may not use the nodes that the ask needs.
-    LabelAccess = "label-access",
+    LabelAccess = "label-access": Other,
     /// No running node matches the ask's label expression or names.
-    NoMatchingNode = "no-matching-node",
+    NoMatchingNode = "no-matching-node": Other,
     /// No matching node would be large enough, even empty.
-    TooLarge = "too-large",
+    TooLarge = "too-large": Other,
     /// No matching node has enough free room.
-    NoRoom = "no-room",
+    NoRoom = "no-room": Room,
     /// The room that would do is kept for another ask.
-    Reserved = "reserved",
+    Reserved = "reserved": Room,
     /// The ask holds out for its preferred nodes or racks.
-    Locality = "locality",
+    Locality = "locality": Other,
     /// There is room for some of the gang, but not for all.
-    Gang = "gang",
+    Gang = "gang": Room,
     /// Containers have notice to make room for the ask.
-    Preempting = "preempting",
+    Preempting = "preempting": Room,
     /// The app has stopped reading its events.
-    NotReading = "not-reading",
+    NotReading = "not-reading": Other,
     /// In a federation: the sub-cluster that has the ask has not answered, or cannot take the app.
-    SubCluster = "sub-cluster",
+    SubCluster = "sub-cluster": Other,
     /// Nothing forbids it: its turn comes in the next pass.
-    InLine = "in-line",
+    InLine = "in-line": Other,
 }
 
 impl Reason {

@@ -6,7 +6,7 @@ use super::books::{Books, fits, is_within, sum};
 use super::grants::{Access, access, accounts, limits_borrowing, passed_maximum};
 use super::{Step, promise};
 use crate::model::status::{AppStatus, NodeStatus, WaitingAsk};
-use crate::model::{Ask, AskId, Name, ReasonCode, Resources};
+use crate::model::{Ask, AskId, Name, ReasonCode, ReasonKind, Resources};
 
 pub(super) fn check_reasons(books: &Books, step: &Step<'_>) {
     for app in step.status.apps.iter().filter(|app| books.saved.apps[&app.id].ending.is_none()) {
@@ -170,7 +170,7 @@ fn is_true(
         }
         ReasonCode::Locality => holds_out,
         ReasonCode::NotReading => true,
-        _ => false,
+        code => code.kind() == ReasonKind::Limit && over() && is_within(&app.queue, queue),
     }
 }
 

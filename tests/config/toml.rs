@@ -207,3 +207,44 @@ fn a_key_with_no_effect_where_it_stands_gets_a_warning() {
     }
     assert!(warnings("[queues.a]\nmax = 'weight 3'").contains("a weight limits nothing"));
 }
+
+#[test]
+fn with_changes_one_setting_and_leaves_the_rest() {
+    let base = "max_running_apps_of = { ann = 1 }\n[preemption]\ngoal = 'guarantees'\n\
+        [queues.'a.b']\nmax = { slots = 4 }\nuser_limit = { min_percent = 5 }\n\
+        priority_acls = [{ max = 1 }]\n[other_queues]\nweight = 2";
+    let config = Config::from_toml(base).unwrap();
+    for (setting, value, old, new) in [
+        ("max_running_apps_of.bo", "2", "ann = 1", "ann = 1, bo = 2"),
+        ("max_running_apps_of", "{ bo = 2 }", "ann = 1", "bo = 2"),
+        ("queues.'a.b'.max.gpus", "'5%'", "slots = 4", "slots = 4, gpus = '5%'"),
+        ("queues.'a.b'.max", "{ gpus = 1 }", "slots = 4", "gpus = 1"),
+        ("queues.'a.b'.user_limit.factor", "2", "= 5", "= 5, factor = 2"),
+        ("queues.'a.b'.priority_acls", "[{ max = 7 }]", "max = 1", "max = 7"),
+        ("other_queues.max_apps", "9", "weight = 2", "weight = 2\nmax_apps = 9"),
+        ("queues.new.weight", "3", "[other", "[queues.new]\nweight = 3\n[other"),
+        ("preemption.goal", "'shares'", "'guarantees'", "'shares'"),
+    ] {
+        let expected = Config::from_toml(&base.replace(old, new)).unwrap();
+        assert_ne!(expected, config, "{setting}");
+        assert_eq!(config.with(setting, value).unwrap(), expected, "{setting}");
+    }
+}
+
+#[test]
+fn with_refuses_what_a_file_would_and_more_than_one_setting() {
+    let config = Config::from_toml("[queues.a]\nmax = '50%'").unwrap();
+    for (setting, value, cause) in [
+        ("queues.a.wieght", "2", "unknown key `wieght`"),
+        ("queues.a.weight", "-1", "is not between 0 and"),
+        ("queues.a.weight", "'heavy'", "it must be a number"),
+        ("queues.a.max.slots", "1", "set it as a whole"),
+        ("queues.a.policy", "fifo", "not one TOML key with one value"),
+        ("queues.a.weight", "2\nmax_apps = 1", "not one TOML key with one value"),
+        ("max_apps = 1\nqueues.a.weight", "2", "not one TOML key with one value"),
+        ("", "2", "not one TOML key with one value"),
+    ] {
+        let refusal = config.with(setting, value).unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{setting} = {value}: {refusal}");
+    }
+}

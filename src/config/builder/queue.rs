@@ -1,4 +1,5 @@
-//! The setters of [`Queue`].
+//! The setters of [`Queue`] that do more than store their argument. The table of settings makes
+//! the others.
 
 use std::time::Duration;
 
@@ -6,7 +7,6 @@ use super::names;
 use crate::config::{
     Acl, Amount, MasterBase, MasterLimit, PolicyName, PriorityAcl, Queue, UserLimit, escape_name,
 };
-use crate::model::Resources;
 
 impl Queue {
     /// A leaf of weight 1, with no guarantee and no limits.
@@ -46,35 +46,15 @@ impl Queue {
         self
     }
 
-    /// No queue is made below it while it has this many children.
-    pub fn max_children(self, queues: u64) -> Self {
-        Self { max_children: Some(queues), ..self }
-    }
-
     /// Only a placement rule may send an app to the queues that are made below it.
     pub fn rules_only(self) -> Self {
         Self { rules_only: true, ..self }
-    }
-
-    /// How long a queue made on demand outlives its last app; `None` is for ever. The default is 0.
-    pub fn idle_expiry(self, time: Option<Duration>) -> Self {
-        Self { idle_expiry: time, ..self }
     }
 
     /// Orders its children or apps: `fifo`, `fair`, `drf`, `fair-active`, `drf-active`, `hdrf`,
     /// `capacity`, or a name that the host registered.
     pub fn policy(self, name: &str) -> Self {
         Self { policy: Some(PolicyName::parse(name)), ..self }
-    }
-
-    /// Its claim on its parent's share, against its siblings'. The default is 1.
-    pub fn weight(self, weight: f64) -> Self {
-        Self { weight, ..self }
-    }
-
-    /// Higher goes first under a `capacity` parent that orders by priority.
-    pub fn priority(self, priority: i32) -> Self {
-        Self { priority, ..self }
     }
 
     /// With the `capacity` policy, serves children of higher priority first.
@@ -85,22 +65,6 @@ impl Queue {
     /// Weighs each app by the logarithm of its demand for memory.
     pub fn size_based_weight(self) -> Self {
         Self { size_based_weight: true, ..self }
-    }
-
-    /// Counts the past use of its children against them, halving its weight in this time.
-    pub fn half_life(self, time: Duration) -> Self {
-        Self { half_life: Some(time), ..self }
-    }
-
-    /// What it gets of the unlabelled nodes before weights count.
-    pub fn guarantee(self, amount: impl Into<Amount>) -> Self {
-        Self { guarantee: amount.into(), ..self }
-    }
-
-    /// The most that it may hold on all nodes together; [`max_in`](Self::max_in) narrows that for a
-    /// label. A resource that is left out is unlimited.
-    pub fn max(self, amount: impl Into<Amount>) -> Self {
-        Self { max: amount.into(), ..self }
     }
 
     /// Its guarantee among the nodes of one label.
@@ -132,21 +96,6 @@ impl Queue {
         Self { default_label: Some(expression.into()), ..self }
     }
 
-    /// Apps in or below it; more are rejected.
-    pub fn max_apps(self, apps: u64) -> Self {
-        Self { max_apps: Some(apps), ..self }
-    }
-
-    /// Running apps in or below it; more wait.
-    pub fn max_running_apps(self, apps: u64) -> Self {
-        Self { max_running_apps: Some(apps), ..self }
-    }
-
-    /// A larger container is refused.
-    pub fn max_allocation(self, size: impl Into<Resources>) -> Self {
-        Self { max_allocation: size.into(), ..self }
-    }
-
     /// Holds a leaf's masters to this part, from 0 to 1, of its fair share.
     pub fn master_share(self, share: f64) -> Self {
         Self { master_limit: Some(MasterLimit { share, of: MasterBase::FairShare }), ..self }
@@ -171,11 +120,6 @@ impl Queue {
         self
     }
 
-    /// A stopped queue, and every queue below it, takes no new apps.
-    pub fn stopped(self, stopped: bool) -> Self {
-        Self { stopped, ..self }
-    }
-
     /// Admits only these users and groups, and those that a queue above admits. `*` is everybody.
     pub fn submit_acl(self, users: &[&str], groups: &[&str]) -> Self {
         Self { submit_acl: Some(Acl::new(users, groups)), ..self }
@@ -192,21 +136,6 @@ impl Queue {
         self.priority_acls.push(PriorityAcl { who: Acl::new(users, groups), max, default });
         self.priority_acls.sort_by_key(|acl| acl.max);
         self
-    }
-
-    /// The priority of an app that names none.
-    pub fn default_app_priority(self, priority: i32) -> Self {
-        Self { default_app_priority: priority, ..self }
-    }
-
-    /// The lifetime of an app that names none.
-    pub fn default_lifetime(self, time: Duration) -> Self {
-        Self { default_lifetime: Some(time), ..self }
-    }
-
-    /// The longest that an app may live.
-    pub fn max_lifetime(self, time: Duration) -> Self {
-        Self { max_lifetime: Some(time), ..self }
     }
 
     /// Whether its containers may be evicted. The default is its parent's, and true for root.

@@ -4,10 +4,11 @@
 //! what is written always reads back.
 
 mod read;
-mod schema;
+pub(super) mod schema;
 mod value;
 mod write;
 
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -43,6 +44,34 @@ impl Config {
         }
         problems.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(config)
+    }
+
+    /// A copy in which one setting has another value. `setting` is its dotted TOML key, as a
+    /// [`Reason`](crate::Reason) shows it for a TOML config, and `value` is TOML too. As in a file,
+    /// a key below an unknown queue declares that queue. All that the key and value do not name
+    /// stays as it is.
+    ///
+    /// ```
+    /// # use fairweave::Config;
+    /// let config = Config::from_toml("[queues.etl]\nmax = { vcores = 8 }")?
+    ///     .with("queues.etl.weight", 3)?
+    ///     .with("queues.etl.max.memory", "'64 GiB'")?;
+    /// let text = "[queues.etl]\nweight = 3\nmax = { memory = '64 GiB', vcores = 8 }";
+    /// assert_eq!(config, Config::from_toml(text)?);
+    /// # Ok::<(), fairweave::config::Diagnostics>(())
+    /// ```
+    pub fn with(&self, setting: &str, value: impl Display) -> Result<Self, Diagnostics> {
+        let mut config = self.clone();
+        config.set(setting, &value.to_string())?;
+        config.to_builder().build()
+    }
+
+    /// As [`with`](Self::with), in place and without the checks of the whole config. After an error
+    /// the config is of no use.
+    pub(crate) fn set(&mut self, setting: &str, value: &str) -> Result<(), Diagnostics> {
+        let mut problems = Diagnostics::default();
+        read::setting(self, setting, value, &mut problems);
+        if problems.worst() == Some(Severity::Error) { Err(problems) } else { Ok(()) }
     }
 
     /// Writes every setting that differs from its default, times to the millisecond.

@@ -39,8 +39,7 @@ pub(super) fn document(source: &Arc<Source>, problems: &mut Diagnostics) -> Conf
         return config;
     }
     let top = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-    let mut reader = Reader { source, problems, table: &top, known: Vec::new(), depth: 0 };
-    reader.enter("", &top, |reader| schema::config(reader, &mut config));
+    fill(&mut config, (source, &top), 0, problems);
     let errors = config.problems();
     let idle = if errors.is_empty() { config.idle_settings() } else { Vec::new() };
     for problem in errors {
@@ -52,6 +51,50 @@ pub(super) fn document(source: &Arc<Source>, problems: &mut Diagnostics) -> Conf
         problems.push(Diagnostic::warning(place, problem.to_string()));
     }
     config
+}
+
+/// Changes one setting as the line `key = value` would. The config is of no use if `problems` has
+/// gained an error.
+pub(super) fn setting(config: &mut Config, key: &str, value: &str, problems: &mut Diagnostics) {
+    let line = format!("{key} = {value}");
+    let source = Source::decode("TOML", line.as_bytes());
+    // In braces, a key can hold no comment or header; alone, a value can hold no second key.
+    let single = !key.contains('\n')
+        && [&format!("{{ {key} = 0 }}"), value].iter().all(|text| DeValue::parse(text).is_ok());
+    let Some(table) = DeTable::parse(&source.text).ok().filter(|_| single) else {
+        let cause = format!("`{line}` is not one TOML key with one value");
+        return problems.push(Diagnostic::error(None, cause).with_fix("put text in quotes"));
+    };
+    let top = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+    fill(config, (&source, &top), key.len(), problems);
+}
+
+/// Sets in `config` what the document `top` has, and leaves the rest.
+fn fill(
+    config: &mut Config,
+    (source, top): (&Arc<Source>, Item<'_>),
+    key_end: usize,
+    problems: &mut Diagnostics,
+) {
+    let mut reader = Reader { source, problems, table: top, known: Vec::new(), depth: 0, key_end };
+    reader.enter("", top, |reader| schema::config(reader, config));
+}
+
+/// The value `old` with the entries of the table `new` added to it.
+fn with_entries<T: Value>(old: &T, new: &DeValue<'_>) -> Result<T, String> {
+    let old = Some(old.write()).filter(|text| !text.is_empty()).unwrap_or("{}".into());
+    match DeValue::parse(&old).map(Spanned::into_inner) {
+        Ok(DeValue::Table(mut entries)) => {
+            entries.extend(
+                new.as_table()
+                    .into_iter()
+                    .flatten()
+                    .map(|(key, value)| (key.clone(), value.clone())),
+            );
+            T::read(&DeValue::Table(entries))
+        }
+        _ => Err(format!("it is {old}, which has no entries; set it as a whole")),
+    }
 }
 
 /// The place of a key, or of as much of it as the file has.
@@ -75,6 +118,8 @@ struct Reader<'a> {
     /// The keys that the schema has asked this table for.
     known: Vec<&'static str>,
     depth: usize,
+    /// When one setting is read, where its key ends in the text. For a whole file, 0.
+    key_end: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -138,7 +183,13 @@ impl<'a> Reader<'a> {
 impl Form for Reader<'_> {
     fn value_or<T: Value>(&mut self, key: &'static str, slot: &mut T, _default: T) {
         let Some(item) = self.get(key) else { return };
-        match T::read(item.get_ref()) {
+        // A key such as `max.memory` goes on into the value, and leaves its other entries alone.
+        let names_an_entry = item.span().start < self.key_end;
+        match if names_an_entry {
+            with_entries(slot, item.get_ref())
+        } else {
+            T::read(item.get_ref())
+        } {
             Ok(value) => *slot = value,
             Err(cause) => self.error(item, format!("{key}: {cause}")),
         }
@@ -160,7 +211,7 @@ impl Form for Reader<'_> {
         new: impl FnOnce() -> T,
         body: impl FnOnce(&mut Self, &mut T),
     ) {
-        self.group(key, |reader| body(reader, slot.insert(new())));
+        self.group(key, |reader| body(reader, slot.get_or_insert_with(new)));
     }
 
     fn map<T: Default>(
@@ -191,6 +242,7 @@ impl Form for Reader<'_> {
             return self
                 .error(list, format!("`{key}` is a list; head each entry with [[...{key}]]"));
         };
+        slot.clear();
         for item in items.iter() {
             self.enter(key, item, |reader| {
                 let mut value = new();

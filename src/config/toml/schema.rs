@@ -1,17 +1,20 @@
-//! Every TOML key, and the setting that it stands for.
+//! Every TOML key, and the setting that it stands for. A queue's plain keys come from the table in
+//! `config::queue`, which calls the functions here for the others.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::value::{Expiry, Goal, Value};
 use crate::config::placement::Action;
 use crate::config::{
-    Acl, Config, Locality, MasterBase, MasterLimit, Preemption, PreemptionGoal, PriorityAcl, Queue,
-    Reservations, Route, Routing, Rule, UserLimit, WithinQueue,
+    Acl, Config, Locality, MasterBase, MasterLimit, PartitionLimits, Preemption, PreemptionGoal,
+    PriorityAcl, Queue, QueuePreemption, Reservations, Route, Routing, Rule, UserLimit,
+    WithinQueue,
 };
 use crate::model::Name;
 
 /// One table of a document that is being read into settings, or written from them.
-pub(super) trait Form: Sized {
+pub(in crate::config) trait Form: Sized {
     /// A key that is left out when it has this default, which `slot` holds before it is read.
     fn value_or<T: Value>(&mut self, key: &'static str, slot: &mut T, default: T);
 
@@ -100,7 +103,7 @@ pub(super) fn config(form: &mut impl Form, config: &mut Config) {
         form.value("named_first", &mut config.placement.named_first);
         form.list("rules", &mut config.placement.rules, || Rule::place(""), rule);
     });
-    form.group("root", |form| settings(form, &mut config.root));
+    form.group("root", |form| config.root.toml_settings(form));
     below(form, &mut config.root);
 }
 
@@ -117,6 +120,8 @@ fn preemption(form: &mut impl Form, preemption: &mut Preemption) {
     form.value_or("goal", &mut goal, Goal::Shares);
     if shares && goal == Goal::Guarantees {
         preemption.goal = defaults.goal;
+    } else if !shares && goal == Goal::Shares {
+        preemption.goal = Preemption::for_shares(0.0).goal;
     }
     form.value_or("interval", &mut preemption.interval, defaults.interval);
     form.value_or("notice", &mut preemption.notice, defaults.notice);
@@ -165,7 +170,7 @@ fn rule(form: &mut impl Form, rule: &mut Rule) {
 }
 
 fn queue<F: Form>(form: &mut F, queue: &mut Queue) {
-    settings(form, queue);
+    queue.toml_settings(form);
     below(form, queue);
 }
 
@@ -177,44 +182,19 @@ fn below<F: Form>(form: &mut F, above: &mut Queue) {
     form.map("presets", &mut above.presets, true, queue);
 }
 
-fn settings(form: &mut impl Form, queue: &mut Queue) {
-    form.value("parent", &mut queue.parent);
-    form.value("policy", &mut queue.policy);
-    form.value_or("weight", &mut queue.weight, 1.0);
-    form.value("guarantee", &mut queue.guarantee);
-    form.value("max", &mut queue.max);
-    form.value("priority", &mut queue.priority);
-    form.value("order_by_priority", &mut queue.order_by_priority);
-    form.value("size_based_weight", &mut queue.size_based_weight);
-    form.value("half_life", &mut queue.half_life);
-    form.value("labels", &mut queue.labels);
-    form.value("default_label", &mut queue.default_label);
-    form.map("partitions", &mut queue.partitions, false, |form, limits| {
+pub(in crate::config) fn partitions(
+    form: &mut impl Form,
+    slot: &mut BTreeMap<Name, PartitionLimits>,
+) {
+    form.map("partitions", slot, false, |form, limits| {
         form.value("guarantee", &mut limits.guarantee);
         form.value("max", &mut limits.max);
         form.value("master_share", &mut limits.master_share);
     });
-    limits(form, queue);
-    access(form, queue);
-    form.value("nests", &mut queue.nests);
-    form.value("max_children", &mut queue.max_children);
-    form.value("rules_only", &mut queue.rules_only);
-    let mut expiry = Expiry(queue.idle_expiry);
-    form.value_or("idle_expiry", &mut expiry, Expiry(Queue::default().idle_expiry));
-    queue.idle_expiry = expiry.0;
-    let preemption = &mut queue.preemption;
-    form.value("preemptable", &mut preemption.preemptable);
-    form.value("preempt_within_queue", &mut preemption.within_queue);
-    form.value("guarantee_timeout", &mut preemption.guarantee_timeout);
-    form.value("share_timeout", &mut preemption.share_timeout);
-    form.value("share_threshold", &mut preemption.share_threshold);
 }
 
-fn limits(form: &mut impl Form, queue: &mut Queue) {
-    form.value("max_apps", &mut queue.max_apps);
-    form.value("max_running_apps", &mut queue.max_running_apps);
-    form.value("max_allocation", &mut queue.max_allocation);
-    let share = |base| queue.master_limit.filter(|limit| limit.of == base).map(|limit| limit.share);
+pub(in crate::config) fn master_limit(form: &mut impl Form, slot: &mut Option<MasterLimit>) {
+    let share = |base| slot.filter(|limit| limit.of == base).map(|limit| limit.share);
     let (mut of_share, mut of_capacity) =
         (share(MasterBase::FairShare), share(MasterBase::Capacity));
     form.value("master_share", &mut of_share);
@@ -223,27 +203,37 @@ fn limits(form: &mut impl Form, queue: &mut Queue) {
         form.refuse("`master_share` and `master_share_of_capacity` exclude each other");
     }
     let limit = |share: Option<f64>, of| share.map(|share| MasterLimit { share, of });
-    queue.master_limit =
-        limit(of_share, MasterBase::FairShare).or(limit(of_capacity, MasterBase::Capacity));
-    form.optional("user_limit", &mut queue.user_limit, UserLimit::default, |form, limit| {
+    *slot = limit(of_share, MasterBase::FairShare).or(limit(of_capacity, MasterBase::Capacity));
+}
+
+pub(in crate::config) fn user_limit(form: &mut impl Form, slot: &mut Option<UserLimit>) {
+    form.optional("user_limit", slot, UserLimit::default, |form, limit| {
         form.value("min_percent", &mut limit.min_percent);
         form.value("factor", &mut limit.factor);
         form.value("weights", &mut limit.weights);
     });
-    form.value("default_lifetime", &mut queue.default_lifetime);
-    form.value("max_lifetime", &mut queue.max_lifetime);
 }
 
-fn access(form: &mut impl Form, queue: &mut Queue) {
-    form.value("stopped", &mut queue.stopped);
-    form.value("submit_acl", &mut queue.submit_acl);
-    form.value("admin_acl", &mut queue.admin_acl);
-    form.value("default_app_priority", &mut queue.default_app_priority);
+pub(in crate::config) fn priority_acls(form: &mut impl Form, slot: &mut Vec<PriorityAcl>) {
     let new = || PriorityAcl { who: Acl::Everybody, max: 0, default: 0 };
-    form.list("priority_acls", &mut queue.priority_acls, new, |form, acl| {
+    form.list("priority_acls", slot, new, |form, acl| {
         form.value_or("who", &mut acl.who, Acl::Everybody);
         form.value("max", &mut acl.max);
         form.value("default", &mut acl.default);
     });
-    queue.priority_acls.sort_by_key(|acl| acl.max);
+    slot.sort_by_key(|acl| acl.max);
+}
+
+pub(in crate::config) fn idle_expiry(form: &mut impl Form, slot: &mut Option<Duration>) {
+    let mut expiry = Expiry(*slot);
+    form.value_or("idle_expiry", &mut expiry, Expiry(Queue::default().idle_expiry));
+    *slot = expiry.0;
+}
+
+pub(in crate::config) fn queue_preemption(form: &mut impl Form, preemption: &mut QueuePreemption) {
+    form.value("preemptable", &mut preemption.preemptable);
+    form.value("preempt_within_queue", &mut preemption.within_queue);
+    form.value("guarantee_timeout", &mut preemption.guarantee_timeout);
+    form.value("share_timeout", &mut preemption.share_timeout);
+    form.value("share_threshold", &mut preemption.share_threshold);
 }

@@ -1,49 +1,70 @@
-//! The settings that a search can raise, and how each file format spells their values.
+//! The changes that a search can try, and how each file format spells their values.
 
 use super::entrance::Entrance;
-use crate::config::{Amount, Config, Dialect, Portion, Queue, lineage};
+use crate::config::{
+    Config, Diagnostics, Dialect, Portion, Queue, Setting, lineage, toml_path, toml_string,
+};
 use crate::model::{Figures, MEMORY, Name, Node, Reason, Resources};
 
 /// The most that a count of apps, containers or nodes is raised by.
 const MOST: u64 = 1 << 14;
 
-/// What can be raised against a reason. Each is raised by a number of notches, from 1.
+/// What can be raised against a reason. Each is raised by a number of steps, from 1. A `key` is a
+/// setting's TOML key, as [`Config::with`] takes it.
 #[derive(Clone)]
 pub(super) enum Knob {
-    /// These four count up from the limit.
-    RunningApps(u64),
-    UserRunningApps(u64),
-    Apps(u64),
-    ClusterApps(u64),
-    /// These three count up in hundredths or whole percents, from the present value.
-    MasterShare(u64),
-    UserMinPercent(u64),
-    MaxPercent(Name, u64),
-    /// In tenths.
-    UserFactor(u64),
+    /// Counts up from the present value.
+    Count {
+        key: String,
+        from: u64,
+    },
+    /// Counts up in tenths.
+    Factor {
+        key: String,
+        from: u64,
+    },
+    /// Counts up in hundredths, to 100.
+    Hundredths {
+        key: String,
+        from: u64,
+        of: Whole,
+    },
     /// Counts the containers that fit on top of what is used.
-    Max(Name, Figures),
-    MaxAllocation(Resources),
+    Max {
+        key: String,
+        figures: Figures,
+    },
+    MaxAllocation {
+        key: String,
+        size: Resources,
+    },
     ClusterMaxAllocation(Resources),
-    Label(Name),
+    Labels {
+        key: String,
+        labels: Vec<Name>,
+    },
     /// Capacity gives a queue none of a label that its settings do not mention.
     LabelMax(Name),
     Nodes(Node),
     Entrance(Entrance),
 }
 
+/// What a number of hundredths is a part of, which decides how it is written.
+#[derive(Clone, Copy)]
+pub(super) enum Whole {
+    One,
+    Hundred,
+    Cluster,
+    Parent,
+}
+
 impl Knob {
-    pub(super) fn notches(&self) -> u64 {
+    /// The most steps that it can be raised by.
+    pub(super) fn steps(&self) -> u64 {
         match self {
-            Self::MasterShare(now) | Self::UserMinPercent(now) | Self::MaxPercent(_, now) => {
-                100_u64.saturating_sub(*now)
-            }
-            Self::MaxAllocation(_)
-            | Self::ClusterMaxAllocation(_)
-            | Self::Label(_)
-            | Self::LabelMax(_)
-            | Self::Entrance(_) => 1,
-            _ => MOST,
+            Self::Count { .. } | Self::Factor { .. } | Self::Max { .. } | Self::Nodes(_) => MOST,
+            Self::Hundredths { from, .. } => 100_u64.saturating_sub(*from),
+            _ => 1,
         }
     }
 
@@ -60,23 +81,41 @@ impl Knob {
     /// to do.
     pub(super) fn turn(
         &self,
-        notch: u64,
+        steps: u64,
         config: &mut Config,
         reason: &Reason,
         user: &str,
-    ) -> String {
-        let count = |slot: &mut Option<u64>, from: &u64| slot.insert(from + notch).to_string();
-        match self {
-            Self::UserRunningApps(from) => match config.users_max_running_apps.get_mut(user) {
-                Some(own) => {
-                    *own = from + notch;
-                    own.to_string()
+    ) -> Result<String, Diagnostics> {
+        let dialect = config.dialect;
+        let mut set = |key: &str, spelling: &dyn Fn(Dialect) -> String| {
+            config.set(key, &spelling(Dialect::Native)).map(|()| spelling(dialect))
+        };
+        Ok(match self {
+            Self::Count { key, from } => set(key, &|_| (from + steps).to_string())?,
+            Self::Factor { key, from } => {
+                set(key, &|_| ((from + steps) as f64 / 10.0).to_string())?
+            }
+            Self::Hundredths { key, from, of } => {
+                set(key, &|dialect| of.spell(from + steps, dialect))?
+            }
+            Self::Max { key, figures: Figures { limit, used, asked } } => {
+                let needed = |name| used.get(name).saturating_add(asked.get(name) * steps);
+                let max = limit.iter().map(|(name, now)| (name, now.max(needed(name)))).collect();
+                set(key, &|dialect| spell(&max, dialect, true))?
+            }
+            Self::MaxAllocation { key, size } => set(key, &|dialect| spell(size, dialect, false))?,
+            Self::Labels { key, labels } => set(key, &|dialect| match dialect {
+                Dialect::Native => {
+                    let quoted: Vec<_> = labels.iter().map(|label| toml_string(label)).collect();
+                    format!("[{}]", quoted.join(", "))
                 }
-                None => count(&mut config.user_max_running_apps, from),
-            },
-            Self::ClusterApps(from) => count(&mut config.max_apps, from),
+                _ => labels.join(","),
+            })?,
             Self::ClusterMaxAllocation(size) => {
-                size.iter().for_each(|(name, n)| config.resources.maximum.set(name, n));
+                for (resource, amount) in size.iter() {
+                    let key = config.toml_key(Setting::ClusterMaxAllocation { resource });
+                    config.set(&key, &amount.to_string())?;
+                }
                 size.iter().map(|(_, amount)| amount.to_string()).collect()
             }
             Self::LabelMax(label) => {
@@ -104,81 +143,30 @@ impl Knob {
             Self::Nodes(node) => {
                 let label = Some(&node.label).filter(|label| !label.is_empty());
                 let label = label.map(|label| format!(" with the label {label:?}"));
-                let nodes = if notch == 1 { "node" } else { "nodes" };
-                format!("add {notch} {nodes} of {}{}", node.size, label.unwrap_or_default())
+                let nodes = if steps == 1 { "node" } else { "nodes" };
+                format!("add {steps} {nodes} of {}{}", node.size, label.unwrap_or_default())
             }
             Self::Entrance(entrance) => entrance.open(config, reason, user).unwrap_or_default(),
-            _ => {
-                let dialect = config.dialect;
-                let queue = settings_of(config, reason.queue.as_deref().unwrap_or_default());
-                queue.and_then(|queue| self.turn_in(queue, notch, dialect)).unwrap_or_default()
-            }
-        }
-    }
-
-    fn turn_in(&self, queue: &mut Queue, notch: u64, dialect: Dialect) -> Option<String> {
-        let set = |slot: &mut f64, value: f64| {
-            *slot = value;
-            value.to_string()
-        };
-        Some(match self {
-            Self::RunningApps(from) => queue.max_running_apps.insert(from + notch).to_string(),
-            Self::Apps(from) => queue.max_apps.insert(from + notch).to_string(),
-            Self::MasterShare(from) => {
-                set(&mut queue.master_limit.as_mut()?.share, (from + notch) as f64 / 100.0)
-            }
-            Self::UserMinPercent(from) => {
-                set(&mut queue.user_limit.as_mut()?.min_percent, (from + notch) as f64)
-            }
-            Self::UserFactor(from) => {
-                set(queue.user_limit.as_mut()?.factor.as_mut()?, (from + notch) as f64 / 10.0)
-            }
-            Self::MaxPercent(label, from) => match max_of(queue, label).all.as_mut()? {
-                Portion::PercentOfParent(percent) if dialect == Dialect::Native => {
-                    format!("\"{}% of parent\"", set(percent, (from + notch) as f64))
-                }
-                Portion::PercentOfParent(percent) | Portion::PercentOfCluster(percent) => {
-                    let percent = set(percent, (from + notch) as f64);
-                    match dialect {
-                        Dialect::Native => format!("\"{percent}%\""),
-                        Dialect::Fair => format!("{percent}%"),
-                        Dialect::Capacity => percent,
-                    }
-                }
-                Portion::Absolute(_) | Portion::Weight(_) => return None,
-            },
-            Self::Max(label, Figures { limit, used, asked }) => {
-                let needed = |name| used.get(name).saturating_add(asked.get(name) * notch);
-                let max: Resources =
-                    limit.iter().map(|(name, now)| (name, now.max(needed(name)))).collect();
-                *max_of(queue, label) = max.clone().into();
-                spell(&max, dialect, true)
-            }
-            Self::MaxAllocation(size) => {
-                size.iter().for_each(|(name, amount)| queue.max_allocation.set(name, amount));
-                spell(&queue.max_allocation, dialect, false)
-            }
-            Self::Label(label) => {
-                let labels = queue.labels.get_or_insert_default();
-                labels.push(label.clone());
-                if dialect == Dialect::Native { format!("{labels:?}") } else { labels.join(",") }
-            }
-            _ => return None,
         })
     }
 }
 
-fn max_of<'a>(queue: &'a mut Queue, label: &Name) -> &'a mut Amount {
-    match label.as_str() {
-        "" => &mut queue.max,
-        _ => &mut queue.partitions.entry(label.clone()).or_default().max,
+impl Whole {
+    fn spell(self, hundredths: u64, dialect: Dialect) -> String {
+        match (self, dialect) {
+            (Self::One, _) => (hundredths as f64 / 100.0).to_string(),
+            (Self::Hundred, _) | (_, Dialect::Capacity) => hundredths.to_string(),
+            (_, Dialect::Fair) => format!("{hundredths}%"),
+            (Self::Cluster, Dialect::Native) => format!("\"{hundredths}%\""),
+            (Self::Parent, Dialect::Native) => format!("\"{hundredths}% of parent\""),
+        }
     }
 }
 
 /// Resources as a config's file has them. Capacity puts those of a queue in brackets.
 fn spell(amounts: &Resources, dialect: Dialect, of_queue: bool) -> String {
     let pair = |(name, amount): (&str, u64)| match (dialect, name) {
-        (Dialect::Native, _) => format!("{} = {amount}", crate::config::toml_path(&[name])),
+        (Dialect::Native, _) => format!("{} = {amount}", toml_path(&[name])),
         (Dialect::Capacity, MEMORY) if of_queue => format!("{MEMORY}={amount}"),
         (_, MEMORY) => format!("memory-mb={amount}"),
         _ => format!("{name}={amount}"),

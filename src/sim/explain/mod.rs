@@ -14,7 +14,7 @@ pub(crate) use self::remedy::Remedy;
 pub(crate) use self::story::{Chapter, Story};
 use crate::Scheduler;
 use crate::model::status::AppStatus;
-use crate::model::{App, AppId, Ask, MEMORY, Reason, ReasonCode, Resources};
+use crate::model::{App, AppId, Ask, MEMORY, Reason, ReasonCode, ReasonKind, Resources};
 
 /// An app that a scheduler keeps from running.
 pub(crate) enum Subject {
@@ -78,16 +78,16 @@ fn holds(app: &AppStatus, reason: &Reason, user: &str) -> bool {
     let within = reason.queue.as_deref().is_none_or(|queue| {
         app.queue.strip_prefix(queue).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     });
-    let waits_for = |codes: &[_]| app.reason.as_ref().is_some_and(|own| codes.contains(&own.code));
+    let waits_for =
+        |codes: &[_]| app.reason.as_ref().is_some_and(|reason| codes.contains(&reason.code));
     let runnable = !waits_for(&[QueueRunningApps, UserRunningApps]);
-    let (own, has_some) = (app.user == user, !app.used.is_zero());
+    let (same_user, has_some) = (app.user == user, !app.used.is_zero());
     match reason.code {
         AppCap => within,
         QueueRunningApps => within && runnable,
-        UserRunningApps => own && runnable,
+        UserRunningApps => same_user && runnable,
         MasterLimit | QueueMax => within && has_some,
-        UserMasterLimit | UserLimit => within && own && has_some,
-        NoRoom | Gang | Reserved | Preempting => has_some,
-        _ => false,
+        UserMasterLimit | UserLimit => within && same_user && has_some,
+        code => code.kind() == ReasonKind::Room && has_some,
     }
 }

@@ -1,15 +1,17 @@
 //! Finds the values that would admit an app by trying them on copies of the scheduler. Nothing is
-//! worked out from a limit's formula, so apps that are ahead in line are allowed for.
+//! worked out from a limit's formula, so apps that are ahead in the scheduling order are allowed for.
 
 use serde::Serialize;
 
 use super::Subject;
 use super::entrance::Entrance;
-use super::knob::{Knob, settings_of};
+use super::knob::{Knob, Whole, settings_of};
 use crate::Scheduler;
 use crate::config::{Config, Dialect, Portion, Setting, lineage};
 use crate::model::status::NodeStatus;
-use crate::model::{App, AskId, Error, EventKind, Figures, Node, Reason, ReasonCode, Resources};
+use crate::model::{
+    App, AskId, Error, EventKind, Figures, Node, Reason, ReasonCode, ReasonKind, Resources,
+};
 
 /// Raising one limit can reveal the next. The search gives up after this many.
 const ROUNDS: usize = 8;
@@ -29,7 +31,7 @@ struct Search<'a> {
     subject: &'a Subject,
     user: &'a str,
     nodes: Vec<NodeStatus>,
-    /// The reason that each answers, the knob, and its notch.
+    /// The reason that each answers, the knob, and the steps that it is raised by.
     turned: Vec<(Reason, Knob, u64)>,
 }
 
@@ -47,10 +49,8 @@ pub(super) fn find(
 
 /// Whether two reasons yield to the same knob.
 fn same_limit(a: &Reason, b: &Reason) -> bool {
-    let group = |reason: &Reason| match reason.code {
-        ReasonCode::Reserved | ReasonCode::Gang | ReasonCode::Preempting | ReasonCode::NoRoom => {
-            (None, None)
-        }
+    let group = |reason: &Reason| match reason.code.kind() {
+        ReasonKind::Room => (None, None),
         _ => (reason.queue.clone(), reason.key.clone()),
     };
     group(a) == group(b)
@@ -90,29 +90,29 @@ impl Search<'_> {
 
     /// Raises the knob of a reason until that reason is gone, and returns the next, if there is one.
     fn clear(&mut self, reason: &Reason) -> Option<Option<Reason>> {
-        let known = self.turned.iter().position(|(own, ..)| same_limit(own, reason));
+        let known = self.turned.iter().position(|(earlier, ..)| same_limit(earlier, reason));
         if known.is_none() {
             self.turned.push((reason.clone(), self.knob(reason)?, 0));
         }
         let at = known.unwrap_or(self.turned.len() - 1);
-        let (mut low, last) = (self.turned[at].2, self.turned[at].1.notches());
-        let mut attempt = |notch| {
-            self.turned[at].2 = notch;
+        let (mut low, last) = (self.turned[at].2, self.turned[at].1.steps());
+        let mut attempt = |steps| {
+            self.turned[at].2 = steps;
             self.trial().ok().filter(|next| !next.as_ref().is_some_and(|n| same_limit(n, reason)))
         };
         let mut stride = 1;
         let (mut high, mut next) = loop {
-            let notch = (low < last).then(|| last.min(low + stride))?;
-            match attempt(notch) {
-                Some(next) => break (notch, next),
-                None => (low, stride) = (notch, stride * 2),
+            let steps = (low < last).then(|| last.min(low + stride))?;
+            match attempt(steps) {
+                Some(next) => break (steps, next),
+                None => (low, stride) = (steps, stride * 2),
             }
         };
         while high - low > 1 {
-            let notch = low.midpoint(high);
-            match attempt(notch) {
-                Some(found) => (high, next) = (notch, found),
-                None => low = notch,
+            let steps = low.midpoint(high);
+            match attempt(steps) {
+                Some(found) => (high, next) = (steps, found),
+                None => low = steps,
             }
         }
         self.turned[at].2 = high;
@@ -124,10 +124,11 @@ impl Search<'_> {
         let mut copy = self.scheduler.clone();
         let mut config = Config::clone(copy.config());
         let mut queue = None;
-        for (reason, knob, notch) in &self.turned {
-            knob.turn(*notch, &mut config, reason, self.user);
+        for (reason, knob, steps) in &self.turned {
+            knob.turn(*steps, &mut config, reason, self.user)
+                .map_err(|problems| Error::Invalid(problems.to_string()))?;
             match knob {
-                Knob::Nodes(node) => (1..=*notch)
+                Knob::Nodes(node) => (1..=*steps)
                     .try_for_each(|n| copy.add_node(&format!("(new {n})"), node.clone()))?,
                 Knob::Entrance(Entrance::Submit(leaf)) => queue = Some(leaf),
                 _ => {}
@@ -166,49 +167,70 @@ impl Search<'_> {
         let mut config = Config::clone(self.scheduler.config());
         let is = |setting| reason.key == Some(self.scheduler.config().key(setting));
         let queue = reason.queue.as_deref().unwrap_or_default();
-        let own = settings_of(&mut config, queue).cloned().unwrap_or_default();
+        let settings = settings_of(&mut config, queue).cloned().unwrap_or_default();
+        let key = |setting| self.scheduler.config().toml_key(setting);
         let figures = reason.figures.as_ref();
-        let apps = figures.map(|figures| figures.limit.get("apps"));
+        let apps =
+            |setting| Some(Knob::Count { key: key(setting), from: figures?.limit.get("apps") });
         let labels = || self.nodes.iter().map(|node| node.label.as_str());
         Some(match reason.code {
-            QueueRunningApps => Knob::RunningApps(apps?),
-            UserRunningApps => Knob::UserRunningApps(apps?),
-            AppCap if is(Setting::ClusterMaxApps) => Knob::ClusterApps(apps?),
-            AppCap => Knob::Apps(apps?),
+            QueueRunningApps => apps(Setting::MaxRunningApps { queue })?,
+            UserRunningApps => apps(Setting::UserMaxRunningApps { user: self.user })?,
+            AppCap if is(Setting::ClusterMaxApps) => apps(Setting::ClusterMaxApps)?,
+            AppCap => apps(Setting::MaxApps { queue })?,
             MasterLimit | UserMasterLimit => {
-                Knob::MasterShare((own.master_limit?.share * 100.0 + 1e-4) as u64)
+                let from = (settings.master_limit?.share * 100.0 + 1e-4) as u64;
+                Knob::Hundredths { key: key(Setting::MasterShare { queue }), from, of: Whole::One }
             }
             UserLimit if is(Setting::UserLimitFactor { queue }) => {
-                Knob::UserFactor((own.user_limit?.factor? * 10.0 + 1e-4) as u64)
+                let from = (settings.user_limit?.factor? * 10.0 + 1e-4) as u64;
+                Knob::Factor { key: key(Setting::UserLimitFactor { queue }), from }
             }
-            UserLimit => Knob::UserMinPercent(own.user_limit?.min_percent as u64),
+            UserLimit => {
+                let from = settings.user_limit?.min_percent as u64;
+                Knob::Hundredths {
+                    key: key(Setting::UserMinPercent { queue }),
+                    from,
+                    of: Whole::Hundred,
+                }
+            }
             QueueMax => {
                 let mut labels: Vec<_> = [""].into_iter().chain(labels()).collect();
                 labels.dedup();
                 let label = labels.into_iter().find(|&label| is(Setting::Max { queue, label }))?;
                 let in_percent =
-                    config.dialect == Dialect::Capacity && own.guarantee.each.is_empty();
-                if in_percent && !label.is_empty() && !own.partitions.contains_key(label) {
+                    config.dialect == Dialect::Capacity && settings.guarantee.each.is_empty();
+                if in_percent && !label.is_empty() && !settings.partitions.contains_key(label) {
                     return Some(Knob::LabelMax(label.into()));
                 }
-                let max = own.partitions.get(label).map_or(&own.max, |limits| &limits.max);
+                let key = key(Setting::Max { queue, label });
+                let max =
+                    settings.partitions.get(label).map_or(&settings.max, |limits| &limits.max);
                 match max.all.filter(|_| max.each.is_empty()) {
-                    Some(Portion::PercentOfParent(now) | Portion::PercentOfCluster(now)) => {
-                        Knob::MaxPercent(label.into(), now as u64)
+                    Some(Portion::PercentOfParent(now)) => {
+                        Knob::Hundredths { key, from: now as u64, of: Whole::Parent }
                     }
-                    _ => Knob::Max(label.into(), figures?.clone()),
+                    Some(Portion::PercentOfCluster(now)) => {
+                        Knob::Hundredths { key, from: now as u64, of: Whole::Cluster }
+                    }
+                    _ => Knob::Max { key, figures: figures?.clone() },
                 }
             }
             AboveMaxAllocation if is(Setting::MaxAllocation { queue }) => {
-                Knob::MaxAllocation(self.max_allocation(&mut config, queue, figures?))
+                let size = self.max_allocation(&mut config, queue, figures?);
+                Knob::MaxAllocation { key: key(Setting::MaxAllocation { queue }), size }
             }
             AboveMaxAllocation => {
                 let most = self.largest_container(figures?);
                 let named = figures?.asked.iter().map(|(name, _)| (name, most.get(name)));
                 Knob::ClusterMaxAllocation(named.collect())
             }
-            LabelAccess => Knob::Label(self.named_node(reason)?.label.as_str().into()),
-            NoRoom | Gang | Reserved | Preempting | TooLarge => {
+            LabelAccess => {
+                let mut labels = settings.labels.unwrap_or_default();
+                labels.push(self.named_node(reason)?.label.as_str().into());
+                Knob::Labels { key: key(Setting::Labels { queue }), labels }
+            }
+            code if code.kind() == ReasonKind::Room || code == TooLarge => {
                 let node = self.named_node(reason).or_else(|| self.largest(str::is_empty))?;
                 let mut size = node.size.clone();
                 if reason.code == TooLarge {
@@ -219,6 +241,11 @@ impl Search<'_> {
             QueueStopped | AccessDenied => {
                 let Subject::Rejected(app, _) = self.subject else { return None };
                 Knob::Entrance(Entrance::through(&config, app, reason)?)
+            }
+            // Any other limit is one that only TOML has, so its reason shows the key to set.
+            code if code.kind() == ReasonKind::Limit => {
+                let (_, from) = figures?.limit.iter().next()?;
+                Knob::Count { key: reason.key.clone()?, from }
             }
             _ => return None,
         })
@@ -239,8 +266,8 @@ impl Search<'_> {
     fn max_allocation(&self, config: &mut Config, queue: &str, refused: &Figures) -> Resources {
         let mut max = config.resources.maximum.clone();
         for path in lineage(queue) {
-            if let Some(own) = settings_of(config, path) {
-                own.max_allocation.iter().for_each(|(name, amount)| max.set(name, amount));
+            if let Some(settings) = settings_of(config, path) {
+                settings.max_allocation.iter().for_each(|(name, amount)| max.set(name, amount));
             }
         }
         let mut raised = max.clone();
@@ -269,9 +296,9 @@ impl Search<'_> {
 
     fn remedies(&self) -> Vec<Remedy> {
         let mut config = Config::clone(self.scheduler.config());
-        let remedy = |(reason, knob, notch): &(Reason, Knob, u64)| Remedy {
+        let remedy = |(reason, knob, steps): &(Reason, Knob, u64)| Remedy {
             setting: reason.key.clone().filter(|_| knob.is_value()),
-            value: knob.turn(*notch, &mut config, reason, self.user),
+            value: knob.turn(*steps, &mut config, reason, self.user).expect("a trial has set it"),
         };
         self.turned.iter().map(remedy).collect()
     }

@@ -43,7 +43,7 @@ impl Reader<'_> {
         }
         let root = &mut file.root.queue;
         root.parent = true;
-        root.preemption = root.preemption.or(&file.preemption);
+        root.preemption.inherit(&file.preemption);
         root.submit_acl.get_or_insert(Acl::Everybody);
         root.admin_acl.get_or_insert(Acl::Everybody);
         self.check_acls(&file.root);
