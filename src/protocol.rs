@@ -40,11 +40,11 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub(crate) fn is_empty(&self) -> bool {
-        !self.has_letters() && self.records.len() + self.events.len() + self.host.len() == 0
+        !self.has_messages() && self.records.len() + self.events.len() + self.host.len() == 0
     }
 
     /// Whether it holds a message for any machine.
-    pub(crate) fn has_letters(&self) -> bool {
+    pub(crate) fn has_messages(&self) -> bool {
         self.allocator.len() + self.nodes.len() + self.queues.len() + self.root.len() > 0
     }
 
@@ -117,9 +117,9 @@ pub(crate) enum ToAllocator {
 /// What a member of a federation is told.
 #[derive(Clone, Debug)]
 pub(crate) enum Signal {
-    /// From the host. Answered with [`Answer::Report`], which is then to be published.
+    /// From the host: a sub-cluster heartbeat. Answered with the [`Answer::Report`] to publish.
     Beat(CallId),
-    /// From the host, before its next beat.
+    /// From the host, before its next sub-cluster heartbeat.
     View(View),
     /// From another sub-cluster.
     MessageBatch(MessageBatch),
@@ -332,7 +332,7 @@ pub(crate) enum ToHost {
     MessageBatch(Arc<SubClusterInfo>, Box<MessageBatch>),
 }
 
-/// What a call gives.
+/// What a call gives. Drivers read it through the reply types of `scheduler::requests`.
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
     Done,

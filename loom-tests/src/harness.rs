@@ -1,22 +1,16 @@
-//! A writer that drives the production machine as the actor does, and a guard against empty proofs.
+//! What all models use: a guard against empty proofs, and ways to run a future under loom.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::sync::Mutex;
-
-use loom::sync::atomic::{AtomicU64, Ordering};
-
-use crate::federation::published::{Errand, Publisher, Resolver};
-use crate::federation::resolver::{Input, ResolverMachine};
-use crate::federation::table::Table;
-use crate::model::Time;
-use crate::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
 
 /// Runs `model` in every interleaving, and requires that its results are exactly `outcomes`. A
 /// model whose threads never raced would give only one of them.
 pub(crate) fn explore<T: Debug + Ord + Send + 'static>(outcomes: &[T], model: fn() -> T) {
-    let seen = std::sync::Arc::new(Mutex::new(BTreeSet::new()));
-    let record = std::sync::Arc::clone(&seen);
+    let seen = Arc::new(Mutex::new(BTreeSet::new()));
+    let record = Arc::clone(&seen);
     let mut builder = loom::model::Builder::new();
     // loom counts reaching a bound as a pass, so the environment may set none.
     (builder.max_duration, builder.max_permutations, builder.preemption_bound) = (None, None, None);
@@ -28,52 +22,50 @@ pub(crate) fn explore<T: Debug + Ord + Send + 'static>(outcomes: &[T], model: fn
     assert_eq!(seen.lock().unwrap().iter().collect::<Vec<_>>(), Vec::from_iter(outcomes));
 }
 
-pub(crate) struct Writer {
-    machine: ResolverMachine<()>,
-    publisher: Publisher,
-    load: u64,
-    /// The last version that a caller was told of.
-    pub(crate) acknowledged: Arc<AtomicU64>,
+/// Runs a future on this thread. If its wake-up is lost, loom reports a deadlock.
+pub(crate) fn block_on<F: Future>(work: F) -> F::Output {
+    let (mut work, wakeup) = (pin!(work), Arc::new(Wakeup(loom::sync::Notify::new())));
+    let waker = Waker::from(wakeup.clone());
+    loop {
+        match work.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => wakeup.0.wait(),
+        }
+    }
 }
 
-impl Writer {
-    /// A writer whose version 1 has `node` and `rack` in sub-cluster `s1`.
-    pub(crate) fn started() -> (Self, Resolver) {
-        let mut writer = Self {
-            machine: ResolverMachine::new(),
-            publisher: Publisher::new(),
-            load: 0,
-            acknowledged: Arc::new(AtomicU64::new(0)),
-        };
-        writer.reload(Some("s1"));
-        let resolver = writer.publisher.resolver();
-        (writer, resolver)
-    }
+struct Wakeup(loom::sync::Notify);
 
-    /// A whole reload, which moves the node and its rack to a sub-cluster, or fails.
-    pub(crate) fn reload(&mut self, sub_cluster: Option<&str>) {
-        self.step(Input::Reload(()));
-        self.loaded(self.load, sub_cluster);
+impl Wake for Wakeup {
+    fn wake(self: Arc<Self>) {
+        self.0.notify();
     }
+}
 
-    pub(crate) fn loaded(&mut self, load: u64, sub_cluster: Option<&str>) {
-        let outcome = sub_cluster.ok_or(()).map(|sub_cluster| {
-            let mut builder = Table::builder();
-            builder.insert("node", sub_cluster, "rack");
-            (builder.build(), ())
-        });
-        self.step(Input::Loaded { load, outcome });
-    }
+/// Polls a future once and drops it, as a caller does whose time is up.
+pub(crate) fn poll_once<F: Future>(work: F) -> Poll<F::Output> {
+    pin!(work).poll(&mut Context::from_waker(Waker::noop()))
+}
 
-    pub(crate) fn step(&mut self, input: Input<(), ()>) {
-        let mut effects = Vec::new();
-        self.machine.handle(Time::ZERO, input, &mut effects);
-        self.publisher.apply(effects, |errand| match errand {
-            Errand::Load(load) => self.load = load,
-            Errand::Answer { outcome: Ok((version, ())), .. } => {
-                self.acknowledged.store(version, Ordering::Release);
-            }
-            Errand::Answer { outcome: Err(_), .. } => {}
-        });
+/// loom cannot see other primitives, so a model over them would pass whatever they did.
+#[test]
+fn the_included_files_share_only_through_crate_sync() {
+    let files = [
+        include_str!("../../src/engine/ask_ids.rs"),
+        include_str!("../../src/engine/backpressure.rs"),
+        include_str!("../../src/engine/dropped.rs"),
+        include_str!("../../src/engine/halt.rs"),
+        include_str!("../../src/engine/intake.rs"),
+        include_str!("../../src/engine/permits.rs"),
+        include_str!("../../src/engine/stream.rs"),
+        include_str!("../../src/engine/waiters.rs"),
+        include_str!("../../src/federation/published.rs"),
+        include_str!("../../src/federation/resolver.rs"),
+        include_str!("../../src/federation/table.rs"),
+    ];
+    for unseen in
+        ["std::sync", "sync::atomic", "parking_lot", "crossbeam", "tokio", " static ", "\nstatic "]
+    {
+        assert!(files.iter().all(|file| !file.contains(unseen)), "{unseen} hides from loom");
     }
 }

@@ -1,11 +1,12 @@
 //! The actors of root, the queues and the nodes. They share a thread and one outbox, so that a
 //! round of them sends one batch to the allocator and one to each event stream.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::shared::Shared;
@@ -21,27 +22,70 @@ pub(super) const GATHER_TIME: Duration = Duration::from_millis(50);
 const GATHER_MESSAGES: usize = 16;
 
 /// What the actors of one thread have in common.
-pub(super) struct Desk {
-    pub(super) shared: Arc<Shared>,
-    pub(super) out: RefCell<Outbox>,
+pub(super) struct ActorContext {
+    shared: Arc<Shared>,
+    /// Whether nodes issue commands to their workers.
+    commands: bool,
+    out: RefCell<Outbox>,
     /// Read from the clock once a round.
-    pub(super) now: Cell<Time>,
-    /// Set while nobody is about to empty `out`.
-    pub(super) idle: Cell<Option<Waker>>,
+    now: Cell<Time>,
+    /// The batches that were sent and that their actors have yet to handle.
+    unhandled: Cell<usize>,
+    /// Set while the dispatcher waits for the actors.
+    dispatcher: Cell<Option<Waker>>,
 }
 
-/// A machine that runs at a [`Desk`].
+impl ActorContext {
+    pub(super) fn new(shared: Arc<Shared>, commands: bool) -> Self {
+        let (out, now, unhandled, dispatcher) = Default::default();
+        Self { shared, commands, out, now, unhandled, dispatcher }
+    }
+
+    /// What the actors have written. It must not be held while they run.
+    pub(super) fn outbox(&self) -> RefMut<'_, Outbox> {
+        self.out.borrow_mut()
+    }
+
+    /// Reads the clock, and makes that the time of the actors' next steps.
+    pub(super) fn advance_time(&self) -> Time {
+        self.now.set(self.shared.clock.now());
+        self.now.get()
+    }
+
+    /// Whether the outbox holds anything. If not, the task is woken after an actor's next step.
+    pub(super) fn poll_output(&self, task: &Context<'_>) -> bool {
+        let idle = self.out.borrow().is_empty();
+        self.dispatcher.set(idle.then(|| task.waker().clone()));
+        !idle
+    }
+
+    /// Waits until every batch that was sent has been handled, in whatever order the runtime runs
+    /// its tasks. The outbox then holds all of their effects.
+    pub(super) async fn all_handled(&self) {
+        poll_fn(|task| {
+            if self.unhandled.get() == 0 {
+                return Poll::Ready(());
+            }
+            self.dispatcher.set(Some(task.waker().clone()));
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+/// A machine that runs in an [`ActorContext`].
 pub(super) trait Machine: Unpin + 'static {
     type Message: Send;
     const TICK: Self::Message;
 
-    fn vacant(index: usize) -> Self;
+    /// The machine for an id that gets its first message.
+    fn vacant(index: usize, context: &ActorContext) -> Self;
 
     fn step(&mut self, now: Time, message: Self::Message, out: &mut Outbox);
 
-    fn alarm(&self) -> Option<Time>;
+    fn next_tick(&self) -> Option<Time>;
 
-    /// A chance to read ahead what a bundle will touch.
+    /// A chance to read ahead what a batch will touch.
     fn prepare(&self, _: &[Self::Message]) {}
 
     /// Whether nobody waits for the message's effect.
@@ -54,7 +98,7 @@ impl Machine for Root {
     type Message = ToRoot;
     const TICK: ToRoot = ToRoot::Tick;
 
-    fn vacant(_: usize) -> Self {
+    fn vacant(_: usize, _: &ActorContext) -> Self {
         unreachable!("there is one root, made at the start")
     }
 
@@ -62,7 +106,7 @@ impl Machine for Root {
         self.handle(now, message, out);
     }
 
-    fn alarm(&self) -> Option<Time> {
+    fn next_tick(&self) -> Option<Time> {
         self.deadline()
     }
 }
@@ -71,7 +115,7 @@ impl Machine for QueueMachine {
     type Message = ToQueue;
     const TICK: ToQueue = ToQueue::Tick;
 
-    fn vacant(_: usize) -> Self {
+    fn vacant(_: usize, _: &ActorContext) -> Self {
         Self::default()
     }
 
@@ -79,7 +123,7 @@ impl Machine for QueueMachine {
         self.handle(now, message, out);
     }
 
-    fn alarm(&self) -> Option<Time> {
+    fn next_tick(&self) -> Option<Time> {
         self.deadline()
     }
 }
@@ -88,8 +132,8 @@ impl Machine for NodeMachine {
     type Message = ToNode;
     const TICK: ToNode = ToNode::Tick;
 
-    fn vacant(index: usize) -> Self {
-        Self::new(NodeId(index as u32))
+    fn vacant(index: usize, context: &ActorContext) -> Self {
+        Self::new(NodeId(index as u32), context.commands)
     }
 
     fn step(&mut self, now: Time, message: ToNode, out: &mut Outbox) {
@@ -97,7 +141,7 @@ impl Machine for NodeMachine {
     }
 
     /// One sweep stands in for the timers of all nodes.
-    fn alarm(&self) -> Option<Time> {
+    fn next_tick(&self) -> Option<Time> {
         None
     }
 
@@ -112,96 +156,100 @@ impl Machine for NodeMachine {
     }
 }
 
-struct Seated<M> {
+struct MachineActor<M> {
     machine: M,
-    desk: Rc<Desk>,
+    context: Rc<ActorContext>,
 }
 
-impl<M: Machine> Seated<M> {
+impl<M: Machine> MachineActor<M> {
     fn work(&mut self, messages: impl IntoIterator<Item = M::Message>) {
-        let (now, mut out) = (self.desk.now.get(), self.desk.out.borrow_mut());
+        let (now, mut out) = (self.context.now.get(), self.context.out.borrow_mut());
         for message in messages {
             self.machine.step(now, message, &mut out);
         }
-        if let Some(post) = self.desk.idle.take() {
-            post.wake();
+        if self.context.unhandled.get() == 0
+            && let Some(dispatcher) = self.context.dispatcher.take()
+        {
+            dispatcher.wake();
         }
     }
 }
 
-impl<M: Machine> Driven for Seated<M> {
+impl<M: Machine> Driven for MachineActor<M> {
     type Mail = Vec<M::Message>;
 
     fn receive(&mut self, mail: Vec<M::Message>) {
+        self.context.unhandled.update(|batches| batches - 1);
         self.machine.prepare(&mail);
         self.work(mail);
     }
 
     fn wake(&mut self) {
-        self.desk.now.set(self.desk.shared.now());
+        self.context.advance_time();
         self.work([M::TICK]);
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.machine.alarm()
+        self.machine.next_tick()
     }
 
     fn shared(&self) -> &Shared {
-        &self.desk.shared
+        &self.context.shared
     }
 }
 
 /// The actors of one kind, and the mail that is being sorted for them.
 pub(super) struct Actors<M: Machine> {
-    desk: Rc<Desk>,
-    mailboxes: Vec<Mailbox<Seated<M>>>,
-    trays: Vec<Tray<M::Message>>,
-    /// The trays to empty in this round.
+    context: Rc<ActorContext>,
+    mailboxes: Vec<Mailbox<MachineActor<M>>>,
+    batches: Vec<Batch<M::Message>>,
+    /// The batches to send in this round.
     ready: Vec<usize>,
-    /// The trays whose mail can wait, and until when.
+    /// The batches whose mail can wait, and until when.
     gathering: VecDeque<(Time, usize)>,
 }
 
 /// One actor's unsent mail, in order.
-struct Tray<T> {
+struct Batch<T> {
     mail: Vec<T>,
-    /// How much was last sent, as a guess at the next bundle's size.
+    /// How much was last sent, as a guess at the next batch's size.
     usual: u32,
     ready: bool,
     gathering: bool,
 }
 
 impl<M: Machine> Actors<M> {
-    pub(super) fn start(desk: &Rc<Desk>, machines: impl IntoIterator<Item = M>) -> Self {
-        let (mailboxes, trays, ready, gathering) = Default::default();
-        let mut actors = Self { desk: desk.clone(), mailboxes, trays, ready, gathering };
-        machines.into_iter().for_each(|machine| actors.seat(machine));
+    pub(super) fn start(context: &Rc<ActorContext>, machines: impl IntoIterator<Item = M>) -> Self {
+        let (mailboxes, batches, ready, gathering) = Default::default();
+        let mut actors = Self { context: context.clone(), mailboxes, batches, ready, gathering };
+        machines.into_iter().for_each(|machine| actors.add(machine));
         actors
     }
 
-    fn seat(&mut self, machine: M) {
-        self.mailboxes.push(Mailbox::start(Seated { machine, desk: self.desk.clone() }));
-        self.trays.push(Tray { mail: Vec::new(), usual: 0, ready: false, gathering: false });
+    fn add(&mut self, machine: M) {
+        self.mailboxes
+            .push(Mailbox::start(MachineActor { machine, context: self.context.clone() }));
+        self.batches.push(Batch { mail: Vec::new(), usual: 0, ready: false, gathering: false });
     }
 
-    /// Adds a message to an actor's next bundle. An actor starts at its first message.
+    /// Adds a message to an actor's next batch. An actor starts at its first message.
     #[inline]
     pub(super) fn sort(&mut self, index: usize, message: M::Message) {
-        while self.trays.len() <= index {
-            self.seat(M::vacant(self.trays.len()));
+        while self.batches.len() <= index {
+            self.add(M::vacant(self.batches.len(), &self.context));
         }
-        let tray = &mut self.trays[index];
-        if tray.mail.is_empty() {
-            tray.mail.reserve_exact(tray.usual as usize);
+        let batch = &mut self.batches[index];
+        if batch.mail.is_empty() {
+            batch.mail.reserve_exact(batch.usual as usize);
         }
-        let urgent = !M::can_wait(&message) || tray.mail.len() + 1 >= GATHER_MESSAGES;
-        tray.mail.push(message);
-        if urgent && !tray.ready {
-            tray.ready = true;
+        let urgent = !M::can_wait(&message) || batch.mail.len() + 1 >= GATHER_MESSAGES;
+        batch.mail.push(message);
+        if urgent && !batch.ready {
+            batch.ready = true;
             self.ready.push(index);
-        } else if !urgent && !tray.gathering {
-            tray.gathering = true;
-            self.gathering.push_back((self.desk.now.get() + GATHER_TIME, index));
+        } else if !urgent && !batch.gathering {
+            batch.gathering = true;
+            self.gathering.push_back((self.context.now.get() + GATHER_TIME, index));
         }
     }
 
@@ -209,20 +257,21 @@ impl<M: Machine> Actors<M> {
         !self.gathering.is_empty()
     }
 
-    /// Sends every bundle that is due. True if there was one.
+    /// Sends every batch that is due. True if there was one.
     pub(super) fn send(&mut self) -> bool {
-        let now = self.desk.now.get();
+        let now = self.context.now.get();
         while let Some((_, index)) = self.gathering.pop_front_if(|(until, _)| *until <= now) {
-            self.trays[index].gathering = false;
+            self.batches[index].gathering = false;
             self.ready.push(index);
         }
         let any = !self.ready.is_empty();
         for index in self.ready.drain(..) {
-            let tray = &mut self.trays[index];
-            tray.ready = false;
-            if !tray.mail.is_empty() {
-                tray.usual = tray.mail.len().min(GATHER_MESSAGES) as u32;
-                self.mailboxes[index].send(std::mem::take(&mut tray.mail));
+            let batch = &mut self.batches[index];
+            batch.ready = false;
+            if !batch.mail.is_empty() {
+                batch.usual = batch.mail.len().min(GATHER_MESSAGES) as u32;
+                self.context.unhandled.update(|batches| batches + 1);
+                self.mailboxes[index].send(std::mem::take(&mut batch.mail));
             }
         }
         any

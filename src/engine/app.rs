@@ -1,51 +1,51 @@
 //! The handle through which a host speaks for one app.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::claims::Containers;
-use super::post::Input;
-use super::routes::AppState;
-use super::shared::{Link, Shared};
-use super::{Engine, Events, Grant};
-use crate::model::{AppEnd, AppId, Ask, AskId, Container, Error, Name, Reason, limits};
-use crate::protocol::{Answer, AppCall, AskMode, Envelope, ToQueue};
-use crate::queue::{check_adoption, check_ask};
-
-/// Ask ids from here up are the engine's own, for `acquire` and `adopt`.
-pub(super) const CLAIMS: AskId = AskId(1 << 63);
+use super::ask_ids::check_id;
+use super::client::Client;
+use super::dispatcher::Input;
+use super::events::Events;
+use super::grant::Grant;
+use super::guards::{AppGuard, EngineGuard};
+use super::shared::Shared;
+use super::subscribers::AppState;
+use super::waiters::Containers;
+use crate::model::{AppId, Ask, AskId, Container, Error, Name, Reason, limits};
+use crate::protocol::{AppCall, AskMode};
+use crate::scheduler::requests::{self, Adopt, Finish};
 
 /// One app. Dropping its last clone and its last [`Grant`] finishes it, unless it was detached.
 #[derive(Clone)]
-pub struct AppHandle(Arc<Owner>);
-
-struct Owner {
-    engine: Engine,
-    state: Arc<AppState>,
-    detached: AtomicBool,
-}
+pub struct AppHandle(Arc<AppGuard>);
 
 impl AppHandle {
-    pub(super) fn new(link: Arc<Link>, state: Arc<AppState>, detached: bool) -> Self {
-        Self(Arc::new(Owner { engine: Engine { link }, state, detached: detached.into() }))
+    pub(super) fn new(engine: Arc<EngineGuard>, state: Arc<AppState>) -> Self {
+        Self(Arc::new(AppGuard::new(engine, state)))
+    }
+
+    /// A handle whose drop leaves the app alive.
+    pub(super) fn detached(engine: Arc<EngineGuard>, state: Arc<AppState>) -> Self {
+        let handle = Self::new(engine, state);
+        handle.0.detach();
+        handle
     }
 
     /// The app's id.
     pub fn id(&self) -> AppId {
-        self.state().id
+        self.state().id()
     }
 
     /// The full path of its queue.
     pub fn queue(&self) -> String {
-        self.state().queue.lock().to_string()
+        self.state().queue()
     }
 
     /// Waits for one container. As soon as waiting cannot help as things stand it fails with the
     /// reason, unless the ask is [`patient`](Ask::patient). Dropping the future cancels the ask.
     pub async fn acquire(&self, ask: Ask) -> Result<Grant, Error> {
-        self.claim_one(ask, AskMode::Once).await
+        self.wait_for_one(ask, AskMode::Once).await
     }
 
     /// As [`acquire`](Self::acquire), for all of an ask's containers. They start together as a
@@ -57,48 +57,39 @@ impl AppHandle {
         if ask.gang.is_none() && count > 1 {
             (ask.gang, ask.loose) = (Some(count as u32), true);
         }
-        Ok(self.grants(self.claim(ask, AskMode::Once).await?))
+        Ok(self.grants(self.wait_for_all(ask, AskMode::Once).await?))
     }
 
     /// One container now, or the reason why not. Nothing is left waiting.
     pub async fn try_acquire(&self, ask: Ask) -> Result<Grant, Error> {
-        self.claim_one(ask, AskMode::Now).await
+        self.wait_for_one(ask, AskMode::Now).await
     }
 
     /// All of an ask's containers now, or none and the reason. Nothing is left waiting.
     pub async fn try_acquire_many(&self, ask: Ask) -> Result<Vec<Grant>, Error> {
-        Ok(self.grants(self.claim(ask, AskMode::Now).await?))
+        Ok(self.grants(self.wait_for_all(ask, AskMode::Now).await?))
     }
 
     /// Counts a container that already runs on `node`, even past a limit. `ask` is for one.
     pub async fn adopt(&self, node: &str, ask: Ask) -> Result<Grant, Error> {
-        check_adoption(&ask)?;
-        Error::check_name("a node's name", node)?;
-        let (app, node, id) = (self.clone(), Name::new(node), self.shared().new_claim());
-        let adoption = self.shared().call(move |post, caller| {
-            let (call, tag) = (post.next_call(), ask.tag);
-            let adopt = AppCall::Adopt { call, id, ask: Box::new(ask), node: node.clone() };
-            post.request(call, app.letter(adopt), move |post, outcome| {
-                let grant = outcome.map(|answer| {
-                    let Answer::Adopted(container) = answer else {
-                        unreachable!("an adoption was answered with {answer:?}")
-                    };
-                    app.state().claims.lock().hold(container);
-                    Grant { app, container: Container { id: container, ask: id, node, tag } }
-                });
-                caller.answer(&post.shared, grant);
-            });
+        let (id, node, tag) = (self.shared().ask_ids.next(), Name::new(node), ask.tag);
+        let adopt =
+            Adopt { app: self.id(), home: self.state().home(), id, ask, node: node.clone() };
+        let app = self.0.clone();
+        let adoption = self.client().request(adopt, move |_, container| {
+            app.state().waiters().hold(container);
+            Grant::new(app, Container { id: container, ask: id, node, tag })
         });
         adoption.await
     }
 
     /// The stream on which the outcomes of [`ask`](Self::ask) arrive.
     pub fn events(&self) -> Events {
-        Events { link: self.0.engine.link.clone(), stream: self.state().stream.clone() }
+        Events::new(self.0.engine().clone(), self.state().stream().clone())
     }
 
     /// Asks for containers, which arrive as [`events`](Self::events) and are given back with
-    /// [`Engine::release`]. It waits only for room in the intake.
+    /// [`Engine::release`](crate::Engine::release). It waits only for room in the intake.
     ///
     /// The count is the total ever wanted under this id, which must be below 2^63: a repeat changes
     /// nothing, and a higher count asks for the difference.
@@ -126,8 +117,8 @@ impl AppHandle {
         let calls = asks.map(|(id, ask)| self.checked(id, ask, AskMode::Total));
         let calls: Vec<_> = calls.collect::<Result<_, _>>()?;
         Error::within("asks in a batch", calls.len(), limits::ASKS_PER_APP)?;
-        let weight = self.enter(calls.len()).await?;
-        self.shared().send(Input::Batch(self.state().home, self.id(), calls, weight));
+        let permits = self.admit(calls.len()).await?;
+        self.client().send(Input::Asks(self.state().home(), self.id(), calls, permits));
         Ok(())
     }
 
@@ -140,114 +131,79 @@ impl AppHandle {
 
     /// Why the app waits; `None` if it does not.
     pub async fn explain(&self) -> Result<Option<Reason>, Error> {
-        Ok(self.0.engine.app_status(self.id()).await?.reason)
+        let app = self.id();
+        let status = self.client().query(move |allocator| allocator.app_status(app)).await?;
+        Ok(status.ok_or(Error::UnknownApp(app))?.reason)
     }
 
     /// Ends the app, with its asks and containers.
     pub async fn finish(&self) -> Result<(), Error> {
-        let (home, app) = (self.state().home, self.id());
-        let end = |call| AppCall::End { call: Some(call), end: AppEnd::Done };
-        self.shared().command(move |call| Envelope::Queue(home, ToQueue::App(app, end(call)))).await
+        self.client().command(Finish { app: self.id(), home: self.state().home() }).await
     }
 
-    /// Lets the app outlive its handles. [`Engine::app`] gives a new one.
+    /// Lets the app outlive its handles. [`Engine::app`](crate::Engine::app) gives a new one.
     pub fn detach(self) -> AppId {
-        self.0.detached.store(true, Ordering::Relaxed);
+        self.0.detach();
         self.id()
     }
 
-    pub(super) fn state(&self) -> &AppState {
-        &self.0.state
+    fn state(&self) -> &AppState {
+        self.0.state()
     }
 
-    pub(super) fn shared(&self) -> &Shared {
-        &self.0.engine.link
+    fn client(&self) -> &Client {
+        &self.0.engine().client
     }
 
-    fn letter(&self, call: AppCall) -> Envelope {
-        Envelope::Queue(self.state().home, ToQueue::App(self.id(), call))
+    fn shared(&self) -> &Shared {
+        self.client().shared()
     }
 
     fn checked(&self, id: AskId, ask: Ask, mode: AskMode) -> Result<AppCall, Error> {
-        check_ask(id, &ask)?;
+        let call = requests::ask(id, ask, mode)?;
         check_id(id)?;
-        self.state().stream.check_backlog()?;
-        Ok(AppCall::Ask { id, ask: Box::new(ask), mode })
+        self.state().stream().check_backlog()?;
+        Ok(call)
     }
 
-    async fn enter(&self, count: usize) -> Result<u32, Error> {
-        self.state().claims.lock().check()?;
-        self.shared().enter(&self.shared().intake, count).await
+    async fn admit(&self, count: usize) -> Result<u32, Error> {
+        self.state().waiters().check()?;
+        self.shared().intake.admit_calls(count).await
     }
 
     async fn tell(&self, call: AppCall) -> Result<(), Error> {
-        let weight = self.enter(1).await?;
-        self.0.send(call, weight);
+        let permits = self.admit(1).await?;
+        self.0.send(call, permits);
         Ok(())
     }
 
-    async fn claim_one(&self, ask: Ask, mode: AskMode) -> Result<Grant, Error> {
+    async fn wait_for_one(&self, ask: Ask, mode: AskMode) -> Result<Grant, Error> {
         if ask.count != 1 {
             let count = ask.count;
             return Err(Error::Invalid(format!("the ask is for {count}; use acquire_many")));
         }
-        let container = self.claim(ask, mode).await?.swap_remove(0);
-        Ok(Grant { app: self.clone(), container })
+        let container = self.wait_for_all(ask, mode).await?.swap_remove(0);
+        Ok(Grant::new(self.0.clone(), container))
     }
 
     fn grants(&self, containers: Containers) -> Vec<Grant> {
-        containers.into_iter().map(|container| Grant { app: self.clone(), container }).collect()
+        containers.into_iter().map(|container| Grant::new(self.0.clone(), container)).collect()
     }
 
-    async fn claim(&self, ask: Ask, mode: AskMode) -> Result<Containers, Error> {
+    async fn wait_for_all(&self, ask: Ask, mode: AskMode) -> Result<Containers, Error> {
         ask.check()?;
         if ask.count == 0 {
             return Ok(Containers::new());
         }
-        let (shared, claims) = (self.shared(), &self.state().claims);
-        let weight = shared.enter(&shared.intake, 1).await?;
-        let id = shared.new_claim();
-        let opened = claims.lock().open(id, ask.count, ask.patient);
-        opened.inspect_err(|_| shared.intake.give_back(weight))?;
-        self.0.send(AppCall::Ask { id, ask: Box::new(ask), mode }, weight);
-        let mut unmet = Unmet(Some((self, id)));
-        let containers = poll_fn(|context| claims.lock().poll(id, context.waker())).await?;
-        unmet.0 = None;
-        Ok(containers)
-    }
-}
-
-pub(crate) fn check_id(id: AskId) -> Result<(), Error> {
-    if id >= CLAIMS {
-        return Err(Error::Invalid(format!("ask id {} is not below 2^63", id.0)));
-    }
-    Ok(())
-}
-
-/// Cancels a claim whose caller gave up or was refused.
-struct Unmet<'a>(Option<(&'a AppHandle, AskId)>);
-
-impl Drop for Unmet<'_> {
-    fn drop(&mut self) {
-        if let Some((app, id)) = self.0 {
-            // It skips the intake: there is at most one for each ask that went through.
-            app.0.send(AppCall::Cancel { id, forget: true }, 0);
-            app.state().claims.lock().abandon(id, app.shared());
-        }
-    }
-}
-
-impl Owner {
-    fn send(&self, call: AppCall, weight: u32) {
-        self.engine.link.send(Input::App(self.state.home, self.state.id, call, weight));
-    }
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        if !*self.detached.get_mut() {
-            self.send(AppCall::End { call: None, end: AppEnd::Done }, 0);
-        }
+        let Shared { intake, ask_ids, dropped, .. } = self.shared();
+        let permits = intake.admit_calls(1).await?;
+        let id = ask_ids.next();
+        // A cancel takes no permit: there is at most one for each ask that took one.
+        let cancel = || self.0.send(AppCall::Cancel { id, forget: true }, 0);
+        let acquire = self.state().waiters().open(id, ask.count, ask.patient, dropped, cancel);
+        let acquire = acquire.inspect_err(|_| intake.give_back_calls(permits))?;
+        self.0.send(AppCall::Ask { id, ask: Box::new(ask), mode }, permits);
+        acquire.await
     }
 }
 

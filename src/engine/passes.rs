@@ -5,8 +5,11 @@ use std::{io, mem};
 
 use crossbeam::channel::{Receiver, Sender};
 
-use super::post::Input;
-use super::shared::{Shared, catch};
+use super::client::Client;
+use super::dispatcher::Input;
+use super::halt::catch;
+use super::mail::{AllocatorMail, Pass, Query};
+use super::shared::Shared;
 use super::shell::Driven;
 use crate::allocator::Allocator;
 use crate::config::Config;
@@ -17,45 +20,12 @@ use crate::protocol::{Outbox, ToAllocator, ToRoot};
 /// Passes that may wait for the store before the allocator has to.
 pub(super) const UNSTORED_PASSES: usize = 16;
 
-/// What to do once all that came before is stored and delivered.
-pub(super) type Sequel = Box<dyn FnOnce(&Shared) + Send>;
-/// Reads the allocator after its next pass.
-pub(super) type Query = Box<dyn FnOnce(&mut Allocator) -> Sequel + Send>;
 /// Makes records durable, with the config if it was reloaded among them.
 pub(super) type Sink = Box<dyn FnMut(Vec<Record>, Option<Arc<Config>>) -> io::Result<()> + Send>;
 
-pub(super) enum AllocatorMail {
-    /// One round of the other actors.
-    Batch(Vec<ToAllocator>, Vec<Query>, Receipts),
-    /// With the room that it took.
-    Release(Vec<ContainerId>, u32),
-    Message(ToAllocator),
-    /// There is a reason for a pass.
-    Wake,
-    /// From itself. It queues behind the mail that has come, so one pass serves all of that.
-    Pass,
-}
-
-/// What travels with messages to the allocator, and comes back with their effects.
-#[derive(Default)]
-pub(super) struct Receipts {
-    pub(super) intake: u32,
-    pub(super) releases: u32,
-    pub(super) sequels: Vec<Sequel>,
-}
-
-/// The effects of one pass, and of the messages before it.
-#[derive(Default)]
-pub(super) struct Pass {
-    pub(super) out: Outbox,
-    pub(super) receipts: Receipts,
-    /// Set if a reload was committed.
-    config: Option<Arc<Config>>,
-}
-
 pub(super) struct Passes {
     allocator: Allocator,
-    shared: Arc<Shared>,
+    client: Client,
     store: Option<Sender<Pass>>,
     next: Pass,
     queries: Vec<Query>,
@@ -69,35 +39,35 @@ impl Passes {
     pub(super) fn new(
         allocator: Allocator,
         out: Outbox,
-        shared: Arc<Shared>,
+        client: Client,
         store: Option<Sender<Pass>>,
     ) -> Self {
         let next = Pass { out, ..Pass::default() };
         let (queries, dropped, called) = Default::default();
-        Self { allocator, shared, store, next, queries, dropped, called }
+        Self { allocator, client, store, next, queries, dropped, called }
     }
 
     /// True if work is left.
     fn pass(&mut self, now: Time) -> bool {
         let _span = tracing::debug_span!("pass").entered();
         let Pass { out, receipts, .. } = &mut self.next;
-        mem::swap(&mut self.dropped, &mut self.shared.dropped.lock());
+        self.client.shared().dropped.take(&mut self.dropped);
         if !self.dropped.is_empty() {
             self.allocator.release(now, &self.dropped, out);
             self.dropped.clear();
         }
         let more = self.allocator.pass(now, out);
-        receipts.sequels.extend(self.queries.drain(..).map(|query| query(&mut self.allocator)));
+        receipts.callbacks.extend(self.queries.drain(..).map(|query| query(&mut self.allocator)));
         tracing::trace!(to_queues = out.queues.len(), to_nodes = out.nodes.len(), more);
         if out.is_empty() && receipts.is_empty() {
             return more;
         }
-        let out = self.shared.spare.pop().unwrap_or_default();
+        let out = self.shared().spare.pop().unwrap_or_default();
         let pass = mem::replace(&mut self.next, Pass { out, ..Pass::default() });
         match &self.store {
             // It fails only if the store has, and then the engine is halted.
             Some(store) => drop(store.send(pass)),
-            None => self.shared.send(Input::Pass(Box::new(pass))),
+            None => self.client.send(Input::Pass(Box::new(pass))),
         }
         more
     }
@@ -107,9 +77,9 @@ impl Driven for Passes {
     type Mail = AllocatorMail;
 
     fn receive(&mut self, mail: AllocatorMail) {
-        let (now, Pass { out, receipts, config }) = (self.shared.now(), &mut self.next);
+        let (now, Pass { out, receipts, config }) = (self.shared().clock.now(), &mut self.next);
         match mail {
-            AllocatorMail::Batch(messages, queries, more) => {
+            AllocatorMail::Round(messages, queries, more) => {
                 for message in messages {
                     let offered = match &message {
                         ToAllocator::Reload { config, .. } => Some(config.clone()),
@@ -119,16 +89,16 @@ impl Driven for Passes {
                     if let Some(offered) = offered
                         && matches!(out.root.last(), Some(ToRoot::Committed(Ok(()))))
                     {
-                        *self.shared.config.write() = offered.clone();
+                        self.client.shared().set_config(offered.clone());
                         *config = Some(offered);
                     }
                 }
                 self.queries.extend(queries);
                 receipts.add(more);
             }
-            AllocatorMail::Release(containers, weight) => {
+            AllocatorMail::Release(containers, permits) => {
                 self.allocator.handle(now, ToAllocator::Release(containers), out);
-                receipts.releases += weight;
+                receipts.release_permits += permits;
             }
             AllocatorMail::Message(message) => self.allocator.handle(now, message, out),
             AllocatorMail::Wake => {}
@@ -144,7 +114,7 @@ impl Driven for Passes {
 
     fn wake(&mut self) {
         if !mem::replace(&mut self.called, true) {
-            self.shared.allocator.send(AllocatorMail::Pass);
+            self.shared().allocator.send(AllocatorMail::Pass);
         }
     }
 
@@ -153,30 +123,12 @@ impl Driven for Passes {
     }
 
     fn shared(&self) -> &Shared {
-        &self.shared
-    }
-}
-
-impl Receipts {
-    pub(super) fn is_empty(&self) -> bool {
-        self.intake == 0 && self.releases == 0 && self.sequels.is_empty()
-    }
-
-    pub(super) fn add(&mut self, other: Self) {
-        self.intake += other.intake;
-        self.releases += other.releases;
-        self.sequels.extend(other.sequels);
-    }
-
-    pub(super) fn redeem(self, shared: &Shared) {
-        shared.intake.give_back(self.intake);
-        shared.releases.give_back(self.releases);
-        self.sequels.into_iter().for_each(|sequel| sequel(shared));
+        self.client.shared()
     }
 }
 
 /// Stores the records of all waiting passes in one go, and only then lets their effects out.
-pub(super) fn store(passes: &Receiver<Pass>, mut sink: Sink, shared: &Shared) {
+pub(super) fn store(passes: &Receiver<Pass>, mut sink: Sink, client: &Client) {
     while let Ok(first) = passes.recv() {
         let mut group = vec![first];
         group.extend(passes.try_iter().take(UNSTORED_PASSES));
@@ -189,9 +141,9 @@ pub(super) fn store(passes: &Receiver<Pass>, mut sink: Sink, shared: &Shared) {
             if let Err(error) =
                 catch(|| sink(records, config)).and_then(|done| done.map_err(failed))
             {
-                return shared.halt(error);
+                return client.shared().halt_with(error);
             }
         }
-        group.into_iter().for_each(|pass| shared.send(Input::Pass(Box::new(pass))));
+        group.into_iter().for_each(|pass| client.send(Input::Pass(Box::new(pass))));
     }
 }

@@ -11,7 +11,7 @@ use crossbeam::channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::Wait;
+use super::wait::Wait;
 use crate::config::{Config, Diagnostic, Diagnostics, FederationSettings};
 use crate::federation::{
     Errand, Facade, Failure, Input, Registry, Reloaded, Resolver, ResolverError, ResolverMachine,
@@ -255,7 +255,9 @@ fn load_from(
     };
     match catch_unwind(AssertUnwindSafe(load)) {
         Ok(Ok(loaded)) => Ok((loaded.table, loaded.warnings)),
-        Ok(Err(error)) => Err(error.downcast().map_or_else(|e| problem(e.to_string()), |own| *own)),
+        Ok(Err(error)) => {
+            Err(error.downcast().map_or_else(|e| problem(e.to_string()), |problems| *problems))
+        }
         Err(_) => Err(problem("the resolver's source panicked".into())),
     }
 }

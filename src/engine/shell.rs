@@ -1,8 +1,10 @@
 //! The one actix actor. It hands mail to a machine, keeps one timer, and turns a panic into the
 //! engine's failure.
 
-use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Recipient, SpawnHandle};
 
+use super::halt::catch;
+use super::mail::Delivery;
 use super::shared::Shared;
 use crate::model::Time;
 
@@ -31,12 +33,6 @@ pub(super) struct Mailbox<D: Driven>(Addr<Shell<D>>);
 /// The other end of a [`Mailbox`], until its actor starts.
 pub(super) struct Unstarted<D: Driven>(actix::dev::channel::AddressReceiver<Shell<D>>);
 
-struct Delivery<M>(M);
-
-impl<M> Message for Delivery<M> {
-    type Result = ();
-}
-
 impl<D: Driven> Mailbox<D> {
     pub(super) fn new() -> (Self, Unstarted<D>) {
         let (sender, receiver) = actix::dev::channel::channel(0);
@@ -53,11 +49,10 @@ impl<D: Driven> Mailbox<D> {
     pub(super) fn send(&self, mail: D::Mail) {
         self.0.do_send(Delivery(mail));
     }
-}
 
-impl<D: Driven> Clone for Mailbox<D> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+    /// An address that names only the mail's type, for the files below the actor's.
+    pub(super) fn recipient(self) -> Recipient<Delivery<D::Mail>> {
+        self.0.recipient()
     }
 }
 
@@ -69,12 +64,12 @@ impl<D: Driven> Unstarted<D> {
 
 impl<D: Driven> Shell<D> {
     fn step(&mut self, context: &mut Context<Self>, work: impl FnOnce(&mut D)) {
-        if self.driven.shared().is_halted() {
+        if self.driven.shared().halt.is_set() {
             return;
         }
-        match super::shared::catch(|| work(&mut self.driven)) {
+        match catch(|| work(&mut self.driven)) {
             Ok(()) => self.arm(context),
-            Err(error) => self.driven.shared().halt(error),
+            Err(error) => self.driven.shared().halt_with(error),
         }
     }
 
@@ -87,10 +82,11 @@ impl<D: Driven> Shell<D> {
         if let Some((_, late)) = self.timer {
             context.cancel_future(late);
         }
-        let timer = context.run_later(deadline - self.driven.shared().now(), |shell, context| {
-            shell.timer = None;
-            shell.step(context, D::wake);
-        });
+        let timer =
+            context.run_later(deadline - self.driven.shared().clock.now(), |shell, context| {
+                shell.timer = None;
+                shell.step(context, D::wake);
+            });
         self.timer = Some((deadline, timer));
     }
 }

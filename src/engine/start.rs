@@ -1,25 +1,28 @@
 //! The engine's threads: one for the allocator, one for all other actors, and one for a store.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::thread::{self, JoinHandle};
 
-use tokio::sync::mpsc;
+use tokio::sync::{SetOnce, mpsc};
 use tracing::Span;
 
-use super::ResolverHandle;
-use super::app::CLAIMS;
+use super::ask_ids::AskIds;
+use super::client::Client;
+use super::clock::Clock;
+use super::dispatcher::{Dispatcher, Parts};
+use super::guards::EngineGuard;
+use super::halt::catch;
+use super::mail::{AllocatorAddress, AllocatorMail};
 use super::member::{Joining, Member};
-use super::passes::{self, AllocatorMail, Passes, Sink, UNSTORED_PASSES};
-use super::post::{Input, Post, Staff};
-use super::routes::Routes;
-use super::shared::{Link, Shared, catch};
+use super::passes::{self, Passes, Sink, UNSTORED_PASSES};
+use super::resolver::ResolverHandle;
+use super::shared::Shared;
 use super::shell::Mailbox;
-use super::worker::Lines;
+use super::status_cache::StatusCache;
+use super::subscribers::Subscribers;
+use super::worker_channel::WorkerChannels;
 use crate::model::record::Saved;
-use crate::model::{AskId, Error, NodeId};
+use crate::model::{AppId, AskId, Error, NodeId, Time};
 use crate::protocol::{Outbox, ToAllocator};
 use crate::scheduler::{Machines, Setup};
 
@@ -27,7 +30,7 @@ use crate::scheduler::{Machines, Setup};
 pub(super) struct Durable<'a> {
     pub(super) saved: &'a Saved,
     pub(super) sink: Sink,
-    /// False if the host takes events from the records.
+    /// False if the host works out events and commands from the records.
     pub(super) streams: bool,
 }
 
@@ -35,101 +38,121 @@ pub(super) fn start(
     mut setup: Setup,
     durable: Option<Durable<'_>>,
     joining: Option<Joining>,
-) -> Result<Link, Error> {
+) -> Result<EngineGuard, Error> {
     let streams = durable.as_ref().is_none_or(|durable| durable.streams);
     let (saved, sink) = durable.map(|durable| (durable.saved, durable.sink)).unzip();
-    setup.options.records = sink.is_some();
+    (setup.options.records, setup.commands) = (sink.is_some(), streams);
     let member = joining.map(|joining| Member::enrol(joining, &mut setup, saved)).transpose()?;
-    let span = tracing::info_span!("fairweave", sub_cluster = setup.options.sub_cluster);
-    let is_remote = |app| saved.is_some_and(|saved| saved.federation.is_remote(app));
-    let old_claims = || {
-        let asks = saved.into_iter().flat_map(|saved| saved.asks.keys().copied());
-        asks.filter(|&(app, id)| (CLAIMS..AskId::MASTER).contains(&id) && !is_remote(app))
-    };
-    let first_claim = old_claims().map(|(_, id)| AskId(id.0 + 1)).max().unwrap_or(CLAIMS);
-    let (post, inbox) = mpsc::unbounded_channel();
-    let (mailbox, unstarted) = Mailbox::new();
-    let lent = member.as_ref().map(Member::resolver);
-    let own = match lent {
+    let sub_cluster = setup.options.sub_cluster;
+    let span = tracing::info_span!("fairweave", sub_cluster);
+    // A member uses its process's resolver, which outlives it.
+    let started_resolver = match member {
         None => ResolverHandle::configured(&setup.config, &setup.resolvers),
         Some(_) => Ok(None),
     };
-    let own = own.map_err(|error| Error::Invalid(error.to_string()))?.map(Arc::new);
-    let others = (lent.or(own.clone()), member.as_ref());
-    let shared = Arc::new(Shared::new(post, mailbox, first_claim, &setup, others));
+    let started_resolver =
+        started_resolver.map_err(|error| Error::Invalid(error.to_string()))?.map(Arc::new);
+    let resolver = member.as_ref().map(Member::resolver).or(started_resolver.clone());
 
-    let (now, mut out) = (shared.now(), Outbox::default());
-    let Machines { mut allocator, root, queues, nodes, directory, .. } =
+    let (clock, mut out) = (Clock::start(), Outbox::default());
+    let now = clock.now();
+    let Machines { mut allocator, root, queues, nodes, directory, commands, .. } =
         Machines::new(now, setup, saved, &mut out)?;
-    // The first beat removes these nodes properly, but the first pass must not grant on them.
+    // The first heartbeat removes these nodes properly, but the first pass must not grant on them.
     if let Some((member, saved)) = member.as_ref().zip(saved) {
-        for name in member.ownership.taken(saved)? {
+        for name in member.ownership().taken(saved)? {
             allocator.handle(now, ToAllocator::RemoveNode(directory.find(&name)?), &mut out);
         }
     }
-    *shared.config.write() = root.config().clone();
     // The callers of `acquire` did not outlive the restart.
-    for (app, id) in old_claims() {
+    let old_asks = || saved.into_iter().flat_map(asks_of_grants);
+    for (app, id) in old_asks() {
         allocator.handle(now, ToAllocator::Cancel { app, id, forget: true }, &mut out);
     }
-    *shared.view.write() = (now, Arc::new(allocator.status()));
-    let (mut routes, mut lines) = (Routes::new(streams), Lines::default());
-    for (&id, app) in saved.iter().flat_map(|saved| &saved.apps).filter(|(id, _)| !is_remote(**id))
-    {
-        let home = root.home(id).ok_or(Error::UnknownApp(id))?;
-        let state = routes.open(id, home, app.queue.clone(), None);
-        if app.ending.is_some() {
-            state.end();
-        }
+    let status = Arc::new(StatusCache::new(clock, allocator.status()));
+
+    let ((mailbox, unstarted), (sender, inbox)) = (Mailbox::new(), mpsc::unbounded_channel());
+    let ask_ids = AskIds::after(old_asks().map(|(_, id)| id));
+    let address = AllocatorAddress::new(mailbox.recipient());
+    let shared = Arc::new(Shared::new(clock, ask_ids, address, root.config().clone()));
+    let client = Client::new(shared.clone(), sender);
+    let (subscribers, workers) = (Subscribers::new(streams), WorkerChannels::default());
+    let transport = member.as_ref().map(Member::transport);
+    let mut parts =
+        Parts { root, queues, nodes, commands, directory, subscribers, workers, transport };
+    if let Some(saved) = saved {
+        restore(&mut parts, saved, now)?;
     }
-    for (node, id) in saved.iter().flat_map(|saved| saved.nodes.values()).zip(0..) {
-        lines.register(NodeId(id), node.node.worker, now);
-    }
-    let staff = Staff { root, queues, nodes, directory, routes, lines };
 
     let (mut threads, mut store) = (Vec::new(), None);
     if let Some(sink) = sink {
         let (sender, receiver) = crossbeam::channel::bounded(UNSTORED_PASSES);
         store = Some(sender);
-        let work = move |shared: &Arc<Shared>| passes::store(&receiver, sink, shared);
-        threads.push(spawn("fw-store", &shared, &span, work)?);
+        let work = move |client: &Client| passes::store(&receiver, sink, client);
+        threads.push(spawn("fw-store", &client, &span, work)?);
     }
-    let passes = Passes::new(allocator, out, shared.clone(), store);
-    threads.push(spawn("fw-allocator", &shared, &span, move |shared| {
-        run(shared, async {
+    let passes = Passes::new(allocator, out, client.clone(), store);
+    threads.push(spawn("fw-allocator", &client, &span, move |client| {
+        run(client.shared(), async {
             unstarted.start(passes);
-            shared.halted().await;
+            client.shared().halt.wait().await;
         });
     })?);
+    let member_handle = member.as_ref().map(|member| member.handle(shared.halt.clone()));
     if let Some(member) = member {
-        threads.push(spawn("fw-member", &shared, &span, |shared| member.run(shared))?);
+        threads.push(spawn("fw-member", &client, &span, |client| member.run(client))?);
     }
-    spawn("fw-actors", &shared, &span, move |shared| {
-        run(shared, async {
+    let exited = Arc::new(SetOnce::new());
+    let exit = exited.clone();
+    spawn("fw-actors", &client, &span, move |client| {
+        run(client.shared(), async {
             // A task of its own takes its turn in the same queue as the actors.
-            drop(actix_rt::spawn(carry_mail(shared.clone(), staff, inbox)).await);
+            let dispatcher = Dispatcher::new(client.shared().clone(), parts);
+            drop(actix_rt::spawn(dispatcher.run(inbox)).await);
         });
         threads.into_iter().for_each(|thread| drop(thread.join()));
-        own.iter().for_each(|resolver| resolver.stop());
-        let _ = shared.exited.set(());
+        started_resolver.iter().for_each(|resolver| resolver.stop());
+        let _ = exit.set(());
     })?;
     shared.allocator.send(AllocatorMail::Wake);
     let (nodes, apps) = saved.map_or((0, 0), |saved| (saved.nodes.len(), saved.apps.len()));
     span.in_scope(|| tracing::info!(nodes, apps, "the engine started"));
-    Ok(Link(shared))
+    Ok(EngineGuard { client, sub_cluster, resolver, member: member_handle, status, exited })
 }
 
+/// The stored asks that `acquire` and `adopt` made in this sub-cluster.
+fn asks_of_grants(saved: &Saved) -> impl Iterator<Item = (AppId, AskId)> {
+    let asks = saved.asks.keys().copied();
+    asks.filter(|&(app, id)| AskIds::of_any_run(id) && !saved.federation.is_remote(app))
+}
+
+/// Gives each stored app a subscriber, and each stored worker a channel.
+fn restore(parts: &mut Parts, saved: &Saved, now: Time) -> Result<(), Error> {
+    for (&id, app) in saved.apps.iter().filter(|(id, _)| !saved.federation.is_remote(**id)) {
+        let home = parts.root.home(id).ok_or(Error::UnknownApp(id))?;
+        let state = parts.subscribers.open(id, home, app.queue.clone(), None);
+        if app.ending.is_some() {
+            state.end();
+        }
+    }
+    for ((name, node), id) in saved.nodes.iter().zip(0..) {
+        parts.workers.register(NodeId(id), name, node.node.worker, now);
+    }
+    Ok(())
+}
+
+/// The thread holds a client, so the dispatcher's inbox stays open for as long as it runs.
 fn spawn(
     name: &str,
-    shared: &Arc<Shared>,
+    client: &Client,
     span: &Span,
-    work: impl FnOnce(&Arc<Shared>) + Send + 'static,
+    work: impl FnOnce(&Client) + Send + 'static,
 ) -> Result<JoinHandle<()>, Error> {
-    let (own, span) = (shared.clone(), span.clone());
+    let (shared, client, span) = (client.shared(), client.clone(), span.clone());
     let thread = thread::Builder::new().name(name.into());
-    thread.spawn(move || span.in_scope(|| work(&own))).map_err(|error| {
-        shared.halt(Error::Failed(format!("a thread could not be started: {error}")));
-        shared.error()
+    thread.spawn(move || span.in_scope(|| work(&client))).map_err(|error| {
+        shared.halt_with(Error::Failed(format!("a thread could not be started: {error}")));
+        shared.halt.error()
     })
 }
 
@@ -140,21 +163,6 @@ fn run(shared: &Shared, work: impl Future<Output = ()>) {
         .map_err(|error| Error::Failed(format!("a runtime could not be started: {error}")))
         .and_then(|runtime| catch(|| actix_rt::Runtime::from(runtime).block_on(work)));
     if let Err(error) = outcome {
-        shared.halt(error);
+        shared.halt_with(error);
     }
-}
-
-async fn carry_mail(shared: Arc<Shared>, staff: Staff, mut inbox: mpsc::UnboundedReceiver<Input>) {
-    let mut post = Post::new(shared.clone(), staff);
-    {
-        let mut rounds = pin!(post.run(&mut inbox));
-        let guarded = poll_fn(|context| match catch(|| rounds.as_mut().poll(context)) {
-            Ok(_) => Poll::Pending,
-            Err(error) => Poll::Ready(error),
-        });
-        if let Ok(error) = shared.unless_halted(guarded).await {
-            shared.halt(error);
-        }
-    }
-    post.routes.close(&shared.error());
 }

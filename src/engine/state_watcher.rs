@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use crossbeam::channel::{self, RecvTimeoutError};
 use tokio::sync::{oneshot, watch};
 
-use super::ResolverHandle;
+use super::resolver::ResolverHandle;
 use crate::config::Config;
 use crate::federation::{
     Choice, Registry, Rolls, StateStore, Watch, forget, policies, unreachable,
@@ -25,13 +25,13 @@ const SECOND_LOOKS: usize = 8;
 /// How long the running sub-clusters have to answer for a new config.
 const ADOPTION: Duration = Duration::from_secs(60);
 
-type Errand = Box<dyn FnOnce(&(dyn StateStore + 'static)) + Send>;
+type Task = Box<dyn FnOnce(&(dyn StateStore + 'static)) + Send>;
 
 pub(crate) struct StateWatcher {
     resolver: Arc<ResolverHandle>,
     snapshots: watch::Receiver<Arc<FederationSnapshot>>,
     /// Dropping it ends the thread.
-    errands: Option<channel::Sender<Errand>>,
+    tasks: Option<channel::Sender<Task>>,
     thread: Option<JoinHandle<()>>,
     turn: AtomicU64,
 }
@@ -56,38 +56,39 @@ struct Reader {
 }
 
 impl StateWatcher {
-    /// Blocks until it has read the store once. The resolver has the settings of `own` if that has
-    /// any, or else the federation's. `beat` is as in [`Joining`](super::Joining).
+    /// Blocks until it has read the store once. The resolver has the settings of `local` if that has
+    /// any, or else the federation's. `heartbeat_interval` applies unless the config sets one.
     pub(crate) fn start(
         state: Arc<dyn StateStore>,
-        own: &Config,
+        local: &Config,
         registry: &Registry,
-        beat: Duration,
+        heartbeat_interval: Duration,
     ) -> Result<Self, Error> {
         let (origin, watch, rolls, snapshot) =
             (Instant::now(), Watch::default(), Rolls::default(), FederationSnapshot::default());
         let mut reader = Reader { state, origin, watch, rolls, snapshot };
         reader.read(None).map_err(unreachable)?;
         let settings =
-            if own.federation == Default::default() { &reader.snapshot.config } else { own };
+            if local.federation == Default::default() { &reader.snapshot.config } else { local };
         let resolver = ResolverHandle::start(settings, registry);
         let resolver = Arc::new(resolver.map_err(|error| Error::Invalid(error.to_string()))?);
         reader.read(Some(&resolver)).map_err(unreachable)?;
         let (shown, snapshots) = watch::channel(Arc::new(reader.snapshot.clone()));
-        let ((errands, inbox), learner) = (channel::unbounded::<Errand>(), resolver.clone());
+        let ((tasks, inbox), learner) = (channel::unbounded::<Task>(), resolver.clone());
         let work = move || {
             loop {
-                match inbox.recv_timeout(reader.snapshot.config.routing.beat.unwrap_or(beat) / 2) {
-                    Ok(errand) => errand(&*reader.state),
+                let interval = reader.snapshot.config.routing.beat.unwrap_or(heartbeat_interval);
+                match inbox.recv_timeout(interval / 2) {
+                    Ok(task) => task(&*reader.state),
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
                 reader.snapshot.trouble =
-                    reader.read(Some(&learner)).err().map(|own| own.to_string());
+                    reader.read(Some(&learner)).err().map(|error| error.to_string());
                 shown.send_replace(Arc::new(reader.snapshot.clone()));
             }
         };
-        let thread = thread::Builder::new().name("fw-lookout".into()).spawn(work);
+        let thread = thread::Builder::new().name("fw-watcher".into()).spawn(work);
         let thread = thread
             .map_err(|error| Error::Failed(format!("a thread could not be started: {error}")))?;
         // Routers that start together must not all take the same turns.
@@ -95,7 +96,7 @@ impl StateWatcher {
         Ok(Self {
             resolver,
             snapshots,
-            errands: Some(errands),
+            tasks: Some(tasks),
             thread: Some(thread),
             turn: turn.into(),
         })
@@ -109,7 +110,7 @@ impl StateWatcher {
         self.snapshots.borrow().clone()
     }
 
-    /// Waits for the next read, which comes within half a beat.
+    /// Waits for the next read, which comes within half of a heartbeat interval.
     pub(crate) async fn next_snapshot(&self) -> Result<Arc<FederationSnapshot>, Error> {
         let mut snapshots = self.snapshots.clone();
         snapshots.mark_unchanged();
@@ -161,11 +162,11 @@ impl StateWatcher {
         Err(Error::Invalid(refusal))
     }
 
-    /// Takes a lost sub-cluster off the member list, and waits until it is out of snapshot.
+    /// Takes a lost sub-cluster off the member list, and waits until the snapshot no longer has it.
     pub(crate) async fn forget(&self, name: &str) -> Result<(), Error> {
         let name = Name::new(name);
         self.run(move |state| forget(state, &name)).await??;
-        // Errands take their turns, each followed by a read.
+        // Tasks take their turns, each followed by a read.
         self.run(|_| Ok(())).await
     }
 
@@ -178,7 +179,7 @@ impl StateWatcher {
                 .member_list
                 .members
                 .iter()
-                .filter(|own| own.state == SubClusterState::Running);
+                .filter(|member| member.state == SubClusterState::Running);
             let mut infos = running.map(|member| &member.info);
             if snapshot.trouble.is_none()
                 && snapshot.version >= version
@@ -201,8 +202,8 @@ impl StateWatcher {
         work: impl FnOnce(&(dyn StateStore + 'static)) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
-        if let Some(errands) = &self.errands {
-            let _ = errands.send(Box::new(move |state| drop(reply.send(work(state)))));
+        if let Some(tasks) = &self.tasks {
+            let _ = tasks.send(Box::new(move |state| drop(reply.send(work(state)))));
         }
         answer.await.map_err(|_| Error::Stopped)?.map_err(unreachable)
     }
@@ -210,7 +211,7 @@ impl StateWatcher {
 
 impl Drop for StateWatcher {
     fn drop(&mut self) {
-        self.errands = None;
+        self.tasks = None;
         self.thread.take().into_iter().for_each(|thread| drop(thread.join()));
     }
 }

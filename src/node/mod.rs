@@ -33,6 +33,8 @@ pub(crate) struct NodeMachine {
     /// Whether the node has joined and is not lost.
     live: bool,
     has_worker: bool,
+    /// False if the host works out its workers' orders from the records.
+    issues_commands: bool,
     containers: Containers,
     /// What the allocator has accepted; `None` while vacant.
     standing: Option<Box<Standing>>,
@@ -64,12 +66,13 @@ struct Proposal {
 }
 
 impl NodeMachine {
-    pub(crate) fn new(id: NodeId) -> Self {
+    pub(crate) fn new(id: NodeId, issues_commands: bool) -> Self {
         Self {
             id,
             registration: 0,
             live: false,
             has_worker: false,
+            issues_commands,
             containers: Containers::default(),
             standing: None,
             proposal: None,
@@ -82,10 +85,11 @@ impl NodeMachine {
         }
     }
 
-    /// Rebuilds a node. Its worker gets a full timeout to report, and is told again what to stop.
+    /// Rebuilds a node in a new machine. Its worker gets a full timeout to report, and is told again
+    /// what to stop.
     pub(crate) fn restore(
+        self,
         now: Time,
-        id: NodeId,
         (name, node): (&Name, &SavedNode),
         restored: RestoredNode,
         saved: &Saved,
@@ -102,7 +106,7 @@ impl NodeMachine {
             })),
             name: name.clone(),
             heard: now,
-            ..Self::new(id)
+            ..self
         };
         machine.containers.set_room(restored.room);
         for (container, size) in restored.containers {
@@ -195,12 +199,14 @@ impl NodeMachine {
     fn obey(&mut self, now: Time, call: NodeCall, out: &mut Outbox) {
         match call {
             NodeCall::Register { call, name, node } => self.register(now, call, name, node, out),
-            NodeCall::Resize { call, size } => self.change(call, |own| own.node.size = size, out),
+            NodeCall::Resize { call, size } => {
+                self.change(call, |standing| standing.node.size = size, out)
+            }
             NodeCall::Relabel { call, label } => {
-                self.change(call, |own| own.node.label = label, out);
+                self.change(call, |standing| standing.node.label = label, out);
             }
             NodeCall::Drain { call, draining } => {
-                self.change(call, |own| own.draining = draining, out);
+                self.change(call, |standing| standing.draining = draining, out);
             }
             NodeCall::Remove { call } => self.remove(call, out),
             NodeCall::Heartbeat { healthy, acknowledged, exited, running } => {
@@ -212,10 +218,10 @@ impl NodeMachine {
     fn register(&mut self, now: Time, call: CallId, name: Name, node: Node, out: &mut Outbox) {
         (self.last_register, self.name, self.heard) = (call, name, now);
         if !self.live {
-            let draining = self.standing.as_ref().is_some_and(|own| own.draining);
+            let draining = self.standing.as_ref().is_some_and(|standing| standing.draining);
             self.propose(Some(call), Standing { node, draining, healthy: true }, true, out);
         } else if node.worker.is_some() == self.has_worker {
-            self.change(call, |own| own.node = node, out);
+            self.change(call, |standing| standing.node = node, out);
         } else {
             let name = &self.name;
             let why = format!("node {name:?} cannot gain or lose a worker; remove it first");
@@ -274,7 +280,8 @@ impl NodeMachine {
     ) {
         // A call names its report. Only the registration tells whether any other answer is current.
         let current = registration == self.registration;
-        let answered = self.proposal.take_if(|own| own.call == call && (current || call.is_some()));
+        let answered =
+            self.proposal.take_if(|proposal| proposal.call == call && (current || call.is_some()));
         if let (true, Ok(room)) = (current, &outcome) {
             self.containers.set_room(*room);
         }

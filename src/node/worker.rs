@@ -1,4 +1,4 @@
-//! A node's dealings with its worker: commands out, heartbeats in, and silence.
+//! What passes between a node and its worker: commands out, heartbeats in, and silence.
 
 use super::{NodeMachine, Standing};
 use crate::model::{Command, ContainerId, EndCause, Time};
@@ -14,8 +14,11 @@ impl NodeMachine {
         self.issued - self.commands.len() as u64
     }
 
-    /// Issues a command and returns its number.
+    /// Issues a command and returns its number, which is 0 if the host takes no commands.
     pub(super) fn command(&mut self, command: Command, out: &mut Outbox) -> u64 {
+        if !self.issues_commands {
+            return 0;
+        }
         self.issued += 1;
         self.commands.push_back(command.clone());
         out.host.push(ToHost::Command { node: self.id, number: self.issued, command });
@@ -47,7 +50,9 @@ impl NodeMachine {
         running: Option<Vec<ContainerId>>,
         out: &mut Outbox,
     ) {
-        let Some(was_healthy) = self.standing.as_ref().map(|own| own.healthy) else { return };
+        let Some(was_healthy) = self.standing.as_ref().map(|standing| standing.healthy) else {
+            return;
+        };
         self.heard = now;
         self.acknowledge(acknowledged);
         exited.iter().for_each(|&container| self.end(container, out));
@@ -57,8 +62,8 @@ impl NodeMachine {
         if self.live && healthy == was_healthy {
             return;
         }
-        let Some(own) = self.standing.as_deref() else { return };
-        let standing = Standing { healthy, ..own.clone() };
+        let Some(before) = self.standing.as_deref() else { return };
+        let standing = Standing { healthy, ..before.clone() };
         if self.live {
             self.report(None, &standing, true, out);
             self.standing = Some(Box::new(standing));

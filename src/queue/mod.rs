@@ -75,7 +75,7 @@ impl QueueMachine {
             ToQueue::Decided { app, outcome } => self.decided(app, outcome, out),
             ToQueue::Define(rules) => self.rules = Some(rules),
             ToQueue::Follow { app, rules } => {
-                let home = self.rules.as_ref().is_some_and(|own| Arc::ptr_eq(own, &rules));
+                let home = self.rules.as_ref().is_some_and(|at_home| Arc::ptr_eq(at_home, &rules));
                 self.apps.entry(app).and_modify(|app| app.away = (!home).then_some(rules));
             }
             ToQueue::Tick => {
@@ -195,17 +195,6 @@ impl QueueMachine {
 pub(crate) fn check_ask(id: AskId, ask: &Ask) -> Result<(), Error> {
     if id == AskId::MASTER {
         return Err(Error::Invalid(format!("ask id {} is kept for the app's master", id.0)));
-    }
-    ask.check()
-}
-
-/// Refuses an ask that does not describe one running container.
-pub(crate) fn check_adoption(ask: &Ask) -> Result<(), Error> {
-    if ask.count != 1 {
-        return Err(Error::Invalid(format!(
-            "one container is adopted at a time, not {}",
-            ask.count
-        )));
     }
     ask.check()
 }

@@ -48,12 +48,12 @@ impl Root {
     ) -> Result<QueueId, Error> {
         let (mut id, unknown) =
             (QueueId::ROOT, || Error::UnknownQueue { name: path.to_string(), nearest: None });
-        for own in lineage(path).skip(1) {
-            id = match self.tree.find(own) {
+        for prefix in lineage(path).skip(1) {
+            id = match self.tree.find(prefix) {
                 Some(found) => found,
-                None => match self.tree.undeclared(id, own, own == path) {
+                None => match self.tree.undeclared(id, prefix, prefix == path) {
                     (settings, Origin::Dynamic) if !self.tree.definition(id).leaf => {
-                        self.make_queue(now, own.into(), settings, out)?
+                        self.make_queue(now, prefix.into(), settings, out)?
                     }
                     _ => return Err(unknown()),
                 },
@@ -65,7 +65,7 @@ impl Root {
     /// Refuses an app that is not here, or is only a remote app.
     pub(super) fn check_home(&self, app: AppId) -> Result<(), Error> {
         match self.member {
-            Some(own) if app.home() != own && self.apps.contains_key(&app) => {
+            Some(number) if app.home() != number && self.apps.contains_key(&app) => {
                 Err(Error::Invalid(format!("{app} has its home in another sub-cluster")))
             }
             _ => Ok(()),

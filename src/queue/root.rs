@@ -124,7 +124,7 @@ impl Root {
         Error::within("live apps", self.apps.len() + 1, limits::APPS)?;
         let placement = self.tree.config.place(&app, &self.tree).map_err(Error::Refused)?;
         let last = AppId(self.last_app);
-        let id = self.member.map_or(AppId(last.0 + 1), |own| last.next_at(own));
+        let id = self.member.map_or(AppId(last.0 + 1), |number| last.next_at(number));
         let (route, guards) = Default::default();
         let mut submission = Box::new(Submission { call, id, app, submitted: now, route, guards });
         self.tree.rules(QueueId::ROOT).let_through(&mut submission).map_err(Error::Refused)?;

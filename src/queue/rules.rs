@@ -64,8 +64,8 @@ impl QueueRules {
     }
 
     fn largest(&self, resource: &str) -> Option<u64> {
-        let own = self.queue.settings.max_allocation.stated(resource);
-        own.into_iter().chain(self.config.resources.maximum.stated(resource)).min()
+        let in_queue = self.queue.settings.max_allocation.stated(resource);
+        in_queue.into_iter().chain(self.config.resources.maximum.stated(resource)).min()
     }
 
     fn too_large(&self, resource: &str, amount: u64, limit: u64) -> Reason {

@@ -119,13 +119,13 @@ impl Tree {
     /// The leaf of a saved app, made along with its parents if the config does not declare it.
     pub(super) fn restore_leaf(&mut self, path: &str) -> Result<QueueId, Error> {
         let mut id = QueueId::ROOT;
-        for own in lineage(path) {
-            let leaf = own == path;
-            id = match self.find(own) {
+        for prefix in lineage(path) {
+            let leaf = prefix == path;
+            id = match self.find(prefix) {
                 Some(found) => check_kind(self.definition(found), leaf).map(|()| found)?,
                 None => {
-                    let (settings, origin) = self.undeclared(id, own, leaf);
-                    self.add(Time::ZERO, id, own.into(), settings, origin)?
+                    let (settings, origin) = self.undeclared(id, prefix, leaf);
+                    self.add(Time::ZERO, id, prefix.into(), settings, origin)?
                 }
             };
         }

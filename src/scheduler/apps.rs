@@ -1,22 +1,18 @@
 //! The scheduler's calls about apps, asks and containers.
 
 use super::Scheduler;
+use super::requests::{self, Adopt, Kill, MoveApp, Submit};
 use crate::model::status::AppStatus;
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, ContainerId, Error, Name, QueueId, QueueName, Reason,
     ReasonCode,
 };
-use crate::protocol::{Answer, AppCall, AskMode, Envelope, ToQueue, ToRoot};
-use crate::queue::{check_adoption, check_ask};
+use crate::protocol::{AppCall, AskMode, Envelope, ToQueue};
 
 impl Scheduler {
     /// Places an app in a queue, or says why none takes it.
     pub fn submit(&mut self, app: impl Into<App>) -> Result<AppId, Error> {
-        let app = Box::new(app.into());
-        match self.call(|call| Envelope::Root(ToRoot::Submit { call, app }))? {
-            Answer::Submitted { app, .. } => Ok(app),
-            other => unreachable!("a submission was answered with {other:?}"),
-        }
+        Ok(self.request(Submit { app: app.into() })?.app)
     }
 
     /// The full path of the queue that a live app is in.
@@ -71,13 +67,7 @@ impl Scheduler {
         node: &str,
         ask: Ask,
     ) -> Result<ContainerId, Error> {
-        check_adoption(&ask)?;
-        let (home, ask, node) = (self.home(app)?, Box::new(ask), Name::new(node));
-        let adopt = |call| ToQueue::App(app, AppCall::Adopt { call, id, ask, node });
-        match self.call(|call| Envelope::Queue(home, adopt(call)))? {
-            Answer::Adopted(container) => Ok(container),
-            other => unreachable!("an adoption was answered with {other:?}"),
-        }
+        self.request(Adopt { app, home: self.home(app)?, id, ask, node: Name::new(node) })
     }
 
     /// Ends an app that is done, with its asks and containers.
@@ -87,12 +77,12 @@ impl Scheduler {
 
     /// Ends an app against its will.
     pub fn kill(&mut self, app: AppId) -> Result<(), Error> {
-        self.call(|call| Envelope::Root(ToRoot::Kill { call, app })).map(drop)
+        self.request(Kill { app })
     }
 
     /// Moves an app, with its containers and asks, to a tenant or any [named](QueueName) leaf.
     pub fn move_app(&mut self, app: AppId, queue: impl Into<QueueName>) -> Result<(), Error> {
-        self.call(|call| Envelope::Root(ToRoot::Move { call, app, to: queue.into() })).map(drop)
+        self.request(MoveApp { app, to: queue.into() })
     }
 
     /// A live app, with a reason for each ask that waits.
@@ -113,8 +103,7 @@ impl Scheduler {
     }
 
     fn ask_as(&mut self, app: AppId, id: AskId, ask: Ask, mode: AskMode) -> Result<(), Error> {
-        check_ask(id, &ask)?;
-        self.tell(app, AppCall::Ask { id, ask: Box::new(ask), mode })
+        self.tell(app, requests::ask(id, ask, mode)?)
     }
 
     fn tell(&mut self, app: AppId, call: AppCall) -> Result<(), Error> {

@@ -28,6 +28,8 @@ pub(crate) struct Machines {
     pub(crate) nodes: Vec<NodeMachine>,
     /// For the driver, which passes it every [`ToHost::Vacant`](crate::protocol::ToHost::Vacant).
     pub(crate) directory: Directory,
+    /// As in [`Setup`].
+    pub(crate) commands: bool,
     /// The deadlines of the queues and nodes that have one.
     alarms: BTreeSet<(Time, Sleeper)>,
     /// Empty between calls. It lends its buffers to [`Self::settle`].
@@ -61,6 +63,7 @@ impl Machines {
             queues: Vec::new(),
             nodes: Vec::new(),
             directory: Directory::default(),
+            commands: setup.commands,
             alarms: BTreeSet::new(),
             spare: Outbox::default(),
         };
@@ -82,7 +85,8 @@ impl Machines {
         }
         for (node, restored) in saved.nodes.iter().zip(restored) {
             let id = self.directory.register(node.0, RESTORED)?;
-            let machine = NodeMachine::restore(now, id, node, restored, saved, out);
+            let machine =
+                NodeMachine::new(id, self.commands).restore(now, node, restored, saved, out);
             self.alarms.extend(machine.deadline().map(|at| (at, Sleeper::Node(id))));
             self.nodes.push(machine);
         }
@@ -94,8 +98,8 @@ impl Machines {
 
     /// Hands one message to its machine.
     #[inline]
-    pub(crate) fn deliver(&mut self, now: Time, letter: Envelope, out: &mut Outbox) {
-        match letter {
+    pub(crate) fn deliver(&mut self, now: Time, envelope: Envelope, out: &mut Outbox) {
+        match envelope {
             Envelope::Allocator(message) => self.allocator.handle(now, message, out),
             Envelope::Node(id, message) => self.tell_node(now, id, message, out),
             Envelope::Queue(id, message) => self.tell_queue(now, id, message, out),
@@ -109,7 +113,7 @@ impl Machines {
         // Each round takes all that the last one sent, so that no message overtakes its cause.
         let mut round = mem::take(&mut self.spare);
         let mut told_allocator = false;
-        while out.has_letters() {
+        while out.has_messages() {
             told_allocator |= !out.allocator.is_empty();
             mem::swap(&mut round.allocator, &mut out.allocator);
             mem::swap(&mut round.nodes, &mut out.nodes);
@@ -154,16 +158,16 @@ impl Machines {
     }
 
     /// Nodes are met at random, so waiting for memory is most of what their messages cost.
-    fn warm(&self, letters: &[(NodeId, ToNode)]) {
+    fn warm(&self, messages: &[(NodeId, ToNode)]) {
         let warm =
             |(id, message): &(NodeId, ToNode)| Some(self.nodes.get(id.index())?.warm(message));
-        std::hint::black_box(letters.iter().filter_map(warm).fold(0, |sum, read| sum ^ read));
+        std::hint::black_box(messages.iter().filter_map(warm).fold(0, |sum, read| sum ^ read));
     }
 
     #[inline]
     fn tell_node(&mut self, now: Time, id: NodeId, message: ToNode, out: &mut Outbox) {
         while self.nodes.len() <= id.index() {
-            self.nodes.push(NodeMachine::new(NodeId(self.nodes.len() as u32)));
+            self.nodes.push(NodeMachine::new(NodeId(self.nodes.len() as u32), self.commands));
         }
         let node = &mut self.nodes[id.index()];
         let before = node.deadline();

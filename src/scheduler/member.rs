@@ -1,9 +1,10 @@
 //! The scheduler as a member of a federation, for the simulation that drives several.
 
+use super::requests::SubClusterHeartbeat;
 use super::{Scheduler, Setup};
 use crate::model::federation::{MessageBatch, Report};
 use crate::model::{Name, Resources, Time};
-use crate::protocol::{Answer, Envelope, Signal, ToAllocator};
+use crate::protocol::{Envelope, Signal, ToAllocator};
 
 impl Setup {
     pub(crate) fn member(mut self, name: &str, number: u32) -> Self {
@@ -14,15 +15,12 @@ impl Setup {
 
 impl Scheduler {
     /// The report to publish. The next view must be read after that.
-    pub(crate) fn beat(&mut self) -> Report {
-        match self.call(|call| letter(Signal::Beat(call))) {
-            Ok(Answer::Report(report)) => *report,
-            other => unreachable!("a beat was answered with {other:?}"),
-        }
+    pub(crate) fn sub_cluster_heartbeat(&mut self) -> Report {
+        self.request(SubClusterHeartbeat).expect("a member always has a report")
     }
 
     pub(crate) fn signal(&mut self, signal: Signal) {
-        self.send(letter(signal));
+        self.send(Envelope::Allocator(ToAllocator::Federation(Box::new(signal))));
     }
 
     /// What the passes since the last call have for other sub-clusters.
@@ -39,8 +37,4 @@ impl Scheduler {
     pub(crate) fn leftovers(&self) -> usize {
         self.machines.allocator.leftovers()
     }
-}
-
-fn letter(signal: Signal) -> Envelope {
-    Envelope::Allocator(ToAllocator::Federation(Box::new(signal)))
 }

@@ -5,6 +5,7 @@ mod machines;
 #[cfg(test)]
 mod member;
 mod nodes;
+pub(crate) mod requests;
 mod setup;
 #[cfg(test)]
 mod tests;
@@ -14,13 +15,14 @@ use std::sync::Arc;
 
 pub(crate) use machines::Machines;
 pub use nodes::Reconciled;
+use requests::{ChangeQueue, Reload, Reply, Request};
 pub use setup::Setup;
 
 use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{QueueStatus, Status, Work};
 use crate::model::{CallId, Error, Event, QueueName, Time};
-use crate::protocol::{Answer, Envelope, Outbox, ToHost, ToRoot};
+use crate::protocol::{Answer, Envelope, Outbox, ToHost};
 
 /// A scheduler with no threads and no clock.
 ///
@@ -132,7 +134,7 @@ impl Scheduler {
 
     /// Replaces the config. A removed queue drains. A refused reload changes nothing.
     pub fn reload(&mut self, config: impl Into<Arc<Config>>) -> Result<(), Error> {
-        self.call(|call| Envelope::Root(ToRoot::Reload { call, config: config.into() })).map(drop)
+        self.request(Reload { config: config.into() })
     }
 
     /// Changes the weight of a tenant, or of any [named](QueueName) queue.
@@ -190,8 +192,7 @@ impl Scheduler {
     }
 
     fn change(&mut self, queue: QueueName, change: QueueChange) -> Result<(), Error> {
-        let change = Box::new(change);
-        self.call(|call| Envelope::Root(ToRoot::Change { call, queue, change })).map(drop)
+        self.request(ChangeQueue { queue, change })
     }
 
     fn catch_up(&mut self, now: Time) {
@@ -202,26 +203,25 @@ impl Scheduler {
         }
     }
 
-    fn next_call(&mut self) -> CallId {
+    /// Makes a request, and delivers messages until it has its reply.
+    fn request<R: Request>(&mut self, request: R) -> Result<R::Reply, Error> {
+        request.check()?;
         self.last_call += 1;
-        CallId(self.last_call)
+        let envelope = request.envelope(CallId(self.last_call), &mut self.machines.directory)?;
+        let outcome = self.send(envelope).expect("a call is answered once no message is in flight");
+        Reply::from_outcome(outcome)
     }
 
-    fn call(&mut self, letter: impl FnOnce(CallId) -> Envelope) -> Result<Answer, Error> {
-        let call = self.next_call();
-        self.send(letter(call)).expect("a call is answered once no message is in flight")
-    }
-
-    fn send(&mut self, letter: Envelope) -> Option<Result<Answer, Error>> {
+    fn send(&mut self, envelope: Envelope) -> Option<Result<Answer, Error>> {
         self.settle();
-        self.machines.deliver(self.now, letter, &mut self.out);
+        self.machines.deliver(self.now, envelope, &mut self.out);
         self.settle()
     }
 
     /// Delivers all that is in flight. Returns the reply to the call in progress, if there is one.
     #[inline]
     fn settle(&mut self) -> Option<Result<Answer, Error>> {
-        if self.out.has_letters() {
+        if self.out.has_messages() {
             self.machines.settle(self.now, &mut self.out);
         }
         let mut reply = None;

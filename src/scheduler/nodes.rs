@@ -1,10 +1,11 @@
 //! The scheduler's calls about nodes and their workers.
 
 use super::Scheduler;
+use super::requests::{AddNode, ChangeNode, NodeChange};
 use crate::model::status::NodeStatus;
-use crate::model::{CallId, Command, ContainerId, Error, Name, Node, NodeId, Resources};
+use crate::model::{Command, ContainerId, Error, Name, Node, Resources};
 use crate::node::Heartbeat;
-use crate::protocol::{Envelope, NodeCall, ToNode};
+use crate::protocol::{Envelope, ToNode};
 
 /// Where a host's list of running containers differed from the scheduler's.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,20 +20,12 @@ pub struct Reconciled {
 impl Scheduler {
     /// Adds a node, brings back a lost one, or restates a live one, which keeps its containers.
     pub fn add_node(&mut self, name: &str, node: impl Into<Node>) -> Result<(), Error> {
-        let (name, node) = (Name::new(name), node.into());
-        Error::check_name("a node's name", &name)?;
-        node.check()?;
-        let call = self.next_call();
-        let id = self.machines.directory.register(&name, call)?;
-        let reply = self.send(letter(id, NodeCall::Register { call, name, node }));
-        reply.expect("a call is answered once no message is in flight").map(drop)
+        self.request(AddNode { name: Name::new(name), node: node.into() })
     }
 
     /// Changes a node's size. Containers that no longer fit run on.
     pub fn resize_node(&mut self, name: &str, size: impl Into<Resources>) -> Result<(), Error> {
-        let size = size.into();
-        size.check()?;
-        self.call_node(name, |call| NodeCall::Resize { call, size })
+        self.request(ChangeNode::new(name, NodeChange::Resize(size.into())))
     }
 
     /// Resizes a node to what its containers hold plus `free`, in the resources that `free` names.
@@ -47,24 +40,23 @@ impl Scheduler {
 
     /// Moves a node and its containers to a label's partition; `""` is the unlabelled one.
     pub fn relabel_node(&mut self, name: &str, label: &str) -> Result<(), Error> {
-        Error::check_text("a node's label", label)?;
-        self.call_node(name, |call| NodeCall::Relabel { call, label: Name::new(label) })
+        self.request(ChangeNode::new(name, NodeChange::Relabel(label.into())))
     }
 
     /// Stops grants on a node, or lets them go on. Its containers run on.
     pub fn drain_node(&mut self, name: &str, draining: bool) -> Result<(), Error> {
-        self.call_node(name, |call| NodeCall::Drain { call, draining })
+        self.request(ChangeNode::new(name, NodeChange::Drain(draining)))
     }
 
     /// Removes a node and ends its containers.
     pub fn remove_node(&mut self, name: &str) -> Result<(), Error> {
-        self.call_node(name, |call| NodeCall::Remove { call })
+        self.request(ChangeNode::new(name, NodeChange::Remove))
     }
 
     /// Takes a worker's report. It brings back a node that was lost.
     pub fn heartbeat(&mut self, name: &str, heartbeat: Heartbeat) -> Result<(), Error> {
         let id = self.machines.directory.find(name)?;
-        self.send(letter(id, heartbeat.into()));
+        self.send(Envelope::Node(id, ToNode::Host(Box::new(heartbeat.into()))));
         Ok(())
     }
 
@@ -96,17 +88,4 @@ impl Scheduler {
     pub fn node(&self, name: &str) -> Option<NodeStatus> {
         self.machines.allocator.node_status(self.machines.directory.find(name).ok()?)
     }
-
-    fn call_node(
-        &mut self,
-        name: &str,
-        call: impl FnOnce(CallId) -> NodeCall,
-    ) -> Result<(), Error> {
-        let node = self.machines.directory.find(name)?;
-        self.call(|id| letter(node, call(id))).map(drop)
-    }
-}
-
-fn letter(node: NodeId, call: NodeCall) -> Envelope {
-    Envelope::Node(node, ToNode::Host(Box::new(call)))
 }

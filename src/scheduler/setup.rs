@@ -13,12 +13,19 @@ pub struct Setup {
     pub(crate) config: Arc<Config>,
     pub(crate) options: Options,
     pub(crate) resolvers: Registry,
+    /// False if the host works out its workers' orders from the records, so nodes issue no commands.
+    pub(crate) commands: bool,
 }
 
 impl Setup {
     /// Only the built-in policies and resolver, no records, and sub-cluster 0.
     pub fn new(config: impl Into<Arc<Config>>) -> Self {
-        Self { config: config.into(), options: Options::default(), resolvers: Registry::default() }
+        Self {
+            config: config.into(),
+            options: Options::default(),
+            resolvers: Registry::default(),
+            commands: true,
+        }
     }
 
     /// The host's own policies, for the config to name.

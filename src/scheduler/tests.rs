@@ -1,8 +1,11 @@
 //! Races between the machines, which the public faces cannot stage at will.
 
+use std::time::Duration;
+
 use super::{Scheduler, Setup};
 use crate::config::{Config, Queue};
-use crate::model::{App, AppId, Ask, AskId, CallId, EndCause, NodeId, Time, Vector};
+use crate::model::{App, AppId, Ask, AskId, CallId, EndCause, Node, NodeId, Time, Vector};
+use crate::node::Heartbeat;
 use crate::protocol::{Envelope, Outbox, ToAllocator, ToHost, ToNode, ToRoot};
 
 fn config(queues: &[&str]) -> Config {
@@ -16,10 +19,10 @@ fn race(scheduler: &mut Scheduler, out: &mut Outbox, mut seed: u64) {
         let to = mail[pick % mail.len()].0;
         mail.remove(mail.iter().position(|(other, _)| *other == to).unwrap())
     }
-    while out.has_letters() {
+    while out.has_messages() {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         let pick = (seed >> 40) as usize;
-        let letter = match seed >> 62 {
+        let envelope = match seed >> 62 {
             0 if !out.allocator.is_empty() => Envelope::Allocator(out.allocator.remove(0)),
             1 if !out.root.is_empty() => Envelope::Root(out.root.remove(0)),
             2 if !out.queues.is_empty() => {
@@ -32,7 +35,7 @@ fn race(scheduler: &mut Scheduler, out: &mut Outbox, mut seed: u64) {
             }
             _ => continue,
         };
-        scheduler.machines.deliver(Time::ZERO, letter, out);
+        scheduler.machines.deliver(Time::ZERO, envelope, out);
     }
 }
 
@@ -89,6 +92,22 @@ fn a_node_refuses_to_be_overcommitted_and_drops_what_is_stale() {
     assert_eq!(scheduler.machines.nodes[0].containers(), [id(2)]);
     let [ToAllocator::Ended { container, cause }] = out.allocator[..] else { panic!("{out:?}") };
     assert_eq!((container, cause), (id(3), EndCause::LaunchRefused));
+}
+
+#[test]
+fn a_node_keeps_no_commands_for_a_host_that_reads_the_records() {
+    let setup = Setup { commands: false, ..Setup::new(Config::default()).check_promises() };
+    let mut scheduler = Scheduler::new(setup).unwrap();
+    scheduler.add_node("n1", Node::new([("slots", 1)]).worker(Duration::from_secs(60))).unwrap();
+    let app = scheduler.submit("ann").unwrap();
+    scheduler.ask(app, AskId(1), Ask::one([("slots", 1)])).unwrap();
+    scheduler.schedule(Time::ZERO);
+    let running = scheduler.machines.nodes[0].containers();
+    scheduler.release_all(&running);
+    assert_eq!(scheduler.commands("n1").unwrap(), []);
+    assert_eq!(scheduler.node("n1").unwrap().containers, 1);
+    scheduler.heartbeat("n1", Heartbeat::new().exited(running)).unwrap();
+    assert_eq!(scheduler.node("n1").unwrap().containers, 0);
 }
 
 #[test]

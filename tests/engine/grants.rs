@@ -158,11 +158,11 @@ fn a_victim_gets_notice_and_can_step_aside() {
     let engine = engine(config.preemption(preemption).build().unwrap(), node(1));
     let victim = engine.submit("ann").done().unwrap().acquire(slots(1)).done().unwrap();
     let owed = engine.submit("owed").done().unwrap();
-    let claim = begin(owed.acquire(slots(1)));
+    let waiting = begin(owed.acquire(slots(1)));
     let deadline = victim.notice().done().unwrap();
     assert!(deadline > engine.now() && victim.deadline() == Some(deadline));
     drop(victim);
-    assert_eq!(claim.done().unwrap().node(), "n1");
+    assert_eq!(waiting.done().unwrap().node(), "n1");
 }
 
 #[test]

@@ -63,8 +63,8 @@ fn the_engine_starts_and_stops_the_resolver() {
     let list = folder.path().join("machines");
     let config = Config::builder().machine_list(&list).resolver_class("own").build().unwrap();
     assert!(Engine::start(config.clone()).unwrap_err().to_string().contains("\"own\""));
-    let own = Registry::default().register("own", |list| MachineList::new(list.unwrap()));
-    let setup = setup(config).resolvers(own);
+    let registry = Registry::default().register("own", |list| MachineList::new(list.unwrap()));
+    let setup = setup(config).resolvers(registry);
     assert!(Engine::start(setup.clone()).unwrap_err().to_string().contains("cannot read"));
 
     std::fs::write(list, "n1, east, r1").unwrap();
@@ -84,6 +84,17 @@ fn a_shutdown_answers_the_queries_made_before_it() {
         queries.retain_mut(|query| query.wait_for(Duration::ZERO).is_none());
         engine.shutdown().wait_for(Duration::ZERO);
         assert!(queries.into_iter().rev().all(|query| query.done().is_ok()));
+    }
+}
+
+#[tokio::test]
+async fn a_task_that_has_spent_its_budget_still_gets_the_answers_from_before_a_shutdown() {
+    let engine = engine(Config::default(), node(1));
+    let mut queries: Vec<_> = (0..1000).map(|_| Box::pin(engine.work())).collect();
+    queries.retain_mut(|query| query.wait_for(Duration::ZERO).is_none());
+    engine.shutdown().done().unwrap();
+    for query in queries {
+        query.await.unwrap();
     }
 }
 
@@ -130,16 +141,16 @@ fn a_panic_reaches_every_call_and_handle() {
     let policies = Policies::default().with("broken", PanicsOnUse);
     let engine = Engine::start(setup(config).policies(policies)).unwrap();
     engine.add_node("n1", worker(4)).done().unwrap();
-    let (line, events) = (engine.worker("n1").done().unwrap(), engine.new_stream());
+    let (worker, events) = (engine.worker("n1").done().unwrap(), engine.new_stream());
     let app = engine.submit("ann").done().unwrap();
     let grant = app.acquire(slots(1)).done().unwrap();
-    line.commands().done().unwrap();
+    worker.commands().done().unwrap();
 
     let failed = Error::Failed("a broken policy".into());
     assert_eq!(app.acquire_many(slots(3).gang(1)).done().unwrap_err(), failed);
     assert_eq!(grant.revoked().done().unwrap_err(), failed);
     assert_eq!(events.next().done().unwrap_err(), failed);
-    assert_eq!(line.commands().done().unwrap_err(), failed);
+    assert_eq!(worker.commands().done().unwrap_err(), failed);
     assert_eq!(engine.submit("bob").done().unwrap_err(), failed);
     assert_eq!(engine.release([grant.id()]).done().unwrap_err(), failed);
     assert_eq!(engine.shutdown().done().unwrap_err(), failed);

@@ -60,20 +60,20 @@ fn an_app_that_stops_reading_gets_no_more_until_it_reads() {
 #[test]
 fn a_worker_launches_stops_and_reports() {
     let engine = engine(Config::default(), worker(1));
-    let line = engine.worker("n1").done().unwrap();
+    let worker = engine.worker("n1").done().unwrap();
     let app = engine.submit("ann").done().unwrap();
     let container = app.acquire(slots(1)).done().unwrap().id();
     assert_eq!(engine.status().done().unwrap().nodes[0].containers, 1);
-    let commands = line.commands().done().unwrap();
+    let commands = worker.commands().done().unwrap();
     assert!(matches!(commands[0], (1, Command::Launch { .. })));
     assert_eq!(commands[1..], [(2, Command::Stop { container })]);
-    line.heartbeat(Heartbeat::new().acknowledge(2).exited([container])).done().unwrap();
+    worker.heartbeat(Heartbeat::new().acknowledge(2).exited([container])).done().unwrap();
     let grant = app.acquire(slots(1)).done().unwrap();
-    line.heartbeat(Heartbeat::new().exited([grant.id()])).done().unwrap();
+    worker.heartbeat(Heartbeat::new().exited([grant.id()])).done().unwrap();
     assert_eq!(grant.revoked().done(), Ok(EndCause::Exited));
 
     engine.remove_node("n1").done().unwrap();
-    assert_eq!(line.heartbeat(Heartbeat::new()).done(), Err(Error::UnknownNode("n1".into())));
+    assert_eq!(worker.heartbeat(Heartbeat::new()).done(), Err(Error::UnknownNode("n1".into())));
 }
 
 #[test]

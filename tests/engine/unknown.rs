@@ -1,6 +1,6 @@
 //! Asks and settings that name what is not there, and asks whose nodes have gone.
 
-use fairweave::{App, Ask, AskId, Config, EventKind, Node, ReasonCode, Scheduler};
+use fairweave::{App, Ask, AskId, Config, EventKind, ReasonCode, Scheduler};
 
 use crate::common::*;
 
@@ -18,8 +18,8 @@ fn assert_one(texts: &[String], parts: &[&str]) {
     assert!(texts.len() == 1 && holds(&texts[0]), "{texts:?}");
 }
 
-/// The asks that the next pass finds stuck, with their codes.
-fn stuck(scheduler: &mut Scheduler) -> Vec<(u64, ReasonCode)> {
+/// The asks that the next pass finds unschedulable, with their codes.
+fn unschedulable(scheduler: &mut Scheduler) -> Vec<(u64, ReasonCode)> {
     let told = |kind| match kind {
         EventKind::Stuck { ask, reason } => Some((ask.0, reason.code)),
         _ => None,
@@ -141,7 +141,7 @@ fn each_is_logged_once() {
     // A subscriber of one thread can miss a call site that another test has reached first.
     tracing::subscriber::set_global_default(subscriber.finish()).unwrap();
     let config = toml("[other_queues]\nmax = { lanez = 1 }");
-    let mut scheduler = scheduler(config, Node::new([("lanes", 1)]));
+    let mut scheduler = scheduler(config, fairweave::Node::new([("lanes", 1)]));
     let app = scheduler.submit("logger").unwrap();
     for round in 1..4 {
         scheduler.ask(app, AskId(round), Ask::one([("lane", 1)])).unwrap();
@@ -197,12 +197,12 @@ fn an_ask_is_told_once_however_its_nodes_go() {
             run(&mut scheduler, "bob", 4);
             run(&mut scheduler, "cy", 4);
             scheduler.ask(app, AskId(7), ask.clone()).unwrap();
-            assert_eq!(stuck(&mut scheduler), []);
+            assert_eq!(unschedulable(&mut scheduler), []);
             change(&mut scheduler);
-            let told = stuck(&mut scheduler);
+            let told = unschedulable(&mut scheduler);
             assert!(matches!(&told[..], [(7, code)] if codes.contains(code)), "{ask:?}: {told:?}");
             scheduler.resize_node("n1", [("slots", 2)]).unwrap();
-            assert_eq!(stuck(&mut scheduler), []);
+            assert_eq!(unschedulable(&mut scheduler), []);
         }
     }
 }
@@ -218,10 +218,10 @@ fn no_ask_is_looked_at_while_nodes_like_those_that_left_remain() {
     scheduler.ask(app, AskId(2), Ask::many(3, [("slots", 4)]).gang(3)).unwrap();
     for at in 0..17 {
         scheduler.remove_node(&format!("spare{at}")).unwrap();
-        assert_eq!(stuck(&mut scheduler), []);
+        assert_eq!(unschedulable(&mut scheduler), []);
     }
     assert_eq!(scheduler.work().asks_reviewed, 0);
     ["spare17", "spare18"].iter().for_each(|name| scheduler.remove_node(name).unwrap());
-    assert_eq!(stuck(&mut scheduler), [(2, ReasonCode::TooLarge)]);
+    assert_eq!(unschedulable(&mut scheduler), [(2, ReasonCode::TooLarge)]);
     assert_eq!(scheduler.work().asks_reviewed, 3);
 }

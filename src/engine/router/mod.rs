@@ -8,9 +8,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 
-use super::events::Stream;
+use super::app::AppHandle;
+use super::events::Events;
+use super::handle::Engine;
 use super::member::{Inbox, Joining};
-use super::{AppHandle, Engine, Events, ResolverHandle, StateWatcher, Wait, Worker, start};
+use super::resolver::ResolverHandle;
+use super::state_watcher::StateWatcher;
+use super::wait::Wait;
+use super::worker::Worker;
 use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::federation::{MemoryState, StateStore, policies, unreachable};
 use crate::model::federation::{MessageBatch, SubClusterInfo};
@@ -18,8 +23,8 @@ use crate::model::status::{AppStatus, QueueStatus, Status, SubClusterStatus};
 use crate::model::{App, AppId, ContainerId, Error, HashMap, Name, Node, QueueName, Resources};
 use crate::scheduler::Setup;
 
-/// A beat costs no I/O here, so they can be frequent.
-const BEAT: Duration = Duration::from_millis(50);
+/// A sub-cluster heartbeat costs no I/O here, so they can be frequent.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Several sub-clusters, each an [`Engine`] with an allocator of its own, that act as one.
 ///
@@ -58,9 +63,7 @@ impl Router {
         setup: impl Into<Setup>,
         sub_clusters: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, Error> {
-        let starter = |setup, joining| {
-            Ok(Engine { link: Arc::new(start::start(setup, None, Some(joining))?) })
-        };
+        let starter = |setup, joining| Engine::start_with(setup, None, Some(joining));
         let members = sub_clusters.into_iter().map(|name| (Name::new(name), starter));
         Self::start_each(setup.into(), Arc::new(MemoryState::default()), members.collect())
     }
@@ -76,15 +79,19 @@ impl Router {
         }
         policies::replace(&*state, |overrides| setup.config.clone().keeping(overrides))
             .map_err(unreachable)?;
-        let state_watcher =
-            StateWatcher::start(state.clone(), &setup.config, &setup.resolvers, BEAT)?;
+        let state_watcher = StateWatcher::start(
+            state.clone(),
+            &setup.config,
+            &setup.resolvers,
+            HEARTBEAT_INTERVAL,
+        )?;
         let inboxes = Arc::new(RwLock::new(HashMap::<Name, Inbox>::default()));
         let mut inner = Inner { engines: Vec::new(), state_watcher, changing: Default::default() };
         for (name, start) in members {
             let known = inboxes.clone();
             let transport = Arc::new(move |to: &SubClusterInfo, batch: MessageBatch| {
                 if let Some(inbox) = known.read().get(&to.name) {
-                    inbox.post(batch);
+                    inbox.send(batch);
                 }
             });
             let (state, resolver) = (state.clone(), inner.state_watcher.resolver().clone());
@@ -95,12 +102,12 @@ impl Router {
                 digest,
                 state,
                 transport,
-                beat: BEAT,
+                heartbeat_interval: HEARTBEAT_INTERVAL,
                 resolver,
             };
             let engine = start(setup.clone(), joining)?;
             inboxes.write().insert(name.clone(), engine.inbox());
-            inner.engines.push((name, engine.link.sub_cluster, engine));
+            inner.engines.push((name, engine.sub_cluster(), engine));
         }
         inner.meet(setup.config.routing.lost_after.saturating_mul(2)).wait()?;
         Ok(Self(Arc::new(inner)))
@@ -108,11 +115,11 @@ impl Router {
 
     /// One sub-cluster, to add nodes to, or to make an app's home whatever its route.
     pub fn sub_cluster(&self, name: &str) -> Result<&Engine, Error> {
-        let found = self.0.engines.iter().find(|(own, ..)| own == name);
+        let found = self.0.engines.iter().find(|(listed, ..)| listed == name);
         found.map(|(.., engine)| engine).ok_or_else(|| Error::UnknownSubCluster(name.into()))
     }
 
-    /// Every sub-cluster as of its last beat, in the order in which they joined.
+    /// Every sub-cluster as of its last heartbeat, in the order in which they joined.
     pub fn sub_clusters(&self) -> Vec<SubClusterStatus> {
         self.0
             .state_watcher
@@ -188,14 +195,12 @@ impl Router {
 
     /// As [`Engine::new_stream`], for the apps of all homes.
     pub fn new_stream(&self) -> Events {
-        let engines = self.0.engines.iter().map(|(.., engine)| engine.link.0.clone());
-        let stream = Arc::new(Stream::of_engines(engines.collect()));
-        Events { link: self.first().link.clone(), stream }
+        self.first().new_stream_of(self.0.engines.iter().map(|(.., engine)| engine))
     }
 
     /// As [`Engine::submit_to`].
     pub async fn submit_to(&self, app: impl Into<App>, to: &Events) -> Result<AppHandle, Error> {
-        if !self.0.engines.iter().all(|(.., engine)| to.stream.takes_apps_of(&engine.link.0)) {
+        if !self.0.engines.iter().all(|(.., engine)| to.stream().takes_apps_of(engine.halt())) {
             return Err(Error::Invalid("the stream is not from this router's new_stream".into()));
         }
         let app = app.into();
@@ -214,10 +219,11 @@ impl Router {
     ) -> Result<(), Error> {
         let mut containers: Vec<_> = containers.into_iter().collect();
         containers.sort_by_key(|container| container.sub_cluster);
-        for own in containers.chunk_by(|a, b| a.sub_cluster == b.sub_cluster) {
+        for group in containers.chunk_by(|a, b| a.sub_cluster == b.sub_cluster) {
             // The containers of a sub-cluster that has stopped end when it is fenced.
-            let holder = self.numbered(own[0].sub_cluster).filter(|own| !own.link.is_halted());
-            holder.unwrap_or(self.first_running()).release(own.iter().copied()).await?;
+            let holder =
+                self.numbered(group[0].sub_cluster).filter(|holder| !holder.halt().is_set());
+            holder.unwrap_or(self.first_running()).release(group.iter().copied()).await?;
         }
         Ok(())
     }
@@ -308,7 +314,7 @@ impl Router {
     }
 
     fn running(&self) -> impl Iterator<Item = &(Name, u32, Engine)> {
-        self.0.engines.iter().filter(|(.., engine)| !engine.link.is_halted())
+        self.0.engines.iter().filter(|(.., engine)| !engine.halt().is_set())
     }
 
     /// Or one that says why none runs.
@@ -317,7 +323,7 @@ impl Router {
     }
 
     fn numbered(&self, number: u32) -> Option<&Engine> {
-        self.0.engines.iter().find(|own| own.1 == number).map(|(.., engine)| engine)
+        self.0.engines.iter().find(|(_, listed, _)| *listed == number).map(|(.., engine)| engine)
     }
 
     fn home_of(&self, app: AppId) -> Result<&Engine, Error> {
@@ -357,13 +363,13 @@ impl Router {
 }
 
 impl Inner {
-    /// Waits until each sub-cluster has beaten with all the others there, and so has its links.
+    /// Waits until each sub-cluster has seen all the others at a heartbeat, and so has its links.
     async fn meet(&self, patience: Duration) -> Result<(), Error> {
         let (start, mut met) = (Instant::now(), None);
         while start.elapsed() < patience {
             let member_list = &self.state_watcher.next_snapshot().await?.member_list;
-            let there = |own: &(Name, u32, Engine)| {
-                member_list.numbered(own.1).is_some_and(|own| !own.info.lost)
+            let there = |(_, number, _): &(Name, u32, Engine)| {
+                member_list.numbered(*number).is_some_and(|member| !member.info.lost)
             };
             if self.engines.iter().all(there)
                 && member_list.round >= *met.get_or_insert(member_list.round) + 3
@@ -377,7 +383,7 @@ impl Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.engines.iter().for_each(|(.., engine)| engine.link.stop());
+        self.engines.iter().for_each(|(.., engine)| engine.client().stop());
     }
 }
 

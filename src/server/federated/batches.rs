@@ -140,6 +140,6 @@ async fn take(
         let why = format!("sub-cluster {:?} may post only its own batches", sender.name);
         return Err(Fault::Forbidden.because(why));
     }
-    batches.into_iter().for_each(|batch| receiver.inbox.post(batch));
+    batches.into_iter().for_each(|batch| receiver.inbox.send(batch));
     Ok(StatusCode::NO_CONTENT)
 }

@@ -31,7 +31,7 @@ impl Service {
                 digest: fingerprint(&secret),
                 state,
                 transport: batches::transport(context.clients.clone(), secret),
-                beat: BEAT,
+                heartbeat_interval: BEAT,
                 resolver: context.state_watcher.resolver().clone(),
             };
             Ok::<_, Error>((journal.start(setup.clone(), Some(joining))?, journal, setup, context))

@@ -123,10 +123,8 @@ impl Local {
             };
             let settled = exited.is_empty() && !stale;
             if !settled || attempt == 0 {
-                // Orders come from the ledger, so the engine's own commands only need clearing.
-                let last = worker.try_commands().last().map_or(0, |(number, _)| *number);
-                let beat = crate::Heartbeat::new().healthy(healthy).acknowledge(last);
-                worker.heartbeat(beat.exited(exited.iter().copied())).await?;
+                let heartbeat = crate::Heartbeat::new().healthy(healthy);
+                worker.heartbeat(heartbeat.exited(exited.iter().copied())).await?;
             }
             if settled {
                 return Ok(());

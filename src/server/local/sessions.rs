@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use tokio::sync::Notify;
 
 use crate::Engine;
-use crate::engine::Brake;
+use crate::engine::{Backpressure, PauseHandle};
 use crate::model::{AppId, HashMap, Name, Time};
 use crate::store::ledger::{Observer, Update};
 
@@ -26,7 +26,7 @@ pub(super) struct Sessions {
     /// The name of each token, by its digest.
     digests: HashMap<String, Name>,
     /// `None` until the engine has started.
-    brake: Option<Brake>,
+    pause: Option<PauseHandle>,
 }
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ struct AppSession {
     /// When its client was last heard from.
     heard: Time,
     polls: LongPolls,
-    paused: bool,
+    backpressure: Backpressure,
 }
 
 /// The calls that wait for the next change of one app or worker.
@@ -44,11 +44,11 @@ struct LongPolls(Vec<Weak<Notify>>);
 impl Ledger {
     /// From now on, pauses the apps that do not read their events. Every lease starts afresh.
     pub(super) fn attach(&mut self, engine: &Engine) {
-        self.observer.brake = Some(engine.brake());
+        self.observer.pause = Some(engine.pause_handle());
         for &app in self.saved.apps.keys() {
             self.observer.renew_lease(app, engine.now());
             let unread = self.apps.get(&app).map_or(0, |stored| stored.account.unread.len());
-            self.observer.regulate(app, unread);
+            self.observer.pause_if_behind(app, unread);
         }
     }
 }
@@ -77,15 +77,9 @@ impl Sessions {
         self.digests.get(digest)
     }
 
-    /// Pauses or resumes an app that has this many unread events.
-    fn regulate(&mut self, app: AppId, unread: usize) {
-        let Some((session, brake)) = self.apps.get_mut(&app).zip(self.brake.as_ref()) else {
-            return;
-        };
-        let paused = unread > if session.paused { UNREAD / 2 } else { UNREAD };
-        if paused != session.paused {
-            session.paused = paused;
-            brake.set(app, paused);
+    fn pause_if_behind(&mut self, app: AppId, unread: usize) {
+        if let Some((session, pause)) = self.apps.get_mut(&app).zip(self.pause.as_ref()) {
+            session.backpressure.after_write(unread, UNREAD, [app], pause);
         }
     }
 }
@@ -98,10 +92,14 @@ impl Observer for Sessions {
             }
             Update::AppForgotten(app) => drop(self.apps.remove(&app)),
             Update::EventAdded { app, unread } => {
-                self.regulate(app, unread);
+                self.pause_if_behind(app, unread);
                 self.apps.entry(app).and_modify(|session| session.polls.wake());
             }
-            Update::EventsRead { app, unread } => self.regulate(app, unread),
+            Update::EventsRead { app, unread } => {
+                self.apps
+                    .entry(app)
+                    .and_modify(|session| session.backpressure.after_read(unread, UNREAD));
+            }
             Update::WorkerChanged(node) => {
                 self.workers.get_mut(node).into_iter().for_each(LongPolls::wake);
             }

@@ -229,7 +229,7 @@ impl Fleet {
                 Stage::Idle => {
                     self.hear_workers(at);
                     self.members[at].next_beat = self.now + BEAT;
-                    let report = self.reach(at).expect("it is awake").beat();
+                    let report = self.reach(at).expect("it is awake").sub_cluster_heartbeat();
                     self.members[at].stage = Stage::Reported(report, self.maximums.moment());
                     self.commit(at);
                 }

@@ -273,7 +273,7 @@ impl Sites {
             site.scheduler.schedule(now);
             if (tick + at).is_multiple_of(TICKS) {
                 let start = Instant::now();
-                let report = site.scheduler.beat();
+                let report = site.scheduler.sub_cluster_heartbeat();
                 let reported = start.elapsed();
                 let view = site.publish(&self.state, report, now).unwrap();
                 let stored = start.elapsed() - reported;

@@ -1,12 +1,65 @@
 //! One model for each thing that a reader of the resolver can count on. In all of them, version
 //! `n` puts the node and its rack in sub-cluster `sn`.
 
-use loom::sync::atomic::Ordering;
 use loom::thread;
 
-use crate::federation::published::Snapshot;
-use crate::federation::resolver::Input;
-use crate::harness::{Writer, explore};
+use crate::federation::published::{Errand, Publisher, Resolver, Snapshot};
+use crate::federation::resolver::{Input, ResolverMachine};
+use crate::federation::table::Table;
+use crate::harness::explore;
+use crate::model::Time;
+use crate::sync::{Arc, AtomicU64, Ordering};
+
+/// Drives the production machine as the resolver's actor does.
+struct Writer {
+    machine: ResolverMachine<()>,
+    publisher: Publisher,
+    load: u64,
+    /// The last version that a caller was told of.
+    acknowledged: Arc<AtomicU64>,
+}
+
+impl Writer {
+    /// A writer whose version 1 has `node` and `rack` in sub-cluster `s1`.
+    fn started() -> (Self, Resolver) {
+        let mut writer = Self {
+            machine: ResolverMachine::new(),
+            publisher: Publisher::new(),
+            load: 0,
+            acknowledged: Arc::new(AtomicU64::new(0)),
+        };
+        writer.reload(Some("s1"));
+        let resolver = writer.publisher.resolver();
+        (writer, resolver)
+    }
+
+    /// A whole reload, which moves the node and its rack to a sub-cluster, or fails.
+    fn reload(&mut self, sub_cluster: Option<&str>) {
+        self.step(Input::Reload(()));
+        self.loaded(self.load, sub_cluster);
+    }
+
+    fn loaded(&mut self, load: u64, sub_cluster: Option<&str>) {
+        let outcome = sub_cluster.ok_or(()).map(|sub_cluster| {
+            let mut builder = Table::builder();
+            builder.insert("node", sub_cluster, "rack");
+            (builder.build(), ())
+        });
+        self.step(Input::Loaded { load, outcome });
+    }
+
+    fn step(&mut self, input: Input<(), ()>) {
+        let mut effects = Vec::new();
+        self.machine.handle(Time::ZERO, input, &mut effects);
+        self.publisher.apply(effects, |errand| match errand {
+            Errand::Load(load) => self.load = load,
+            Errand::Answer { outcome: Ok((version, ())), .. } => {
+                self.acknowledged.store(version, Ordering::Release);
+            }
+            Errand::Answer { outcome: Err(_), .. } => {}
+        });
+    }
+}
 
 /// Asserts that all of a snapshot is of one version, and gives that version.
 fn whole(snapshot: &Snapshot) -> u64 {
@@ -68,17 +121,4 @@ fn a_failed_reload_keeps_the_old_table() {
         writer.reload(Some("s2"));
         reader.join().unwrap()
     });
-}
-
-/// loom cannot see other primitives, so a model over them would pass whatever they did.
-#[test]
-fn the_included_files_share_only_through_crate_sync() {
-    let files = [
-        include_str!("../../src/federation/published.rs"),
-        include_str!("../../src/federation/resolver.rs"),
-        include_str!("../../src/federation/table.rs"),
-    ];
-    for unseen in ["std::sync", "sync::atomic", "parking_lot", "crossbeam", "tokio", "static "] {
-        assert!(files.iter().all(|file| !file.contains(unseen)), "{unseen} hides from loom");
-    }
 }

@@ -4,31 +4,52 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::claims::Claims;
-use super::events::Stream;
-use super::passes::Sequel;
+use super::mail::Callback;
 use super::shared::Shared;
+use super::stream::Stream;
+use super::waiters::Waiters;
 use crate::model::{AppId, Error, Event, EventKind, HashMap, Name, QueueId};
 use crate::protocol::ToAllocator;
 
 /// What an app's handles share with the actors' thread.
 pub(super) struct AppState {
-    pub(super) id: AppId,
-    pub(super) home: QueueId,
-    pub(super) queue: Mutex<Name>,
-    pub(super) stream: Arc<Stream>,
-    pub(super) claims: Mutex<Claims>,
+    id: AppId,
+    home: QueueId,
+    /// The full path of the queue that it is in now.
+    queue: Mutex<Name>,
+    stream: Arc<Stream>,
+    waiters: Waiters,
 }
 
 impl AppState {
+    pub(super) fn id(&self) -> AppId {
+        self.id
+    }
+
+    pub(super) fn home(&self) -> QueueId {
+        self.home
+    }
+
+    pub(super) fn queue(&self) -> String {
+        self.queue.lock().to_string()
+    }
+
+    pub(super) fn stream(&self) -> &Arc<Stream> {
+        &self.stream
+    }
+
+    pub(super) fn waiters(&self) -> &Waiters {
+        &self.waiters
+    }
+
     /// Fails the app's calls of `acquire`, and revokes its grants.
     pub(super) fn end(&self) {
-        Claims::update(&self.claims, |claims| claims.close(Error::UnknownApp(self.id)));
+        self.waiters.close(Error::UnknownApp(self.id));
     }
 }
 
 /// Every live app.
-pub(super) struct Routes {
+pub(super) struct Subscribers {
     /// The stream stands beside its app so that a grant reaches it with one look-up.
     apps: HashMap<AppId, (Arc<Stream>, Arc<AppState>)>,
     /// Events in a row for one stream, which take its lock once.
@@ -37,7 +58,7 @@ pub(super) struct Routes {
     streams: bool,
 }
 
-impl Routes {
+impl Subscribers {
     pub(super) fn new(streams: bool) -> Self {
         Self { apps: HashMap::default(), run: Vec::new(), streams }
     }
@@ -52,8 +73,8 @@ impl Routes {
     ) -> Arc<AppState> {
         let stream = stream.unwrap_or_else(|| Arc::new(Stream::of_app(id)));
         stream.join();
-        let (queue, claims) = (Mutex::new(queue), Mutex::default());
-        let app = Arc::new(AppState { id, home, queue, stream: stream.clone(), claims });
+        let (queue, waiters) = (Mutex::new(queue), Waiters::new());
+        let app = Arc::new(AppState { id, home, queue, stream: stream.clone(), waiters });
         self.apps.insert(id, (stream, app.clone()));
         app
     }
@@ -71,7 +92,7 @@ impl Routes {
         for event in events.drain(..) {
             let Some((stream, app)) = self.apps.get(&event.app) else { continue };
             let event = match &event.kind {
-                EventKind::Granted(container) if !shared.is_claim(container.ask) => event,
+                EventKind::Granted(container) if !shared.ask_ids.contains(container.ask) => event,
                 EventKind::Moved { queue } => {
                     *app.queue.lock() = queue.into();
                     event
@@ -81,38 +102,39 @@ impl Routes {
                     finished.push(app.id);
                     event
                 }
-                _ => match Claims::update(&app.claims, |claims| claims.take(event, shared)) {
-                    Some(unclaimed) => unclaimed,
+                _ => match app.waiters.deliver(event, &shared.ask_ids, &shared.dropped) {
+                    Some(for_stream) => for_stream,
                     None => continue,
                 },
             };
             if let Some(last) = current.replace(stream).filter(|last| !Arc::ptr_eq(last, stream)) {
-                last.append(&mut self.run, shared);
+                last.append(&mut self.run, &shared.pause);
             }
             self.run.push(event);
         }
         if let Some(last) = current {
-            last.append(&mut self.run, shared);
+            last.append(&mut self.run, &shared.pause);
         }
         for (stream, _) in finished.iter().filter_map(|id| self.apps.remove(id)) {
             stream.leave();
         }
     }
 
-    /// What ends the claims of the apps that these messages end. Their last events wait for their
-    /// slowest workers, while their room on other nodes is given away at once.
-    pub(super) fn endings(&self, messages: &[ToAllocator]) -> impl Iterator<Item = Sequel> {
+    /// Callbacks that fail the waiters and revoke the grants of the apps that these messages end.
+    /// Their last events wait for their slowest workers, while their room on other nodes is given
+    /// away at once.
+    pub(super) fn endings(&self, messages: &[ToAllocator]) -> impl Iterator<Item = Callback> {
         messages.iter().filter_map(|message| {
             let ToAllocator::EndApp { app, .. } = message else { return None };
             let app = self.get(*app).ok()?;
-            Some(Box::new(move |_: &Shared| app.end()) as Sequel)
+            Some(Box::new(move || app.end()) as Callback)
         })
     }
 
     /// Tells every caller of `acquire` and every grant that the engine has stopped.
     pub(super) fn close(&mut self, error: &Error) {
         for (_, (_, app)) in self.apps.drain() {
-            Claims::update(&app.claims, |claims| claims.close(error.clone()));
+            app.waiters.close(error.clone());
         }
     }
 }

@@ -1,0 +1,62 @@
+//! The one rule for a slow reader of events: its apps get no grants from when the unread events pass
+//! a limit until they are down to half of it. The engine's streams and the service both use it.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use crate::model::AppId;
+use crate::sync::Arc;
+
+type SetPaused = Box<dyn Fn(AppId, bool) + Send + Sync>;
+
+/// Pauses and resumes the grants of one allocator's apps. It does not keep the engine running.
+#[derive(Clone)]
+pub(crate) struct PauseHandle(Arc<SetPaused>);
+
+/// The apps that are paused for one reader.
+///
+/// It belongs under the same lock as the unread events. Pauses and resumptions are then sent in the
+/// order in which they were decided.
+#[derive(Default)]
+pub(crate) struct Backpressure {
+    /// With their allocators, which differ if the reader is a router's.
+    paused: BTreeMap<AppId, PauseHandle>,
+}
+
+impl PauseHandle {
+    /// `set_paused` must not block.
+    pub(super) fn new(set_paused: impl Fn(AppId, bool) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Box::new(set_paused)))
+    }
+}
+
+impl Backpressure {
+    /// To be called when events are added. Past the limit, it pauses `apps`.
+    pub(crate) fn after_write(
+        &mut self,
+        unread: usize,
+        limit: usize,
+        apps: impl IntoIterator<Item = AppId>,
+        allocator: &PauseHandle,
+    ) {
+        if unread <= limit {
+            return;
+        }
+        for app in apps {
+            self.paused.entry(app).or_insert_with(|| {
+                tracing::warn!(%app, "paused until its events are read");
+                (allocator.0)(app, true);
+                allocator.clone()
+            });
+        }
+    }
+
+    /// To be called when events are read. At half of the limit, it resumes every app.
+    pub(crate) fn after_read(&mut self, unread: usize, limit: usize) {
+        if !self.paused.is_empty() && unread <= limit / 2 {
+            for (app, allocator) in mem::take(&mut self.paused) {
+                (allocator.0)(app, false);
+            }
+        }
+    }
+}
