@@ -58,7 +58,7 @@ async fn through_router(size: &Size) -> Outcome<f64> {
     for ((name, node), holder) in nodes.by_ref().take(names.len()) {
         router.sub_cluster(holder)?.add_node(&name, node).await?;
     }
-    // Some beats, for each to learn of the other's node.
+    // Some heartbeats, for each to learn of the other's node.
     std::thread::sleep(std::time::Duration::from_millis(500));
     let (events, mut apps) = (router.new_stream(), Vec::new());
     for app in size.apps() {

@@ -89,7 +89,8 @@ fn peak_memory(process: u32) -> Option<u64> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let arguments: Vec<_> = std::env::args().skip(1).filter(|own| own != "--bench").collect();
+    let arguments: Vec<_> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     let days = arguments.first().map_or(Ok(1), |days| days.parse())?;
     let scratch = tempfile::tempdir()?;
     let folder = arguments.get(1).map_or(scratch.path(), Path::new);

@@ -83,7 +83,7 @@ fn populate(server: &Server, size: &Size) -> Outcome {
         let threads: Vec<_> = parts.map(spawn).collect();
         threads
             .into_iter()
-            .try_for_each(|own| Ok(own.join().map_err(|_| "a client panicked")??))
+            .try_for_each(|client| Ok(client.join().map_err(|_| "a client panicked")??))
     })
 }
 

@@ -45,7 +45,7 @@ impl Size {
     }
 
     pub fn has(&self, flag: &str) -> bool {
-        self.flags.iter().any(|own| own == flag)
+        self.flags.iter().any(|given| given == flag)
     }
 
     /// How many containers fill the cluster.
@@ -70,7 +70,7 @@ impl Size {
         (0..self.nodes).map(move |n| (format!("n{n}"), node.clone().rack(format!("r{}", n / 40))))
     }
 
-    /// The apps, dealt round the leaves.
+    /// The apps, spread evenly over the leaves.
     pub fn apps(&self) -> impl Iterator<Item = App> {
         (0..self.apps).map(|app| {
             let leaf = app % self.queues;

@@ -92,8 +92,9 @@ pub async fn mixed(size: &Size) -> Outcome<String> {
     let rate = cluster.churn(size, false).await?;
     let status = cluster.finish().await?;
     let reserved = status.nodes.iter().filter(|node| !node.reserved_for.is_empty()).count();
-    let own = &status.queues[0].partitions[0];
-    let used = ["memory", "vcores"].map(|name| 100 * own.used.get(name) / own.max.get(name));
+    let partition = &status.queues[0].partitions[0];
+    let used =
+        ["memory", "vcores"].map(|name| 100 * partition.used.get(name) / partition.max.get(name));
     Ok(format!(
         "{rate:.0} grants a second, with {}% of memory and {}% of vcores in use and {reserved} nodes reserved",
         used[0], used[1]

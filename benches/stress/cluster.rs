@@ -124,7 +124,7 @@ pub async fn finish(engine: &Engine, held: u64) -> Outcome<Status> {
                 .queues
                 .iter()
                 .flat_map(|queue| &queue.partitions)
-                .all(|own| within(&own.used, &own.max)),
+                .all(|partition| within(&partition.used, &partition.max)),
         ),
         ("nodes add up to root", adds_up(status.nodes.iter().map(|node| &node.used).collect())),
         ("apps add up to root", adds_up(status.apps.iter().map(|app| &app.used).collect())),

@@ -9,7 +9,8 @@ use crate::sim::report::{Blame, Comparison, Row};
 /// For each leaf whose apps waited: the main reasons, and the setting that cost it most.
 pub(super) fn write(out: &mut impl Write, all: &Comparison<'_>, rows: usize) -> io::Result<()> {
     let total = |reasons: &[Blame]| reasons.iter().map(Blame::seconds).sum::<f64>();
-    let worst = |row: &Row| row.runs.iter().map(|own| total(&own.reasons)).fold(0.0, f64::max);
+    let worst =
+        |row: &Row| row.runs.iter().map(|figures| total(&figures.reasons)).fold(0.0, f64::max);
     let mut queues: Vec<_> = all.queues.iter().filter(|r| !r.parent && worst(r) > 0.0).collect();
     if queues.is_empty() {
         return Ok(());
@@ -17,8 +18,8 @@ pub(super) fn write(out: &mut impl Write, all: &Comparison<'_>, rows: usize) -> 
     queues.sort_by(|a, b| worst(b).total_cmp(&worst(a)));
     let mut table = Table::new(["QUEUE", "RUN", "WAITING", "REASONS", "COSTLIEST SETTING"]);
     for row in queues.iter().take(rows) {
-        for (run, own) in row.runs.iter().enumerate() {
-            let all_waiting = total(&own.reasons);
+        for (run, figures) in row.runs.iter().enumerate() {
+            let all_waiting = total(&figures.reasons);
             let part = |blame: &Blame| {
                 format!("{} {:.0}%", blame.code, blame.seconds() / all_waiting * 100.0)
             };
@@ -29,8 +30,8 @@ pub(super) fn write(out: &mut impl Write, all: &Comparison<'_>, rows: usize) -> 
                 if run == 0 { row.name.clone() } else { String::new() },
                 if all.runs.len() > 1 { letter(run) } else { String::new() },
                 seconds(all_waiting),
-                own.reasons.iter().take(2).map(part).collect::<Vec<_>>().join(", "),
-                own.costliest.as_ref().map(setting).unwrap_or_default(),
+                figures.reasons.iter().take(2).map(part).collect::<Vec<_>>().join(", "),
+                figures.costliest.as_ref().map(setting).unwrap_or_default(),
             ]);
         }
     }

@@ -42,11 +42,11 @@ pub(super) fn run(Arguments { folder }: &Arguments, out: &mut impl Write) -> Res
     let mut missing = Vec::new();
     for &(name, content) in FILES {
         let path = folder.join(name);
-        let same_size = |own: &fs::Metadata| own.len() == content.len() as u64;
+        let same_size = |file: &fs::Metadata| file.len() == content.len() as u64;
         match fs::symlink_metadata(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => missing.push((path, content)),
             Err(error) => return Err(unwritable(&path, error).into()),
-            Ok(own) if same_size(&own) && fs::read(&path).is_ok_and(|own| own == content) => {}
+            Ok(file) if same_size(&file) && fs::read(&path).is_ok_and(|file| file == content) => {}
             Ok(_) => {
                 let message = format!("{} exists, and is not the example's", path.display());
                 return Err(Diagnostic::error(None, message)

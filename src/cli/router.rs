@@ -44,12 +44,12 @@ async fn route(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failur
     tracing::info!(url, ?database, "listening");
     let (front, started) = (Standby::new(), SetOnce::new());
     let starting = async {
-        let mut own = Config::default();
-        own.federation.machine_list = arguments.machine_list.clone();
-        let gateway = start(&federated, &database, own).await?;
-        front.lead(gateway.router());
+        let mut config = Config::default();
+        config.federation.machine_list = arguments.machine_list.clone();
+        let router = start(&federated, &database, config).await?;
+        front.lead(router.router());
         tracing::info!("routing");
-        let _ = started.set(gateway);
+        let _ = started.set(router);
         std::future::pending::<Result<(), Failure>>().await
     };
     let stop = async {
@@ -66,12 +66,12 @@ async fn route(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failur
 async fn start(
     federated: &Federated,
     database: &Database,
-    own: Config,
+    config: Config,
 ) -> Result<HttpRouter, Failure> {
     let mut last = String::new();
     loop {
         database.check_login().await.map_err(refusal)?;
-        match federated.gateway(own.clone()).await {
+        match federated.gateway(config.clone()).await {
             Err(Error::Failed(cause)) if is_unreachable(&cause) => {
                 if std::mem::replace(&mut last, cause.clone()) != last {
                     tracing::warn!(%cause, "waiting");

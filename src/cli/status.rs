@@ -33,7 +33,8 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     let nodes: Nodes = remote.get(&format!("/v1/nodes?limit={limit}"))?;
     let apps: Apps = remote.get(&format!("/v1/apps?live=true&limit={limit}"))?;
     let missing = [&cluster.unanswered, &nodes.unanswered, &apps.unanswered].into_iter().flatten();
-    let missing: BTreeMap<_, _> = missing.map(|own| (&own.sub_cluster, &own.message)).collect();
+    let missing: BTreeMap<_, _> =
+        missing.map(|member| (&member.sub_cluster, &member.message)).collect();
     for message in missing.values() {
         output::note(format!("warning: the figures and lists leave out {}", harmless(message)));
     }
@@ -71,10 +72,11 @@ fn shown(amounts: &Amounts) -> String {
 fn sub_cluster_table(cluster: &Cluster) -> Table {
     let mut table =
         Table::new(["SUB-CLUSTER", "STATE", "NODES", "APPS", "PENDING", "USED", "SIZE"]);
-    for own in &cluster.sub_clusters {
-        let [nodes, apps, pending] = [own.nodes, own.apps, own.pending].map(|n| n.to_string());
-        let (used, total) = (shown(&own.used), shown(&own.total));
-        table.row([&own.name, &own.state, &nodes, &apps, &pending, &used, &total]);
+    for member in &cluster.sub_clusters {
+        let [nodes, apps, pending] =
+            [member.nodes, member.apps, member.pending].map(|n| n.to_string());
+        let (used, total) = (shown(&member.used), shown(&member.total));
+        table.row([&member.name, &member.state, &nodes, &apps, &pending, &used, &total]);
     }
     table
 }
@@ -83,12 +85,18 @@ fn queue_table(cluster: &Cluster) -> Table {
     let header = ["QUEUE", "LABEL", "APPS", "PENDING", "USED", "SHARE", "GUARANTEE", "MAX"];
     let mut table = Table::new(header);
     for queue in &cluster.queues {
-        for own in &queue.partitions {
+        for partition in &queue.partitions {
             let count =
-                |count: u64| if own.label.is_empty() { count.to_string() } else { "".into() };
-            let place =
-                [queue.path.clone(), own.label.clone(), count(queue.apps), count(queue.pending)];
-            let amounts = [&own.used, &own.fair_share, &own.guarantee, &own.max].map(shown);
+                |count: u64| if partition.label.is_empty() { count.to_string() } else { "".into() };
+            let place = [
+                queue.path.clone(),
+                partition.label.clone(),
+                count(queue.apps),
+                count(queue.pending),
+            ];
+            let amounts =
+                [&partition.used, &partition.fair_share, &partition.guarantee, &partition.max]
+                    .map(shown);
             table.row(place.into_iter().chain(amounts));
         }
     }
@@ -101,7 +109,8 @@ fn app_table(apps: &Apps) -> Table {
     for app in &apps.apps {
         let [id, containers, pending] =
             [app.app, app.containers, app.pending].map(|n| n.to_string());
-        let (state, reason) = (word(app.state), app.reason.as_ref().map_or("", |own| &own.code));
+        let (state, reason) =
+            (word(app.state), app.reason.as_ref().map_or("", |reason| &reason.code));
         table.row([&id, &app.name, &app.user, &app.queue, &state, &containers, &pending, reason]);
     }
     table

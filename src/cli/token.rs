@@ -56,14 +56,14 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
         Action::Operator { name } => (name.clone(), holder(Role::Operator, name, &[])),
         Action::List => {
             let mut table = Table::new(["NAME", "ROLE", "SUBJECT", "GROUPS"]);
-            for own in remote.get::<Tokens>("/v1/tokens")?.tokens {
-                table.row([own.name, word(own.role), own.subject, own.groups.join(",")]);
+            for token in remote.get::<Tokens>("/v1/tokens")?.tokens {
+                table.row([token.name, word(token.role), token.subject, token.groups.join(",")]);
             }
             return Ok(table.write(out)?);
         }
         Action::Revoke { name } => {
             // The call succeeds either way, and a misspelt name must not pass for a revocation.
-            if remote.get::<Tokens>("/v1/tokens")?.tokens.iter().all(|own| own.name != *name) {
+            if remote.get::<Tokens>("/v1/tokens")?.tokens.iter().all(|token| token.name != *name) {
                 return Err(refusal(format!(
                     "no token is named {name:?}; see `fairweave token list`"
                 )));

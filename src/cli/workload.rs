@@ -69,7 +69,7 @@ impl WorkloadOptions {
     pub(super) fn reads(&self, path: &Path) -> bool {
         let mut files = self.workload.iter().chain(&self.nodes).chain(&self.groups);
         path.canonicalize()
-            .is_ok_and(|path| files.any(|own| own.canonicalize().is_ok_and(|own| own == path)))
+            .is_ok_and(|path| files.any(|file| file.canonicalize().is_ok_and(|file| file == path)))
     }
 
     /// The files and assumptions, unread.

@@ -163,8 +163,9 @@ impl Diagnostics {
     /// Makes errors of the outdated ones.
     #[cfg(feature = "cli")]
     pub(crate) fn strict(mut self) -> Self {
-        let outdated = self.kept.iter_mut().filter(|own| own.severity == Severity::Outdated);
-        outdated.for_each(|own| own.severity = Severity::Error);
+        let outdated =
+            self.kept.iter_mut().filter(|problem| problem.severity == Severity::Outdated);
+        outdated.for_each(|problem| problem.severity = Severity::Error);
         let [warnings, outdated, errors] = self.counts;
         Self { counts: [warnings, 0, outdated + errors], ..self }
     }
@@ -229,9 +230,10 @@ pub(crate) fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> O
     // `gpu` may stand for `yarn.io/gpu`.
     let spellings = known
         .flat_map(|known| [(known, known), (known.rsplit('/').next().unwrap_or(known), known)]);
-    let plausible =
-        spellings.filter(|(own, _)| own.len().abs_diff(word.len()) <= most && own.len() < 200);
-    let scored =
-        plausible.map(|(own, known)| (strsim::osa_distance(&word, &own.to_lowercase()), known));
+    let plausible = spellings.filter(|(spelling, _)| {
+        spelling.len().abs_diff(word.len()) <= most && spelling.len() < 200
+    });
+    let scored = plausible
+        .map(|(spelling, known)| (strsim::osa_distance(&word, &spelling.to_lowercase()), known));
     scored.filter(|&(distance, _)| distance <= most).min().map(|(_, known)| known)
 }

@@ -59,15 +59,15 @@ impl Default for Routing {
 }
 
 impl Routing {
-    /// The shortest `lost_after` that its beat allows.
+    /// The shortest `lost_after` that its heartbeat interval allows.
     pub(crate) fn least_lost_after(&self) -> Duration {
         self.beat.unwrap_or(Duration::from_secs(1)).saturating_mul(8)
     }
 
     /// The route of the queue with this full path.
     pub(crate) fn of(&self, path: &str) -> &Route {
-        let mut upwards = std::iter::successors(Some(path), |own| Some(own.rsplit_once('.')?.0));
-        upwards.find_map(|own| self.queues.get(own)).unwrap_or(&self.default)
+        let mut upwards = std::iter::successors(Some(path), |path| Some(path.rsplit_once('.')?.0));
+        upwards.find_map(|path| self.queues.get(path)).unwrap_or(&self.default)
     }
 }
 
@@ -94,8 +94,8 @@ impl Route {
     }
 
     pub(crate) fn for_asks(&self, sub_cluster: &str) -> f64 {
-        let own = if self.ask_weights.is_empty() { &self.weights } else { &self.ask_weights };
-        weight_in(own, sub_cluster)
+        let weights = if self.ask_weights.is_empty() { &self.weights } else { &self.ask_weights };
+        weight_in(weights, sub_cluster)
     }
 }
 

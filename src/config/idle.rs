@@ -7,16 +7,16 @@ use super::{Config, PolicyName, Portion, PreemptionGoal, Queue, unescape_name};
 impl Config {
     /// Preemption that is on, but that nothing can ever set off.
     pub(crate) fn idle_preemption(&self) -> Option<Problem> {
-        fn claims(queue: &Queue) -> bool {
+        fn has_timeout(queue: &Queue) -> bool {
             let templates = queue.other_queues.iter().chain(&queue.other_parents);
             queue.preemption.guarantee_timeout.or(queue.preemption.share_timeout).is_some()
-                || queue.children.values().chain(queue.presets.values()).any(claims)
-                || templates.into_iter().any(|template| claims(template))
+                || queue.children.values().chain(queue.presets.values()).any(has_timeout)
+                || templates.into_iter().any(|template| has_timeout(template))
         }
         let shares = matches!(self.preemption.as_ref()?.goal, PreemptionGoal::Shares { .. });
         let cause =
             "nothing is evicted until root or a queue sets share_timeout or guarantee_timeout";
-        (shares && !claims(&self.root))
+        (shares && !has_timeout(&self.root))
             .then(|| Problem { key: vec!["preemption".into()], cause: cause.into() })
     }
 
@@ -39,7 +39,7 @@ impl Config {
         let parent = root || table == "other_parents" || queue.is_parent();
         let capacity =
             *queue.policy.as_ref().unwrap_or(&self.default_policy) == PolicyName::Capacity;
-        let weighs = |own: &Portion| matches!(own, Portion::Weight(_));
+        let weighs = |portion: &Portion| matches!(portion, Portion::Weight(_));
         let leaves = "only a leaf has it, and it is not inherited";
         let parents = "only a parent makes queues";
         let settings = [
@@ -66,7 +66,9 @@ impl Config {
                 "a weight limits nothing; give a figure or a percentage",
             ),
         ];
-        for (key, _, why) in settings.into_iter().filter(|own| own.1).take(KEPT - found.len()) {
+        for (key, _, why) in
+            settings.into_iter().filter(|setting| setting.1).take(KEPT - found.len())
+        {
             let steps = root.then_some("root").into_iter().chain(at.iter().map(String::as_str));
             let key = steps.chain([key]).map(String::from).collect();
             found.push(Problem { key, cause: format!("it has no effect: {why}") });
@@ -79,7 +81,7 @@ impl Config {
         for (table, queues) in [("queues", &queue.children), ("presets", &queue.presets)] {
             queues.iter().for_each(|(name, child)| visit(&[table, &unescape_name(name)], child));
         }
-        queue.other_queues.iter().for_each(|own| visit(&["other_queues"], own));
-        queue.other_parents.iter().for_each(|own| visit(&["other_parents"], own));
+        queue.other_queues.iter().for_each(|template| visit(&["other_queues"], template));
+        queue.other_parents.iter().for_each(|template| visit(&["other_parents"], template));
     }
 }

@@ -66,7 +66,8 @@ fn read_file(
     problems: &mut Diagnostics,
 ) -> Result<Config, Diagnostic> {
     files.push(path.to_owned());
-    let named = |kind| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(kind));
+    let named =
+        |kind| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(kind));
     if !named("xml") && !named("json") && !source.text.trim_start().starts_with(['<', '{']) {
         return Ok(super::toml::read(source, problems));
     }

@@ -289,7 +289,7 @@ impl Check {
         self.bounds(&queue.guarantee, &queue.max);
         // Hadoop Capacity takes a share above 1, and there it still raises each user's part.
         let of_capacity =
-            queue.master_limit.is_some_and(|own| own.of == super::MasterBase::Capacity);
+            queue.master_limit.is_some_and(|limit| limit.of == super::MasterBase::Capacity);
         let most_share = if of_capacity { MAX_WEIGHT } else { 1.0 };
         for (label, limits) in &queue.partitions {
             self.labels.insert(label.clone());

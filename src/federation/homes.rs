@@ -6,7 +6,8 @@ use crate::config::{Config, Home, ROOT};
 use crate::model::federation::{Member, MemberList, NodeLocator, Room};
 use crate::model::{App, Error, LabelExpression, Name, Resources, SubClusterState};
 
-/// Loads this close to the least count as equal, or every app of one beat would go to one home.
+/// Loads this close to the least count as equal, or all the apps between two heartbeats would go to
+/// one home.
 const LOAD_MARGIN: f64 = 0.05;
 
 /// What a router knows when it picks a home.
@@ -25,14 +26,15 @@ impl<'a> Choice<'a> {
         let queue = self.queue_of(app);
         let route = self.config.routing.of(&queue);
         let weight = |member: &Member| route.for_homes(&member.info.name);
-        let open = |own: &&Member| own.state == SubClusterState::Running && weight(own) > 0.0;
+        let open =
+            |member: &&Member| member.state == SubClusterState::Running && weight(member) > 0.0;
         let mut members: Vec<_> = self.member_list.members.iter().filter(open).collect();
         let label = self.master_label(app, &queue);
         let holds = |member: &Member| {
             let rooms = &member.info.report.rooms;
             app.master
                 .as_ref()
-                .is_none_or(|size| rooms.iter().any(|own| self.takes(own, &label, size)))
+                .is_none_or(|size| rooms.iter().any(|room| self.takes(room, &label, size)))
         };
         let suits = members.iter().any(|member| holds(member));
         members.retain(|member| !suits || holds(member));
@@ -49,8 +51,9 @@ impl<'a> Choice<'a> {
                     None => self.locator.rack(name),
                 };
                 let votes: Vec<_> = near.iter().flat_map(places).collect();
-                let count =
-                    |own: &&Member| votes.iter().filter(|&&name| own.info.name == name).count();
+                let count = |member: &&Member| {
+                    votes.iter().filter(|&&name| member.info.name == name).count()
+                };
                 let most = members.iter().map(count).max();
                 members.retain(|member| Some(count(member)) == most);
             }
@@ -71,10 +74,11 @@ impl<'a> Choice<'a> {
 
     fn master_label(&self, app: &App, path: &str) -> Name {
         let mut steps = path.split('.').skip(1);
-        let line =
-            std::iter::successors(Some(&self.config.root), |own| own.children.get(steps.next()?));
-        let own = app.master_label.as_ref().filter(|text| !text.trim().is_empty());
-        let text = own.or(line.filter_map(|queue| queue.default_label.as_ref()).last());
+        let line = std::iter::successors(Some(&self.config.root), |queue| {
+            queue.children.get(steps.next()?)
+        });
+        let named = app.master_label.as_ref().filter(|text| !text.trim().is_empty());
+        let text = named.or(line.filter_map(|queue| queue.default_label.as_ref()).last());
         text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default().label
     }
 

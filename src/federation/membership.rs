@@ -1,9 +1,9 @@
-//! One sub-cluster's dealings with the state store: it takes a number once, and then at each beat
-//! writes its info, reads the others' and fences those that are overdue.
+//! One sub-cluster's use of the state store: it takes a number once, and then at each heartbeat
+//! writes its sub-cluster info, reads that of the others and fences those that are overdue.
 
 use std::io;
 
-use super::watch::{MEMBERS, ROLLS};
+use super::watch::{MEMBERS, NODE_LISTS};
 use super::{StateStore, Watch};
 use crate::model::federation::{MemberList, Report, SubClusterInfo};
 use crate::model::record::Saved;
@@ -14,10 +14,10 @@ const LAST_NUMBER: (&str, &str) = ("numbers", "last");
 const STATE_STORE: &str = "the federation's state store";
 
 pub(crate) struct Membership {
-    /// What the next beat publishes, apart from its report.
+    /// What the next heartbeat publishes, apart from its report.
     pub(crate) info: SubClusterInfo,
     /// A list of nodes that has yet to be written.
-    roll: Option<Vec<(Name, Name)>>,
+    node_list: Option<Vec<(Name, Name)>>,
     watch: Watch,
 }
 
@@ -30,8 +30,10 @@ pub(crate) fn enrol(
 ) -> Result<u32, Error> {
     Error::check_name("a sub-cluster's name", name)?;
     let known = match saved.map(|saved| (&saved.federation.joined, saved.last_app)) {
-        Some((Some((own, _)), _)) if own != name => {
-            return Err(Error::Invalid(format!("the store is that of {own:?}, not of {name:?}")));
+        Some((Some((joined, _)), _)) if joined != name => {
+            return Err(Error::Invalid(format!(
+                "the store is that of {joined:?}, not of {name:?}"
+            )));
         }
         Some((None, 1..)) => {
             let why = "the store has apps from outside the federation; join with a new one";
@@ -50,7 +52,7 @@ pub(crate) fn enrol(
     }
     let raise = |row: Option<&super::Row>| {
         let last: u32 = row.map_or(Ok(0), super::Row::read)?;
-        Ok(known.map_or(last.saturating_add(1), |own| own.max(last)))
+        Ok(known.map_or(last.saturating_add(1), |number| number.max(last)))
     };
     let number = known.unwrap_or(state.update(LAST_NUMBER, raise).map_err(unreachable)?.0);
     let most = limits::SUB_CLUSTER_NUMBERS as usize - 1;
@@ -58,7 +60,7 @@ pub(crate) fn enrol(
     Ok(number)
 }
 
-/// Removes the info of a lost sub-cluster. Its list of nodes stays, in case it was only paused.
+/// Removes a lost sub-cluster from the member list. Its node list stays, in case it was only paused.
 pub(crate) fn forget(state: &dyn StateStore, name: &str) -> io::Result<Result<(), Error>> {
     let Some(row) = state.list(MEMBERS)?.into_iter().find(|row| row.key == name) else {
         return Ok(Err(Error::UnknownSubCluster(name.into())));
@@ -85,7 +87,7 @@ pub(crate) fn is_unreachable(cause: &str) -> bool {
 
 impl Membership {
     pub(crate) fn new(info: SubClusterInfo) -> Self {
-        Self { info, roll: None, watch: Watch::default() }
+        Self { info, node_list: None, watch: Watch::default() }
     }
 
     /// Gives the member list as it was after the report was published, and the time until which nobody
@@ -97,7 +99,7 @@ impl Membership {
         clock: &dyn Fn() -> Time,
     ) -> io::Result<(MemberList, Time)> {
         let start = clock();
-        self.roll = report.roll.take().or(self.roll.take());
+        self.node_list = report.roll.take().or(self.node_list.take());
         self.info.report = report;
         let published = self.publish(state, start);
         // A member that cannot publish may be waiting for the one that has its name to be fenced.
@@ -107,29 +109,30 @@ impl Membership {
     }
 
     fn publish(&mut self, state: &(dyn StateStore + 'static), now: Time) -> io::Result<()> {
-        let own = &self.info;
+        let published = &self.info;
         let next = |row: Option<&super::Row>| {
             let incarnation = match row.map(super::Row::read::<SubClusterInfo>).transpose()? {
                 // No link can be left from an earlier row with this incarnation.
                 None => now.as_millis(),
                 Some(old) if old.lost => old.incarnation,
-                Some(old) if old.number != own.number => {
+                Some(old) if old.number != published.number => {
                     let why = "another store is a member under this name, and has yet to be lost";
                     return Err(io::Error::other(why));
                 }
-                Some(old) if old.report.epoch > own.report.epoch => {
+                Some(old) if old.report.epoch > published.report.epoch => {
                     return Err(io::Error::other(
                         "a later start of this sub-cluster is the member",
                     ));
                 }
                 Some(old) => old.incarnation,
             };
-            Ok(SubClusterInfo { incarnation, ..own.clone() })
+            Ok(SubClusterInfo { incarnation, ..published.clone() })
         };
-        state.update((MEMBERS, &own.name), next)?;
-        if let Some(roll) = &self.roll {
-            (_, self.info.roll) = state.update((ROLLS, &own.name), |_| Ok(roll))?;
-            self.roll = None;
+        state.update((MEMBERS, &published.name), next)?;
+        if let Some(node_list) = &self.node_list {
+            (_, self.info.node_list_version) =
+                state.update((NODE_LISTS, &published.name), |_| Ok(node_list))?;
+            self.node_list = None;
             return self.publish(state, now);
         }
         Ok(())

@@ -35,8 +35,8 @@ pub(crate) fn parts(totals: &[Vector], queues: &[Claim<'_>]) -> Vec<Vec<Vector>>
     let mut order: Vec<_> = (0..queues.len()).collect();
     order.sort_by_cached_key(|&at| {
         let Claim { agreed, places, .. } = queues[at];
-        let is_short = !agreed.fits(&sum(places.iter().map(|own| own.used)));
-        let waits = places.iter().filter(|own| !own.wanted.is_zero()).count();
+        let is_short = !agreed.fits(&sum(places.iter().map(|place| place.used)));
+        let waits = places.iter().filter(|place| !place.wanted.is_zero()).count();
         (!is_short || waits == 0, waits)
     });
     let (mut rooms, mut all) = (totals.to_vec(), vec![Vec::new(); queues.len()]);
@@ -44,34 +44,34 @@ pub(crate) fn parts(totals: &[Vector], queues: &[Claim<'_>]) -> Vec<Vec<Vector>>
         let Claim { owed, agreed, places } = queues[at];
         all[at] = parts_of(&owed, places, totals, &rooms);
         let taken = (agreed != owed).then(|| parts_of(&agreed, places, totals, &rooms));
-        for ((room, part), own) in
+        for ((room, part), place) in
             rooms.iter_mut().zip(taken.as_ref().unwrap_or(&all[at])).zip(places)
         {
-            *room = (*room - part.least(&(own.used + own.wanted))).greatest(&Vector::ZERO);
+            *room = (*room - part.least(&(place.used + place.wanted))).greatest(&Vector::ZERO);
         }
     }
     all
 }
 
 fn sum(amounts: impl Iterator<Item = Vector>) -> Vector {
-    amounts.fold(Vector::ZERO, |sum, own| (sum + own).least(&Vector::UNLIMITED))
+    amounts.fold(Vector::ZERO, |sum, amount| (sum + amount).least(&Vector::UNLIMITED))
 }
 
 fn parts_of(owed: &Vector, places: &[Place], totals: &[Vector], rooms: &[Vector]) -> Vec<Vector> {
-    let mut held: Vec<_> = places.iter().map(|own| own.used).collect();
+    let mut held: Vec<_> = places.iter().map(|place| place.used).collect();
     let exact = level(owed, &held, places, totals, rooms);
-    // A shortfall is dealt in whole grants, as a part of one would be of no use anywhere.
+    // A shortfall is split into whole grants, as a part of one would be of no use anywhere.
     let counted = |amount: Vector| Vector::from_fn(|at| amount[at] * i64::from(owed[at] > 0));
-    let unit = counted(places.iter().fold(Vector::ZERO, |most, own| most.greatest(&own.unit)));
+    let unit = counted(places.iter().fold(Vector::ZERO, |most, place| most.greatest(&place.unit)));
     let grants = unit.count_in(&counted(*owed - sum(held.iter().copied())));
     if unit.is_zero() || grants == 0 {
         return exact;
     }
-    let bid = |(part, own): (&Vector, &Place)| {
+    let bid = |(part, place): (&Vector, &Place)| {
         let gains = (0..RESOURCE_KINDS).filter(|&at| unit[at] > 0);
-        let gains = gains.map(|at| (part[at] - own.used[at]).max(0) as f64 / unit[at] as f64);
+        let gains = gains.map(|at| (part[at] - place.used[at]).max(0) as f64 / unit[at] as f64);
         let gain = gains.fold(f64::INFINITY, f64::min);
-        let free = unit.count_in(&own.wanted).min(gain.ceil() as u64);
+        let free = unit.count_in(&place.wanted).min(gain.ceil() as u64);
         Bid { weight: gain / free.max(1) as f64, free, size: 1 }
     };
     let grants = fill(grants, &exact.iter().zip(places).map(bid).collect::<Vec<_>>(), 0);
@@ -90,17 +90,17 @@ fn level(
 ) -> Vec<Vector> {
     let (mut parts, all) = (vec![Vector::ZERO; places.len()], sum(held.iter().copied()));
     for at in (0..RESOURCE_KINDS).filter(|&at| owed[at] > 0) {
-        let claimant = |((own, held), room): ((&Place, &Vector), &Vector)| {
-            let demand = (own.used[at] + own.wanted[at]).max(held[at]);
+        let claimant = |((place, held), room): ((&Place, &Vector), &Vector)| {
+            let demand = (place.used[at] + place.wanted[at]).max(held[at]);
             let (min, max) = if all[at] < owed[at] { (held[at], demand) } else { (0, held[at]) };
             Claimant { weight: (room[at] as f64).max(1e-9), min, max }
         };
         let claimants: Vec<_> = places.iter().zip(held).zip(rooms).map(claimant).collect();
         let figures: Vec<_> = divide(owed[at], &claimants).collect();
         // They are rounded up, so they can sum to a little more.
-        let excess = figures.iter().fold(-owed[at], |sum, own| sum.saturating_add(*own));
-        let bid = |((figure, own), total): ((&i64, &Claimant), &Vector)| {
-            let free = if excess > 0 { (figure - own.min) as u64 } else { 0 };
+        let excess = figures.iter().fold(-owed[at], |sum, figure| sum.saturating_add(*figure));
+        let bid = |((figure, claimant), total): ((&i64, &Claimant), &Vector)| {
+            let free = if excess > 0 { (figure - claimant.min) as u64 } else { 0 };
             Bid { weight: 1.0, free, size: total[at] as u64 }
         };
         let bids: Vec<_> = figures.iter().zip(&claimants).zip(totals).map(bid).collect();
@@ -122,16 +122,16 @@ mod tests {
     fn divided(totals: &[i64], queues: &[(i64, &[[i64; 3]])]) -> Vec<Vec<i64>> {
         let one = |figure| Vector::from_fn(|at| if at == 0 { figure } else { 0 });
         let place =
-            |own: &[i64; 3]| Place { used: one(own[0]), wanted: one(own[1]), unit: one(own[2]) };
+            |row: &[i64; 3]| Place { used: one(row[0]), wanted: one(row[1]), unit: one(row[2]) };
         let places: Vec<Vec<_>> =
-            queues.iter().map(|own| own.1.iter().map(place).collect()).collect();
+            queues.iter().map(|queue| queue.1.iter().map(place).collect()).collect();
         let queues: Vec<_> = queues
             .iter()
             .zip(&places)
-            .map(|(own, all)| Claim { owed: one(own.0), agreed: one(own.0), places: all })
+            .map(|(queue, all)| Claim { owed: one(queue.0), agreed: one(queue.0), places: all })
             .collect();
         let totals: Vec<_> = totals.iter().copied().map(one).collect();
-        parts(&totals, &queues).iter().map(|all| all.iter().map(|own| own[0]).collect()).collect()
+        parts(&totals, &queues).iter().map(|all| all.iter().map(|part| part[0]).collect()).collect()
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The one config of a federation, with its queues and routes, in the state store.
 //!
-//! Its text has a row of its own for each version, so that a beat reads only the small row that
-//! names it.
+//! Its text has a row of its own for each version, so that a heartbeat reads only the small row
+//! that names it.
 
 use std::io;
 use std::sync::Arc;

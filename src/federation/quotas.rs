@@ -1,17 +1,17 @@
 //! Cuts one resource of a queue's maximum into quotas that sum to it.
 
-/// One sub-cluster's call on the maximum.
+/// One sub-cluster's demand on the maximum.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
     /// What it holds and could use.
     pub(crate) most: u64,
     /// Its largest single grant that waits. A quota is of use only in steps of this.
     pub(crate) unit: u64,
-    /// Its place in line, if its quota is less than that.
+    /// Its turn among those that wait, if its quota is less than that.
     pub(crate) ticket: Option<u64>,
 }
 
-/// Equal quotas, but none more than its demand while another's is unmet. The first in line gets
+/// Equal quotas, but none more than its demand while another's is unmet. The lowest ticket gets
 /// one grant's worth first, so that a maximum too small to divide goes round.
 pub(crate) fn cut(whole: u64, demands: &[Demand]) -> Vec<u64> {
     let mut order: Vec<_> = (0..demands.len()).collect();
@@ -81,7 +81,7 @@ mod tests {
     }
 
     #[test]
-    fn a_maximum_of_one_container_is_not_halved_and_goes_to_the_first_in_line() {
+    fn a_maximum_of_one_container_is_not_halved_and_goes_to_the_lowest_ticket() {
         assert_eq!(quotas(8, [(8, 8, 0), (8, 8, 0)]), [8, 0]);
         assert_eq!(quotas(8, [(16, 8, 0), (8, 8, 3)]), [0, 8]);
         assert_eq!(quotas(8, [(16, 8, 4), (8, 8, 3)]), [0, 8]);

@@ -30,7 +30,7 @@ pub(crate) fn fill(count: u64, bids: &[Bid], turn: u64) -> Vec<u64> {
     // Each round places all that is left, or fills a bidder.
     loop {
         let open = |(bid, &part): (&Bid, &u64)| f64::from(part < bid.free) * bid.free as f64;
-        let weights = bids.iter().zip(&parts).map(|own| own.0.weight * open(own));
+        let weights = bids.iter().zip(&parts).map(|pair| pair.0.weight * open(pair));
         let (shares, before) = (apportion(left, &weights.collect::<Vec<_>>(), turn), left);
         for ((part, share), bid) in parts.iter_mut().zip(shares).zip(bids) {
             let taken = share.min(bid.free - *part);
@@ -104,7 +104,7 @@ mod tests {
             bids in prop::collection::vec((1e-6..1e6, 0..40_u64, 1..u64::MAX), 1..60),
             turn: u64,
         ) {
-            let bids: Vec<_> = bids.into_iter().map(|own| bid(own.0, own.1, own.2)).collect();
+            let bids: Vec<_> = bids.into_iter().map(|row| bid(row.0, row.1, row.2)).collect();
             let parts = split(count, &bids, turn);
             prop_assert_eq!(parts.iter().map(|&part| u128::from(part)).sum::<u128>(), count.into());
             let over = parts.iter().zip(&bids).any(|(&part, bid)| part > bid.free);

@@ -56,8 +56,8 @@ impl Table {
     }
 
     fn find(&self, folded: &str) -> Option<&str> {
-        let own = self.nodes.get(folded).map(String::as_str);
-        own.or_else(|| self.layers.iter().find_map(|layer| layer.find(folded)))
+        let direct = self.nodes.get(folded).map(String::as_str);
+        direct.or_else(|| self.layers.iter().find_map(|layer| layer.find(folded)))
     }
 
     /// All of these as one, without copying their nodes.
@@ -89,9 +89,9 @@ impl Table {
 /// By hand, since loom's `Arc` has no equality.
 impl PartialEq for Table {
     fn eq(&self, other: &Self) -> bool {
-        let (own, others) = (self.layers.iter(), other.layers.iter());
+        let (layers, others) = (self.layers.iter(), other.layers.iter());
         (&self.nodes, &self.racks) == (&other.nodes, &other.racks)
-            && own.map(|layer| &**layer).eq(others.map(|layer| &**layer))
+            && layers.map(|layer| &**layer).eq(others.map(|layer| &**layer))
     }
 }
 

@@ -11,9 +11,9 @@ use crate::model::{HashMap, Name, SubClusterState, Time};
 /// A [`SubClusterInfo`] for each sub-cluster, by name.
 pub(super) const MEMBERS: &str = "members";
 /// The nodes of each sub-cluster with their racks, by its name.
-pub(super) const ROLLS: &str = "nodes";
+pub(super) const NODE_LISTS: &str = "nodes";
 
-/// A member is silent after this many missed beats, and no sooner than a busy host may stall.
+/// A member is silent after this many missed heartbeats, and no sooner than a busy host may stall.
 const SILENCE: (u32, Duration) = (4, Duration::from_secs(2));
 
 #[derive(Default)]
@@ -41,7 +41,8 @@ impl Watch {
         let rows = state.list(MEMBERS)?;
         let (now, mut seen) = (clock(), HashMap::default());
         for row in rows {
-            let own = match self.seen.remove(&row.key).filter(|old| old.version == row.version) {
+            let sighting = match self.seen.remove(&row.key).filter(|old| old.version == row.version)
+            {
                 // What kept this reader from the store may have kept the member from it too.
                 Some(old) if now - self.last_read > old.info.lost_after / 4 => {
                     Seen { since: now, ..old }
@@ -54,24 +55,25 @@ impl Watch {
                     fresh: true,
                 },
             };
-            seen.insert(row.key, own);
+            seen.insert(row.key, sighting);
         }
         (self.seen, self.last_read) = (seen, now);
-        if self.seen.values().all(|own| own.fresh || own.info.lost) {
+        if self.seen.values().all(|seen| seen.fresh || seen.info.lost) {
             self.round += 1;
-            self.seen.values_mut().for_each(|own| own.fresh = false);
+            self.seen.values_mut().for_each(|seen| seen.fresh = false);
         }
-        let mut members: Vec<_> = self.seen.values().map(|own| own.member(now)).collect();
+        let mut members: Vec<_> = self.seen.values().map(|seen| seen.member(now)).collect();
         members.sort_by_key(|member| member.info.number);
         Ok(MemberList { members, round: self.round })
     }
 
-    /// Marks as lost each member that was silent for its whole time. One that beats first wins.
+    /// Marks as lost each member that was silent for its whole time. A heartbeat that is written
+    /// first prevents that.
     pub(super) fn fence(&self, state: &(dyn StateStore + 'static)) -> io::Result<()> {
-        let overdue = |own: &&Seen| self.last_read - own.since >= own.info.lost_after;
+        let overdue = |seen: &&Seen| self.last_read - seen.since >= seen.info.lost_after;
         let mut overdue: Vec<_> = self.seen.values().filter(overdue).collect();
-        overdue.sort_by_key(|own| own.info.number);
-        for Seen { info, version, .. } in overdue.into_iter().filter(|own| !own.info.lost) {
+        overdue.sort_by_key(|seen| seen.info.number);
+        for Seen { info, version, .. } in overdue.into_iter().filter(|seen| !seen.info.lost) {
             let fenced = SubClusterInfo {
                 lost: true,
                 incarnation: info.incarnation + 1,
@@ -114,22 +116,28 @@ impl Rolls {
         state: &dyn StateStore,
         member_list: &MemberList,
     ) -> io::Result<Option<Vec<Arc<Table>>>> {
-        let mut infos: Vec<_> = member_list.members.iter().map(|member| &member.info).collect();
-        infos.sort_by_key(|info| info.lost);
-        let versions: Vec<_> = infos.iter().map(|info| (info.number, info.roll)).collect();
+        let mut members: Vec<_> = member_list.members.iter().map(|member| &member.info).collect();
+        members.sort_by_key(|info| info.lost);
+        let versions: Vec<_> =
+            members.iter().map(|info| (info.number, info.node_list_version)).collect();
         if versions == self.given {
             return Ok(None);
         }
-        for info in &infos {
-            if self.tables.get(&info.name).is_none_or(|&(version, _)| version != info.roll) {
-                let roll = state.get(ROLLS, &info.name)?.map(|row| row.read()).transpose()?;
-                let (roll, mut table): (Vec<(Name, Name)>, _) =
-                    (roll.unwrap_or_default(), Table::builder());
-                roll.iter().for_each(|(node, rack)| drop(table.insert(node, &info.name, rack)));
-                self.tables.insert(info.name.clone(), (info.roll, Arc::new(table.build())));
+        for info in &members {
+            if self
+                .tables
+                .get(&info.name)
+                .is_none_or(|&(version, _)| version != info.node_list_version)
+            {
+                let nodes = state.get(NODE_LISTS, &info.name)?.map(|row| row.read()).transpose()?;
+                let (nodes, mut table): (Vec<(Name, Name)>, _) =
+                    (nodes.unwrap_or_default(), Table::builder());
+                nodes.iter().for_each(|(node, rack)| drop(table.insert(node, &info.name, rack)));
+                self.tables
+                    .insert(info.name.clone(), (info.node_list_version, Arc::new(table.build())));
             }
         }
         self.given = versions;
-        Ok(Some(infos.iter().map(|info| self.tables[&info.name].1.clone()).collect()))
+        Ok(Some(members.iter().map(|info| self.tables[&info.name].1.clone()).collect()))
     }
 }

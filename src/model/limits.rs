@@ -32,7 +32,7 @@ pub const GANG: u32 = 1_000_000;
 pub const LIST: usize = 100_000;
 /// Bytes in a name: of a queue path, node, rack, label, user, app or resource.
 pub const NAME_BYTES: usize = 4096;
-/// Sub-clusters in one federation. Each reads the reports of all at every beat.
+/// Sub-clusters in one federation. Each reads the reports of all at every heartbeat.
 pub const SUB_CLUSTERS: usize = 256;
 /// Stores that ever join one federation. Each takes a number below this, which ends its app ids.
 pub const SUB_CLUSTER_NUMBERS: u32 = 10_000;

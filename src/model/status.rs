@@ -128,7 +128,7 @@ pub struct WaitingAsk {
     pub sub_cluster: Option<String>,
 }
 
-/// One sub-cluster of a federation, as of its last beat.
+/// One sub-cluster of a federation, as of its last heartbeat.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SubClusterStatus {

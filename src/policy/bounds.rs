@@ -56,8 +56,8 @@ pub(crate) struct AppCaps {
     pub(crate) per_user: Option<u64>,
 }
 
-/// What a child asks for in one partition.
-struct Claim<'a> {
+/// What the config gives a child in one partition.
+struct Configured<'a> {
     guarantee: &'a Amount,
     max: &'a Amount,
     dynamic: bool,
@@ -89,25 +89,25 @@ impl Partition<'_> {
         let nested = *policy == PolicyName::Capacity;
         let unset = Amount::default();
         let closed = Amount { all: Some(Portion::Absolute(0)), ..Amount::default() };
-        let claims = children.iter().map(|child| {
+        let amounts = children.iter().map(|child| {
             let absent = (&unset, if nested { &closed } else { &unset });
             let (guarantee, max) = self.amounts(child.queue).unwrap_or(absent);
-            Claim { guarantee, max, dynamic: child.dynamic }
+            Configured { guarantee, max, dynamic: child.dynamic }
         });
-        let claims: Vec<_> = claims.collect();
+        let amounts: Vec<_> = amounts.collect();
         if nested && self.config.legacy_capacities {
-            return self.legacy_children(parent, &claims);
+            return self.legacy_children(parent, &amounts);
         }
-        let limited = |claim: &Claim<'_>| Bounds {
-            max: self.maximum(claim.max, parent, nested),
+        let limited = |configured: &Configured<'_>| Bounds {
+            max: self.maximum(configured.max, parent, nested),
             ..Bounds::default()
         };
-        let mut bounds: Vec<_> = claims.iter().map(limited).collect();
+        let mut bounds: Vec<_> = amounts.iter().map(limited).collect();
         // Memory goes first: a child that gets none is guaranteed nothing else.
         let memory = self.names.position(MEMORY);
         let others = (0..self.names.len()).filter(|&at| Some(at) != memory);
         for at in memory.into_iter().chain(others) {
-            self.divide(at, parent, &claims, &mut bounds, nested);
+            self.divide(at, parent, &amounts, &mut bounds, nested);
         }
         for child in &mut bounds {
             child.max = child.max.greatest(&child.guarantee);
@@ -144,30 +144,30 @@ impl Partition<'_> {
         max
     }
 
-    /// Deals out the parent's guarantee of one resource: absolute amounts, then percentages of what
+    /// Divides the parent's guarantee of one resource: absolute amounts, then percentages of what
     /// they leave, then weights of the rest.
     fn divide(
         &self,
         at: usize,
         parent: &Bounds,
-        claims: &[Claim<'_>],
+        amounts: &[Configured<'_>],
         bounds: &mut [Bounds],
         nested: bool,
     ) {
         let name = self.names.iter().nth(at).unwrap_or_default();
         let memory = self.names.position(MEMORY).filter(|&memory| nested && memory != at);
         let (total, pool) = (self.total[at] as f64, parent.guarantee[at] as f64);
-        let portion = |claim: &Claim<'_>| match claim.guarantee.portion(name) {
+        let portion = |configured: &Configured<'_>| match configured.guarantee.portion(name) {
             Some(Portion::PercentOfCluster(percent)) => {
                 Some(Portion::Absolute(whole(total * (percent / 100.0)) as u64))
             }
             other => other,
         };
-        let portions: Vec<_> = claims.iter().map(portion).collect();
+        let portions: Vec<_> = amounts.iter().map(portion).collect();
         let (mut fixed, mut weights) = (0.0, 0.0);
-        for (claim, portion) in claims.iter().zip(&portions) {
+        for (configured, portion) in amounts.iter().zip(&portions) {
             match *portion {
-                Some(Portion::Absolute(figure)) if !claim.dynamic => fixed += figure as f64,
+                Some(Portion::Absolute(figure)) if !configured.dynamic => fixed += figure as f64,
                 Some(Portion::Weight(weight)) => weights += single(weight),
                 _ => {}
             }
@@ -177,7 +177,7 @@ impl Partition<'_> {
         let mut left = parent.guarantee[at];
         for round in 0..3 {
             let open = pool / total * (left as f64 / pool);
-            for ((claim, portion), child) in claims.iter().zip(&portions).zip(&mut *bounds) {
+            for ((configured, portion), child) in amounts.iter().zip(&portions).zip(&mut *bounds) {
                 let mut figure = match (round, *portion) {
                     (0, Some(Portion::Absolute(figure))) if scale == 1.0 => absolute(figure),
                     (0, Some(Portion::Absolute(figure))) => whole(scale * figure as f64),
@@ -190,10 +190,10 @@ impl Partition<'_> {
                     _ => continue,
                 };
                 let starved = |memory: usize| {
-                    child.guarantee[memory] == 0 && claim.guarantee.portion(MEMORY).is_some()
+                    child.guarantee[memory] == 0 && configured.guarantee.portion(MEMORY).is_some()
                 };
                 // Those that come when the parent's guarantee is given away get none.
-                let late = nested && claim.dynamic && round < 2 && figure > left;
+                let late = nested && configured.dynamic && round < 2 && figure > left;
                 if late || memory.is_some_and(starved) {
                     figure = 0;
                 } else if nested {

@@ -56,7 +56,7 @@ impl Child<'_> {
     }
 }
 
-/// A place in line: lower tiers first and, within a tier, lower values.
+/// A place in the scheduling order: lower tiers first and, within a tier, lower values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SortKey {
     tier: u32,

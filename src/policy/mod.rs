@@ -37,8 +37,8 @@ use crate::model::{Error, Name};
 
 /// A host's own order for the children of a queue. Shares are divided as under `drf-active`.
 pub trait Policy: Send + Sync + 'static {
-    /// The child's place in line. It is asked for again whenever the child's use changes, and must
-    /// depend on nothing but `child`. Between equal keys, the older ask goes first.
+    /// The child's place in the scheduling order. It is asked for again whenever the child's use
+    /// changes, and must depend on nothing but `child`. Between equal keys, the older ask goes first.
     fn key(&self, child: &Child<'_>) -> SortKey;
 }
 

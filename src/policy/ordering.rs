@@ -94,7 +94,9 @@ impl Ordering {
     #[inline]
     pub(crate) fn rank(&self, child: &Child<'_>, key: SortKey) -> Rank {
         let entitled = match self {
-            Self::Capacity { .. } => child.guarantee.map_or(0.0, |own| child.scale.dominant(own)),
+            Self::Capacity { .. } => {
+                child.guarantee.map_or(0.0, |guarantee| child.scale.dominant(guarantee))
+            }
             _ => child.weight,
         };
         let per_share = if entitled > 0.0 { entitled.recip() } else { 1.0 };

@@ -113,8 +113,8 @@ impl Books {
 
     pub(super) fn compare(&self, step: &Step<'_>) {
         let status = step.status;
-        let equal = |reported: &Resources, own: &Resources| {
-            fits(reported, own, step.config) && fits(own, reported, step.config)
+        let equal = |reported: &Resources, counted: &Resources| {
+            fits(reported, counted, step.config) && fits(counted, reported, step.config)
         };
         promise!(
             2,
@@ -131,24 +131,24 @@ impl Books {
             "the apps are not those on record"
         );
         for node in &status.nodes {
-            let own = self.node(&node.name);
+            let counted = self.node(&node.name);
             let reported = node.size.iter().all(|(name, _)| self.known.stated(name).is_some());
             promise!(2, reported, "a resource of {} is not reported", node.name);
             promise!(
                 2,
-                equal(&node.used, &own),
-                "{} reports {}, and its containers hold {own}",
+                equal(&node.used, &counted),
+                "{} reports {}, and its containers hold {counted}",
                 node.name,
                 node.used
             );
         }
         for queue in &status.queues {
             for partition in &queue.partitions {
-                let own = self.queue(&queue.path, &partition.label, None);
+                let counted = self.queue(&queue.path, &partition.label, None);
                 promise!(
                     2,
-                    equal(&partition.used, &own),
-                    "{} reports {} on {:?}, and its containers hold {own}",
+                    equal(&partition.used, &counted),
+                    "{} reports {} on {:?}, and its containers hold {counted}",
                     queue.path,
                     partition.used,
                     partition.label
@@ -165,11 +165,11 @@ impl Books {
             );
         }
         for app in &status.apps {
-            let own = self.app(app.id);
+            let counted = self.app(app.id);
             promise!(
                 2,
-                equal(&app.used, &own),
-                "{} reports {}, and its containers hold {own}",
+                equal(&app.used, &counted),
+                "{} reports {}, and its containers hold {counted}",
                 app.id,
                 app.used
             );

@@ -1,4 +1,5 @@
-//! Promise 1 and Rule 1: no grant breaks a limit or lands on a node that its ask may not use.
+//! Promise 1 and the label rule: no grant breaks a limit or lands on a node that its ask may not
+//! use.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,7 @@ pub(super) enum Access {
     Borrowed,
 }
 
-/// Rule 1, for an ask that has relaxed as far as it can.
+/// The label rule: whether and how an ask may use a node, once it has relaxed as far as it can.
 pub(super) fn access(
     books: &Books,
     step: &Step<'_>,
@@ -59,7 +60,10 @@ pub(super) fn accounts<'a>(
 ) -> impl Iterator<Item = (&'a str, &'a PartitionStatus)> {
     let lineage = step.status.queues.iter().filter(move |queue| is_within(leaf, &queue.path));
     lineage.filter_map(move |queue| {
-        Some((queue.path.as_str(), queue.partitions.iter().find(|own| own.label == label)?))
+        Some((
+            queue.path.as_str(),
+            queue.partitions.iter().find(|partition| partition.label == label)?,
+        ))
     })
 }
 
@@ -125,8 +129,8 @@ pub(super) fn check_grant(books: &Books, step: &Step<'_>, container: &SavedConta
 
 /// Whether a queue's maximum on a shared label holds for what it borrows there.
 pub(super) fn limits_borrowing(step: &Step<'_>, path: &str, label: &str) -> bool {
-    let own = step.queues[path].partitions.get(label);
-    !step.config.hadoop_rules && own.is_some_and(|own| own.max != Amount::default())
+    let limits = step.queues[path].partitions.get(label);
+    !step.config.hadoop_rules && limits.is_some_and(|limits| limits.max != Amount::default())
 }
 
 /// The queue, at or above a leaf, whose plain maximum leaves no room in all partitions together.
@@ -149,7 +153,7 @@ pub(super) fn passed_maximum<'a>(
     let mut above = total.clone();
     accounts(step, leaf, "").find_map(|(path, unlabelled)| {
         let held: Vec<_> =
-            partitions.iter().map(|own| books.queue(path, &own.label, None)).collect();
+            partitions.iter().map(|partition| books.queue(path, &partition.label, None)).collect();
         let then = sum(held.iter().chain([more]));
         let mut passed = false;
         for (name, total) in total.iter().filter(|(name, _)| step.config.resources.enforces(name)) {
@@ -212,8 +216,8 @@ fn check_masters(books: &Books, step: &Step<'_>, app: &SavedApp, size: &Resource
     };
     let (_, account) = accounts(step, &app.queue, "").last().expect("a leaf has every partition");
     let masters = books.saved.containers.values().filter(|one| {
-        let own = || &books.saved.apps[&one.app];
-        one.ask == AskId::MASTER && own().queue == app.queue && plain(own())
+        let other = || &books.saved.apps[&one.app];
+        one.ask == AskId::MASTER && other().queue == app.queue && plain(other())
     });
     let then =
         sum(masters.map(|one| &books.saved.asks[&(one.app, one.ask)].ask.size).chain([size]));
@@ -244,8 +248,9 @@ pub(super) fn check_start(books: &Books, step: &Step<'_>, id: AppId, app: &Saved
     {
         return;
     }
-    let own = || books.saved.apps.iter().filter(|(id, _)| !books.saved.federation.is_remote(**id));
-    let started = || own().map(|(_, other)| other).filter(|other| other.started.is_some());
+    let home_apps =
+        || books.saved.apps.iter().filter(|(id, _)| !books.saved.federation.is_remote(**id));
+    let started = || home_apps().map(|(_, other)| other).filter(|other| other.started.is_some());
     for (path, settings) in step.queues.iter().filter(|(path, _)| is_within(&app.queue, path)) {
         let running = started().filter(|other| is_within(&other.queue, path)).count() as u64;
         promise!(

@@ -118,13 +118,13 @@ impl Checker {
             event.app,
             event.number
         );
-        let own = self.books.saved.federation.joined.as_ref().map(|&(_, number)| number);
+        let here = self.books.saved.federation.joined.as_ref().map(|&(_, number)| number);
         match event.kind {
             // Its holder's checker has seen it.
             EventKind::Notice { container, .. }
             | EventKind::Spared { container }
             | EventKind::Ended { container, .. }
-                if own.is_some_and(|own| own != container.sub_cluster) => {}
+                if here.is_some_and(|here| here != container.sub_cluster) => {}
             EventKind::Notice { container, deadline } => {
                 let notice = step.config.preemption.as_ref().map(|rules| step.now + rules.notice);
                 promise!(
@@ -188,15 +188,15 @@ impl Checker {
                     books::is_within(&saved.apps[&app].queue, path)
                         && partitions
                             .values()
-                            .map(|own| &own.max)
+                            .map(|limits| &limits.max)
                             .chain([max])
                             .any(|max| *max != Amount::default())
                 };
                 app != victim.app
                     && grants::accounts(step, &saved.apps[&victim.app].queue, "").any(capped)
             };
-            let mut claims = step.status.nodes.iter().flat_map(|node| &node.reserved_for);
-            let distant = !step.config.hadoop_rules && claims.any(shares_maximum);
+            let mut reservations = step.status.nodes.iter().flat_map(|node| &node.reserved_for);
+            let distant = !step.config.hadoop_rules && reservations.any(shares_maximum);
             if victim.gang.is_some() || victim.stopping.is_some() || distant {
                 continue;
             }

@@ -24,14 +24,14 @@ pub(super) fn check_reasons(books: &Books, step: &Step<'_>) {
             .range((app.id, AskId(0))..=(app.id, AskId::MASTER))
             .filter(|(_, ask)| !ask.cancelled)
         {
-            let (own, waiting) = (
+            let (counted, waiting) = (
                 ask.ask.count.saturating_sub(ask.granted),
                 app.waiting.iter().find(|waiting| waiting.id == id),
             );
             promise!(
                 3,
-                own == waiting.map_or(0, |waiting| waiting.pending),
-                "{} waits for {own} of {id:?}, and reports {waiting:?}",
+                counted == waiting.map_or(0, |waiting| waiting.pending),
+                "{} waits for {counted} of {id:?}, and reports {waiting:?}",
                 app.id
             );
             if let Some(waiting) = waiting {
@@ -89,19 +89,19 @@ fn is_true(
                     .count() as u64
             })
         };
-        let lanes: BTreeSet<_> = usable()
+        let modes: BTreeSet<_> = usable()
             .filter(open)
             .map(|(node, access)| (&node.label, access == Access::Own))
             .collect();
-        lanes.iter().any(|&lane| {
+        modes.iter().any(|&mode| {
             usable()
-                .filter(|(node, access)| (&node.label, *access == Access::Own) == lane)
+                .filter(|(node, access)| (&node.label, *access == Access::Own) == mode)
                 .map(|(node, _)| places(node))
                 .sum::<u64>()
                 >= count
         })
     };
-    let unclaimed =
+    let unreserved =
         |node: &NodeStatus| node.reserved_for.is_empty().then(|| books.node(&node.name));
     let gang_waits = || {
         step.status.apps.iter().any(|other| {
@@ -127,11 +127,12 @@ fn is_true(
             is_within(&app.queue, queue) && others.any(|other| other != (app.id, waiting.id))
         }
         ReasonCode::NoRoom | ReasonCode::Gang | ReasonCode::Reserved => {
-            let booked = gang_waits() || step.overdue;
-            let kept = booked || step.status.nodes.iter().any(|node| !node.reserved_for.is_empty());
+            let for_gang = gang_waits() || step.overdue;
+            let kept =
+                for_gang || step.status.nodes.iter().any(|node| !node.reserved_for.is_empty());
             // A master may be kept from the nodes that are not reserved.
             let guarded = waiting.id == AskId::MASTER && !step.config.hadoop_rules && kept;
-            (booked || guarded || !has_room(&unclaimed))
+            (for_gang || guarded || !has_room(&unreserved))
                 && (kept || reason.code != ReasonCode::Reserved)
         }
         ReasonCode::QueueMax => {
@@ -146,7 +147,7 @@ fn is_true(
             over() && step.queues[queue].master_limit.is_some()
         }
         ReasonCode::UserLimit => {
-            let own = |used: &Resources| {
+            let is_users = |used: &Resources| {
                 usable().any(|(node, _)| {
                     used.iter().all(|(name, used)| {
                         used == books.queue(queue, &node.label, Some(&app.user)).get(name)
@@ -154,7 +155,7 @@ fn is_true(
                 })
             };
             step.queues[queue].user_limit.is_some()
-                && reason.figures.as_ref().is_some_and(|figures| own(&figures.used))
+                && reason.figures.as_ref().is_some_and(|figures| is_users(&figures.used))
         }
         ReasonCode::AwaitingMaster => {
             waiting.id != AskId::MASTER && !super::progress::master_runs(books, app.id)
@@ -184,11 +185,11 @@ pub(super) fn check_reservations(books: &Books, step: &Step<'_>, before: &mut BT
                 .asks
                 .get(&(app, id))
                 .filter(|ask| !ask.cancelled && books.saved.apps[&app].ending.is_none());
-            let claims = reserved()
+            let reservations = reserved()
                 .flat_map(|node| &node.reserved_for)
-                .filter(|&&claim| claim == (app, id))
+                .filter(|&&reservation| reservation == (app, id))
                 .count() as u64;
-            let needed = ask.is_some_and(|ask| ask.granted + claims <= ask.ask.count);
+            let needed = ask.is_some_and(|ask| ask.granted + reservations <= ask.ask.count);
             promise!(
                 4,
                 needed,

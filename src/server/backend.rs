@@ -19,7 +19,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     fn move_app(&self, who: Identity, app: u64, to: Move) -> Answer<'_, ()>;
 
     fn register(&self, who: Identity, node: String, as_: Registration) -> Answer<'_, ()>;
-    fn heartbeat(&self, who: Identity, node: String, beat: Heartbeat) -> Answer<'_, Orders>;
+    fn heartbeat(&self, who: Identity, node: String, heartbeat: Heartbeat) -> Answer<'_, Orders>;
     fn change_node(&self, who: Identity, node: String, change: NodeChange) -> Answer<'_, ()>;
     fn remove_node(&self, who: Identity, node: String) -> Answer<'_, ()>;
 

@@ -52,7 +52,7 @@ impl Client {
     /// `authorities` is a PEM file of the certificates to trust. It is read only for `https`.
     pub(crate) fn new(url: &str, authorities: &Path) -> Result<Self, String> {
         let unusable = || format!("{url:?} is not a URL such as http://127.0.0.1:8088");
-        let parsed = url.parse::<Uri>().ok().filter(|own| own.host().is_some());
+        let parsed = url.parse::<Uri>().ok().filter(|url| url.host().is_some());
         let url = parsed.filter(|_| !url.contains(['@', '?', '#'])).ok_or_else(unusable)?;
         let mut client = Self { url, tls: None, sub_cluster: None, idle: Mutex::default() };
         match client.url.scheme_str() {
@@ -101,7 +101,7 @@ impl Client {
             let mut request = Request::builder()
                 .method(method)
                 .uri(format!("{}{path}", self.url.path().trim_end_matches('/')))
-                .header(HOST, self.url.authority().map_or("", |own| own.as_str()))
+                .header(HOST, self.url.authority().map_or("", |authority| authority.as_str()))
                 .header(AUTHORIZATION, format!("Bearer {secret}"))
                 .header(CONTENT_TYPE, "application/json");
             if let Some(number) = self.sub_cluster {
@@ -138,7 +138,8 @@ impl Client {
         let outcome = tokio::time::timeout(patience, exchange).await;
         outcome.unwrap_or_else(|late| Err(late.into())).unwrap_or_else(|error: Failure| {
             let cause = error.to_string();
-            let hint = HINTS.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |own| own.1);
+            let hint =
+                HINTS.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |hint| hint.1);
             Err(Fault::Unavailable.because(format!("no answer from {}: {cause}{hint}", self.url)))
         })
     }

@@ -31,7 +31,7 @@ pub(crate) const CONNECTIONS: usize = 50_000;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// The longest that a call waits for news.
 pub(crate) const WAIT: Duration = Duration::from_secs(30);
-/// How long a router waits for a member that still beats, on top of any wait for news.
+/// How long a router waits for a member that still sends heartbeats, on top of any wait for news.
 pub(crate) const FORWARD: Duration = Duration::from_secs(15);
 /// How long calls in progress get when the service stops.
 pub(crate) const GRACE: Duration = Duration::from_secs(10);

@@ -59,7 +59,9 @@ impl Listener {
         let (chain, key) = (chain.display(), key.display());
         let config = ServerConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
-            .and_then(|own| own.with_no_client_auth().with_single_cert(certificates, secret))
+            .and_then(|builder| {
+                builder.with_no_client_auth().with_single_cert(certificates, secret)
+            })
             .map_err(|why| {
                 io::Error::other(format!("{chain} and {key} are not a usable pair: {why}"))
             })?;

@@ -73,10 +73,10 @@ pub(super) use variants;
 
 /// A type that is stored as another: how to make that, and how to come back.
 macro_rules! stored_as {
-    ($($type:ty => $plain:ty, |$own:ident| $to:expr, |$read:ident| $from:expr;)*) => {$(
+    ($($type:ty => $plain:ty, |$value:ident| $to:expr, |$read:ident| $from:expr;)*) => {$(
         impl Codec for $type {
             fn put(&self, out: &mut Vec<u8>) {
-                let $own = self;
+                let $value = self;
                 <$plain>::put(&$to, out);
             }
 
@@ -226,23 +226,23 @@ impl Codec for SavedNode {
 }
 
 stored_as! {
-    u32 => u64, |own| u64::from(*own), |read| read.try_into().ok();
-    usize => u64, |own| *own as u64, |read| read.try_into().ok();
-    i32 => u32, |own| own.cast_unsigned(), |read| Some(read.cast_signed());
-    bool => u64, |own| u64::from(*own), |read| (read < 2).then_some(read == 1);
-    u128 => (u64, u64), |own| ((*own >> 64) as u64, *own as u64),
+    u32 => u64, |value| u64::from(*value), |read| read.try_into().ok();
+    usize => u64, |value| *value as u64, |read| read.try_into().ok();
+    i32 => u32, |value| value.cast_unsigned(), |read| Some(read.cast_signed());
+    bool => u64, |value| u64::from(*value), |read| (read < 2).then_some(read == 1);
+    u128 => (u64, u64), |value| ((*value >> 64) as u64, *value as u64),
         |read| Some(u128::from(read.0) << 64 | u128::from(read.1));
-    Time => u64, |own| own.as_millis(), |read| Some(Time::from_millis(read));
-    Duration => (u64, u32), |own| (own.as_secs(), own.subsec_nanos()),
+    Time => u64, |value| value.as_millis(), |read| Some(Time::from_millis(read));
+    Duration => (u64, u32), |value| (value.as_secs(), value.subsec_nanos()),
         |read| (read.1 < 1_000_000_000).then(|| Duration::new(read.0, read.1));
-    AppId => u64, |own| own.0, |read| Some(AppId(read));
-    AskId => u64, |own| own.0, |read| Some(AskId(read));
+    AppId => u64, |value| value.0, |read| Some(AppId(read));
+    AskId => u64, |value| value.0, |read| Some(AskId(read));
     Resources => Vec<(Name, u64)>,
-        |own| own.iter().map(|(name, amount)| (name.into(), amount)).collect(),
+        |value| value.iter().map(|(name, amount)| (name.into(), amount)).collect(),
         |read| Some(read.into_iter().collect());
-    BTreeMap<Name, Name> => Vec<(Name, Name)>, |own| own.clone().into_iter().collect(),
+    BTreeMap<Name, Name> => Vec<(Name, Name)>, |value| value.clone().into_iter().collect(),
         |read| Some(read.into_iter().collect());
-    ReasonCode => Name, |own| own.as_str().into(),
+    ReasonCode => Name, |value| value.as_str().into(),
         |read| ReasonCode::deserialize(StrDeserializer::<TextError>::new(&read)).ok();
 }
 

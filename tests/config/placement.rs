@@ -23,7 +23,7 @@ fn an_app_that_names_no_queue_takes_default_or_else_its_user_s() {
 
 #[test]
 fn a_name_is_a_path_or_a_unique_short_name() {
-    let team = |own| Queue::new().queue("adhoc", Queue::new()).queue(own, Queue::new());
+    let team = |name| Queue::new().queue("adhoc", Queue::new()).queue(name, Queue::new());
     let config = Config::builder().queue("eng", team("etl")).queue("ops", team("logs"));
     let names = ["root.eng.etl", "eng.etl", "etl", "adhoc", "eng", "eng.etl.x", "eng..etl"];
     let found = place(&config.build().unwrap(), names.map(|name| App::new("ann").queue(name)));

@@ -63,7 +63,7 @@ fn of_apps_that_come_to_all_homes_at_once_as_many_as_the_cap_are_accepted() {
             |home| router.sub_cluster(home).unwrap().submit(App::new("ann").queue("q")).done();
         let outcomes = std::thread::scope(|scope| {
             let homes = ["a", "b", "c", "a", "b"];
-            homes.map(|home| scope.spawn(move || submit(home))).map(|own| own.join().unwrap())
+            homes.map(|home| scope.spawn(move || submit(home))).map(|thread| thread.join().unwrap())
         });
         assert_eq!(outcomes.iter().flatten().count(), 2, "{holder}");
         catch_up(&router);

@@ -12,7 +12,7 @@ fn four_containers_over_three_equal_sub_clusters_make_four() {
     let router = start(config(), &THREE);
     let app = at(&router, "a", "ann");
     app.ask(AskId(1), slots(4)).done().unwrap();
-    let mut parts: Vec<_> = by_node(&grants(&app, 4)).iter().map(|own| own.1).collect();
+    let mut parts: Vec<_> = by_node(&grants(&app, 4)).iter().map(|part| part.1).collect();
     parts.sort_unstable();
     assert_eq!(parts, [1, 1, 2]);
     app.ask(AskId(1), slots(4)).done().unwrap();
@@ -84,7 +84,10 @@ fn what_waits_in_a_full_sub_cluster_moves_and_is_granted_once() {
         let text = format!("in sub-cluster {name}: no node in the cluster has slots=1 free");
         assert!(part.reason.text.starts_with(&text), "{}", part.reason);
     }
-    router.release(held.iter().filter(|own| own.node() == "c").map(Container::id)).done().unwrap();
+    router
+        .release(held.iter().filter(|container| container.node() == "c").map(Container::id))
+        .done()
+        .unwrap();
     assert_eq!(by_node(&grants(&ann, 3)), [("c", 3)]);
     assert_eq!(router.app_status(bob.id()).done().unwrap().running, 8);
     bob.finish().done().unwrap();
@@ -130,5 +133,5 @@ fn grants_elsewhere_are_revoked_released_and_ended_as_at_home() {
     while !matches!(app.events().next().done().unwrap().kind, EventKind::Finished(_)) {}
     // It finishes only once nothing of it is left anywhere.
     let status = router.sub_cluster("c").unwrap().status().done().unwrap();
-    assert!(status.apps.iter().all(|own| own.id != app.id()));
+    assert!(status.apps.iter().all(|other| other.id != app.id()));
 }

@@ -18,7 +18,7 @@ fn each_queue_has_its_own_weights() {
     let router = start(config, &[("a", 1), ("b", 1), ("c", 1)]);
     let submit = |app: App| home(&router, &router.submit(app).done().unwrap());
     let homes: Vec<_> = (0..40).map(|_| submit("ann".into())).collect();
-    let count = |name| homes.iter().filter(|own| *own == name).count();
+    let count = |name| homes.iter().filter(|home| *home == name).count();
     assert!((28..=32).contains(&count("a")) && count("c") == 0, "{homes:?}");
     assert_eq!(submit(App::new("bob").queue("eng.etl")), "c");
 }

@@ -12,14 +12,17 @@ fn what_waits_in_a_lost_sub_cluster_moves_once_it_is_fenced() {
     app.ask(AskId(1), slots(10)).done().unwrap();
     let held = grants(&app, 4);
     settles_at(&router, 4, 6);
-    router.reload(config().beat(BEAT, Duration::from_secs(3)).build().unwrap()).done().unwrap();
+    router
+        .reload(config().beat(HEARTBEAT, Duration::from_secs(3)).build().unwrap())
+        .done()
+        .unwrap();
     catch_up(&router);
     router.sub_cluster("b").unwrap().shutdown().done().unwrap();
     router.resize_node("a", [("slots", 20)]).done().unwrap();
 
     // Its own three come at once, and the other three only after the fence.
     assert_eq!(by_node(&grants(&app, 3)), [("a", 3)]);
-    for lost in held.iter().filter(|own| own.node() == "b") {
+    for lost in held.iter().filter(|container| container.node() == "b") {
         let ended =
             EventKind::Ended { container: lost.id(), ask: AskId(1), cause: EndCause::NodeLost };
         assert_eq!(app.events().next().done().unwrap().kind, ended);
@@ -60,12 +63,15 @@ fn only_a_lost_sub_cluster_can_be_forgotten() {
     let refusal = |name| router.forget(name).done().unwrap_err().to_string();
     assert_eq!(refusal("b"), r#"sub-cluster "b" is not lost; stop it, and wait until it is"#);
     assert_eq!(refusal("c"), r#"no sub-cluster is named "c""#);
-    router.reload(config().beat(BEAT, Duration::from_secs(3)).build().unwrap()).done().unwrap();
+    router
+        .reload(config().beat(HEARTBEAT, Duration::from_secs(3)).build().unwrap())
+        .done()
+        .unwrap();
     catch_up(&router);
     router.sub_cluster("b").unwrap().shutdown().done().unwrap();
     until(|| router.forget("b").done().ok());
 
-    assert_eq!(router.sub_clusters().iter().map(|own| &*own.name).collect::<Vec<_>>(), ["a"]);
+    assert_eq!(router.sub_clusters().iter().map(|member| &*member.name).collect::<Vec<_>>(), ["a"]);
     until(|| router.federation().resolver().sub_cluster_of_node("b").err());
     assert_eq!(
         router.submit("ann").done().unwrap().acquire_many(slots(2)).done().unwrap().len(),

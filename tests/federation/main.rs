@@ -18,7 +18,7 @@ use fairweave::{AppHandle, Ask, Config, Container, EventKind, Router, Setup, Wai
 
 /// Only a test that has hung ever waits this long.
 const HUNG: Duration = Duration::from_secs(60);
-const BEAT: Duration = Duration::from_millis(10);
+const HEARTBEAT: Duration = Duration::from_millis(10);
 
 trait Done: Future + Sized {
     fn done(self) -> Self::Output {
@@ -37,18 +37,18 @@ fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(start.elapsed() < HUNG, "it never came about");
-        std::thread::sleep(BEAT / 2);
+        std::thread::sleep(HEARTBEAT / 2);
     }
 }
 
 fn config() -> ConfigBuilder {
-    Config::builder().other_queues(fairweave::Queue::new()).beat(BEAT, HUNG * 2)
+    Config::builder().other_queues(fairweave::Queue::new()).beat(HEARTBEAT, HUNG * 2)
 }
 
 /// Each sub-cluster has one node of so many slots, named after it, in a rack of its own.
 fn start(config: ConfigBuilder, sizes: &[(&str, u64)]) -> Router {
     let setup = Setup::new(config.build().unwrap()).check_promises();
-    let router = Router::start(setup, sizes.iter().map(|own| own.0)).unwrap();
+    let router = Router::start(setup, sizes.iter().map(|size| size.0)).unwrap();
     add_nodes(&router, sizes);
     router
 }
@@ -62,10 +62,10 @@ fn add_nodes(router: &Router, sizes: &[(&str, u64)]) {
 }
 
 /// Waits until every sub-cluster has seen the others as they are now. An app is told that an ask is
-/// stuck only then.
+/// unschedulable only then.
 fn catch_up(router: &Router) {
-    for own in router.sub_clusters() {
-        if let Ok(app) = router.sub_cluster(&own.name).unwrap().submit("probe").done() {
+    for member in router.sub_clusters() {
+        if let Ok(app) = router.sub_cluster(&member.name).unwrap().submit("probe").done() {
             app.acquire(Ask::one([("unheard-of", 1)])).done().unwrap_err();
         }
     }
@@ -82,7 +82,8 @@ fn at(router: &Router, home: &str, user: &str) -> AppHandle {
 /// The app's next grants.
 fn grants(app: &AppHandle, count: usize) -> Vec<Container> {
     let events = std::iter::repeat_with(|| app.events().next().done().unwrap().kind);
-    let granted = |event| if let EventKind::Granted(own) = event { Some(own) } else { None };
+    let granted =
+        |event| if let EventKind::Granted(container) = event { Some(container) } else { None };
     events.filter_map(granted).take(count).collect()
 }
 
@@ -95,7 +96,10 @@ fn by_node(grants: &[Container]) -> Vec<(&str, usize)> {
 /// Slots in use, and containers that wait, by the sub-clusters' own reports.
 fn load(router: &Router) -> (u64, u64) {
     let all = router.sub_clusters();
-    (all.iter().map(|own| own.used.get("slots")).sum(), all.iter().map(|own| own.pending).sum())
+    (
+        all.iter().map(|member| member.used.get("slots")).sum(),
+        all.iter().map(|member| member.pending).sum(),
+    )
 }
 
 #[track_caller]

@@ -17,7 +17,7 @@ fn apps_of_all_homes_share_one_maximum_and_its_quotas_sum_to_it() {
     let apps = THREE.map(|(home, _)| at(&router, home, "ann"));
     apps.iter().for_each(|app| app.ask(AskId(1), slots(15)).done().unwrap());
     settles_at(&router, 10, 35);
-    let ann = || router.queues().done().unwrap().into_iter().find(|own| own.path == "root.ann");
+    let ann = || router.queues().done().unwrap().into_iter().find(|queue| queue.path == "root.ann");
     assert_eq!(ann().unwrap().apps, 3);
     let reason = router.app_status(apps[0].id()).done().unwrap().reason.unwrap();
     assert_eq!((reason.code, reason.waiting_helps), (ReasonCode::QueueMax, true));
@@ -81,7 +81,7 @@ fn a_plain_maximum_covers_the_labels_and_borrowed_room_of_all_sub_clusters() {
     settles_at(&router, 10, 14);
     let waiting = || router.app_status(app.id()).done().unwrap().waiting;
     let sliced = "on all nodes here, and its quota of its maximum of slots=10";
-    until(|| waiting().into_iter().find(|own| own.reason.text.contains(sliced)));
+    until(|| waiting().into_iter().find(|ask| ask.reason.text.contains(sliced)));
     router.release(labelled.iter().map(Container::id)).done().unwrap();
     settles_at(&router, 10, 10);
 }

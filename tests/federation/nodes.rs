@@ -12,7 +12,9 @@ fn of_those_that_add_a_node_at_once_one_gets_it() {
     let router = start(config(), &[("a", 1), ("b", 1), ("c", 1)]);
     let add_all = |to| (0..50).filter(|at| add(&router, to, &format!("n{at}")).is_ok()).count();
     let added = std::thread::scope(|scope| {
-        ["a", "b", "c"].map(|to| scope.spawn(move || add_all(to))).map(|own| own.join().unwrap())
+        ["a", "b", "c"]
+            .map(|to| scope.spawn(move || add_all(to)))
+            .map(|thread| thread.join().unwrap())
     });
     assert_eq!(added.iter().sum::<usize>(), 50);
     assert_eq!(router.status().done().unwrap().nodes.len(), 53);
@@ -64,8 +66,9 @@ mod stored {
             expected: Option<u64>,
             value: Option<&[u8]>,
         ) -> io::Result<Option<u64>> {
-            let beats = String::from_utf8_lossy(value.unwrap_or(b"")).contains(r#""lost":false"#);
-            if beats && key == "b" && self.1.load(SeqCst) {
+            let is_heartbeat =
+                String::from_utf8_lossy(value.unwrap_or(b"")).contains(r#""lost":false"#);
+            if is_heartbeat && key == "b" && self.1.load(SeqCst) {
                 return Err(io::Error::other("down"));
             }
             self.0.swap(table, key, expected, value)
@@ -74,7 +77,7 @@ mod stored {
 
     impl Disks {
         fn start(&self, config: ConfigBuilder) -> Router {
-            let config = config.beat(BEAT, Duration::from_secs(3)).build().unwrap();
+            let config = config.beat(HEARTBEAT, Duration::from_secs(3)).build().unwrap();
             let members = ["a", "b"].into_iter().zip(self.2.clone());
             Router::start_stored(Setup::new(config).check_promises(), self.clone(), members)
                 .unwrap()
@@ -109,7 +112,7 @@ mod stored {
             assert_eq!(router.app(id).done().unwrap().events().next().done().unwrap().kind, ended);
             let nodes = |name| router.sub_cluster(name).unwrap().status().done().unwrap();
             let names =
-                |name| nodes(name).nodes.iter().map(|own| own.name.clone()).collect::<Vec<_>>();
+                |name| nodes(name).nodes.iter().map(|node| node.name.clone()).collect::<Vec<_>>();
             assert_eq!([names("a"), names("b")], [["taken"], ["kept"]]);
             assert!(add(&router, "b", "taken").is_err() && add(&router, "a", "kept").is_err());
         }

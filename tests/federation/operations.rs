@@ -7,8 +7,8 @@ use super::*;
 
 fn queues_at(router: &Router, name: &str) -> Vec<(String, u64)> {
     let queues = router.sub_cluster(name).unwrap().queues().done().unwrap();
-    let busy = queues.into_iter().filter(|own| own.leaf && !own.used.is_zero());
-    busy.map(|own| (own.path, own.used.get("slots"))).collect()
+    let busy = queues.into_iter().filter(|queue| queue.leaf && !queue.used.is_zero());
+    busy.map(|queue| (queue.path, queue.used.get("slots"))).collect()
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_node_goes_where_the_machine_list_says() {
     // Where a node has registered counts for more than the list.
     router.sub_cluster("a").unwrap().add_node("n2", [("slots", 1)]).done().unwrap();
     until(|| {
-        router.federation().resolver().sub_cluster_of_node("n2").ok().filter(|own| own == "a")
+        router.federation().resolver().sub_cluster_of_node("n2").ok().filter(|holder| holder == "a")
     });
 }
 
@@ -97,7 +97,7 @@ fn a_router_warns_only_of_names_that_no_sub_cluster_has() {
 }
 
 #[test]
-fn an_ask_is_stuck_once_the_last_node_that_suits_it_has_left_any_sub_cluster() {
+fn an_ask_is_unschedulable_once_the_last_node_that_suits_it_has_left_any_sub_cluster() {
     for holder in ["a", "b"] {
         let router = start(config(), &[("a", 1), ("b", 1)]);
         router.sub_cluster(holder).unwrap().add_node("large", [("slots", 4)]).done().unwrap();

@@ -10,13 +10,13 @@ const TWO: [(&str, u64); 2] = [("a", 20), ("b", 20)];
 
 fn whole(router: &Router, path: &str) -> PartitionStatus {
     let queues = router.queues().done().unwrap();
-    queues.into_iter().find(|own| own.path == path).unwrap().partitions.remove(0)
+    queues.into_iter().find(|queue| queue.path == path).unwrap().partitions.remove(0)
 }
 
 #[test]
 fn a_guarantee_is_owed_once_and_is_restored_where_its_work_can_run() {
-    let owed = Queue::new().weight(0.0).guarantee([("slots", 12)]).guarantee_timeout(BEAT);
-    let preemption = Preemption::for_shares(0.0).interval(BEAT).notice(BEAT);
+    let owed = Queue::new().weight(0.0).guarantee([("slots", 12)]).guarantee_timeout(HEARTBEAT);
+    let preemption = Preemption::for_shares(0.0).interval(HEARTBEAT).notice(HEARTBEAT);
     let router = start(config().queue("bob", owed).preemption(preemption), &TWO);
     assert_eq!(whole(&router, "root.bob").guarantee.get("slots"), 12);
     let (ann, bob) = (at(&router, "a", "ann"), at(&router, "a", "bob"));

@@ -52,7 +52,7 @@ fn workload(text: String) -> Result<Workload, Diagnostics> {
 #[test]
 fn xml() {
     edge(100, |n| fair("<a>".repeat(n - 1) + &"</a>".repeat(n - 1)));
-    edge(100, |n| fair(format!("<a {}/>", names(n).map(|own| own + "='' ").collect::<String>())));
+    edge(100, |n| fair(format!("<a {}/>", names(n).map(|name| name + "='' ").collect::<String>())));
     edge(2000, |n| fair("<a xmlns='b'/>".repeat(n)));
     edge(1000, |n| config(&[capacity(&include(1).repeat(n)), configuration("")]));
     edge(8, |n| {
@@ -108,7 +108,7 @@ fn both_of_hadoops_schedulers_have_the_limits_of_toml() {
 fn workloads() {
     let app = |keys: String| workload(format!("apps = [{{ name = 'a', {keys} }}]"));
     edge(2_000_000_000, |n| app(format!("tasks = [{{ count = {n}, resources = {{}} }}]")));
-    let years = |days: u64| app(format!("submit = '{days}d'")).map_err(|own| own.to_string());
+    let years = |days: u64| app(format!("submit = '{days}d'")).map_err(|error| error.to_string());
     assert!(years(365_000).is_ok() && years(365_001).unwrap_err().contains("1,000 years"));
     edge(limits::GANG as usize, |n| workload(format!("1 0 0 9 {n}{}", " -1".repeat(13))));
     edge(65_536, |n| {

@@ -114,7 +114,7 @@ fn a_flood_of_problems_is_counted_and_hides_no_error() {
     assert_eq!(problems.iter().count(), 1001);
     let text = problems.to_string();
     assert!(
-        text.starts_with("error: TOML:1501: weight") && text.lines().all(|own| own.len() < 4100)
+        text.starts_with("error: TOML:1501: weight") && text.lines().all(|line| line.len() < 4100)
     );
     assert!(text.ends_with("\n1301 more problems are not shown"));
 }

@@ -77,9 +77,9 @@ proptest! {
         let body = if way < 128 { format!("<queue name='root'>{body}</queue>") } else { body };
         let found = queues(&load(resaved(&format!("<allocations>{body}</allocations>"), way)));
         for (name, (weight, mb, cores, _)) in written {
-            let (weight, own) = (f64::from(weight), &found[&name]);
-            prop_assert_eq!(own["weight"].as_float(), Some(weight));
-            prop_assert_eq!(own["max"].clone(), toml::toml! { memory = mb vcores = cores }.into());
+            let (weight, queue) = (f64::from(weight), &found[&name]);
+            prop_assert_eq!(queue["weight"].as_float(), Some(weight));
+            prop_assert_eq!(queue["max"].clone(), toml::toml! { memory = mb vcores = cores }.into());
         }
     }
 

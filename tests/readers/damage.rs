@@ -34,7 +34,7 @@ fn samples() -> Vec<(u8, PathBuf)> {
     let folders = list(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/readers/samples"));
     let initial = |path: &Path| path.iter().nth_back(1).unwrap().as_encoded_bytes()[0];
     let mut all: Vec<_> =
-        folders.flat_map(|own| list(&own)).map(|own| (initial(&own), own)).collect();
+        folders.flat_map(|path| list(&path)).map(|path| (initial(&path), path)).collect();
     all.sort();
     all
 }

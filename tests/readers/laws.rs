@@ -138,7 +138,9 @@ fn federation_state(row: &[u8]) -> bool {
     store.write(&[put(b"state", &[1, 1]), put(b"state\0\0\0\0\0\0\0\x01", row)]).unwrap();
     let state = StoredState::open(store);
     match &state {
-        Ok(state) => assert!(state.list("").unwrap().iter().all(|own| row.ends_with(&own.value))),
+        Ok(state) => {
+            assert!(state.list("").unwrap().iter().all(|stored| row.ends_with(&stored.value)))
+        }
         Err(error) => assert!(error.to_string().contains("damaged"), "{error}"),
     }
     state.is_ok()

@@ -30,7 +30,7 @@ fn summary(job: Job) -> String {
     )
 }
 
-fn own((number, submit, run, width): Job) -> Value {
+fn native((number, submit, run, width): Job) -> Value {
     let task =
         json!({"count": width, "duration": format!("{run}s"), "resources": {"Memory": "1g"}});
     json!({"name": format!("job-{number}"), "submit": submit, "tasks": [task]})
@@ -60,7 +60,7 @@ fn spellings(jobs: &[Job], way: u8) -> [String; 7] {
             json!({"count": width, "container.start.ms": 7, "container.end.ms": run * 1000 + 7});
         format!("{:#}", json!({"job.start.ms": (submit * 1000).to_string(), "job.tasks": [task]}))
     };
-    let file = json!({"apps": each(own)});
+    let file = json!({"apps": each(native)});
     [
         file.to_string(),
         toml::to_string(&file).unwrap(),

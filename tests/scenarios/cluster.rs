@@ -95,7 +95,7 @@ impl Cluster {
                 EventKind::Granted(container) => self.running.push((event.app, container)),
                 kind => {
                     if let EventKind::Ended { container, .. } = kind {
-                        self.running.retain(|(_, own)| own.id() != container);
+                        self.running.retain(|(_, held)| held.id() != container);
                     }
                     self.events.push((event.app, kind));
                 }
@@ -153,8 +153,8 @@ impl Cluster {
 
     /// The nodes of an app's containers, sorted.
     pub fn places(&self, app: &str) -> Vec<&str> {
-        let own = self.running.iter().filter(|(owner, _)| *owner == self.apps[app]);
-        let mut nodes: Vec<_> = own.map(|(_, container)| container.node()).collect();
+        let held = self.running.iter().filter(|(owner, _)| *owner == self.apps[app]);
+        let mut nodes: Vec<_> = held.map(|(_, container)| container.node()).collect();
         nodes.sort_unstable();
         nodes
     }

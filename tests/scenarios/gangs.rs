@@ -107,22 +107,22 @@ fn backfill_takes_what_ends_in_time_or_is_spare() {
 }
 
 #[test]
-fn the_next_gang_books_in_the_very_pass_that_starts_the_booked_one() {
+fn the_next_gang_reserves_in_the_very_pass_that_starts_the_one_before() {
     let config = Config::builder().queue("default", Queue::new().policy("fifo"));
     let mut cluster = Cluster::new(config).nodes("n", 10, slots(1));
     for (app, size, run) in
-        [("old", 10, 100), ("booked", 7, 100), ("next", 9, 100), ("late", 3, 999)]
+        [("old", 10, 100), ("reserved", 7, 100), ("next", 9, 100), ("late", 3, 999)]
     {
         cluster.submit(app, App::new("ann"));
         cluster.run(app, gang(size).estimate(seconds(run)));
     }
     cluster.wait(100);
     cluster.finish("old");
-    assert_eq!(cluster.held(["booked", "next", "late"]), [7, 0, 0]);
+    assert_eq!(cluster.held(["reserved", "next", "late"]), [7, 0, 0]);
 }
 
 #[test]
-fn a_booking_leaves_alone_the_nodes_that_its_gang_cannot_use() {
+fn a_gang_reservation_leaves_alone_the_nodes_that_its_gang_cannot_use() {
     let big = Node::new([("slots", 2), ("gpus", 1)]);
     let mut cluster = Cluster::new(Config::builder()).nodes("g", 2, big).nodes("c", 1, slots(2));
     cluster.run("old", Ask::one([("gpus", 1)]));
@@ -143,7 +143,7 @@ fn a_gang_whose_members_leave_part_of_a_node_over_is_not_starved() {
 }
 
 #[test]
-fn backfill_leaves_a_booked_gang_its_part_of_a_queues_maximum() {
+fn backfill_leaves_a_waiting_gang_its_part_of_a_queues_maximum() {
     let config =
         Config::builder().queue("old", Queue::new()).queue("q", Queue::new().max(slots(9)));
     for cancel in [false, true] {

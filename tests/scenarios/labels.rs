@@ -1,4 +1,4 @@
-//! Rule 1: labels, attributes and locality.
+//! The label rule: labels, attributes and locality.
 
 use fairweave::{App, Ask, Config, EventKind, Node, Queue, ReasonCode};
 
@@ -55,7 +55,7 @@ fn a_strict_ask_waits_for_its_node_to_join_and_to_have_room() {
 }
 
 #[test]
-fn a_shared_label_is_lent_only_when_its_own_asks_are_met() {
+fn a_shared_label_is_borrowed_only_when_its_own_asks_are_met() {
     let config = Config::builder()
         .shared_labels(["x"])
         .queue("owner", Queue::new())

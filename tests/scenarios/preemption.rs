@@ -27,7 +27,7 @@ fn notices(cluster: &Cluster) -> usize {
 }
 
 #[test]
-fn idle_siblings_do_not_shrink_what_a_queue_may_claim() {
+fn idle_siblings_do_not_shrink_what_a_queue_may_preempt_for() {
     let high = (0..10)
         .fold(Queue::new().weight(8.0), |parent, n| parent.queue(&format!("c{n}"), Queue::new()));
     let mut cluster =
@@ -172,7 +172,7 @@ fn a_sibling_is_evicted_to_make_room_under_the_parents_maximum() {
 }
 
 #[test]
-fn a_gang_claims_whole_and_is_evicted_whole() {
+fn a_gang_preempts_whole_and_is_evicted_whole() {
     let mut cluster = Cluster::new(for_shares()).nodes("n", 8, slots(1));
     cluster.run("a", Ask::many(8, slots(1)).gang(4));
     cluster.run("b", Ask::many(3, slots(1)).gang(3));

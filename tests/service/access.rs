@@ -69,8 +69,8 @@ async fn nodes_and_users_act_only_for_themselves() {
     assert_eq!(bob.allocate(json!({"app": app})).await["problem"]["error"], "forbidden");
     assert_eq!(bob.get("/v1/apps").await["apps"], json!([]));
     assert_eq!(bob.get("/ws/v1/cluster/apps").await["apps"]["app"], json!([]));
-    let own = bob.submit(json!({"key": "b", "queue": "q"})).await;
-    bob.allocate(json!({"app": own, "release": held})).await;
+    let bobs = bob.submit(json!({"key": "b", "queue": "q"})).await;
+    bob.allocate(json!({"app": bobs, "release": held})).await;
     assert_eq!(ann.get("/v1/apps/1").await["containers"], 1);
 }
 
@@ -78,10 +78,10 @@ async fn nodes_and_users_act_only_for_themselves() {
 async fn a_queue_that_is_made_for_a_user_is_theirs_alone() {
     let teams = "[queues.eng.queues.etl]\n[queues.lab.other_queues]\n[other_queues]";
     let others = ["ann", "root.ann", "invented", "root.default", "root.etl"];
-    let own = ["", "default", "bob", "root.bob"];
+    let allowed = ["", "default", "bob", "root.bob"];
     for (config, refused, taken) in [
-        ("", &others[..], &own[..]),
-        ("[other_queues]\nmax = { slots = 1 }", &others, &own),
+        ("", &others[..], &allowed[..]),
+        ("[other_queues]\nmax = { slots = 1 }", &others, &allowed),
         (teams, &others, &["bob", "etl", "eng.etl", "lab.any"]),
         ("[other_queues]\nsubmit_acl = \"*\"", &[], &others),
         ("[other_queues]\n[[placement.rules]]\nqueue = \"%specified\"", &[], &others),

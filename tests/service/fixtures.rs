@@ -19,7 +19,7 @@ use crate::formats::{self, GIVEN, NEWEST};
 use crate::stores::rows;
 use crate::{Client, column, granted, start_on};
 
-/// Fields that change with time, or because a start tells of each stuck ask again.
+/// Fields that change with time, or because a start tells of each unschedulable ask again.
 const UNSTABLE: [&str; 3] = ["last_event", "memory_seconds", "vcore_seconds"];
 
 fn folder(scratch: &TempDir) -> PathBuf {

@@ -37,15 +37,15 @@ fn unpack(from: &Path, name: &str, scratch: &TempDir) -> Embedded {
 fn assert_holds(found: &Value, wanted: &Value, place: &str) {
     match wanted {
         Value::Object(fields) => {
-            fields
-                .iter()
-                .for_each(|(key, own)| assert_holds(&found[key], own, &format!("{place}.{key}")));
+            fields.iter().for_each(|(key, inner)| {
+                assert_holds(&found[key], inner, &format!("{place}.{key}"))
+            });
         }
         Value::Array(items) => {
             items
                 .iter()
                 .zip(0..)
-                .for_each(|(own, at)| assert_holds(&found[at], own, &format!("{place}[{at}]")));
+                .for_each(|(inner, at)| assert_holds(&found[at], inner, &format!("{place}[{at}]")));
         }
         _ => assert_eq!(found, wanted, "{place}"),
     }
@@ -55,9 +55,9 @@ fn assert_holds(found: &Value, wanted: &Value, place: &str) {
 async fn assert_answers(file: &Path, client: &Client) -> Client {
     let known: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
     let ann = client.with(known["token"].as_str().unwrap());
-    for own in known["calls"].as_array().unwrap() {
-        let line = own["call"].as_str().unwrap();
-        assert_holds(&ann.ok(line, own["body"].clone()).await, &own["reply"], line);
+    for call in known["calls"].as_array().unwrap() {
+        let line = call["call"].as_str().unwrap();
+        assert_holds(&ann.ok(line, call["body"].clone()).await, &call["reply"], line);
     }
     ann
 }
@@ -132,9 +132,9 @@ pub(crate) async fn assert_federation(folder: &Path, format: u8) {
     let routes = federated.gateway(Config::default()).await.unwrap().router();
     let secret = services[0].operator_token("later").await.unwrap();
     let router = Client { routes, service: services[0].clone(), secret };
-    until(&router, "/v1/apps/10001", |own| own["granted"] == 5).await;
+    until(&router, "/v1/apps/10001", |reply| reply["granted"] == 5).await;
     let ann = assert_answers(&folder.join(format!("{format}-federation.json")), &router).await;
 
     ann.ok("POST /v1/apps/10001/finish", json!(null)).await;
-    until(&router, "/v1/nodes", |own| column(&own["nodes"], "containers") == [0, 0]).await;
+    until(&router, "/v1/nodes", |reply| column(&reply["nodes"], "containers") == [0, 0]).await;
 }

@@ -127,5 +127,8 @@ fn column(rows: &Value, field: &str) -> Vec<Value> {
 
 fn granted(news: &Value) -> Vec<Value> {
     let events = news["events"].as_array().into_iter().flatten();
-    events.filter(|own| own["kind"] == "granted").map(|own| own["container"].clone()).collect()
+    events
+        .filter(|event| event["kind"] == "granted")
+        .map(|event| event["container"].clone())
+        .collect()
 }

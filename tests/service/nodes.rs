@@ -10,7 +10,7 @@ pub(crate) async fn register(client: &Client, instance: &str) {
 }
 
 /// The containers to launch, and those to stop.
-pub(crate) async fn beat(client: &Client, report: Value) -> (Vec<Value>, Value) {
+pub(crate) async fn heartbeat(client: &Client, report: Value) -> (Vec<Value>, Value) {
     let mut orders = client.ok("POST /v1/nodes/n/heartbeat", report).await;
     (column(&orders["launch"], "container"), orders["stop"].take())
 }
@@ -20,26 +20,26 @@ async fn a_worker_is_told_the_difference_until_it_is_gone() {
     let operator = start("").await;
     register(&operator, "1").await;
     let app = operator.submit(json!({"key": "a"})).await;
-    let waiting = beat(&operator, json!({"running": [], "wait_ms": 30_000}));
+    let waiting = heartbeat(&operator, json!({"running": [], "wait_ms": 30_000}));
     let ((launch, _), held) = tokio::join!(waiting, operator.ask(app, 3));
     assert_eq!(launch, held);
     assert_eq!(
-        beat(&operator, json!({"running": [held[0]]})).await,
+        heartbeat(&operator, json!({"running": [held[0]]})).await,
         (vec![held[1].clone()], json!([]))
     );
 
     operator.allocate(json!({"app": app, "release": [held[0]]})).await;
     let stray = "container-0-0-9";
     let all = json!({"running": [held[0], held[1], stray]});
-    assert_eq!(beat(&operator, all).await, (vec![], json!([stray, held[0]])));
+    assert_eq!(heartbeat(&operator, all).await, (vec![], json!([stray, held[0]])));
     let slow = json!({"running": [held[1]], "stopping": [held[0]]});
-    assert_eq!(beat(&operator, slow).await, (vec![], json!([])));
+    assert_eq!(heartbeat(&operator, slow).await, (vec![], json!([])));
     assert_eq!(operator.get("/v1/apps/1").await["pending"], 1);
 
     let done = json!({"running": [held[1]], "exited": [held[0]]});
-    let (third, _) = beat(&operator, done.clone()).await;
+    let (third, _) = heartbeat(&operator, done.clone()).await;
     assert!(third.len() == 1 && !held.contains(&third[0]));
-    assert_eq!(beat(&operator, done).await.0, third);
+    assert_eq!(heartbeat(&operator, done).await.0, third);
 }
 
 #[tokio::test]
@@ -49,9 +49,9 @@ async fn a_worker_that_starts_again_does_not_run_its_old_containers_twice() {
     let app = operator.submit(json!({"key": "a"})).await;
     let held = operator.ask(app, 2).await;
     register(&operator, "1").await;
-    assert_eq!(beat(&operator, json!({"running": []})).await.0, held);
+    assert_eq!(heartbeat(&operator, json!({"running": []})).await.0, held);
     register(&operator, "2").await;
-    assert_eq!(beat(&operator, json!({"running": []})).await, (vec![], json!([])));
+    assert_eq!(heartbeat(&operator, json!({"running": []})).await, (vec![], json!([])));
     assert_eq!(column(&operator.next(app, 3).await["events"], "cause"), ["exited", "exited"]);
 }
 
@@ -63,7 +63,7 @@ async fn a_silent_node_is_lost_and_comes_back_empty() {
     operator.ok("PUT /v1/nodes/n", json!({"resources": {"slots": 1}, "timeout_ms": 1000})).await;
     let held = operator.next(app, 2).await["events"][0]["container"].take();
     assert_eq!(operator.next(app, 3).await["events"][0]["cause"], "node-lost");
-    assert_eq!(beat(&operator, json!({"running": [held]})).await, (vec![], json!([held])));
+    assert_eq!(heartbeat(&operator, json!({"running": [held]})).await, (vec![], json!([held])));
     assert_eq!(operator.get("/v1/nodes").await["nodes"][0]["state"], "running");
 }
 
@@ -71,7 +71,7 @@ async fn a_silent_node_is_lost_and_comes_back_empty() {
 async fn an_operators_changes_outlast_a_new_registration() {
     let operator = start("").await;
     register(&operator, "1").await;
-    beat(&operator, json!({"running": [], "healthy": false})).await;
+    heartbeat(&operator, json!({"running": [], "healthy": false})).await;
     assert_eq!(operator.get("/v1/nodes").await["nodes"][0]["state"], "unhealthy");
     operator.ok("PATCH /v1/nodes/n", json!({"label": "gpu", "draining": true})).await;
     register(&operator, "2").await;

@@ -81,7 +81,7 @@ fn relay(mishap: Mishap, count: usize, procedure: &'static str) -> (Database, mp
         while let length @ 1.. = client.read(&mut bytes)? {
             let mut sent = &bytes[..length];
             let chosen = String::from_utf8_lossy(sent).contains(procedure)
-                && left.fetch_update(SeqCst, SeqCst, |own| own.checked_sub(1)).is_ok();
+                && left.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok();
             match mishap {
                 Mishap::LostReply if chosen => doomed.store(true, SeqCst),
                 Mishap::Pause if chosen => sent = sent.strip_suffix(SYNC).unwrap(),

@@ -103,7 +103,8 @@ fn a_command_finds_the_service_by_a_variable_and_names_a_slip() {
     ] {
         let mut command = fairweave(folder.path(), line);
         command.env("FAIRWEAVE_SERVER", &server.url);
-        let output = command.envs(token.map(|own| ("FAIRWEAVE_TOKEN", own))).output().unwrap();
+        let output =
+            command.envs(token.map(|secret| ("FAIRWEAVE_TOKEN", secret))).output().unwrap();
         let all = text(output.stdout.as_slice().chain(&output.stderr[..]));
         assert!(all.contains(said), "{line}: {all}");
     }

@@ -46,7 +46,7 @@ async fn metrics_give_each_queues_figures_under_its_escaped_name() {
         r#"fairweave_http_replies_total{route="/v1/apps",status="200"} 2"#,
         "fairweave_grants_total 4.0",
     ] {
-        assert!(text.lines().any(|own| own == line), "{line} is not in\n{text}");
+        assert!(text.lines().any(|shown| shown == line), "{line} is not in\n{text}");
     }
 }
 

@@ -9,7 +9,7 @@ use fairweave::store::{Change, Embedded, Store, StoreError, Visit};
 use fairweave::{Config, Engine};
 use serde_json::{Value, json};
 
-use crate::nodes::{beat, register};
+use crate::nodes::{heartbeat, register};
 use crate::stores::{Opened, Place};
 use crate::{Client, column, granted, start_on};
 
@@ -40,7 +40,7 @@ async fn clients_and_workers_carry_on_where_they_were() {
     assert_eq!(ann.submit(json!({"key": "e"})).await, 5);
     register(&operator, "1").await;
     // One ran and ended meanwhile, and the order to launch the other never arrived.
-    let (launch, stop) = beat(&operator, json!({"running": [], "exited": [held[0]]})).await;
+    let (launch, stop) = heartbeat(&operator, json!({"running": [], "exited": [held[0]]})).await;
     let next = granted(&ann.next(3, 1).await);
     assert!(!held.contains(&next[0]));
     assert_eq!((launch, stop), (vec![held[1].clone(), next[0].clone()], json!([])));

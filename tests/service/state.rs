@@ -57,7 +57,7 @@ async fn keys_hold_any_text_and_are_listed_by_their_bytes() {
         let mut rows: Vec<_> = keys.iter().rev().map(write).collect();
         rows.reverse();
         assert_eq!(state.list(table).unwrap(), rows);
-        assert!(rows.iter().all(|own| state.get(table, &own.key).unwrap().as_ref() == Some(own)));
+        assert!(rows.iter().all(|row| state.get(table, &row.key).unwrap().as_ref() == Some(row)));
     })
     .await;
 }
@@ -84,7 +84,7 @@ async fn of_swaps_that_race_exactly_one_wins() {
         let wins = || std::iter::repeat_with(flip).flatten().take(6).collect::<Vec<_>>();
         let mut wins: Vec<_> = thread::scope(|scope| {
             let threads: Vec<_> = (0..12).map(|_| scope.spawn(wins)).collect();
-            threads.into_iter().flat_map(|own| own.join().unwrap()).collect()
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
         });
         wins.sort_unstable();
         for pair in wins.chunks(2) {

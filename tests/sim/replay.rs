@@ -142,7 +142,7 @@ fn an_event_on_a_missing_node_or_file_names_its_line() {
 }
 
 #[test]
-fn a_short_job_goes_ahead_only_if_it_delays_no_booked_gang() {
+fn a_short_job_goes_ahead_only_if_it_delays_no_gang_with_a_reservation() {
     let job = |name, submit, width, time| {
         format!("{{ name = '{name}', submit = {submit}, tasks = [
             {{ count = {width}, gang = {width}, resources = ONE, duration = {time}, estimate = {time} }}] }}")

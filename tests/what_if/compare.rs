@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::{Desk, named, workload};
+use crate::{Workdir, named, workload};
 
 /// `strict.toml` rejects the hog, which makes the others' waits look fine.
-fn desk() -> Desk {
-    Desk::new(&[
+fn workdir() -> Workdir {
+    Workdir::new(&[
         ("w.toml", &workload(2, &["hog b 0 2 100", "x a 10 1 20", "y a 10 1 20"])),
         ("open.toml", "[queues.a]\n[queues.b]"),
         ("strict.toml", "[queues.a]\n[queues.b]\nstopped = true"),
@@ -19,10 +19,10 @@ fn desk() -> Desk {
 #[test]
 fn lost_apps_come_first_and_times_are_over_the_common_ones() {
     let line = "compare --workload w.toml open.toml strict.toml";
-    let tables = desk().text(line);
+    let tables = workdir().text(line);
     assert!(tables.find("B loses 1 app").unwrap() < tables.find("WINNERS").unwrap(), "{tables}");
     assert!(tables.contains("root.b is stopped"), "{tables}");
-    let result = desk().json(line);
+    let result = workdir().json(line);
     assert_eq!(result["changes"][0]["lost"], json!({"count": 1, "apps": ["hog"]}));
     let all = &named(&result["queues"], "root")["runs"];
     assert_eq!((&all[0]["wait"]["mean"], &all[1]["wait"]["mean"]), (&json!(90.0), &json!(0.0)));
@@ -32,7 +32,7 @@ fn lost_apps_come_first_and_times_are_over_the_common_ones() {
 
 #[test]
 fn winners_and_losers_are_ranked_by_turnaround() {
-    let result = desk().json("compare --workload w.toml open.toml capped.toml");
+    let result = workdir().json("compare --workload w.toml open.toml capped.toml");
     let (losers, winners) = (&result["changes"][0]["losers"], &result["changes"][0]["winners"]);
     assert_eq!(named(losers, "root.b")["turnaround"], json!([100.0, 200.0]));
     assert_eq!(named(winners, "root.a")["change"], -80.0);
@@ -42,7 +42,7 @@ fn winners_and_losers_are_ranked_by_turnaround() {
 
 #[test]
 fn an_app_in_another_queue_is_listed_and_measured_with_its_old_one() {
-    let result = desk().json("compare --workload w.toml open.toml moved.toml");
+    let result = workdir().json("compare --workload w.toml open.toml moved.toml");
     assert_eq!(result["changes"][0]["moved"]["apps"], json!(["x", "y"]));
     assert_eq!(named(&result["queues"], "root.a")["runs"][1]["wait"]["apps"], 2);
     assert_eq!(named(&result["queues"], "root.top.a")["runs"][1]["apps"], 2);
@@ -50,18 +50,18 @@ fn an_app_in_another_queue_is_listed_and_measured_with_its_old_one() {
 
 #[test]
 fn sizes_scale_the_cluster() {
-    let result = desk().json("compare --workload w.toml open.toml --size 200%,3");
+    let result = workdir().json("compare --workload w.toml open.toml --size 200%,3");
     let nodes: Vec<_> = (0..3).map(|run| &result["runs"][run]["nodes"]).collect();
     assert_eq!(nodes, [1, 2, 3]);
     assert_eq!(named(&result["apps"], "x")["runs"][1]["wait"], 0.0);
-    let (code, _, notes) = desk().run("compare --workload w.toml open.toml --size 10%");
+    let (code, _, notes) = workdir().run("compare --workload w.toml open.toml --size 10%");
     assert!(code == 1 && notes.contains("gives 0 nodes"), "{notes}");
 }
 
 #[test]
 fn a_smaller_cluster_keeps_its_mix_and_the_nodes_that_events_name() {
-    let desk = desk();
-    desk.write(
+    let workdir = workdir();
+    workdir.write(
         "mix.toml",
         "nodes = [{ name = 'n', count = 8, resources = ONE },\n\
                   { name = 'g', count = 4, label = 'gpu', resources = ONE }]\n\
@@ -69,7 +69,7 @@ fn a_smaller_cluster_keeps_its_mix_and_the_nodes_that_events_name() {
          apps = [{ name = 'x', queue = 'a', tasks = [\
              { count = 4, label = 'gpu', resources = ONE, duration = 10 }] }]",
     );
-    let result = desk.json("compare --workload mix.toml open.toml --size 50%");
+    let result = workdir.json("compare --workload mix.toml open.toml --size 50%");
     assert_eq!(result["apps"][0]["runs"][1]["turnaround"], 20.0);
 }
 
@@ -98,7 +98,7 @@ fn a_condition_becomes_the_exit_status() {
     ] {
         let line =
             format!("compare --workload w.toml open.toml {config}.toml --fail-if {condition}");
-        let (code, _, notes) = desk().run(&line);
+        let (code, _, notes) = workdir().run(&line);
         assert_eq!(code, expected, "{line}: {notes}");
         assert_eq!(notes.contains("failed: "), expected == 3, "{line}: {notes}");
     }
@@ -106,23 +106,23 @@ fn a_condition_becomes_the_exit_status() {
 
 #[test]
 fn one_run_is_no_comparison() {
-    assert_eq!(desk().run("compare --workload w.toml open.toml").0, 2);
+    assert_eq!(workdir().run("compare --workload w.toml open.toml").0, 2);
 }
 
 #[test]
 fn apps_that_fail_in_every_run_are_listed_with_the_cause() {
-    let tables = desk().text("compare --workload w.toml strict.toml strict.toml");
+    let tables = workdir().text("compare --workload w.toml strict.toml strict.toml");
     assert!(tables.contains("Every run rejects or never finishes 1 app:"), "{tables}");
     assert!(tables.contains("root.b is stopped"), "{tables}");
-    let tables = desk().text("compare --workload w.toml strict.toml open.toml");
+    let tables = workdir().text("compare --workload w.toml strict.toml open.toml");
     assert!(!tables.contains("Every run"), "{tables}");
 }
 
 #[test]
 fn apps_that_fail_in_every_run_are_in_each_output() {
-    let (desk, line) = (desk(), "compare --workload w.toml strict.toml --size 2");
-    let tables = desk.text(&format!("{line} --report out.html"));
+    let (workdir, line) = (workdir(), "compare --workload w.toml strict.toml --size 2");
+    let tables = workdir.text(&format!("{line} --report out.html"));
     assert!(tables.contains("Every run rejects or never finishes 1 app"), "{tables}");
-    assert_eq!(desk.json(line)["failing"], json!({"count": 1, "apps": ["hog"]}));
-    assert!(desk.read("out.html").contains(r#""failing":{"count":1,"apps":["hog"]}"#));
+    assert_eq!(workdir.json(line)["failing"], json!({"count": 1, "apps": ["hog"]}));
+    assert!(workdir.read("out.html").contains(r#""failing":{"count":1,"apps":["hog"]}"#));
 }

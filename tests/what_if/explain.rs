@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::{Desk, workload};
+use crate::{Workdir, workload};
 
 const SAVED: &str = "--config conf.xml --apps apps.json --nodes nodes.json";
 
 /// One node of 100 GiB. Each app is `user queue GiB containers`; one that holds nothing waits.
-fn saved(apps: &[&str]) -> Desk {
+fn saved(apps: &[&str]) -> Workdir {
     let row = |(at, line): (u64, &&str)| {
         let words: Vec<_> = line.split(' ').collect();
         let [gib, count] = [2, 3].map(|word| words[word].parse::<u64>().unwrap());
@@ -21,7 +21,7 @@ fn saved(apps: &[&str]) -> Desk {
     };
     let apps: Vec<_> = (1..).zip(apps).map(row).collect();
     let node = json!({"id": "n", "totalResource": {"memory": 102_400, "vCores": 100}});
-    Desk::new(&[
+    Workdir::new(&[
         ("apps.json", &json!({"apps": {"app": apps}}).to_string()),
         ("nodes.json", &json!({"nodes": {"node": [node]}}).to_string()),
     ])
@@ -33,7 +33,7 @@ fn fair(a: &str) -> String {
 
 /// `settings` are of root.a, as `key=value`.
 fn capacity(settings: &str) -> String {
-    let own = settings.split(' ').map(|setting| format!("a.{setting}"));
+    let of_a = settings.split(' ').map(|setting| format!("a.{setting}"));
     let all = ["queues=a,b", "a.capacity=20", "b.capacity=80"].map(String::from).into_iter();
     let property = |setting: String| {
         let (key, value) = setting.split_once('=').unwrap();
@@ -41,7 +41,7 @@ fn capacity(settings: &str) -> String {
             "<property><name>yarn.scheduler.capacity.root.{key}</name><value>{value}</value></property>"
         )
     };
-    format!("<configuration>{}</configuration>", all.chain(own).map(property).collect::<String>())
+    format!("<configuration>{}</configuration>", all.chain(of_a).map(property).collect::<String>())
 }
 
 fn holders(answer: &Value) -> Vec<&str> {
@@ -51,10 +51,10 @@ fn holders(answer: &Value) -> Vec<&str> {
 /// Explains the last app with `VALUE` in the config set to `now`. The value that it is told must
 /// admit the app when it is written there, and `less` must not.
 fn raise(apps: &[&str], config: &str, [now, less, enough]: [&str; 3], code: &str) -> Value {
-    let desk = saved(apps);
+    let workdir = saved(apps);
     let explain = |value: &str| {
-        desk.write("conf.xml", &config.replace("VALUE", value));
-        desk.json(&format!("explain application_1_{} {SAVED}", apps.len()))
+        workdir.write("conf.xml", &config.replace("VALUE", value));
+        workdir.json(&format!("explain application_1_{} {SAVED}", apps.len()))
     };
     let answer = explain(now);
     assert_eq!(answer["reason"]["code"], code, "{answer:#}");
@@ -102,25 +102,25 @@ fn a_running_app_is_told_what_keeps_it_from_one_more_container() {
 
 #[test]
 fn a_limit_with_a_full_cluster_behind_it_needs_two_changes() {
-    let desk = saved(&["ann a 4 2", "bo b 96 48", "cy a 0 0"]);
-    desk.write("conf.xml", &fair("<maxRunningApps>1</maxRunningApps>"));
-    let text = desk.text(&format!("explain application_1_3 {SAVED}"));
+    let workdir = saved(&["ann a 4 2", "bo b 96 48", "cy a 0 0"]);
+    workdir.write("conf.xml", &fair("<maxRunningApps>1</maxRunningApps>"));
+    let text = workdir.text(&format!("explain application_1_3 {SAVED}"));
     assert!(text.contains("<queueMaxAppsDefault> to 2\n  add 1 node of memory=102400"), "{text}");
 }
 
 #[test]
 fn an_unknown_app_or_queue_is_an_error() {
-    let desk = saved(&["ann gone 0 0"]);
-    desk.write("conf.xml", &capacity("state=RUNNING"));
+    let workdir = saved(&["ann gone 0 0"]);
+    workdir.write("conf.xml", &capacity("state=RUNNING"));
     for (app, cause) in [("application_1_7", "application_1_1"), ("application_1_1", "root.gone")] {
-        let (code, _, notes) = desk.run(&format!("explain {app} {SAVED}"));
+        let (code, _, notes) = workdir.run(&format!("explain {app} {SAVED}"));
         assert!(code == 1 && notes.contains(cause), "{notes}");
     }
 }
 
 fn story(config: &str, apps: &[&str], app: &str) -> Value {
-    let desk = Desk::new(&[("c.toml", config), ("w.toml", &workload(4, apps))]);
-    desk.json(&format!("explain {app} --config c.toml --workload w.toml"))
+    let workdir = Workdir::new(&[("c.toml", config), ("w.toml", &workload(4, apps))]);
+    workdir.json(&format!("explain {app} --config c.toml --workload w.toml"))
 }
 
 #[test]
@@ -161,10 +161,11 @@ fn values(settings: &str, task: &str) -> Vec<String> {
         "nodes = [{{ name = 'n', {size} }}, {{ name = 'g', label = 'gpu', {size} }}]\n\
          apps = [{{ name = 'x', queue = 'a', tasks = [{{ duration = 1, {task} }}] }}]"
     );
-    let desk = Desk::new(&[("conf.xml", &capacity(settings)), ("w.toml", &workload)]);
-    let answer = desk.json("explain x --config conf.xml --workload w.toml");
+    let workdir = Workdir::new(&[("conf.xml", &capacity(settings)), ("w.toml", &workload)]);
+    let answer = workdir.json("explain x --config conf.xml --workload w.toml");
     let remedies = answer["remedies"].as_array().into_iter().flatten();
-    let values: Vec<String> = remedies.map(|own| own["value"].as_str().unwrap().into()).collect();
+    let values: Vec<String> =
+        remedies.map(|remedy| remedy["value"].as_str().unwrap().into()).collect();
     assert_eq!(values.is_empty(), answer["state"] == "finished", "{answer:#}");
     values
 }
@@ -197,23 +198,23 @@ fn a_label_is_opened_in_percent() {
 #[test]
 fn a_limit_that_the_next_pass_lifts_is_not_blamed() {
     // Ann is past her half only while Bo asks for something.
-    let desk = saved(&["ann a 30 15", "bo a 0 0"]);
+    let workdir = saved(&["ann a 30 15", "bo a 0 0"]);
     let settings =
         "minimum-user-limit-percent=25 user-limit-factor=4 maximum-am-resource-percent=1";
-    desk.write("conf.xml", &capacity(settings));
-    assert_eq!(desk.json(&format!("explain application_1_1 {SAVED}"))["reason"], Value::Null);
+    workdir.write("conf.xml", &capacity(settings));
+    assert_eq!(workdir.json(&format!("explain application_1_1 {SAVED}"))["reason"], Value::Null);
 }
 
 #[test]
 fn a_master_waits_for_the_label_that_its_row_gives_it() {
     let reason = |labels: Value, more: &str| {
-        let desk = saved(&["ann a 0 0"]);
-        let mut reply: Value = serde_json::from_str(&desk.read("apps.json")).unwrap();
+        let workdir = saved(&["ann a 0 0"]);
+        let mut reply: Value = serde_json::from_str(&workdir.read("apps.json")).unwrap();
         let row = reply["apps"]["app"][0].as_object_mut().unwrap();
         row.extend(labels.as_object().unwrap().clone());
-        desk.write("apps.json", &reply.to_string());
-        desk.write("conf.xml", &capacity("accessible-node-labels=*"));
-        desk.json(&format!("explain application_1_1 {SAVED}{more}"))["reason"]["code"].clone()
+        workdir.write("apps.json", &reply.to_string());
+        workdir.write("conf.xml", &capacity("accessible-node-labels=*"));
+        workdir.json(&format!("explain application_1_1 {SAVED}{more}"))["reason"]["code"].clone()
     };
     for more in ["", " --replay"] {
         assert_eq!(reason(json!({"amNodeLabelExpression": "core"}), more), "no-matching-node");
@@ -230,8 +231,8 @@ fn way_in(file: &str, config: &str, queue: &str) -> Vec<String> {
         "nodes = [{{ name = 'n', count = 10, {size} }}]\n[[apps]]\nname = 'x'\nuser = 'ann'\n\
          queue = '{queue}'\npriority = 5\ntasks = [{{ duration = 1, {size} }}]"
     );
-    let desk = Desk::new(&[(file, config), ("w.toml", &workload)]);
-    let text = desk.text(&format!("explain x --config {file} --workload w.toml"));
+    let workdir = Workdir::new(&[(file, config), ("w.toml", &workload)]);
+    let text = workdir.text(&format!("explain x --config {file} --workload w.toml"));
     let told = text.split_once("as a trial shows:\n").map_or("", |(_, told)| told);
     assert_eq!(told.is_empty(), text.contains("finished in the replay"), "{text}");
     told.lines().map(|line| line.trim().into()).collect()

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::{Desk, named, workload};
+use crate::{Workdir, named, workload};
 
 fn simulate(config: &str, workload: &str, more: &str) -> Value {
-    let desk = Desk::new(&[("c.toml", config), ("w.toml", workload)]);
-    desk.json(&format!("simulate --config c.toml --workload w.toml{more}"))
+    let workdir = Workdir::new(&[("c.toml", config), ("w.toml", workload)]);
+    workdir.json(&format!("simulate --config c.toml --workload w.toml{more}"))
 }
 
 #[test]

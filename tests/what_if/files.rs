@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::{Desk, workload};
+use crate::{Workdir, workload};
 
 const SIMULATE: &str = "simulate --config c.toml --workload w.toml";
 
-fn desk(apps: &[&str]) -> Desk {
-    Desk::new(&[("c.toml", "[queues.a]"), ("w.toml", &workload(2, apps))])
+fn workdir(apps: &[&str]) -> Workdir {
+    Workdir::new(&[("c.toml", "[queues.a]"), ("w.toml", &workload(2, apps))])
 }
 
 fn page_data(page: &str) -> Value {
@@ -17,32 +17,32 @@ fn page_data(page: &str) -> Value {
 
 #[test]
 fn names_stay_text_in_a_spreadsheet() {
-    let desk = desk(&["=1+1 a 0 1 5", "@x;=2,\"y a 0 1 5", "1e5 a 0 1 5"]);
-    desk.text(&format!("{SIMULATE} --csv out"));
-    let apps = desk.read("out/apps.csv");
+    let workdir = workdir(&["=1+1 a 0 1 5", "@x;=2,\"y a 0 1 5", "1e5 a 0 1 5"]);
+    workdir.text(&format!("{SIMULATE} --csv out"));
+    let apps = workdir.read("out/apps.csv");
     for cell in [r#","'=1+1","#, r#","'@x;=2,""y","#, r#","'1e5","#] {
         assert!(apps.contains(cell), "{apps}");
     }
     assert!(apps.contains(r#""root.a","finished",0,5,"",10,0,"#), "{apps}");
-    assert!(desk.read("out/waits.csv").contains(r#""'1e5","root.a","no-room","",5,0"#));
+    assert!(workdir.read("out/waits.csv").contains(r#""'1e5","root.a","no-room","",5,0"#));
     for name in ["queues", "users", "apps", "waits"] {
-        let text = desk.read(&format!("out/{name}.csv"));
+        let text = workdir.read(&format!("out/{name}.csv"));
         assert!(csv::Reader::from_reader(text.as_bytes()).records().all(|row| row.is_ok()));
     }
 }
 
 #[test]
 fn a_name_cannot_end_the_pages_data() {
-    let desk = desk(&["</script><!--<b> a 0 1 5"]);
-    desk.text(&format!("{SIMULATE} --report out.html"));
-    assert_eq!(page_data(&desk.read("out.html"))["apps"][0]["name"], "</script><!--<b>");
+    let workdir = workdir(&["</script><!--<b> a 0 1 5"]);
+    workdir.text(&format!("{SIMULATE} --report out.html"));
+    assert_eq!(page_data(&workdir.read("out.html"))["apps"][0]["name"], "</script><!--<b>");
 }
 
 #[test]
 fn a_chart_keeps_its_area_when_a_run_outgrows_its_steps() {
-    let desk = desk(&["x a 0 1 64000", "y a 0 1 32000"]);
-    desk.text(&format!("{SIMULATE} --report out.html"));
-    let charts = &page_data(&desk.read("out.html"))["charts"][0];
+    let workdir = workdir(&["x a 0 1 64000", "y a 0 1 32000"]);
+    workdir.text(&format!("{SIMULATE} --report out.html"));
+    let charts = &page_data(&workdir.read("out.html"))["charts"][0];
     assert_eq!(charts["step"], 256.0);
     // 125 steps of both slots, and 125 of one.
     assert_eq!(charts["queues"]["root.a"][1], json!([2.0, [999, -124, 500, -124]]));
@@ -50,15 +50,15 @@ fn a_chart_keeps_its_area_when_a_run_outgrows_its_steps() {
 
 #[test]
 fn a_report_replaces_only_a_report() {
-    let desk = desk(&["x a 0 1 5"]);
-    desk.write("mine/apps.csv", "name,submit\n");
+    let workdir = workdir(&["x a 0 1 5"]);
+    workdir.write("mine/apps.csv", "name,submit\n");
     for (option, file) in [("--report w.toml", "w.toml"), ("--csv mine", "mine/apps.csv")] {
-        let before = desk.read(file);
-        let (code, _, notes) = desk.run(&format!("{SIMULATE} {option}"));
+        let before = workdir.read(file);
+        let (code, _, notes) = workdir.run(&format!("{SIMULATE} {option}"));
         assert!(code == 1 && notes.contains("not an earlier report"), "{notes}");
-        assert_eq!(desk.read(file), before);
+        assert_eq!(workdir.read(file), before);
     }
     for _ in 0..2 {
-        desk.text(&format!("{SIMULATE} --report out.html --csv out"));
+        workdir.text(&format!("{SIMULATE} --report out.html --csv out"));
     }
 }

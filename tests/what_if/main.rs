@@ -14,14 +14,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// A folder in which the program runs.
-struct Desk(TempDir);
+struct Workdir(TempDir);
 
-impl Desk {
+impl Workdir {
     /// In a file's text, `ONE` stands for the size of one slot.
     fn new(files: &[(&str, &str)]) -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
-        files.iter().for_each(|(name, text)| desk.write(name, text));
-        desk
+        let workdir = Self(tempfile::tempdir().unwrap());
+        files.iter().for_each(|(name, text)| workdir.write(name, text));
+        workdir
     }
 
     fn write(&self, name: &str, text: &str) {
@@ -74,18 +74,18 @@ fn workload(slots: u32, apps: &[&str]) -> String {
 
 #[test]
 fn the_lines_of_the_guide_work_as_typed() {
-    let desk = Desk::new(&[
+    let workdir = Workdir::new(&[
         ("conf/fair-scheduler.xml", include_str!("../../examples/what-if/conf/fair-scheduler.xml")),
         ("apps.json", include_str!("../../examples/what-if/apps.json")),
         ("nodes.json", include_str!("../../examples/what-if/nodes.json")),
     ]);
-    desk.text("convert conf --to capacity --nodes nodes.json -o new/");
+    workdir.text("convert conf --to capacity --nodes nodes.json -o new/");
     let tables =
-        desk.text("compare --workload apps.json --nodes nodes.json conf new/ --report out.html");
+        workdir.text("compare --workload apps.json --nodes nodes.json conf new/ --report out.html");
     assert!(tables.contains("over the 118 apps common to all runs"), "{tables}");
-    assert!(desk.read("out.html").contains("root.adhoc"));
+    assert!(workdir.read("out.html").contains("root.adhoc"));
     let app = "application_1780000000000_0118";
     let answer =
-        desk.text(&format!("explain {app} --config conf --apps apps.json --nodes nodes.json"));
+        workdir.text(&format!("explain {app} --config conf --apps apps.json --nodes nodes.json"));
     assert!(answer.contains("set <maxRunningApps> of root.adhoc"), "{answer}");
 }

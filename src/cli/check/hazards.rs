@@ -87,7 +87,7 @@ impl Hazards<'_> {
             let cause = format!("{queue} rejects every app: its limit of apps is 0");
             self.too_low(queue, Setting::MaxApps { queue }, cause);
         } else if entry.caps.queue == Some(0) {
-            let part = entry.bounds.values().map(|own| own.fraction).fold(0.0, f64::max);
+            let part = entry.bounds.values().map(|bounds| bounds.fraction).fold(0.0, f64::max);
             let (part, all) = (percent(part), self.tree.config.max_apps.unwrap_or(0));
             let cause = format!(
                 "{queue} rejects every app: its {part} of the cluster's {all} apps rounds down to 0"
@@ -141,7 +141,7 @@ impl Hazards<'_> {
                 (None, Some(_)) => continue,
             };
             let excess = tree.enforced().find_map(|(at, name)| {
-                let own = declared.iter().filter(|child| child.bounds.contains_key(label));
+                let in_partition = declared.iter().filter(|child| child.bounds.contains_key(label));
                 let figure = |child: &&Entry| match child.written(label)[0].portion(name) {
                     Some(Portion::Absolute(figure)) => figure as f64,
                     Some(Portion::PercentOfCluster(percent)) => {
@@ -149,7 +149,7 @@ impl Hazards<'_> {
                     }
                     _ => 0.0,
                 };
-                let sum: f64 = own.map(figure).sum();
+                let sum: f64 = in_partition.map(figure).sum();
                 (sum > room[at] as f64).then_some((at, name, sum))
             });
             // A parent that was scaled down has been reported.
@@ -243,8 +243,10 @@ impl Hazards<'_> {
         let nested = entry
             .parent
             .is_some_and(|at| tree.entries[at].queue.policy == Some(PolicyName::Capacity));
-        let closed =
-            entry.bounds.get(label).map_or(nested, |own| !tree.holds_a_container(&own.ceiling));
+        let closed = entry
+            .bounds
+            .get(label)
+            .map_or(nested, |bounds| !tree.holds_a_container(&bounds.ceiling));
         let why = match () {
             () if entry.queue.parent => return,
             () if tree.measured && tree.totals.get(label).is_none_or(Vector::is_zero) => {
@@ -282,11 +284,14 @@ fn steady_shares(tree: &Tree<'_>) -> Vec<Vector> {
     let mut shares = vec![tree.totals[""]; tree.entries.len()];
     for (at, parent) in tree.entries.iter().enumerate() {
         let children = || parent.children.iter().map(|&child| (child, &tree.entries[child]));
-        let declared: f64 =
-            children().filter(|(_, own)| !own.on_demand).map(|(_, own)| own.queue.weight).sum();
-        for (child, own) in children() {
-            let weights = declared + if own.on_demand { own.queue.weight } else { 0.0 };
-            let (share, bounds) = (shares[at].scaled(own.queue.weight / weights), &own.bounds[""]);
+        let declared: f64 = children()
+            .filter(|(_, sibling)| !sibling.on_demand)
+            .map(|(_, sibling)| sibling.queue.weight)
+            .sum();
+        for (child, sibling) in children() {
+            let weights = declared + if sibling.on_demand { sibling.queue.weight } else { 0.0 };
+            let (share, bounds) =
+                (shares[at].scaled(sibling.queue.weight / weights), &sibling.bounds[""]);
             shares[child] = share.greatest(&bounds.guarantee).least(&bounds.ceiling);
         }
     }

@@ -44,7 +44,8 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Fai
     };
     // What Hadoop 3.5 refuses would fail the refresh that this check precedes.
     let problems = found.strict();
-    let [errors, warnings] = [Severity::Error, Severity::Warning].map(|own| problems.count(own));
+    let [errors, warnings] =
+        [Severity::Error, Severity::Warning].map(|severity| problems.count(severity));
     let written = match arguments.json {
         true => output::json(out, &report.with_problems(&problems)),
         false => report.write(out),

@@ -36,8 +36,10 @@ impl<'a> Places<'a> {
                 let mut files = Files::new(&Path::new(&source.name).with_file_name(""));
                 let mut properties = Properties::default();
                 let _ = files.properties(source, &mut properties, &mut Diagnostics::default());
-                let all = properties.under(CAPACITY).map(|(_, own)| own);
-                places.index.extend(all.map(|own| (own.key.clone(), own.value_place.clone())));
+                let all = properties.under(CAPACITY).map(|(_, property)| property);
+                places.index.extend(
+                    all.map(|property| (property.key.clone(), property.value_place.clone())),
+                );
             }
         }
         places
@@ -54,10 +56,10 @@ impl<'a> Places<'a> {
             }
             Dialect::Fair => names.extend(ancestry(queue).map(String::from)),
             Dialect::Capacity => {
-                let own =
+                let names_of =
                     |path| ["capacity", "queues"].map(|key| format!("{CAPACITY}{path}.{key}"));
                 names.extend(key.rsplit('.').next().map(|global| format!("{CAPACITY}{global}")));
-                names.extend(ancestry(queue).flat_map(own));
+                names.extend(ancestry(queue).flat_map(names_of));
             }
         }
         names.iter().find_map(|name| self.index.get(name).cloned())

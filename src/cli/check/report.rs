@@ -163,17 +163,19 @@ impl QueueReport {
                 .filter(|&most| most < i32::MAX as u64),
             max_running_apps: queue.max_running_apps,
             master_share: queue.master_limit.filter(|_| leaf).map(|limit| limit.share),
-            user_limit: (queue.user_limit.as_ref().filter(|_| leaf))
-                .map(|own| UserLimitReport { min_percent: own.min_percent, factor: own.factor }),
+            user_limit: (queue.user_limit.as_ref().filter(|_| leaf)).map(|limit| UserLimitReport {
+                min_percent: limit.min_percent,
+                factor: limit.factor,
+            }),
             labels: queue.labels.clone(),
             partitions: partitions.collect(),
         }
     }
 
     fn cells(&self) -> [String; 7] {
-        let user = self.user_limit.as_ref().map(|own| {
-            let most = own.factor.map_or("max".into(), |factor| format!("{factor}x"));
-            format!("min {}%, up to {most}", own.min_percent)
+        let user = self.user_limit.as_ref().map(|limit| {
+            let most = limit.factor.map_or("max".into(), |factor| format!("{factor}x"));
+            format!("min {}%, up to {most}", limit.min_percent)
         });
         let labels = self.labels.as_ref().map(|labels| match labels.is_empty() {
             true => "no labels".into(),
@@ -224,7 +226,7 @@ fn written(amount: &Amount) -> String {
         Portion::PercentOfParent(percent) => format!("{percent}%"),
         Portion::Weight(weight) => format!("{weight}w"),
     };
-    let each = amount.each.iter().map(|(name, own)| format!("{name}={}", portion(own)));
+    let each = amount.each.iter().map(|(name, part)| format!("{name}={}", portion(part)));
     let rest =
         amount.all.iter().filter(|&&all| amount.each.is_empty() || all != Portion::Absolute(0));
     each.chain(rest.map(portion)).collect::<Vec<_>>().join(" ")

@@ -25,11 +25,11 @@ fn can_exist(config: &Config, path: &str) -> bool {
     while let Some(name) = steps.next() {
         declared = declared.and_then(|parent| parent.children.get(name));
         let leaf = || config.make(&settled, name, true).filter(|_| steps.peek().is_none());
-        let own = declared.map(|own| config.settle(own, Some(&settled)));
-        let Some(own) = own.or_else(|| config.make(&settled, name, false)).or_else(leaf) else {
+        let below = declared.map(|below| config.settle(below, Some(&settled)));
+        let Some(below) = below.or_else(|| config.make(&settled, name, false)).or_else(leaf) else {
             return false;
         };
-        settled = own;
+        settled = below;
     }
     true
 }

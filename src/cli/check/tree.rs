@@ -50,7 +50,7 @@ impl<'a> Tree<'a> {
             tree.resolve(&label, total);
         }
         for entry in &mut tree.entries {
-            let fraction = entry.bounds.values().map(|own| own.fraction).fold(0.0, f64::max);
+            let fraction = entry.bounds.values().map(|bounds| bounds.fraction).fold(0.0, f64::max);
             let fraction = if entry.unknown_part { 1.0 } else { fraction };
             entry.caps = app_caps(config, &entry.queue, !entry.queue.parent, fraction);
         }
@@ -63,7 +63,7 @@ impl<'a> Tree<'a> {
         let leaves = settled.other_queues.clone();
         // A Fair file has no settings for parents that are made on demand: they would only repeat.
         let parents = queue.other_parents.as_ref().filter(|_| self.config.dialect != Dialect::Fair);
-        let parents = parents.map(|own| Queue { parent: true, ..*own.clone() });
+        let parents = parents.map(|template| Queue { parent: true, ..*template.clone() });
         let absolute = |portion: &Portion| matches!(portion, Portion::Absolute(1..));
         let fixed = amounts(queue).any(|[guarantee, _]| guarantee.each.values().any(absolute));
         let unknown_part =
@@ -121,7 +121,7 @@ impl<'a> Tree<'a> {
     fn resolve(&mut self, label: &Name, total: Vector) {
         let partition = Partition { config: self.config, names: &self.names, label, total };
         let mut all = vec![partition.root(); self.entries.len()];
-        for (at, entry) in self.entries.iter().enumerate().filter(|(_, own)| own.queue.parent) {
+        for (at, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.queue.parent) {
             let children = entry.children.iter().copied();
             let (made, declared): (Vec<_>, _) =
                 children.partition(|&child| self.entries[child].on_demand);
@@ -129,8 +129,8 @@ impl<'a> Tree<'a> {
                 made.iter().partition(|&&child| self.entries[child].path.ends_with(".*"));
             // A template's figures are those of the first queue made from it. The last round, with
             // the declared queues alone, gives theirs.
-            for guests in templates.chunks(1).chain([&presets[..], &[]]) {
-                let present = || declared.iter().chain(guests).copied();
+            for on_demand in templates.chunks(1).chain([&presets[..], &[]]) {
+                let present = || declared.iter().chain(on_demand).copied();
                 let sibling = |child: usize| Sibling {
                     queue: &self.entries[child].queue,
                     dynamic: self.entries[child].on_demand,
@@ -177,12 +177,14 @@ impl Entry {
     /// Its guarantee and maximum in a partition, as they are written.
     pub(super) fn written(&self, label: &str) -> [&Amount; 2] {
         let limits = self.queue.partitions.get(label);
-        limits.map_or([&self.queue.guarantee, &self.queue.max], |own| [&own.guarantee, &own.max])
+        limits.map_or([&self.queue.guarantee, &self.queue.max], |limits| {
+            [&limits.guarantee, &limits.max]
+        })
     }
 }
 
 /// A queue's guarantee and maximum in each partition.
 fn amounts(queue: &Queue) -> impl Iterator<Item = [&Amount; 2]> {
-    let labelled = queue.partitions.values().map(|own| [&own.guarantee, &own.max]);
+    let labelled = queue.partitions.values().map(|limits| [&limits.guarantee, &limits.max]);
     labelled.chain([[&queue.guarantee, &queue.max]])
 }

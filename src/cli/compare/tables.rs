@@ -39,8 +39,8 @@ fn runs(out: &mut impl Write, all: &Comparison<'_>) -> io::Result<()> {
         ["RUN", "CONFIG", "NODES", "APPS", "REJECTED", "UNFINISHED", "MOVED", "ENDS AFTER"];
     let mut table = Table::new(header);
     for (at, run) in all.runs.iter().enumerate() {
-        let (own, nodes) = (all.total(at), run.outcome.status.nodes.len());
-        let counts = [nodes, own.apps, own.rejected, own.unfinished, own.moved];
+        let (figures, nodes) = (all.total(at), run.outcome.status.nodes.len());
+        let counts = [nodes, figures.apps, figures.rejected, figures.unfinished, figures.moved];
         let cells =
             [letter(at), run.label.clone()].into_iter().chain(counts.map(|n| n.to_string()));
         table.row(cells.chain([seconds(run.outcome.time.as_secs_f64())]));
@@ -56,9 +56,9 @@ fn failures(out: &mut impl Write, all: &Comparison<'_>, rows: usize) -> io::Resu
     writeln!(out, "\nEvery run rejects or never finishes {}:", plural(apps.len(), "app"))?;
     let mut table = Table::new(["APP", "USER", "IN A", "WHY"]);
     for &app in apps.iter().take(rows) {
-        let (own, user) = (&all.runs[0].outcome.apps[app], all.workload.entry(app).user());
-        let why = own.reason.as_ref().map(ToString::to_string).unwrap_or_default();
-        table.row([all.workload.app_name(app), user.into(), own.state.to_string(), why]);
+        let (outcome, user) = (&all.runs[0].outcome.apps[app], all.workload.entry(app).user());
+        let why = outcome.reason.as_ref().map(ToString::to_string).unwrap_or_default();
+        table.row([all.workload.app_name(app), user.into(), outcome.state.to_string(), why]);
     }
     table.write(out)?;
     more(out, apps.len(), rows)
@@ -139,8 +139,9 @@ fn shifts(
 /// If they do not all fit, those whose turnaround differs most.
 fn groups(out: &mut impl Write, kind: &str, groups: &[Row], rows: usize) -> io::Result<()> {
     let difference = |row: &Row| {
-        let mean = |own: &Figures| own.turnaround.or(own.wait).map_or(0.0, |times| times.mean);
-        let from_first = row.runs.iter().map(|own| (mean(own) - mean(&row.runs[0])).abs());
+        let mean =
+            |figures: &Figures| figures.turnaround.or(figures.wait).map_or(0.0, |times| times.mean);
+        let from_first = row.runs.iter().map(|figures| (mean(figures) - mean(&row.runs[0])).abs());
         if row.name == crate::config::ROOT { f64::MAX } else { from_first.fold(0.0, f64::max) }
     };
     let mut shown: Vec<_> = groups.iter().collect();
@@ -163,19 +164,19 @@ fn groups(out: &mut impl Write, kind: &str, groups: &[Row], rows: usize) -> io::
     let time = |of: Option<Spread>, read: fn(Spread) -> f64| of.map(read).map(seconds);
     let unless_zero = |time: f64| (time > 0.0).then(|| seconds(time));
     for row in shown.iter().take(rows) {
-        for (run, own) in row.runs.iter().enumerate() {
+        for (run, figures) in row.runs.iter().enumerate() {
             let cells = [
                 (run == 0).then(|| row.name.clone()),
                 Some(letter(run)),
-                Some(own.apps.to_string()),
-                Some(count(own.lost as u64)),
-                time(own.wait, |waits| waits.mean),
-                time(own.wait, |waits| waits.p50),
-                time(own.wait, |waits| waits.p95),
-                time(own.turnaround, |times| times.mean),
-                unless_zero(own.below_guarantee),
-                unless_zero(own.lost_work),
-                Some(format!("{:.1}%", own.utilisation * 100.0)),
+                Some(figures.apps.to_string()),
+                Some(count(figures.lost as u64)),
+                time(figures.wait, |waits| waits.mean),
+                time(figures.wait, |waits| waits.p50),
+                time(figures.wait, |waits| waits.p95),
+                time(figures.turnaround, |times| times.mean),
+                unless_zero(figures.below_guarantee),
+                unless_zero(figures.lost_work),
+                Some(format!("{:.1}%", figures.utilisation * 100.0)),
             ];
             table.row(cells.map(Option::unwrap_or_default));
         }

@@ -35,10 +35,10 @@ fn tell(app: &AppView, out: &mut impl Write) -> io::Result<()> {
         let cause = format!("  {}: {}", reason.code, reason.text);
         [cause].into_iter().chain(key).chain(lasting).collect::<Vec<_>>()
     };
-    for own in &app.waiting {
-        let ask = own.ask.map_or("Its master".into(), |id| format!("Ask {id}"));
-        lines.push(format!("{ask} waits for {} of {}:", own.pending, own.resources.0));
-        lines.extend(because(&own.reason));
+    for waiting in &app.waiting {
+        let ask = waiting.ask.map_or("Its master".into(), |id| format!("Ask {id}"));
+        lines.push(format!("{ask} waits for {} of {}:", waiting.pending, waiting.resources.0));
+        lines.extend(because(&waiting.reason));
     }
     lines.extend(app.reason.iter().filter(|_| app.waiting.is_empty()).flat_map(because));
     lines.iter().try_for_each(|line| writeln!(out, "{}", harmless(line)))

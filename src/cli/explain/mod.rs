@@ -23,9 +23,9 @@ use crate::sim::{AppState, Replay, Workload};
 const ROWS: usize = 10;
 
 #[derive(clap::Args)]
-#[command(mut_arg("workload", |own| own.required(false).requires("config")))]
-#[command(mut_arg("until", |own| own.requires("config")))]
-#[command(mut_arg("server", |own| own.conflicts_with_all(["config", "workload", "replay", "until"])))]
+#[command(mut_arg("workload", |argument| argument.required(false).requires("config")))]
+#[command(mut_arg("until", |argument| argument.requires("config")))]
+#[command(mut_arg("server", |argument| argument.conflicts_with_all(["config", "workload", "replay", "until"])))]
 pub(super) struct Arguments {
     /// The app's id in a saved reply or a running service, or its name in a workload
     app: String,

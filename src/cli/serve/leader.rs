@@ -20,7 +20,7 @@ const DEFERENCE: Duration = Duration::from_secs(1);
 pub(super) struct Process<'a> {
     pub(super) arguments: &'a Arguments,
     pub(super) config: Option<Config>,
-    /// Its federation, and the address on its info.
+    /// Its federation, and the address that it publishes there.
     pub(super) membership: Option<(Federated, String)>,
     pub(super) front: Standby,
     /// Whether `--reset-token` is still to be carried out.

@@ -109,7 +109,7 @@ async fn serve(
 fn membership(
     arguments: &Arguments,
     database: Option<&Database>,
-    own: &str,
+    listening: &str,
 ) -> Result<Option<(Federated, String)>, Failure> {
     let Some(database) = database.filter(|_| arguments.federate) else {
         // With no database, `--name` has been refused.
@@ -119,11 +119,11 @@ fn membership(
         };
     };
     let federated = arguments.daemon.federated(database)?;
-    let url = arguments.advertise.as_deref().unwrap_or(own);
+    let url = arguments.advertise.as_deref().unwrap_or(listening);
     let fix = "give --advertise the https URL at which the routers and other sub-clusters reach it";
     let refused = |why| Diagnostic::error(None, why).with_fix(fix);
     federated.check_address(url).map_err(refused)?;
-    if own.starts_with("https:") && !url.starts_with("https:") {
+    if listening.starts_with("https:") && !url.starts_with("https:") {
         return Err(refused(format!("{url} is plain HTTP, but this process serves HTTPS")).into());
     }
     Ok(Some((federated, url.into())))

@@ -150,19 +150,19 @@ impl Queue {
         self
     }
 
-    /// How long it stays under its guarantee before it claims by preemption.
+    /// How long it stays under its guarantee before it preempts.
     pub fn guarantee_timeout(mut self, time: Duration) -> Self {
         self.preemption.guarantee_timeout = Some(time);
         self
     }
 
-    /// How long an app stays under its share's threshold before it claims by preemption.
+    /// How long an app stays under its share's threshold before it preempts.
     pub fn share_timeout(mut self, time: Duration) -> Self {
         self.preemption.share_timeout = Some(time);
         self
     }
 
-    /// The part of its share, from 0 to 1, that an app may claim by preemption. The default is 0.5.
+    /// The part of its share, from 0 to 1, that an app may get by preemption. The default is 0.5.
     pub fn share_threshold(mut self, threshold: f64) -> Self {
         self.preemption.share_threshold = Some(threshold);
         self

@@ -85,7 +85,7 @@ impl<T: LiveTree> Placer<'_, T> {
         };
         rule.user.as_ref().is_none_or(|user| is(user, &app.user))
             && rule.app.as_ref().is_none_or(|name| is(name, &app.name))
-            && rule.group.as_ref().is_none_or(|group| app.groups.iter().any(|own| is(group, own)))
+            && rule.group.as_ref().is_none_or(|group| app.groups.iter().any(|name| is(group, name)))
     }
 
     /// Places an app in the queue that it asks for.

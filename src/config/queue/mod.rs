@@ -48,7 +48,7 @@ queue_settings! {
         parent: bool = false;
         /// Orders its children or apps. Filled in from the config's default.
         policy: Option<PolicyName> = None;
-        /// Its claim on its parent's share, against its siblings'. The default is 1.
+        /// Its part of its parent's share, relative to its siblings' weights. The default is 1.
         weight: f64 = 1.0, setter: f64;
         /// What it gets of the unlabelled nodes before weights count.
         guarantee: Amount = Amount::default(), setter: impl Into<Amount>;

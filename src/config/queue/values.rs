@@ -149,9 +149,9 @@ pub(crate) struct QueuePreemption {
     pub(crate) preemptable: Option<bool>,
     /// Whether its apps may evict each other. The default is true.
     pub(crate) within_queue: Option<bool>,
-    /// How long it stays under its guarantee before it claims; `None` for ever.
+    /// How long it stays under its guarantee before it preempts; `None` for ever.
     pub(crate) guarantee_timeout: Option<Duration>,
-    /// How long an app stays under `share_threshold` times its share before it claims.
+    /// How long an app stays under `share_threshold` times its share before it preempts.
     pub(crate) share_timeout: Option<Duration>,
     /// From 0 to 1. The default is 0.5.
     pub(crate) share_threshold: Option<f64>,

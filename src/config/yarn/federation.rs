@@ -21,15 +21,17 @@ const EXPIRIES: [&str; 2] = [
     "yarn.router.subcluster.heartbeat.expiration.time",
     "yarn.federation.gpg.subcluster.heartbeat.expiration-ms",
 ];
-/// Hadoop's heartbeat only shows life. Ours also moves waiting work and slices, a few beats a step.
-const LONGEST_BEAT: Duration = Duration::from_secs(5);
+/// Hadoop's heartbeat only shows life. Ours also moves waiting work and quotas, and each step takes
+/// a few heartbeats.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 const SPLIT: &str = "expect each ask to be split over the sub-clusters, and granted once";
 const SPREAD: &str = "expect asks to go to any sub-cluster with room";
 
 /// The resolver's keys must have been read, or they are reported.
 pub(super) fn read(site: &Properties, config: &mut Config, problems: &mut Diagnostics) {
     let enabled = site.boolean(ENABLED, problems);
-    let unread = || PREFIXES.iter().flat_map(|prefix| site.unread(prefix)).map(|(_, own)| own);
+    let unread =
+        || PREFIXES.iter().flat_map(|prefix| site.unread(prefix)).map(|(_, property)| property);
     if enabled == Some(false) {
         // A saved copy of all of a cluster's settings has a hundred of them.
         if let Some(first) = unread().next() {
@@ -71,7 +73,8 @@ fn instead(key: &str) -> Option<&'static str> {
 
 fn route(site: &Properties, problems: &mut Diagnostics) -> Route {
     let manager = site.get(MANAGER);
-    let class = manager.and_then(|own| own.value.trim().rsplit('.').next()).unwrap_or_default();
+    let class =
+        manager.and_then(|property| property.value.trim().rsplit('.').next()).unwrap_or_default();
     // Whether it takes weights, and how it differs from the nearest route.
     let (weighted, differs) = match class {
         "" => (false, None),
@@ -97,7 +100,9 @@ fn route(site: &Properties, problems: &mut Diagnostics) -> Route {
     }
     let local = class == "WeightedLocalityPolicyManager";
     let mut route = Route::new(if local { Home::Locality } else { Home::Weighted });
-    let Some(parameters) = site.get(PARAMETERS).filter(|own| !own.value.trim().is_empty()) else {
+    let Some(parameters) =
+        site.get(PARAMETERS).filter(|property| !property.value.trim().is_empty())
+    else {
         return route;
     };
     if !weighted {
@@ -142,7 +147,9 @@ fn weights(map: &Value) -> Result<BTreeMap<Name, f64>, String> {
     let pairs: Vec<_> = match (map, &map["entry"]) {
         (_, Value::Array(entries)) => entries.iter().map(pair).collect(),
         (_, entry @ Value::Object(_)) => vec![pair(entry)],
-        (Value::Object(plain), _) => plain.iter().map(|(id, own)| (Some(&**id), own)).collect(),
+        (Value::Object(plain), _) => {
+            plain.iter().map(|(id, weight)| (Some(&**id), weight)).collect()
+        }
         (Value::Null, _) => Vec::new(),
         _ => return Err("the weights must be an object".into()),
     };
@@ -167,10 +174,10 @@ fn timings(site: &Properties, routing: &mut Routing, problems: &mut Diagnostics)
     if let Some(property) = site.get(HEARTBEAT) {
         // Hadoop takes 0 or less for its default.
         let seconds = property.long(problems).filter(|&seconds| seconds > 0);
-        let beat = seconds.map(|seconds| Duration::from_secs(seconds as u64));
-        routing.beat = beat.filter(|&beat| beat <= LONGEST_BEAT);
-        if routing.beat != beat {
-            let message = format!("`{HEARTBEAT}` is not honoured above {LONGEST_BEAT:?}");
+        let interval = seconds.map(|seconds| Duration::from_secs(seconds as u64));
+        routing.beat = interval.filter(|&interval| interval <= LONGEST_INTERVAL);
+        if routing.beat != interval {
+            let message = format!("`{HEARTBEAT}` is not honoured above {LONGEST_INTERVAL:?}");
             let fix = "expect the default beat, since waiting work moves only at a beat";
             problems.push(Diagnostic::warning(property.value_place.clone(), message).with_fix(fix));
         }

@@ -179,9 +179,11 @@ impl Site {
 
     fn report_misspelt(&self, problems: &mut Diagnostics) {
         let unread = self.properties.unread("yarn.").map(|(_, property)| property);
-        let others = unread.filter(|own| !own.key.starts_with(capacity::PREFIX));
+        let others = unread.filter(|property| !property.key.starts_with(capacity::PREFIX));
         // A site has a few hundred keys; each is compared with every known one.
-        for property in others.filter(|own| !SITE_KEYS.contains(&own.key.as_str())).take(5000) {
+        for property in
+            others.filter(|property| !SITE_KEYS.contains(&property.key.as_str())).take(5000)
+        {
             let near = |known: &&str| strsim::damerau_levenshtein(known, &property.key) <= 2;
             if let Some(meant) = closest(&property.key, SITE_KEYS.into_iter()).filter(near) {
                 let message =

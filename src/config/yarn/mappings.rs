@@ -31,7 +31,7 @@ pub(crate) fn read(
 ) {
     let is_json = |text: &str| ["legacy", "json"].contains(&text).then_some(text == "json");
     let format = properties.get(FORMAT);
-    let json = format.and_then(|own| own.parsed(is_json, "`legacy` or `json`", problems));
+    let json = format.and_then(|property| property.parsed(is_json, "`legacy` or `json`", problems));
     let (mut rules, unused) = match json {
         Some(true) => (json_rules(properties, open, problems), [BY_USER, BY_APP]),
         _ => (old_rules(properties, problems), [JSON, JSON_FILE]),
@@ -111,8 +111,8 @@ fn old_rules(properties: &Properties, problems: &mut Diagnostics) -> Vec<(Rule, 
 fn place_in(property: &Property, value: &str, part: &str) -> Place {
     let Place { source, span } = &property.value_place;
     let start = span.start + (part.as_ptr().addr() - value.as_ptr().addr());
-    let own = start..start + part.len();
-    source.at(if source.text.get(own.clone()) == Some(part) { own } else { span.clone() })
+    let range = start..start + part.len();
+    source.at(if source.text.get(range.clone()) == Some(part) { range } else { span.clone() })
 }
 
 #[derive(Deserialize)]

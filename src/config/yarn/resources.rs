@@ -77,11 +77,11 @@ impl ResourceTypes {
             } else if !self.units.contains_key(name) {
                 let expected = "one of p, n, u, m, k, M, G, T, P, Ki, Mi, Gi, Ti and Pi";
                 let written = site.get(&format!("{TYPES}.{name}.units"));
-                let own = written.and_then(|own| own.parsed(unit, expected, problems));
+                let stated = written.and_then(|property| property.parsed(unit, expected, problems));
                 // Tags guide node managers' plugins, not the scheduler.
                 site.get(&format!("{TYPES}.{name}.tags"));
                 site.get(&format!("{TYPES}.{name}.type"));
-                self.units.insert(name.into(), own.unwrap_or(ONE));
+                self.units.insert(name.into(), stated.unwrap_or(ONE));
                 self.rules.declared.push(name.into());
             }
         }

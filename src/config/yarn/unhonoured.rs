@@ -58,7 +58,7 @@ const KNOWN_MONITORS: [&str; 2] =
 pub(super) fn report(site: &Properties, problems: &mut Diagnostics) {
     for (key, idle, fix) in SETTINGS {
         let acts = |value: &str| !value.is_empty() && !value.eq_ignore_ascii_case(idle);
-        if let Some(property) = site.get(key).filter(|own| acts(own.value.trim())) {
+        if let Some(property) = site.get(key).filter(|property| acts(property.value.trim())) {
             let message = format!("`{key}` is not honoured");
             problems.push(Diagnostic::warning(property.key_place.clone(), message).with_fix(fix));
         }

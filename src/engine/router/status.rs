@@ -16,9 +16,9 @@ pub(super) fn add_up(parts: &[(u32, Arc<Status>)]) -> Status {
             known.or_insert_with(|| queue.clone());
         }
         whole.nodes.extend_from_slice(&part.nodes);
-        let (own, remote_apps): (Vec<_>, Vec<_>) =
+        let (home_apps, remote_apps): (Vec<_>, Vec<_>) =
             part.apps.iter().partition(|app| app.id.home() == *number);
-        whole.apps.extend(own.into_iter().cloned());
+        whole.apps.extend(home_apps.into_iter().cloned());
         for path in remote_apps.iter().map(|remote_app| steps(&remote_app.queue)) {
             for depth in 1..=path.len() {
                 if let Some(queue) = queues.get_mut(&path[..depth]) {
@@ -49,7 +49,7 @@ fn add_queue(sum: &mut QueueStatus, more: &QueueStatus) {
     (sum.apps, sum.runnable_apps) = (sum.apps + more.apps, sum.runnable_apps + more.runnable_apps);
     sum.used.add(&more.used, 1);
     for more in &more.partitions {
-        match sum.partitions.binary_search_by(|own| own.label.cmp(&more.label)) {
+        match sum.partitions.binary_search_by(|partition| partition.label.cmp(&more.label)) {
             Ok(at) => {
                 let PartitionStatus { used, fair_share, steady_share, guarantee, max, .. } =
                     &mut sum.partitions[at];

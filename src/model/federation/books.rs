@@ -32,7 +32,7 @@ pub(crate) struct Link {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct RemoteParts {
-    /// The sub-clusters that may have the app as a remote app.
+    /// The other sub-clusters that may hold asks or containers of the app.
     pub(crate) hosts: BTreeSet<u32>,
     pub(crate) remote_asks: BTreeMap<AskId, RemoteAsk>,
     pub(crate) containers: BTreeSet<ContainerId>,
@@ -76,7 +76,7 @@ pub(crate) enum Note {
     Sent(u32, Message),
     Acknowledged(u32, u64),
     Received(u32, u64),
-    /// Whether a sub-cluster may have the app as a remote app.
+    /// Whether another sub-cluster may hold asks or containers of the app.
     Host(AppId, u32, bool),
     #[serde(rename = "Loan")]
     RemoteAsk(AppId, AskId, Option<RemoteAsk>),
@@ -177,7 +177,8 @@ impl Books {
         self.links.get_mut(&peer).into_iter().next().map(change);
     }
 
-    /// Notes that rebuild these books. Containers come before their remote asks, which count them already.
+    /// Notes that rebuild these books. Containers come before their remote asks, which count
+    /// them already.
     #[cfg(feature = "store")]
     pub(crate) fn notes(&self, mut emit: impl FnMut(Note)) {
         self.joined.iter().for_each(|(name, number)| emit(Note::Joined(name.clone(), *number)));

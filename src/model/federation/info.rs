@@ -1,4 +1,4 @@
-//! What each sub-cluster publishes at every beat, and what it reads of the others.
+//! What each sub-cluster publishes at every heartbeat, and what it reads of the others.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -18,17 +18,20 @@ pub(crate) struct SubClusterInfo {
     pub(crate) number: u32,
     /// Rises when it is fenced, which voids all that it was doing for the others.
     pub(crate) incarnation: u64,
-    /// Set by whoever fences it, until its next beat.
+    /// Set by whoever fences it, until its next heartbeat.
     pub(crate) lost: bool,
     /// The URL of its service; empty if it has none.
     pub(crate) address: String,
     /// The SHA-256, in hex, of the secret that it shows to the others.
     pub(crate) digest: String,
+    /// The time between its heartbeats.
     pub(crate) beat: Duration,
-    /// It may be fenced after this long without a beat. It stops relying on the others at half.
+    /// It may be fenced after this long without a heartbeat. It stops relying on the others
+    /// after half of it.
     pub(crate) lost_after: Duration,
-    /// The version of its list of nodes.
-    pub(crate) roll: u64,
+    /// The version of its node list.
+    #[serde(rename = "roll")]
+    pub(crate) node_list_version: u64,
     /// The version of the shared config that it last tried.
     pub(crate) config: u64,
     /// Why it does not run that config.
@@ -45,7 +48,7 @@ pub(crate) struct Report {
     pub(crate) nodes: u64,
     /// Live apps whose home it is.
     pub(crate) apps: u64,
-    /// Containers that are waited for here, its remote apps' included.
+    /// Containers that are waited for here, including those of remote apps.
     pub(crate) waiting: u64,
     /// What it holds and waits for, as a part of its size in the most wanted resource.
     pub(crate) load: f64,
@@ -76,7 +79,7 @@ pub(crate) struct Room {
     pub(crate) largest: Resources,
 }
 
-/// One sub-cluster's local quota in one queue's maximum.
+/// One sub-cluster's quota in one queue's maximum.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Quota {
     pub(crate) queue: Name,
@@ -88,7 +91,7 @@ pub(crate) struct Quota {
     pub(crate) wanted: Resources,
     /// The largest single grant that waits.
     pub(crate) unit: Resources,
-    /// Its place in line, while its quota is too small for a grant.
+    /// Its turn among the sub-clusters that wait, while its quota is too small for a grant.
     pub(crate) ticket: Option<u64>,
 }
 
@@ -102,7 +105,7 @@ pub(crate) struct Usage {
     pub(crate) wanted: Resources,
     /// The largest single grant that waits.
     pub(crate) unit: Resources,
-    /// Its claim on its parent's share, for those that have no such queue just now.
+    /// Its weight, for the sub-clusters that have no such queue just now.
     pub(crate) weight: f64,
     pub(crate) guarantee: Resources,
     pub(crate) max: Resources,
@@ -152,7 +155,7 @@ pub(crate) struct AppBid {
     pub(crate) since: Time,
 }
 
-/// One home's local quota in a limit on running apps, or in a cap.
+/// One home's quota in a limit on running apps, or in a cap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AppQuota {
     pub(crate) scope: Scope,
@@ -167,9 +170,9 @@ pub(crate) struct AppQuota {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum SubClusterState {
-    /// It beats.
+    /// It sends its heartbeats.
     Running,
-    /// It has missed several beats, and gets no new apps or asks. It keeps what it has.
+    /// It has missed several heartbeats, and gets no new apps or asks. It keeps what it has.
     Silent,
     /// It was fenced. What it ran for other homes has ended, and what waited there has moved.
     Lost,
@@ -186,7 +189,7 @@ pub(crate) struct Member {
 pub(crate) struct MemberList {
     /// By number.
     pub(crate) members: Vec<Member>,
-    /// Rises once every member that is not lost has beaten since it last rose.
+    /// Rises once every member that is not lost has sent a heartbeat since it last rose.
     pub(crate) round: u64,
 }
 

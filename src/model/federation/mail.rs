@@ -72,8 +72,9 @@ impl Message {
         let names = |names: &[Name]| names.iter().map(|name| name.len() + 4).sum::<usize>();
         match self {
             Self::More { remote_app, ask, .. } => {
-                let own = remote_app.name.len() + remote_app.user.len() + remote_app.queue.len();
-                400 + own + names(&ask.nodes) + names(&ask.racks) + names(&ask.avoid)
+                let app_bytes =
+                    remote_app.name.len() + remote_app.user.len() + remote_app.queue.len();
+                400 + app_bytes + names(&ask.nodes) + names(&ask.racks) + names(&ask.avoid)
             }
             Self::Release(containers) => 64 * containers.len(),
             Self::Event(_, EventKind::Granted(container)) => 160 + container.node.len(),

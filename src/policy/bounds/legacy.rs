@@ -2,7 +2,7 @@
 //! all resources, an absolute amount is scaled or capped as a whole, and a maximum never lowers a
 //! guarantee.
 
-use super::{Bounds, Claim, Partition, absolute, whole};
+use super::{Bounds, Configured, Partition, absolute, whole};
 use crate::config::{Amount, Portion};
 use crate::model::Vector;
 use crate::model::limits::RESOURCE_KINDS as KINDS;
@@ -11,26 +11,30 @@ use crate::model::limits::RESOURCE_KINDS as KINDS;
 const SLACK: f32 = 0.001;
 
 impl Partition<'_> {
-    pub(super) fn legacy_children(&self, parent: &Bounds, claims: &[Claim<'_>]) -> Vec<Bounds> {
-        let weight = |claim: &Claim<'_>| match claim.guarantee.all {
+    pub(super) fn legacy_children(
+        &self,
+        parent: &Bounds,
+        amounts: &[Configured<'_>],
+    ) -> Vec<Bounds> {
+        let weight = |configured: &Configured<'_>| match configured.guarantee.all {
             Some(Portion::Weight(weight)) => weight as f32,
             _ => 0.0,
         };
-        let weights: f32 = claims.iter().map(weight).sum();
-        let scales = self.scales(parent, claims);
+        let weights: f32 = amounts.iter().map(weight).sum();
+        let scales = self.scales(parent, amounts);
         let mut left = parent.fraction as f32 + SLACK;
-        let bounds = |claim: &Claim<'_>| {
+        let bounds = |configured: &Configured<'_>| {
             let of_parent = |part: f32| {
                 let fraction =
                     if part > 0.0 { f64::from(part * parent.fraction as f32) } else { 0.0 };
                 (self.total.scaled(fraction), fraction.min(1.0))
             };
-            let (mut guarantee, mut fraction) = match claim.guarantee.all {
-                Some(Portion::Weight(_)) => of_parent(weight(claim) / weights),
+            let (mut guarantee, mut fraction) = match configured.guarantee.all {
+                Some(Portion::Weight(_)) => of_parent(weight(configured) / weights),
                 Some(Portion::PercentOfParent(percent)) => of_parent(part(percent)),
-                _ if *claim.guarantee == Amount::default() => of_parent(0.0),
+                _ if *configured.guarantee == Amount::default() => of_parent(0.0),
                 _ => {
-                    let written = self.figures(claim.guarantee, &parent.guarantee, 0);
+                    let written = self.figures(configured.guarantee, &parent.guarantee, 0);
                     let guarantee = scales.map_or(written, |scales| {
                         Vector::from_fn(|at| whole(f64::from(written[at] as f32 * scales[at])))
                     });
@@ -38,25 +42,29 @@ impl Partition<'_> {
                 }
             };
             // Those that come when the parent's guarantee is given away get none.
-            if claim.dynamic && weight(claim) == 0.0 && fraction as f32 > left {
+            if configured.dynamic && weight(configured) == 0.0 && fraction as f32 > left {
                 (guarantee, fraction) = (Vector::ZERO, 0.0);
             }
             left -= fraction as f32;
-            let (max, max_fraction) = self.legacy_maximum(claim.max, parent);
+            let (max, max_fraction) = self.legacy_maximum(configured.max, parent);
             Bounds { guarantee, max, ceiling: max.least(&parent.ceiling), fraction, max_fraction }
         };
-        claims.iter().map(bounds).collect()
+        amounts.iter().map(bounds).collect()
     }
 
     /// If the declared children's absolute amounts exceed the parent's guarantee, the factors that
     /// make them add up to it in every resource.
-    fn scales(&self, parent: &Bounds, claims: &[Claim<'_>]) -> Option<[f32; KINDS]> {
-        let is_absolute = |claim: &&Claim<'_>| {
-            !matches!(claim.guarantee.all, Some(Portion::Weight(_) | Portion::PercentOfParent(_)))
+    fn scales(&self, parent: &Bounds, amounts: &[Configured<'_>]) -> Option<[f32; KINDS]> {
+        let is_absolute = |configured: &&Configured<'_>| {
+            !matches!(
+                configured.guarantee.all,
+                Some(Portion::Weight(_) | Portion::PercentOfParent(_))
+            )
         };
-        let written = claims.iter().filter(|claim| !claim.dynamic).filter(is_absolute);
-        let sum = written.fold(Vector::ZERO, |sum, claim| {
-            (sum + self.figures(claim.guarantee, &parent.guarantee, 0)).least(&Vector::UNLIMITED)
+        let written = amounts.iter().filter(|configured| !configured.dynamic).filter(is_absolute);
+        let sum = written.fold(Vector::ZERO, |sum, configured| {
+            (sum + self.figures(configured.guarantee, &parent.guarantee, 0))
+                .least(&Vector::UNLIMITED)
         });
         let scale = |at: usize| parent.guarantee[at] as f32 / sum[at].max(1) as f32;
         let short = self.total.is_zero() || self.is_less(&parent.guarantee, &sum);

@@ -95,5 +95,5 @@ fn check_named(who: &Identity, queue: &str, config: &Config) -> Result<(), Probl
 
 /// Whether a queue anywhere below has this short name.
 fn declares(above: &Queue, name: &str) -> bool {
-    above.children.contains_key(name) || above.children.values().any(|own| declares(own, name))
+    above.children.contains_key(name) || above.children.values().any(|child| declares(child, name))
 }

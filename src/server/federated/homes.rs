@@ -106,7 +106,7 @@ mod tests {
         let home = |key: &str, pick, member_list: &MemberList| {
             claim(state, &("ann".into(), key.into()), pick, member_list)
                 .unwrap()
-                .map(|own| own.0.number)
+                .map(|claimed| claimed.0.number)
         };
         let swept = |member_list: &MemberList, suspects| {
             sweep(state, (1, member_list), |key| key.1 == "live", &suspects).unwrap()

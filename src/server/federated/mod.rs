@@ -26,8 +26,8 @@ use crate::store::Store;
 use crate::store::journal::wall_clock;
 pub(super) use keyring::Keyring;
 
-/// The time between beats, unless the config sets one.
-pub(super) const BEAT: Duration = Duration::from_secs(1);
+/// The time between a sub-cluster's heartbeats, unless the config sets one.
+pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// When the first process joined. It is part of an app's id in YARN's form.
 const FOUNDED: (&str, &str) = ("numbers", "founded");
 
@@ -101,9 +101,9 @@ impl Federated {
     /// Starts a router. It fails until a member has stored the federation's config. Of `setup` it
     /// takes only the resolver's settings, if there are any, and the registry of its classes.
     pub async fn gateway(&self, setup: impl Into<Setup>) -> Result<HttpRouter, Error> {
-        let (own, setup) = (self.clone(), setup.into());
-        let start = move || match crate::federation::policies::fetch(&*own.state, 0) {
-            Ok(Some(_)) => own.connect(&setup),
+        let (federated, setup) = (self.clone(), setup.into());
+        let start = move || match crate::federation::policies::fetch(&*federated.state, 0) {
+            Ok(Some(_)) => federated.connect(&setup),
             Ok(None) => Err(unreachable(io::Error::other("no sub-cluster has joined yet"))),
             Err(error) => Err(unreachable(error)),
         };
@@ -129,7 +129,7 @@ impl Federated {
                 state.clone(),
                 &setup.config,
                 &setup.resolvers,
-                BEAT,
+                HEARTBEAT_INTERVAL,
             )?,
             keyring: Keyring::start(state.clone()).map_err(unreachable)?,
             clients: Arc::new(Clients { authorities, known }),
@@ -161,7 +161,7 @@ impl FederationContext {
         member_list: &MemberList,
     ) -> Result<(), Problem> {
         match self.holder(node).filter(|holder| holder != taker) {
-            Some(holder) if member_list.present().any(|own| own.info.name == holder) => {
+            Some(holder) if member_list.present().any(|member| member.info.name == holder) => {
                 Err(Fault::Refused.because(format!(
                     "node {node:?} belongs to sub-cluster {holder:?}; remove it, or change the \
                      machine list"
@@ -172,18 +172,18 @@ impl FederationContext {
     }
 
     pub(super) fn sub_clusters(&self) -> Vec<SubCluster> {
-        let view = |own: SubClusterStatus| SubCluster {
-            name: own.name,
-            state: word(own.state),
-            nodes: own.nodes,
-            total: Amounts(own.total),
-            used: Amounts(own.used),
-            apps: own.apps,
-            pending: own.pending,
+        let view = |status: SubClusterStatus| SubCluster {
+            name: status.name,
+            state: word(status.state),
+            nodes: status.nodes,
+            total: Amounts(status.total),
+            used: Amounts(status.used),
+            apps: status.apps,
+            pending: status.pending,
         };
         let snapshot = self.state_watcher.snapshot();
         let mut all: Vec<_> =
-            snapshot.member_list.members.iter().map(|own| view(own.into())).collect();
+            snapshot.member_list.members.iter().map(|member| view(member.into())).collect();
         all.sort_by(|one, other| one.name.cmp(&other.name));
         all
     }
@@ -192,7 +192,7 @@ impl FederationContext {
 impl Clients {
     pub(super) fn of(&self, info: &SubClusterInfo) -> Result<Arc<Client>, Problem> {
         let mut known = self.known.lock();
-        if let Some((_, client)) = known.get(&info.number).filter(|own| own.0 == info.address) {
+        if let Some((_, client)) = known.get(&info.number).filter(|known| known.0 == info.address) {
             return Ok(client.clone());
         }
         let client = Client::new(&info.address, &self.authorities);

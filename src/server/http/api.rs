@@ -113,9 +113,9 @@ async fn nodes(
 async fn register(
     Call(backend, who): Call,
     Checked(node): NamePath,
-    Body(own): Body<Registration>,
+    Body(registration): Body<Registration>,
 ) -> Done {
-    backend.register(who, node.0, own).await.map(done)
+    backend.register(who, node.0, registration).await.map(done)
 }
 
 /// Report for a node, and get its orders
@@ -127,9 +127,9 @@ async fn register(
 async fn heartbeat(
     Call(backend, who): Call,
     Checked(node): NamePath,
-    Body(beat): Body<Heartbeat>,
+    Body(heartbeat): Body<Heartbeat>,
 ) -> Reply<Orders> {
-    backend.heartbeat(who, node.0, beat).await.map(Json)
+    backend.heartbeat(who, node.0, heartbeat).await.map(Json)
 }
 
 /// Drain or relabel a node

@@ -60,8 +60,8 @@ impl Rates {
 
 /// The secret that a call shows.
 pub(crate) fn bearer(headers: &HeaderMap) -> Result<&str, Problem> {
-    let header = headers.get(header::AUTHORIZATION).and_then(|own| own.to_str().ok());
-    let bearer = header.and_then(|own| own.split_once(' '));
+    let header = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let bearer = header.and_then(|value| value.split_once(' '));
     let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let missing = || Fault::Unauthorized.because("send the header `Authorization: Bearer TOKEN`");
     Ok(bearer.ok_or_else(missing)?.1.trim())
@@ -89,7 +89,8 @@ pub(super) async fn observe(
     next: Next,
 ) -> Response {
     let (start, path) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
-    let (method, route) = (request.method().clone(), path.as_ref().map_or("", |own| own.as_str()));
+    let (method, route) =
+        (request.method().clone(), path.as_ref().map_or("", |path| path.as_str()));
     let mut response = next.run(request).await;
     let (status, took) = (response.status().as_u16(), start.elapsed());
     tracing::debug!(%method, route, status, ?took, "answered");

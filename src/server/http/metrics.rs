@@ -23,26 +23,26 @@ type Labels = Vec<(&'static str, String)>;
 type Column<Row, Value> = (&'static str, &'static str, fn(&Row) -> &Value);
 
 const QUEUE_COUNTS: [Column<QueueView, u64>; 4] = [
-    ("queue_apps", "Live apps in or below the queue", |own| &own.apps),
-    ("queue_runnable_apps", "Those that no limit holds back", |own| &own.runnable_apps),
-    ("queue_containers", "Containers that run", |own| &own.containers),
-    ("queue_pending_containers", "Containers that are waited for", |own| &own.pending),
+    ("queue_apps", "Live apps in or below the queue", |queue| &queue.apps),
+    ("queue_runnable_apps", "Those that no limit holds back", |queue| &queue.runnable_apps),
+    ("queue_containers", "Containers that run", |queue| &queue.containers),
+    ("queue_pending_containers", "Containers that are waited for", |queue| &queue.pending),
 ];
 const SUB_CLUSTER_COUNTS: [Column<SubCluster, u64>; 3] = [
-    ("sub_cluster_nodes", "Its running nodes", |own| &own.nodes),
-    ("sub_cluster_apps", "Live apps whose home it is", |own| &own.apps),
-    ("sub_cluster_pending_containers", "Containers that wait there", |own| &own.pending),
+    ("sub_cluster_nodes", "Its running nodes", |member| &member.nodes),
+    ("sub_cluster_apps", "Live apps whose home it is", |member| &member.apps),
+    ("sub_cluster_pending_containers", "Containers that wait there", |member| &member.pending),
 ];
 const SUB_CLUSTER_AMOUNTS: [Column<SubCluster, Amounts>; 2] = [
-    ("sub_cluster_total", "The size of its running nodes", |own| &own.total),
-    ("sub_cluster_used", "What its containers hold", |own| &own.used),
+    ("sub_cluster_total", "The size of its running nodes", |member| &member.total),
+    ("sub_cluster_used", "What its containers hold", |member| &member.used),
 ];
 const QUEUE_AMOUNTS: [Column<PartitionView, Amounts>; 5] = [
-    ("queue_used", "What the queue's containers hold", |own| &own.used),
-    ("queue_fair_share", "Its share among the active queues", |own| &own.fair_share),
-    ("queue_steady_share", "Its share among all queues", |own| &own.steady_share),
-    ("queue_guarantee", "What it is owed", |own| &own.guarantee),
-    ("queue_max", "The most that it can hold", |own| &own.max),
+    ("queue_used", "What the queue's containers hold", |partition| &partition.used),
+    ("queue_fair_share", "Its share among the active queues", |partition| &partition.fair_share),
+    ("queue_steady_share", "Its share among all queues", |partition| &partition.steady_share),
+    ("queue_guarantee", "What it is owed", |partition| &partition.guarantee),
+    ("queue_max", "The most that it can hold", |partition| &partition.max),
 ];
 
 /// The calls answered so far.
@@ -98,14 +98,22 @@ fn describe(cluster: &Cluster) -> Registry {
         ("apps", "Live and remembered apps in each state", "state", &cluster.apps),
         ("waiting_apps", "Apps that wait, by the reason", "reason", &cluster.waits),
     ] {
-        gauges(name, help, &mut counts.iter().map(|(own, &count)| (vec![label(key, own)], count)));
+        gauges(
+            name,
+            help,
+            &mut counts.iter().map(|(word, &count)| (vec![label(key, word)], count)),
+        );
     }
     for (name, help, amounts) in [
         ("cluster_total", "The size of the running nodes", &cluster.total),
         ("cluster_used", "What containers hold", &cluster.used),
         ("cluster_asked", "What waiting asks add up to", &cluster.asked),
     ] {
-        gauges(name, help, &mut amounts.0.iter().map(|(own, n)| (vec![label("resource", own)], n)));
+        gauges(
+            name,
+            help,
+            &mut amounts.0.iter().map(|(resource, n)| (vec![label("resource", resource)], n)),
+        );
     }
     if !cluster.sub_clusters.is_empty() {
         describe_sub_clusters(cluster, &mut gauges);
@@ -117,24 +125,24 @@ fn describe(cluster: &Cluster) -> Registry {
     for (name, help, amounts) in QUEUE_AMOUNTS {
         let mut rows = Vec::new();
         for queue in &cluster.queues {
-            for own in &queue.partitions {
-                let place = [label("queue", &queue.path), label("partition", &own.label)];
+            for partition in &queue.partitions {
+                let place = [label("queue", &queue.path), label("partition", &partition.label)];
                 rows.extend(cluster.total.0.iter().map(|(resource, _)| {
                     let labels = [&place[..], &[label("resource", resource)]].concat();
-                    (labels, amounts(own).0.get(resource))
+                    (labels, amounts(partition).0.get(resource))
                 }));
             }
         }
         gauges(name, help, &mut rows.into_iter());
     }
-    let own = &cluster.counters;
+    let counters = &cluster.counters;
     for (name, help, count) in [
-        ("grants", "Containers granted", own.grants as f64),
-        ("preemptions", "Containers evicted", own.preemptions as f64),
-        ("passes", "Scheduling passes", own.passes as f64),
-        ("store_commits", "Writes to the store", own.store_commits as f64),
-        ("store_written_bytes", "Bytes in them", own.store_bytes as f64),
-        ("store_write_seconds", "The time that they took", own.store_micros as f64 / 1e6),
+        ("grants", "Containers granted", counters.grants as f64),
+        ("preemptions", "Containers evicted", counters.preemptions as f64),
+        ("passes", "Scheduling passes", counters.passes as f64),
+        ("store_commits", "Writes to the store", counters.store_commits as f64),
+        ("store_written_bytes", "Bytes in them", counters.store_bytes as f64),
+        ("store_write_seconds", "The time that they took", counters.store_micros as f64 / 1e6),
     ] {
         registry.register(name, help, ConstCounter::new(count));
     }
@@ -145,23 +153,28 @@ fn describe_sub_clusters(
     cluster: &Cluster,
     gauges: &mut impl FnMut(&str, &str, &mut dyn Iterator<Item = (Labels, u64)>),
 ) {
-    let (all, named) = (&cluster.sub_clusters, |own: &SubCluster| label("sub_cluster", &own.name));
-    let mut states = all.iter().flat_map(|own| {
-        let row = |state| (vec![named(own), label("state", state)], (own.state == state).into());
+    let (all, named) =
+        (&cluster.sub_clusters, |member: &SubCluster| label("sub_cluster", &member.name));
+    let mut states = all.iter().flat_map(|member| {
+        let row =
+            |state| (vec![named(member), label("state", state)], (member.state == state).into());
         ["running", "silent", "lost"].map(row)
     });
     gauges("sub_cluster_state", "1 for the state that it is in", &mut states);
-    let mut missing = all.iter().map(|own| {
-        (vec![named(own)], cluster.unanswered.iter().any(|it| it.sub_cluster == own.name).into())
+    let mut missing = all.iter().map(|member| {
+        (
+            vec![named(member)],
+            cluster.unanswered.iter().any(|it| it.sub_cluster == member.name).into(),
+        )
     });
     gauges("sub_cluster_unanswered", "1 if a router's totals leave it out", &mut missing);
     for (name, help, count) in SUB_CLUSTER_COUNTS {
-        gauges(name, help, &mut all.iter().map(|own| (vec![named(own)], *count(own))));
+        gauges(name, help, &mut all.iter().map(|member| (vec![named(member)], *count(member))));
     }
     for (name, help, amounts) in SUB_CLUSTER_AMOUNTS {
-        let mut rows = all.iter().flat_map(|own| {
-            let labels = move |resource| vec![named(own), label("resource", resource)];
-            own.total.0.iter().map(move |(name, _)| (labels(name), amounts(own).0.get(name)))
+        let mut rows = all.iter().flat_map(|member| {
+            let labels = move |resource| vec![named(member), label("resource", resource)];
+            member.total.0.iter().map(move |(name, _)| (labels(name), amounts(member).0.get(name)))
         });
         gauges(name, help, &mut rows);
     }

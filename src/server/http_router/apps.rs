@@ -31,11 +31,11 @@ impl HttpRouter {
             Err(error) => Err(error.into()),
         };
         let home =
-            pick.as_ref().ok().map(|own| Home { name: own.name.clone(), number: own.number });
+            pick.as_ref().ok().map(|info| Home { name: info.name.clone(), number: info.number });
         let (key, snapshot) = ((app.user, Name::new(&submission.key)), self.snapshot());
-        let own = key.clone();
+        let claimed_key = key.clone();
         let claim = consult(&context.state, move |state| {
-            homes::claim(state, &own, home.as_ref(), &snapshot.member_list)
+            homes::claim(state, &claimed_key, home.as_ref(), &snapshot.member_list)
         });
         let Some((home, new)) = claim.await? else {
             return Err(pick.expect_err("a pick is always claimed"));
@@ -80,18 +80,18 @@ impl HttpRouter {
     ) -> Result<Allocated, Problem> {
         who.check_person()?;
         check_batch(call.items())?;
-        let home = |own: &AppCall| AppId(own.app).home();
+        let home = |app: &AppCall| AppId(app.app).home();
         let snapshot = self.snapshot_with(|member_list| {
-            call.apps.iter().all(|own| member_list.numbered(home(own)).is_some())
+            call.apps.iter().all(|app| member_list.numbered(home(app)).is_some())
         });
         let (snapshot, mut news) = (snapshot.await?, Vec::new());
         let mut parts = BTreeMap::<u32, (Arc<SubClusterInfo>, Vec<AppCall>)>::new();
-        for own in call.apps {
-            match snapshot.member_list.numbered(home(&own)) {
+        for app in call.apps {
+            match snapshot.member_list.numbered(home(&app)) {
                 Some(to) => {
-                    parts.entry(home(&own)).or_insert((to.info.clone(), Vec::new())).1.push(own)
+                    parts.entry(home(&app)).or_insert((to.info.clone(), Vec::new())).1.push(app)
                 }
-                None => news.push(AppNews::refused(own.app, unknown_app(AppId(own.app)))),
+                None => news.push(AppNews::refused(app.app, unknown_app(AppId(app.app)))),
             }
         }
         let request = |apps, wait_ms| {
@@ -109,7 +109,7 @@ impl HttpRouter {
             Ok(reply) => reply.apps,
             Err(problem) => {
                 let apps = parts[&home.number].1.iter();
-                apps.map(|own| AppNews::refused(own.app, problem.clone())).collect()
+                apps.map(|app| AppNews::refused(app.app, problem.clone())).collect()
             }
         };
         let changes = parts.values().map(|(home, apps)| (home.clone(), request(apps.clone(), 0)));
@@ -122,7 +122,7 @@ impl HttpRouter {
         news.extend(replies.into_iter().flat_map(news_of));
         if news.is_empty() && call.wait_ms > 0 {
             let read =
-                |own: &AppCall| AppCall { app: own.app, after: own.after, ..AppCall::default() };
+                |app: &AppCall| AppCall { app: app.app, after: app.after, ..AppCall::default() };
             let wait = |(home, apps): &(Arc<SubClusterInfo>, Vec<_>)| {
                 (home.clone(), request(apps.iter().map(read).collect(), call.wait_ms))
             };

@@ -33,7 +33,7 @@ impl HttpRouter {
             }
         }
         if answers.is_empty() {
-            let first = missing.first().map_or("none has joined yet", |own| &own.message);
+            let first = missing.first().map_or("none has joined yet", |member| &member.message);
             return Err(Fault::Unavailable.because(format!("no sub-cluster answers; {first}")));
         }
         Ok((answers, missing))
@@ -52,7 +52,8 @@ impl HttpRouter {
         let whole = parts.reduce(add_cluster).expect("one has answered");
         // A label that only some sub-clusters have is missing from queues that only the others have.
         let mut queues: Vec<_> = queues.into_values().collect();
-        let labels: Vec<_> = queues[0].partitions.iter().map(|own| own.label.clone()).collect();
+        let labels: Vec<_> =
+            queues[0].partitions.iter().map(|partition| partition.label.clone()).collect();
         for queue in &mut queues {
             labels.iter().for_each(|label| _ = partition(queue, label));
         }
@@ -123,16 +124,16 @@ fn add_cluster(mut sum: Cluster, more: Cluster) -> Cluster {
         }
         other.is_some()
     });
-    let (own, other) = (&mut sum.counters, more.counters);
+    let (counters, other) = (&mut sum.counters, more.counters);
     add_counts([
         (&mut sum.containers, more.containers),
         (&mut sum.pending, more.pending),
-        (&mut own.grants, other.grants),
-        (&mut own.preemptions, other.preemptions),
-        (&mut own.passes, other.passes),
-        (&mut own.store_commits, other.store_commits),
-        (&mut own.store_bytes, other.store_bytes),
-        (&mut own.store_micros, other.store_micros),
+        (&mut counters.grants, other.grants),
+        (&mut counters.preemptions, other.preemptions),
+        (&mut counters.passes, other.passes),
+        (&mut counters.store_commits, other.store_commits),
+        (&mut counters.store_bytes, other.store_bytes),
+        (&mut counters.store_micros, other.store_micros),
     ]);
     for (sums, counts) in
         [(&mut sum.nodes, more.nodes), (&mut sum.apps, more.apps), (&mut sum.waits, more.waits)]
@@ -162,7 +163,7 @@ fn add_queue(sum: &mut QueueView, more: &QueueView) {
 
 /// Adds an empty one if there is none.
 fn partition<'a>(queue: &'a mut QueueView, label: &str) -> &'a mut PartitionView {
-    let found = queue.partitions.binary_search_by(|own| own.label.as_str().cmp(label));
+    let found = queue.partitions.binary_search_by(|partition| partition.label.as_str().cmp(label));
     if let Err(at) = found {
         queue.partitions.insert(at, PartitionView { label: label.into(), ..Default::default() });
     }

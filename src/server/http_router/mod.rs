@@ -152,13 +152,13 @@ impl HttpRouter {
         })
     }
 
-    /// Completes once the leader with this info should no longer be waited for.
+    /// Completes once the leader that published `info` should no longer be waited for.
     async fn until_gone(&self, info: &SubClusterInfo) -> &'static str {
         let mut snapshot = Ok::<_, Error>(self.snapshot());
         while let Ok(FederationSnapshot { member_list, .. }) = snapshot.as_deref() {
             match member_list
                 .numbered(info.number)
-                .map(|own| (own.state, own.info.digest == info.digest))
+                .map(|member| (member.state, member.info.digest == info.digest))
             {
                 Some((SubClusterState::Running, true)) => {}
                 Some((SubClusterState::Running, false)) => return "it has a new leader; try again",
@@ -176,8 +176,8 @@ impl HttpRouter {
         calls: Vec<(Arc<SubClusterInfo>, MemberRequest)>,
     ) -> JoinSet<(Arc<SubClusterInfo>, Result<T, Problem>)> {
         let start = |(to, request): (Arc<SubClusterInfo>, _)| {
-            let own = self.clone();
-            async move { (to.clone(), own.call(&to, request).await) }
+            let router = self.clone();
+            async move { (to.clone(), router.call(&to, request).await) }
         };
         calls.into_iter().map(start).collect()
     }
@@ -188,8 +188,11 @@ impl HttpRouter {
         request: MemberRequest,
     ) -> Replies<T> {
         let snapshot = self.snapshot();
-        let calls =
-            snapshot.member_list.members.iter().map(|own| (own.info.clone(), request.clone()));
+        let calls = snapshot
+            .member_list
+            .members
+            .iter()
+            .map(|member| (member.info.clone(), request.clone()));
         let mut replies = self.scatter(calls.collect()).join_all().await;
         replies.sort_by_key(|(info, _)| info.number);
         replies
@@ -257,9 +260,9 @@ impl Backend for HttpRouter {
         Box::pin(self.register_node(who, node, as_))
     }
 
-    fn heartbeat(&self, who: Identity, node: String, beat: Heartbeat) -> Answer<'_, Orders> {
+    fn heartbeat(&self, who: Identity, node: String, heartbeat: Heartbeat) -> Answer<'_, Orders> {
         let request = MemberRequest::new(&who, Method::POST, nodes::path(&node) + "/heartbeat");
-        Box::pin(self.call_holder(node, request.with(&beat).waiting(beat.wait_ms)))
+        Box::pin(self.call_holder(node, request.with(&heartbeat).waiting(heartbeat.wait_ms)))
     }
 
     fn change_node(&self, who: Identity, node: String, change: NodeChange) -> Answer<'_, ()> {

@@ -1,5 +1,5 @@
-//! A node's calls go where the resolver has it. That is a beat or two behind, and leaves out lost
-//! nodes, so the other sub-clusters are tried after its pick.
+//! A node's calls go where the resolver has it. That is one or two sub-cluster heartbeats
+//! behind, and leaves out lost nodes, so the other sub-clusters are tried after its pick.
 
 use axum::http::Method;
 use serde::de::DeserializeOwned;
@@ -18,12 +18,12 @@ impl HttpRouter {
         &self,
         who: Identity,
         node: String,
-        own: Registration,
+        registration: Registration,
     ) -> Result<(), Problem> {
         who.check_node(&node)?;
         Error::check_name("a node's name", &node)?;
         let pick = self.0.context.holder(&node);
-        let Some(name) = own.sub_cluster.as_ref().or(pick.as_ref()) else {
+        let Some(name) = registration.sub_cluster.as_ref().or(pick.as_ref()) else {
             return Err(Fault::Refused.because(format!(
                 "no sub-cluster is known for node {node:?}; give `sub_cluster`, or put it in the \
                  machine list"
@@ -33,13 +33,14 @@ impl HttpRouter {
         let snapshot = self.snapshot_with(|member_list| member_list.named(name).is_some()).await?;
         let Some(holder) = snapshot.member_list.named(name) else {
             let names: Vec<_> =
-                snapshot.member_list.members.iter().map(|own| &own.info.name).collect();
+                snapshot.member_list.members.iter().map(|member| &member.info.name).collect();
             let why =
                 format!("node {node:?} is for sub-cluster {name:?}, but there are only {names:?}");
             return Err(Fault::NotFound.because(why));
         };
         self.0.context.check_free(&node, name, &snapshot.member_list)?;
-        self.call(&holder.info, MemberRequest::new(&who, Method::PUT, path(&node)).with(&own)).await
+        self.call(&holder.info, MemberRequest::new(&who, Method::PUT, path(&node)).with(&member))
+            .await
     }
 
     pub(super) async fn call_holder<T: DeserializeOwned>(
@@ -48,13 +49,17 @@ impl HttpRouter {
         request: MemberRequest,
     ) -> Result<T, Problem> {
         let (pick, snapshot) = (self.0.context.holder(&node), self.snapshot());
-        let pick = pick.and_then(|name| snapshot.member_list.named(&name)).map(|own| &own.info);
+        let pick =
+            pick.and_then(|name| snapshot.member_list.named(&name)).map(|member| &member.info);
         let is_pick = |number| pick.is_some_and(|pick| pick.number == number);
-        let others =
-            snapshot.member_list.present().map(|own| &own.info).filter(|own| !is_pick(own.number));
+        let others = snapshot
+            .member_list
+            .present()
+            .map(|member| &member.info)
+            .filter(|member| !is_pick(member.number));
         let mut failure = Error::UnknownNode(node).into();
-        let infos: Vec<_> = pick.into_iter().chain(others).collect();
-        for info in infos {
+        let members: Vec<_> = pick.into_iter().chain(others).collect();
+        for info in members {
             match self.call(info, request.clone()).await {
                 Err(problem) if problem.error == Fault::NotFound => {}
                 Err(problem) if problem.error == Fault::Unavailable => {

@@ -67,8 +67,8 @@ fn any_on_the_way(config: &Config, leaf: &str, test: impl Fn(&Queue) -> bool) ->
     while !test(&queue) {
         let Some(name) = steps.next() else { return false };
         declared = declared.and_then(|above| above.children.get(name));
-        let own = declared.map(|own| config.settle(own, Some(&queue)));
-        match own.or_else(|| config.make(&queue, name, steps.peek().is_none())) {
+        let settled = declared.map(|settled| config.settle(settled, Some(&queue)));
+        match settled.or_else(|| config.make(&queue, name, steps.peek().is_none())) {
             Some(below) => queue = below,
             None => return false,
         }

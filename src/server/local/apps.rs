@@ -64,9 +64,9 @@ impl Local {
         let (mut exchange, mut readers, mut apps) = (Exchange::default(), Vec::new(), Vec::new());
         {
             let mut ledger = self.journal.ledger();
-            for own in call.apps {
-                let app = own.app;
-                match self.take_part(&who, own, &mut ledger, &mut exchange) {
+            for part in call.apps {
+                let app = part.app;
+                match self.take_part(&who, part, &mut ledger, &mut exchange) {
                     Ok(lease) => {
                         patience = patience.min(lease / 2);
                         readers.push(AppId(app));

@@ -18,18 +18,18 @@ pub(super) fn choose(
     offered: Arc<Config>,
     given: bool,
 ) -> Result<Arc<Config>, Error> {
-    let (ledger, own) = (journal.ledger(), Box::new(StoredConfig::new(&offered)));
-    let same = |old: &StoredConfig| *old == *own || old.read().is_ok_and(|old| old == *offered);
+    let (ledger, new) = (journal.ledger(), Box::new(StoredConfig::new(&offered)));
+    let same = |old: &StoredConfig| *old == *new || old.read().is_ok_and(|old| old == *offered);
     match &ledger.config {
-        Some(stored) if *stored == *own && ledger.given.as_ref() == Some(stored) => Ok(offered),
+        Some(stored) if *stored == *new && ledger.given.as_ref() == Some(stored) => Ok(offered),
         Some(stored) if !given || ledger.given.as_ref().is_some_and(same) => {
             tracing::info!("using the stored config");
             let unusable = |problems| Error::Invalid(format!("the stored config: {problems}"));
             Ok(Arc::new(stored.read().map_err(unusable)?))
         }
         _ => {
-            journal.defer(Entry::Given(own.clone()));
-            journal.defer(Entry::Config(own));
+            journal.defer(Entry::Given(new.clone()));
+            journal.defer(Entry::Config(new));
             Ok(offered)
         }
     }
@@ -93,13 +93,13 @@ impl Local {
 /// Refuses a config that this service could not start with.
 fn try_out(mut config: Config, setup: Setup) -> Result<Arc<Config>, Diagnostic> {
     let refusal = |why: String| Diagnostic::error(None, why);
-    let own = &setup.config.federation;
-    if config.federation != *own && config.federation != Default::default() {
+    let in_force = &setup.config.federation;
+    if config.federation != *in_force && config.federation != Default::default() {
         let why = "a reload cannot change the federation's machine list or resolver class";
         let fix = "leave them out to keep those in force, or restart the service with this config";
         return Err(refusal(why.into()).with_fix(fix));
     }
-    config.federation = own.clone();
+    config.federation = in_force.clone();
     StoredConfig::new(&config)
         .read()
         .map_err(|why| refusal(format!("it cannot be stored: {why}")))?;

@@ -10,11 +10,11 @@ use crate::engine::Joining;
 use crate::federation::{policies, unreachable};
 use crate::model::{Error, Name};
 use crate::server::common::{blocking, fingerprint, new_secret};
-use crate::server::federated::{BEAT, Federated, batches, consult, homes};
+use crate::server::federated::{Federated, HEARTBEAT_INTERVAL, batches, consult, homes};
 use crate::store::Store;
 
 impl Service {
-    /// Each term has a secret of its own, which only its info's digest vouches for.
+    /// Each term has a secret of its own, which only the digest in its sub-cluster info vouches for.
     pub(in crate::server) async fn join(
         federated: Federated,
         (name, address): (Name, String),
@@ -31,7 +31,7 @@ impl Service {
                 digest: fingerprint(&secret),
                 state,
                 transport: batches::transport(context.clients.clone(), secret),
-                heartbeat_interval: BEAT,
+                heartbeat_interval: HEARTBEAT_INTERVAL,
                 resolver: context.state_watcher.resolver().clone(),
             };
             Ok::<_, Error>((journal.start(setup.clone(), Some(joining))?, journal, setup, context))
@@ -54,12 +54,14 @@ async fn sweep_homes(service: Weak<Local>) {
     let mut suspects = Arc::new(BTreeSet::new());
     loop {
         tokio::time::sleep(homes::SWEEP).await;
-        let Some(own) = service.upgrade() else { return };
-        let Some((context, (_, number))) = own.context.clone().zip(own.joined()) else { return };
+        let Some(local) = service.upgrade() else { return };
+        let Some((context, (_, number))) = local.context.clone().zip(local.joined()) else {
+            return;
+        };
         let (snapshot, last) = (context.state_watcher.snapshot(), suspects.clone());
         // A deposed leader may not know of every app.
         let has_app = move |key: &homes::Key| {
-            own.journal.ledger().keys.contains_key(key) || own.journal.check_lease().is_err()
+            local.journal.ledger().keys.contains_key(key) || local.journal.check_lease().is_err()
         };
         let sweep = consult(&context.state, move |state| {
             homes::sweep(state, (number, &snapshot.member_list), has_app, &last)

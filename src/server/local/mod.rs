@@ -204,8 +204,8 @@ impl Backend for Service {
         to_the_end(self.0.clone().register(who, node, as_))
     }
 
-    fn heartbeat(&self, who: Identity, node: String, beat: Heartbeat) -> Answer<'_, Orders> {
-        Box::pin(self.0.heartbeat(who, node, beat))
+    fn heartbeat(&self, who: Identity, node: String, heartbeat: Heartbeat) -> Answer<'_, Orders> {
+        Box::pin(self.0.heartbeat(who, node, heartbeat))
     }
 
     fn change_node(&self, who: Identity, node: String, change: NodeChange) -> Answer<'_, ()> {

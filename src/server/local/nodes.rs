@@ -27,14 +27,16 @@ impl Local {
         self: Arc<Self>,
         who: Identity,
         name: String,
-        own: Registration,
+        registration: Registration,
     ) -> Result<(), Problem> {
         who.check_node(&name)?;
-        let (name, instance) = (Name::from(name), own.instance.map(Name::from));
+        let (name, instance) = (Name::from(name), registration.instance.map(Name::from));
         Error::check_name("a node's name", &name)?;
         Error::check_text("a worker's instance", instance.as_deref().unwrap_or_default())?;
         let here = self.joined().map(|(name, _)| name);
-        if let Some(wanted) = own.sub_cluster.filter(|wanted| here.as_deref() != Some(wanted)) {
+        if let Some(wanted) =
+            registration.sub_cluster.filter(|wanted| here.as_deref() != Some(wanted))
+        {
             Error::check_name("a sub-cluster's name", &wanted)?;
             return Err(
                 Fault::Refused.because(format!("this service is not sub-cluster {wanted:?}"))
@@ -50,14 +52,16 @@ impl Local {
         if let Some((context, here)) = self.context.as_ref().zip(here).filter(|_| is_new) {
             context.check_free(&name, &here, &context.state_watcher.snapshot().member_list)?;
         }
-        let mut node = Node::new(own.resources.0);
-        node.rack = own.rack.map_or(node.rack, Name::from);
-        node.label = own.label.map(Name::from).or(label).unwrap_or_default();
+        let mut node = Node::new(registration.resources.0);
+        node.rack = registration.rack.map_or(node.rack, Name::from);
+        node.label = registration.label.map(Name::from).or(label).unwrap_or_default();
         node.attributes
-            .extend(own.attributes.iter().map(|(key, value)| (key.into(), value.into())));
-        node.worker = own.worker.then(|| silence(own.timeout_ms, limits::NODE_TIMEOUT));
+            .extend(registration.attributes.iter().map(|(key, value)| (key.into(), value.into())));
+        node.worker =
+            registration.worker.then(|| silence(registration.timeout_ms, limits::NODE_TIMEOUT));
         node.check()?;
-        let Some(instance) = instance.filter(|new| own.worker && Some(new) != known.as_ref())
+        let Some(instance) =
+            instance.filter(|new| registration.worker && Some(new) != known.as_ref())
         else {
             return Ok(self.engine.add_node(&name, node).await?);
         };
@@ -94,7 +98,7 @@ impl Local {
                     return Ok(orders);
                 }
                 ledger.observer.watch_worker(&name, &news);
-                let timeout = ledger.saved.nodes.get(&*name).and_then(|own| own.node.worker);
+                let timeout = ledger.saved.nodes.get(&*name).and_then(|saved| saved.node.worker);
                 Duration::from_millis(beat.wait_ms).min(timeout.unwrap_or_default() / 2)
             };
             if !self.wait(&news, start + patience.min(limits::WAIT)).await {
@@ -168,7 +172,7 @@ impl Local {
 /// `beat` has its lists in order.
 fn orders(ledger: &Ledger, name: &str, beat: &Heartbeat) -> Result<Orders, Error> {
     let containers = ledger.workers.get(name).ok_or_else(|| Error::UnknownNode(name.into()))?;
-    let strays = beat.running.iter().filter(|own| !containers.contains(&own.0));
+    let strays = beat.running.iter().filter(|name| !containers.contains(&name.0));
     let mut orders = Orders { stop: strays.copied().collect(), launch: Vec::new() };
     for &id in containers {
         let (container, saved) = (ContainerName(id), &ledger.saved.containers[&id]);

@@ -56,7 +56,7 @@ impl Local {
         let founded = self.journal.ledger().founded;
         let mut cluster = Cluster {
             version: env!("CARGO_PKG_VERSION").into(),
-            founded: self.context.as_ref().map_or(founded, |own| own.founded).as_millis(),
+            founded: self.context.as_ref().map_or(founded, |context| context.founded).as_millis(),
             started: self.started.as_millis(),
             now: self.engine.now().as_millis(),
             dialect: dialect.into(),
@@ -77,7 +77,7 @@ impl Local {
                 store_micros: traffic.micros.load(Ordering::Relaxed),
             },
             queues: status.queues.iter().map(QueueView::from).collect(),
-            sub_clusters: self.context.iter().flat_map(|own| own.sub_clusters()).collect(),
+            sub_clusters: self.context.iter().flat_map(|context| context.sub_clusters()).collect(),
             warnings: Vec::new(),
             unanswered: Vec::new(),
         };
@@ -104,7 +104,7 @@ impl Local {
         let mut nodes: Vec<_> = page.map(NodeView::from).collect();
         let ledger = self.journal.ledger();
         for node in &mut nodes {
-            node.sub_cluster = own_name(&ledger);
+            node.sub_cluster = sub_cluster_name(&ledger);
             let known = ledger.saved.nodes.get(&*node.name);
             let pairs = known.into_iter().flat_map(|known| &known.node.attributes);
             node.attributes.extend(pairs.map(|(key, value)| (key.to_string(), value.to_string())));
@@ -123,7 +123,7 @@ impl Local {
                     && filter
                         .queue
                         .as_ref()
-                        .is_none_or(|own| lineage(&app.queue).any(|at| at == own))
+                        .is_none_or(|queue| lineage(&app.queue).any(|at| at == queue))
                     && rights.oversees(app)
             })
         };
@@ -159,48 +159,51 @@ impl Local {
         rights.find(&ledger, id)?;
         let stored = &ledger.apps[&id];
         let (snapshot, books) = (
-            self.context.as_ref().map(|own| own.state_watcher.snapshot()),
+            self.context.as_ref().map(|context| context.state_watcher.snapshot()),
             &ledger.saved.federation,
         );
         let view = |&container: &ContainerId| {
             let (ask, node, started, stopping) = match books.containers.get(&container) {
-                Some(away) => (away.ask, &away.node, away.started, false),
+                Some(remote) => (remote.ask, &remote.node, remote.started, false),
                 None => {
-                    let own = &ledger.saved.containers[&container];
-                    (own.ask, &own.node, own.started, own.stopping.is_some())
+                    let saved = &ledger.saved.containers[&container];
+                    (saved.ask, &saved.node, saved.started, saved.stopping.is_some())
                 }
             };
-            let holder =
-                snapshot.as_ref().and_then(|own| own.member_list.numbered(container.sub_cluster));
+            let holder = snapshot
+                .as_ref()
+                .and_then(|snapshot| snapshot.member_list.numbered(container.sub_cluster));
             ContainerView {
                 container: ContainerName(container),
                 ask: ask_number(ask),
                 node: node.to_string(),
                 started: started.as_millis(),
                 stopping,
-                sub_cluster: holder.map(|own| own.info.name.to_string()),
+                sub_cluster: holder.map(|member| member.info.name.to_string()),
             }
         };
         let asks = ledger.saved.asks.range((id, AskId(0))..(id, AskId::MASTER));
-        let asks = asks.map(|(&(_, ask), own)| {
+        let asks = asks.map(|(&(_, ask), saved)| {
             let remote_ask = books.remote_ask(id, ask).cloned().unwrap_or_default();
-            let lent = remote_ask.lent.saturating_sub(remote_ask.surplus);
+            let forwarded = remote_ask.lent.saturating_sub(remote_ask.surplus);
             AskView {
                 id: ask.0,
-                total: own.ask.count.saturating_add(lent),
-                granted: own.granted.saturating_add(lent.saturating_sub(remote_ask.wanted())),
-                cancelled: own.cancelled,
+                total: saved.ask.count.saturating_add(forwarded),
+                granted: saved
+                    .granted
+                    .saturating_add(forwarded.saturating_sub(remote_ask.wanted())),
+                cancelled: saved.cancelled,
             }
         });
         let (last_event, asks) = (stored.account.last_event, asks.collect());
         let mut containers: Vec<_> = stored.containers.iter().map(view).collect();
         drop(ledger);
-        containers.sort_unstable_by_key(|own| own.container);
+        containers.sort_unstable_by_key(|view| view.container);
         Ok(Containers { last_event, containers, asks })
     }
 }
 
-fn own_name(ledger: &Ledger) -> Option<String> {
+fn sub_cluster_name(ledger: &Ledger) -> Option<String> {
     ledger.saved.federation.joined.as_ref().map(|(name, _)| name.to_string())
 }
 
@@ -212,7 +215,7 @@ fn count_apps(status: &Status, ledger: &Ledger, cluster: &mut Cluster) {
     let paths = status.queues.iter().map(|queue| queue.path.as_str());
     let places: HashMap<_, _> = paths.zip(0..).collect();
     let mut exists = cluster.total.0.clone();
-    cluster.sub_clusters.iter().for_each(|own| exists.add(&own.total.0, 1));
+    cluster.sub_clusters.iter().for_each(|member| exists.add(&member.total.0, 1));
     for app in &status.apps {
         if ledger.saved.federation.is_remote(app.id) {
             for &at in lineage(&app.queue).filter_map(|path| places.get(path)) {
@@ -263,7 +266,7 @@ fn describe(
         ledger.app(id).zip(ledger.apps.get(&id)).ok_or_else(|| unknown_app(id))?;
     let (app, account) = (&saved.app, &stored.account);
     let status = status.filter(|_| account.finished.is_none());
-    let waiting = status.iter().flat_map(|own| &own.waiting).map(|ask| WaitingAsk {
+    let waiting = status.iter().flat_map(|status| &status.waiting).map(|ask| WaitingAsk {
         ask: ask_number(ask.id),
         resources: Amounts(ask.size.clone()),
         pending: ask.pending,
@@ -286,7 +289,7 @@ fn describe(
             .as_ref()
             .map(|(at, _)| at.max(&saved.started.unwrap_or(saved.submitted)).as_millis()),
         master: app.master.clone().map(Amounts),
-        used: Amounts(status.map(|own| own.used.clone()).unwrap_or_default()),
+        used: Amounts(status.map(|status| status.used.clone()).unwrap_or_default()),
         containers: stored.containers.len() as u64,
         pending: status.map_or(0, pending),
         granted: account.granted,
@@ -294,8 +297,8 @@ fn describe(
         memory_seconds: account.meters.0.read(now),
         vcore_seconds: account.meters.1.read(now),
         last_event: account.last_event,
-        reason: status.and_then(|own| own.reason.as_ref()).map(Into::into),
+        reason: status.and_then(|status| status.reason.as_ref()).map(Into::into),
         waiting: waiting.take(limits::DETAILS).collect(),
-        home: own_name(ledger),
+        home: sub_cluster_name(ledger),
     })
 }

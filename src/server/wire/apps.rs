@@ -62,7 +62,7 @@ pub(crate) struct Allocate {
 #[serde(remote = "Self", deny_unknown_fields)]
 pub(crate) struct AppCall {
     pub(crate) app: u64,
-    /// The number of the last event that the client has dealt with. Those up to it are dropped.
+    /// The number of the last event that the client has handled. Those up to it are dropped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) after: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -194,7 +194,7 @@ pub(crate) struct Move {
 impl Allocate {
     /// What counts against the limit on a batch.
     pub(crate) fn items(&self) -> usize {
-        self.apps.iter().map(|own| 1 + own.asks.len() + own.cancel.len() + own.release.len()).sum()
+        self.apps.iter().map(|app| 1 + app.asks.len() + app.cancel.len() + app.release.len()).sum()
     }
 }
 
@@ -207,7 +207,7 @@ impl AppNews {
 impl From<Ask> for (AskId, model::Ask) {
     fn from(ask: Ask) -> Self {
         let names = |names: Vec<String>| names.into_iter().map(Name::from).collect();
-        let own = model::Ask {
+        let converted = model::Ask {
             count: ask.total,
             size: ask.resources.0,
             priority: ask.priority,
@@ -222,13 +222,13 @@ impl From<Ask> for (AskId, model::Ask) {
             loose: false,
             patient: true,
         };
-        (AskId(ask.id), own)
+        (AskId(ask.id), converted)
     }
 }
 
 impl From<&model::Event> for Event {
     fn from(event: &model::Event) -> Self {
-        use model::EventKind as Own;
+        use model::EventKind as Model;
         let plain = |kind| Self { number: event.number, kind, ..Self::default() };
         let about = |kind, id| Self { container: Some(ContainerName(id)), ..plain(kind) };
         let held = |kind, ask, reason: &model::Reason| Self {
@@ -237,27 +237,29 @@ impl From<&model::Event> for Event {
             ..plain(kind)
         };
         match &event.kind {
-            Own::Started => plain(EventKind::Started),
-            Own::Granted(own) => Self {
-                ask: ask_number(own.ask),
-                node: Some(own.node.clone()),
-                tag: own.tag,
-                ..about(EventKind::Granted, own.id)
+            Model::Started => plain(EventKind::Started),
+            Model::Granted(container) => Self {
+                ask: ask_number(container.ask),
+                node: Some(container.node.clone()),
+                tag: container.tag,
+                ..about(EventKind::Granted, container.id)
             },
-            Own::Notice { container, deadline } => Self {
+            Model::Notice { container, deadline } => Self {
                 deadline: Some(deadline.as_millis()),
                 ..about(EventKind::Notice, *container)
             },
-            Own::Spared { container } => about(EventKind::Spared, *container),
-            &Own::Ended { container, ask, cause } => Self {
+            Model::Spared { container } => about(EventKind::Spared, *container),
+            &Model::Ended { container, ask, cause } => Self {
                 ask: ask_number(ask),
                 cause: Some(cause.into()),
                 ..about(EventKind::Ended, container)
             },
-            Own::Stuck { ask, reason } => held(EventKind::Stuck, *ask, reason),
-            Own::Refused { ask, reason } => held(EventKind::Refused, *ask, reason),
-            Own::Moved { queue } => Self { queue: Some(queue.clone()), ..plain(EventKind::Moved) },
-            &Own::Finished(end) => Self { end: Some(end.into()), ..plain(EventKind::Finished) },
+            Model::Stuck { ask, reason } => held(EventKind::Stuck, *ask, reason),
+            Model::Refused { ask, reason } => held(EventKind::Refused, *ask, reason),
+            Model::Moved { queue } => {
+                Self { queue: Some(queue.clone()), ..plain(EventKind::Moved) }
+            }
+            &Model::Finished(end) => Self { end: Some(end.into()), ..plain(EventKind::Finished) },
         }
     }
 }

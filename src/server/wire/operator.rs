@@ -38,13 +38,13 @@ pub(crate) struct Finding {
 }
 
 impl From<&Diagnostic> for Finding {
-    fn from(own: &Diagnostic) -> Self {
+    fn from(diagnostic: &Diagnostic) -> Self {
         Self {
-            error: own.severity == Severity::Error,
-            file: own.place.as_ref().map(|place| place.source.name.clone()),
-            line: own.place.as_ref().map(|place| place.line() as u64),
-            message: own.message.clone(),
-            fix: own.fix.clone(),
+            error: diagnostic.severity == Severity::Error,
+            file: diagnostic.place.as_ref().map(|place| place.source.name.clone()),
+            line: diagnostic.place.as_ref().map(|place| place.line() as u64),
+            message: diagnostic.message.clone(),
+            fix: diagnostic.fix.clone(),
         }
     }
 }
@@ -106,8 +106,8 @@ impl Identity {
     }
 
     pub(crate) fn check_node(&self, node: &str) -> Result<(), Problem> {
-        let own = self.role == Role::Node && self.subject == node;
-        self.check(own || self.is_operator(), "only the node itself or an operator may do this")
+        let is_node = self.role == Role::Node && self.subject == node;
+        self.check(is_node || self.is_operator(), "only the node itself or an operator may do this")
     }
 
     pub(crate) fn check(&self, allowed: bool, rule: &str) -> Result<(), Problem> {

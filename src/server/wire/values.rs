@@ -49,9 +49,9 @@ pub(crate) struct Reason {
 impl From<&model::Reason> for Reason {
     fn from(reason: &model::Reason) -> Self {
         let model::Reason { code, text, waiting_helps, queue, key, figures } = reason.clone();
-        let figures = figures
-            .into_iter()
-            .flat_map(|own| [("limit", own.limit), ("used", own.used), ("asked", own.asked)]);
+        let figures = figures.into_iter().flat_map(|figures| {
+            [("limit", figures.limit), ("used", figures.used), ("asked", figures.asked)]
+        });
         let figures = figures.map(|(name, amounts)| (name.into(), Amounts(amounts))).collect();
         Self { code: code.as_str().into(), text, waiting_helps, queue, key, figures }
     }
@@ -70,8 +70,8 @@ macro_rules! mirrors {
         pub(crate) enum $type { $($variant),* }
 
         impl From<model::$type> for $type {
-            fn from(own: model::$type) -> Self {
-                match own { $(model::$type::$variant => Self::$variant),* }
+            fn from(value: model::$type) -> Self {
+                match value { $(model::$type::$variant => Self::$variant),* }
             }
         }
     )*};
@@ -90,7 +90,7 @@ mirrors! {
 pub(crate) fn word(value: impl Serialize) -> String {
     serde_json::to_value(value)
         .ok()
-        .and_then(|own| own.as_str().map(Into::into))
+        .and_then(|value| value.as_str().map(Into::into))
         .unwrap_or_default()
 }
 
@@ -106,7 +106,7 @@ mod tests {
             text in "container(-(0|[1-9][0-9]{0,20}|[+é]1|)){2,4}",
         ) {
             let numbers: Vec<_> = text.split('-').skip(1).collect();
-            let small = |own: &&str| own.len() < 5 && own.starts_with(|c: char| c.is_ascii_digit());
+            let small = |digits: &&str| digits.len() < 5 && digits.starts_with(|c: char| c.is_ascii_digit());
             match serde_json::from_value::<ContainerName>(text.as_str().into()) {
                 Ok(name) => prop_assert_eq!(&name.0.to_string(), &text),
                 Err(_) => prop_assert!(numbers.len() != 3 || !numbers.iter().all(small)),

@@ -48,7 +48,7 @@ pub(crate) struct Cluster {
     pub(crate) unanswered: Vec<Unanswered>,
 }
 
-/// One sub-cluster, as of its last beat.
+/// One sub-cluster, as of its last heartbeat.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct SubCluster {
     pub(crate) name: String,
@@ -267,13 +267,13 @@ pub(crate) struct AskView {
 impl From<&QueueStatus> for QueueView {
     /// Leaves out what only the config and the apps can tell.
     fn from(queue: &QueueStatus) -> Self {
-        let partition = |own: &PartitionStatus| PartitionView {
-            label: own.label.clone(),
-            used: Amounts(own.used.clone()),
-            fair_share: Amounts(own.fair_share.clone()),
-            steady_share: Amounts(own.steady_share.clone()),
-            guarantee: Amounts(own.guarantee.clone()),
-            max: Amounts(own.max.clone()),
+        let partition = |partition: &PartitionStatus| PartitionView {
+            label: partition.label.clone(),
+            used: Amounts(partition.used.clone()),
+            fair_share: Amounts(partition.fair_share.clone()),
+            steady_share: Amounts(partition.steady_share.clone()),
+            guarantee: Amounts(partition.guarantee.clone()),
+            max: Amounts(partition.max.clone()),
         };
         Self {
             path: queue.path.clone(),

@@ -54,9 +54,9 @@ pub(crate) fn examine(
         (0..workload.app_count()).filter(|&app| live(workload.entry(app)).is_some()).collect();
     apps.sort_by_key(|&app| workload.entry(app).submit);
     let mut id = AppId(0);
-    for (own, &app) in (1..).map(AppId).zip(&apps) {
-        builder.add(own, workload.entry(app))?;
-        id = if app == index { own } else { id };
+    for (number, &app) in (1..).map(AppId).zip(&apps) {
+        builder.add(number, workload.entry(app))?;
+        id = if app == index { number } else { id };
     }
     let assumed = builder.assume_request(id, workload.entry(index));
     let saved = builder.saved;
@@ -94,9 +94,9 @@ fn has_queue(config: &Config, path: &str) -> bool {
     let (mut declared, mut settled) = (Some(&config.root), config.settle(&config.root, None));
     while let Some(name) = steps.next() {
         declared = declared.and_then(|queue| queue.children.get(name));
-        let own = declared.map(|queue| config.settle(queue, Some(&settled)));
-        match own.or_else(|| config.make(&settled, name, steps.peek().is_none())) {
-            Some(own) => settled = own,
+        let below = declared.map(|queue| config.settle(queue, Some(&settled)));
+        match below.or_else(|| config.make(&settled, name, steps.peek().is_none())) {
+            Some(below) => settled = below,
             None => return false,
         }
     }
@@ -106,9 +106,9 @@ fn has_queue(config: &Config, path: &str) -> bool {
 /// Capacity may give only the last step of a path.
 fn full_path(config: &Config, name: &str) -> Name {
     fn find(queue: &Queue, path: &str, name: &str) -> Option<String> {
-        queue.children.iter().find_map(|(own, child)| {
-            let path = format!("{path}.{own}");
-            if own == name && !child.is_parent() { Some(path) } else { find(child, &path, name) }
+        queue.children.iter().find_map(|(step, child)| {
+            let path = format!("{path}.{step}");
+            if step == name && !child.is_parent() { Some(path) } else { find(child, &path, name) }
         })
     }
     if name.strip_prefix(ROOT).is_some_and(|rest| rest.starts_with('.')) {
@@ -144,7 +144,8 @@ impl<'a> Builder<'a> {
         let recorded = live(entry).expect("only live apps are added");
         let running = recorded.is_running();
         let queue = full_path(self.config, entry.queue());
-        let own = self.config.declared(&queue).and_then(|queue| queue.default_label.clone());
+        let default_label =
+            self.config.declared(&queue).and_then(|queue| queue.default_label.clone());
         let mut app = entry.app(entry.name.clone());
         let mut held = recorded.allocated.clone().unwrap_or_default().0;
         let mut count = recorded.containers.unwrap_or(0).max(u64::from(!held.is_zero()));
@@ -171,11 +172,12 @@ impl<'a> Builder<'a> {
             }
         }
         if let Some(master) = app.master_ask() {
-            let label = app.master_label.as_ref().or(own.as_ref());
+            let label = app.master_label.as_ref().or(default_label.as_ref());
             self.ask(id, AskId::MASTER, master, started.then_some(label));
         }
         if count > 0 && !held.is_zero() {
-            let label = entry.pools.first().and_then(|pool| pool.label.as_ref()).or(own.as_ref());
+            let label =
+                entry.pools.first().and_then(|pool| pool.label.as_ref()).or(default_label.as_ref());
             let each: Resources = held.iter().map(|(name, all)| (name, all / count)).collect();
             let rest: Resources =
                 held.iter().map(|(name, all)| (name, all / count + all % count)).collect();
@@ -219,7 +221,7 @@ impl<'a> Builder<'a> {
         }
         let granted = if runs_on.is_some() { ask.count } else { 0 };
         let label = runs_on.flatten().cloned().unwrap_or_default();
-        let label = self.room.keys().find(|own| **own == label).or(self.room.keys().next());
+        let label = self.room.keys().find(|known| **known == label).or(self.room.keys().next());
         let room = self.room.get_mut(&label.cloned().unwrap_or_default());
         let room = room.expect("there is a node");
         for _ in 0..granted {

@@ -81,7 +81,9 @@ impl Layout {
             let start = text[..span.start].rfind(['\n', '\r']).map_or(0, |at| at + 1);
             let headings = reader(&text[start..span.end], separator).headers().ok()?.clone();
             let mut simple = BTreeMap::new();
-            for (at, heading) in headings.iter().enumerate().filter(|(_, own)| !own.is_empty()) {
+            for (at, heading) in
+                headings.iter().enumerate().filter(|(_, heading)| !heading.is_empty())
+            {
                 simple.entry(simplify(heading)).or_insert(at);
             }
             let position = |wanted: &str| simple.get(&simplify(wanted)).copied();

@@ -243,7 +243,7 @@ impl<'a> Master<'a> {
         world: &mut World<'_>,
     ) {
         if ask == AskId::MASTER {
-            if let Some((_, since)) = self.container.take_if(|(own, _)| *own == container) {
+            if let Some((_, since)) = self.container.take_if(|(held, _)| *held == container) {
                 self.ended(container, ask, since, cause, world);
             }
         } else if let Some(group) = self.groups.get_mut(ask.0 as usize) {

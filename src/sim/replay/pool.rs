@@ -113,7 +113,7 @@ impl<'a> Pool<'a> {
         world: &mut World<'_>,
     ) -> bool {
         let Some(worker) = self.workers.get_mut(&container) else { return false };
-        let slot = worker.tasks.iter().position(|&(own, _)| own == group);
+        let slot = worker.tasks.iter().position(|&(other, _)| other == group);
         worker.tasks.remove(slot.expect("a worker keeps a task until its end"));
         if worker.tasks.is_empty() {
             worker.idle_since = world.now;

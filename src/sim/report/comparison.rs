@@ -149,7 +149,11 @@ impl<'a> Comparison<'a> {
             let means = |of: fn(&Figures) -> Option<Spread>| {
                 Some([of(&row.runs[0])?.mean, of(&row.runs[run])?.mean])
             };
-            let shift = Shift::new(kind, means(|own| own.wait)?, means(|own| own.turnaround));
+            let shift = Shift::new(
+                kind,
+                means(|figures| figures.wait)?,
+                means(|figures| figures.turnaround),
+            );
             (!row.parent).then(|| Shift { name: row.name.clone(), ..shift })
         };
         let of_app = |app: usize| {
@@ -195,8 +199,8 @@ fn queue_rows(runs: &[Run], common: &Common) -> Vec<Row> {
     let parents: BTreeSet<_> =
         paths.iter().filter_map(|path| Some(path.rsplit_once('.')?.0)).collect();
     let row = |path: &str| {
-        let figures = |(run, own): (&Run, &BTreeMap<&str, Vec<usize>>)| {
-            let apps = members[0].get(path).or(own.get(path)).map_or(&[][..], Vec::as_slice);
+        let figures = |(run, by_path): (&Run, &BTreeMap<&str, Vec<usize>>)| {
+            let apps = members[0].get(path).or(by_path.get(path)).map_or(&[][..], Vec::as_slice);
             Figures::new((&runs[0], run), apps, common, run.usage.queue(path))
         };
         let parent = path == ROOT || parents.contains(path);

@@ -135,12 +135,12 @@ impl Figures {
         common: &Common,
         track: Option<&Track>,
     ) -> Self {
-        let own = |app: usize| &run.outcome.apps[app];
+        let outcome = |app: usize| &run.outcome.apps[app];
         let count = |test: fn(&AppOutcome, &AppOutcome) -> bool| {
-            apps.iter().filter(|&&app| test(&first.outcome.apps[app], own(app))).count()
+            apps.iter().filter(|&&app| test(&first.outcome.apps[app], outcome(app))).count()
         };
         let started = apps.iter().filter(|&&app| common.started[app]);
-        let waits: Vec<_> = started.filter_map(|&app| own(app).wait()).collect();
+        let waits: Vec<_> = started.filter_map(|&app| outcome(app).wait()).collect();
         let finished = apps.iter().filter(|&&app| common.finished[app]);
         let mut wait_bins = [0; BINS.len() + 1];
         for wait in &waits {
@@ -157,12 +157,13 @@ impl Figures {
             moved: count(is_moved),
             wait: Spread::of(waits),
             wait_bins,
-            turnaround: Spread::of(finished.filter_map(|&app| own(app).turnaround()).collect()),
+            turnaround: Spread::of(finished.filter_map(|&app| outcome(app).turnaround()).collect()),
             below_guarantee: tidy(*below),
             preempted: *preempted,
             lost_work: tidy(lost.0),
             lost_resource_seconds: lost_amounts.filter(|&(_, amount)| amount > 0.0).collect(),
-            utilisation: track.map_or(0.0, |own| (run.usage.utilisation(own) * 1e6).round() / 1e6),
+            utilisation: track
+                .map_or(0.0, |track| (run.usage.utilisation(track) * 1e6).round() / 1e6),
             reasons: run.blame(apps, false),
             costliest: run.costliest(apps),
         }

@@ -1,6 +1,6 @@
 //! Follows each live app, to tell the books of use and of waits what changes.
 
-use super::usage::{Amounts, Seat, Usage};
+use super::usage::{Amounts, AppTracks, Usage};
 use super::waits::Waits;
 use crate::Scheduler;
 use crate::config::ResourceRules;
@@ -18,7 +18,7 @@ pub(super) struct Recorder<'a> {
 
 struct Live {
     id: AppId,
-    seat: Seat,
+    app_tracks: AppTracks,
     started: bool,
     has_had_a_container: bool,
     master: Option<ContainerId>,
@@ -50,7 +50,7 @@ impl<'a> Recorder<'a> {
     pub(super) fn finish(mut self, end: Time) -> (Waits, Usage) {
         for (&index, app) in self.live.iter().filter(|(_, app)| app.waiting) {
             self.waits.end(end, index);
-            self.usage.set_waiting(end, app.seat, false);
+            self.usage.set_waiting(end, app.app_tracks, false);
         }
         self.usage.finish(end);
         (self.waits, self.usage)
@@ -64,7 +64,7 @@ impl Observer for Recorder<'_> {
         if let Happening::Submitted { id, queue } = what {
             let app = Live {
                 id,
-                seat: usage.seat(now, queue, self.workload.entry(index).user()),
+                app_tracks: usage.app_tracks(now, queue, self.workload.entry(index).user()),
                 started: false,
                 has_had_a_container: false,
                 master: None,
@@ -83,7 +83,7 @@ impl Observer for Recorder<'_> {
             Happening::Asked { ask, outstanding } => drop(app.owed.insert(ask, outstanding)),
             Happening::Granted { container, size } => {
                 let size = app.counted(size, self.rules, usage);
-                usage.hold(now, app.seat, &size, 1.0);
+                usage.hold(now, app.app_tracks, &size, 1.0);
                 if !std::mem::replace(&mut app.has_had_a_container, true) {
                     waits.first_container(now, index);
                 }
@@ -97,19 +97,19 @@ impl Observer for Recorder<'_> {
             }
             Happening::Ended { container, size, .. } => {
                 let size = app.counted(size, self.rules, usage);
-                usage.hold(now, app.seat, &size, -1.0);
+                usage.hold(now, app.app_tracks, &size, -1.0);
                 if app.master == Some(container) {
                     app.owed.insert(AskId::MASTER, 1);
                 }
             }
             Happening::Preempted { size, lost } => {
                 let size = app.counted(size, self.rules, usage);
-                usage.lose(app.seat, &size, lost);
+                usage.lose(app.app_tracks, &size, lost);
             }
         }
         let waiting = !over && (!app.started || !app.owed.is_empty());
         if waiting != std::mem::replace(&mut app.waiting, waiting) {
-            usage.set_waiting(now, app.seat, waiting);
+            usage.set_waiting(now, app.app_tracks, waiting);
             if waiting {
                 waits.begin(now, index, app.id, app.has_had_a_container);
             } else {

@@ -48,16 +48,22 @@ fn groups(out: &mut dyn Write, all: &Comparison<'_>, kind: &str, rows: &[Row]) -
         (0..4).map(move |at| number(of.map(|of| [of.mean, of.p50, of.p95, of.max][at])))
     };
     for row in rows {
-        for (run, own) in all.runs.iter().zip(&row.runs) {
+        for (run, figures) in all.runs.iter().zip(&row.runs) {
             let mut cells = vec![text(&run.label), text(&row.name)];
-            let counts = [own.apps, own.rejected, own.unfinished, own.lost, own.moved];
+            let counts =
+                [figures.apps, figures.rejected, figures.unfinished, figures.lost, figures.moved];
             cells.extend(counts.map(|count| count.to_string()));
-            cells.extend(spread(own.wait).chain(spread(own.turnaround)));
-            let used = [own.below_guarantee, own.preempted as f64, own.lost_work, own.utilisation];
+            cells.extend(spread(figures.wait).chain(spread(figures.turnaround)));
+            let used = [
+                figures.below_guarantee,
+                figures.preempted as f64,
+                figures.lost_work,
+                figures.utilisation,
+            ];
             cells.extend(used.map(|figure| figure.to_string()));
-            let costliest = own.costliest.as_ref();
-            cells.push(number(own.reasons.first().map(|blame| blame.code)));
-            cells.push(text(costliest.and_then(|own| own.setting.as_deref()).unwrap_or("")));
+            let costliest = figures.costliest.as_ref();
+            cells.push(number(figures.reasons.first().map(|blame| blame.code)));
+            cells.push(text(costliest.and_then(|blame| blame.setting.as_deref()).unwrap_or("")));
             cells.push(number(costliest.map(|blame| super::figures::tidy(blame.seconds()))));
             sheet.write_record(cells)?;
         }
@@ -69,11 +75,12 @@ fn apps(out: &mut dyn Write, all: &Comparison<'_>) -> io::Result<()> {
     let header = "app,user,queue,state,submitted,wait,recorded_wait,turnaround,preempted,reason";
     let mut sheet = sheet(out, header)?;
     for app in all.submitted().map(|app| all.app_row(app)) {
-        for (run, own) in all.runs.iter().zip(&app.runs) {
-            let names = [&run.label, &app.name, app.user, own.queue.unwrap_or("")].map(text);
-            let times = [own.submitted, own.wait, app.recorded_wait, own.turnaround].map(number);
-            let last = [own.preempted.to_string(), text(&number(own.reason))];
-            let state = [own.state.to_string()];
+        for (run, result) in all.runs.iter().zip(&app.runs) {
+            let names = [&run.label, &app.name, app.user, result.queue.unwrap_or("")].map(text);
+            let times =
+                [result.submitted, result.wait, app.recorded_wait, result.turnaround].map(number);
+            let last = [result.preempted.to_string(), text(&number(result.reason))];
+            let state = [result.state.to_string()];
             sheet.write_record(names.iter().chain(&state).chain(&times).chain(&last))?;
         }
     }
@@ -83,9 +90,9 @@ fn apps(out: &mut dyn Write, all: &Comparison<'_>) -> io::Result<()> {
 fn waits(out: &mut dyn Write, all: &Comparison<'_>) -> io::Result<()> {
     let mut sheet = sheet(out, "app,user,queue,reason,setting,to_start,for_more")?;
     for app in all.submitted().map(|app| all.app_row(app)) {
-        for (run, own) in all.runs.iter().zip(&app.runs) {
-            for blame in &own.waited {
-                let (queue, setting) = (own.queue.unwrap_or(""), blame.setting.as_deref());
+        for (run, result) in all.runs.iter().zip(&app.runs) {
+            for blame in &result.waited {
+                let (queue, setting) = (result.queue.unwrap_or(""), blame.setting.as_deref());
                 let code = blame.code.as_str();
                 let names = [&run.label, &app.name, app.user, queue, code, setting.unwrap_or("")];
                 let times = [blame.to_start, blame.for_more].map(|time| time.to_string());

@@ -43,22 +43,22 @@ enum Unit {
 }
 
 static METRICS: [Metric; 16] = [
-    Metric("lost", Unit::Count, |own| Some(own.lost as f64)),
-    Metric("moved", Unit::Count, |own| Some(own.moved as f64)),
-    Metric("rejected", Unit::Count, |own| Some(own.rejected as f64)),
-    Metric("unfinished", Unit::Count, |own| Some(own.unfinished as f64)),
-    Metric("wait-mean", Unit::Seconds, |own| Some(own.wait?.mean)),
-    Metric("wait-p50", Unit::Seconds, |own| Some(own.wait?.p50)),
-    Metric("wait-p95", Unit::Seconds, |own| Some(own.wait?.p95)),
-    Metric("wait-max", Unit::Seconds, |own| Some(own.wait?.max)),
-    Metric("turnaround-mean", Unit::Seconds, |own| Some(own.turnaround?.mean)),
-    Metric("turnaround-p50", Unit::Seconds, |own| Some(own.turnaround?.p50)),
-    Metric("turnaround-p95", Unit::Seconds, |own| Some(own.turnaround?.p95)),
-    Metric("turnaround-max", Unit::Seconds, |own| Some(own.turnaround?.max)),
-    Metric("below-guarantee", Unit::Seconds, |own| Some(own.below_guarantee)),
-    Metric("preempted", Unit::Count, |own| Some(own.preempted as f64)),
-    Metric("lost-work", Unit::Seconds, |own| Some(own.lost_work)),
-    Metric("utilisation", Unit::Percent, |own| Some(own.utilisation * 100.0)),
+    Metric("lost", Unit::Count, |figures| Some(figures.lost as f64)),
+    Metric("moved", Unit::Count, |figures| Some(figures.moved as f64)),
+    Metric("rejected", Unit::Count, |figures| Some(figures.rejected as f64)),
+    Metric("unfinished", Unit::Count, |figures| Some(figures.unfinished as f64)),
+    Metric("wait-mean", Unit::Seconds, |figures| Some(figures.wait?.mean)),
+    Metric("wait-p50", Unit::Seconds, |figures| Some(figures.wait?.p50)),
+    Metric("wait-p95", Unit::Seconds, |figures| Some(figures.wait?.p95)),
+    Metric("wait-max", Unit::Seconds, |figures| Some(figures.wait?.max)),
+    Metric("turnaround-mean", Unit::Seconds, |figures| Some(figures.turnaround?.mean)),
+    Metric("turnaround-p50", Unit::Seconds, |figures| Some(figures.turnaround?.p50)),
+    Metric("turnaround-p95", Unit::Seconds, |figures| Some(figures.turnaround?.p95)),
+    Metric("turnaround-max", Unit::Seconds, |figures| Some(figures.turnaround?.max)),
+    Metric("below-guarantee", Unit::Seconds, |figures| Some(figures.below_guarantee)),
+    Metric("preempted", Unit::Count, |figures| Some(figures.preempted as f64)),
+    Metric("lost-work", Unit::Seconds, |figures| Some(figures.lost_work)),
+    Metric("utilisation", Unit::Percent, |figures| Some(figures.utilisation * 100.0)),
 ];
 
 impl FromStr for Threshold {
@@ -113,8 +113,8 @@ impl Threshold {
     pub(crate) fn breaches(&self, comparison: &Comparison<'_>) -> Result<Vec<String>, Diagnostic> {
         let mut lines = Vec::new();
         for row in self.rows(comparison)? {
-            for (run, own) in comparison.runs.iter().zip(&row.runs).skip(1) {
-                if let Some(found) = self.breach(&row.runs[0], own) {
+            for (run, figures) in comparison.runs.iter().zip(&row.runs).skip(1) {
+                if let Some(found) = self.breach(&row.runs[0], figures) {
                     let whose = if row.name == ROOT { "all apps" } else { &row.name };
                     lines.push(format!(
                         "{} holds for {whose} under {}: {found}",
@@ -144,11 +144,12 @@ impl Threshold {
         Ok(found)
     }
 
-    fn breach(&self, first: &Figures, own: &Figures) -> Option<String> {
+    fn breach(&self, first: &Figures, figures: &Figures) -> Option<String> {
         let Metric(_, unit, read) = self.metric;
         // Losing every app must not pass for keeping its waits short.
-        let Some(found) = read(own) else {
-            return (own.lost > 0).then(|| "apps were lost, and none is left to measure".into());
+        let Some(found) = read(figures) else {
+            return (figures.lost > 0)
+                .then(|| "apps were lost, and none is left to measure".into());
         };
         let before = read(first);
         let limit = match self.limit {
@@ -183,7 +184,7 @@ mod tests {
             let mut text = format!("user:{user}:Wait_P95 {sign} {amount}m");
             let read: Threshold = text.parse().unwrap();
             prop_assert!(matches!(read.scope, Scope::User(name) if name == user));
-            prop_assert!(matches!(read.limit, Limit::Value(own) if own == f64::from(amount * 60)));
+            prop_assert!(matches!(read.limit, Limit::Value(value) if value == f64::from(amount * 60)));
             prop_assert_eq!((read.above, read.inclusive), (sign.contains('>'), sign.contains('=')));
             text.insert_str(text.floor_char_boundary(at.index(text.len() + 1)), &damage);
             prop_assert_ne!(text.parse::<Threshold>().err(), Some(String::new()));

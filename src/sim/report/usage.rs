@@ -27,7 +27,7 @@ pub(super) struct Usage {
     queues: HashMap<Name, usize>,
     users: HashMap<Name, usize>,
     /// For a user with apps that wait in a leaf: how many, and the leaf's `below` at the first.
-    waiting: HashMap<Seat, (u32, f64)>,
+    waiting: HashMap<AppTracks, (u32, f64)>,
     charted: Vec<usize>,
     /// In milliseconds.
     pub(super) step: u64,
@@ -37,7 +37,7 @@ pub(super) struct Usage {
 
 /// The tracks of an app's leaf and user.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Seat {
+pub(super) struct AppTracks {
     leaf: usize,
     user: usize,
 }
@@ -85,10 +85,10 @@ impl Track {
         let seconds = (now.as_millis() as f64 - self.since.as_millis() as f64) / 1000.0;
         self.since = now;
         self.meters.iter_mut().for_each(|meter| meter.area += meter.level * seconds);
-        let mut owed = self.meters[1..].chunks(3).filter(|own| own[2].level > 0.0).peekable();
+        let mut owed = self.meters[1..].chunks(3).filter(|meters| meters[2].level > 0.0).peekable();
         if self.meters[WAITING].level > 0.0
             && owed.peek().is_some()
-            && owed.all(|own| own[0].level < own[2].level)
+            && owed.all(|meters| meters[0].level < meters[2].level)
         {
             self.below += seconds;
         }
@@ -124,11 +124,11 @@ impl Usage {
         std::array::from_fn(|at| self.resources.get(at).map_or(0.0, |name| size.get(name) as f64))
     }
 
-    pub(super) fn seat(&mut self, now: Time, queue: &str, user: &str) -> Seat {
+    pub(super) fn app_tracks(&mut self, now: Time, queue: &str, user: &str) -> AppTracks {
         let known = self.users.get(user).copied();
-        let own = known.unwrap_or_else(|| self.add_track(now, None));
-        self.users.insert(user.into(), own);
-        Seat { leaf: self.queue_track(now, queue), user: own }
+        let track = known.unwrap_or_else(|| self.add_track(now, None));
+        self.users.insert(user.into(), track);
+        AppTracks { leaf: self.queue_track(now, queue), user: track }
     }
 
     fn add_track(&mut self, since: Time, parent: Option<usize>) -> usize {
@@ -153,18 +153,18 @@ impl Usage {
     }
 
     /// Changes the user's track, the leaf's and those above it.
-    fn each(&mut self, seat: Seat, mut change: impl FnMut(&mut Track)) {
-        change(&mut self.tracks[seat.user]);
-        let mut next = Some(seat.leaf);
+    fn each(&mut self, app_tracks: AppTracks, mut change: impl FnMut(&mut Track)) {
+        change(&mut self.tracks[app_tracks.user]);
+        let mut next = Some(app_tracks.leaf);
         while let Some(at) = next {
             change(&mut self.tracks[at]);
             next = self.tracks[at].parent;
         }
     }
 
-    pub(super) fn hold(&mut self, now: Time, seat: Seat, size: &Amounts, sign: f64) {
+    pub(super) fn hold(&mut self, now: Time, app_tracks: AppTracks, size: &Amounts, sign: f64) {
         let size = &size[..self.resources.len()];
-        self.each(seat, |track| {
+        self.each(app_tracks, |track| {
             track.advance(now);
             for (at, amount) in size.iter().enumerate() {
                 track.meters[used(at)].level += sign * amount;
@@ -172,26 +172,26 @@ impl Usage {
         });
     }
 
-    pub(super) fn lose(&mut self, seat: Seat, size: &Amounts, time: Duration) {
+    pub(super) fn lose(&mut self, app_tracks: AppTracks, size: &Amounts, time: Duration) {
         let seconds = time.as_secs_f64();
-        self.each(seat, |track| {
+        self.each(app_tracks, |track| {
             track.preempted += 1;
             track.lost.0 += seconds;
             track.lost.1.iter_mut().zip(size).for_each(|(sum, amount)| *sum += amount * seconds);
         });
     }
 
-    pub(super) fn set_waiting(&mut self, now: Time, seat: Seat, waits: bool) {
-        self.each(seat, |track| {
+    pub(super) fn set_waiting(&mut self, now: Time, app_tracks: AppTracks, waits: bool) {
+        self.each(app_tracks, |track| {
             track.advance(now);
             track.meters[WAITING].level += if waits { 1.0 } else { -1.0 };
         });
-        let below = self.tracks[seat.leaf].below;
-        let (apps, before) = self.waiting.entry(seat).or_insert((0, below));
+        let below = self.tracks[app_tracks.leaf].below;
+        let (apps, before) = self.waiting.entry(app_tracks).or_insert((0, below));
         *apps = if waits { *apps + 1 } else { *apps - 1 };
         if *apps == 0 {
-            self.tracks[seat.user].below += below - *before;
-            self.waiting.remove(&seat);
+            self.tracks[app_tracks.user].below += below - *before;
+            self.waiting.remove(&app_tracks);
         }
     }
 
@@ -210,8 +210,8 @@ impl Usage {
         for &at in self.queues.values() {
             let track = &mut self.tracks[at];
             track.advance(now);
-            for own in track.meters[1..].chunks_mut(3) {
-                (own[1].level, own[2].level) = (0.0, 0.0);
+            for meters in track.meters[1..].chunks_mut(3) {
+                (meters[1].level, meters[2].level) = (0.0, 0.0);
             }
         }
         for queue in scheduler.queues() {

@@ -50,13 +50,13 @@ struct Spell {
     running: bool,
     began: Time,
     due: Time,
-    /// The cause that was last seen, and since when it is yet to be booked.
+    /// The cause that was last seen, and since when it is yet to be counted.
     cause: Option<usize>,
     since: Time,
 }
 
 impl Spell {
-    fn book(&mut self, now: Time, parts: &mut SmallVec<[Part; 1]>) {
+    fn count(&mut self, now: Time, parts: &mut SmallVec<[Part; 1]>) {
         let millis = (now - std::mem::replace(&mut self.since, now)).as_millis() as u64;
         let Some(cause) = self.cause.filter(|_| millis > 0) else { return };
         let at = parts.iter().position(|part| part.cause == cause).unwrap_or_else(|| {
@@ -90,7 +90,7 @@ impl Waits {
 
     pub(super) fn end(&mut self, now: Time, app: usize) {
         if let Some(mut spell) = self.spells.remove(&app) {
-            spell.book(now, &mut self.parts[app]);
+            spell.count(now, &mut self.parts[app]);
         }
     }
 
@@ -111,7 +111,7 @@ impl Waits {
             let cause = self.look(spell.id, spell.cause, scheduler);
             let spell = self.spells.get_mut(&app).expect("it was just found");
             if cause != spell.cause {
-                spell.book(now, &mut self.parts[app]);
+                spell.count(now, &mut self.parts[app]);
                 spell.cause = cause;
             }
             spell.due = until.max(due + SOONEST.max((due - spell.began) / SPACING));

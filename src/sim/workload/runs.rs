@@ -73,22 +73,22 @@ impl Runs {
         let mut links = 0;
         for (index, app) in apps.iter().enumerate() {
             let problem = |message| Problem { list: List::Apps, index, message };
-            let own = &names[&app.name];
+            let runs_of_app = &names[&app.name];
             for name in &app.needs {
                 let missing =
                     || format!("app {:?} needs {name:?}, but no app has that name", app.name);
                 let needed = names.get(name).ok_or_else(|| problem(missing()))?;
                 entries_needed_by[self.entry(needed.start)].push(index as u32);
-                links += own.len() + needed.len();
+                links += runs_of_app.len() + needed.len();
                 if links > LINKS {
                     return Err(problem(format!(
                         "needs between apps are past the limit of {LINKS}"
                     )));
                 }
                 // Each run needs its own stretch of the other's: one of 24, or 24 of 168.
-                for (round, run) in own.clone().enumerate() {
-                    let from = round * needed.len() / own.len();
-                    for other in from..((round + 1) * needed.len()).div_ceil(own.len()) {
+                for (round, run) in runs_of_app.clone().enumerate() {
+                    let from = round * needed.len() / runs_of_app.len();
+                    for other in from..((round + 1) * needed.len()).div_ceil(runs_of_app.len()) {
                         self.needed_by
                             .entry((needed.start + other) as u32)
                             .or_default()

@@ -150,7 +150,7 @@ impl From<tokio_postgres::Error> for Trouble {
         const PASSING: [&str; 6] = ["08", "40", "57", "53300", "55P03", "25006"];
         let mut text = describe(&error);
         let link = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
-        let tls = link.and_then(io::Error::get_ref).and_then(|own| own.downcast_ref());
+        let tls = link.and_then(io::Error::get_ref).and_then(|cause| cause.downcast_ref());
         if let Some(rustls::Error::InvalidCertificate(_)) = tls {
             text += "; sslrootcert must name its authority, and it must name the host";
         }

@@ -1,10 +1,10 @@
-//! Stores in PostgreSQL. `url` and `database` find a server, `connection` calls it, `claim` holds
+//! Stores in PostgreSQL. `url` and `database` find a server, `connection` calls it, `term` holds
 //! the lease, and schema.sql is all that runs there. This file reads and writes a store's rows.
 
-mod claim;
 mod connection;
 mod database;
 mod state;
+mod term;
 mod url;
 
 use std::fmt;
@@ -15,10 +15,10 @@ use tokio::time::sleep;
 use tokio_postgres::types::Type;
 
 use super::{Change, Lease, Store, StoreError, Visit};
-use claim::{Candidate, Claim, RETRY, overtaken};
 use connection::{Connection, PATIENCE, Trouble, patience};
 pub use database::Database;
 pub use state::PostgresState;
+use term::{Candidate, RETRY, Term, overtaken};
 
 /// Bytes in a store's name.
 const NAME_BYTES: usize = 256;
@@ -59,7 +59,7 @@ const PAGE: &str = "
 /// # }
 /// ```
 pub struct Postgres {
-    claim: Claim,
+    term: Term,
     link: Option<Connection>,
     /// How many this term has made. The database counts too, so that a repeat changes nothing.
     writes: i64,
@@ -76,7 +76,7 @@ impl Postgres {
             let outcome;
             (candidate, outcome) = ask(candidate, told.as_ref().map(|_| RETRY)).await?;
             let cause = match outcome {
-                Ok(claim) => return Ok(Self::begin(claim, candidate.link)),
+                Ok(term) => return Ok(Self::begin(term, candidate.link)),
                 Err(Trouble::Lasting(cause @ StoreError::InUse(_))) => cause,
                 Err(trouble @ Trouble::Passing(_)) => trouble.into(),
                 Err(trouble @ Trouble::Lasting(StoreError::Unavailable(_)))
@@ -103,27 +103,27 @@ impl Postgres {
 
     /// Its lease, to watch after the store has gone to an engine.
     pub fn held(&self) -> Lease {
-        self.claim.lease.clone()
+        self.term.lease.clone()
     }
 
-    fn begin(claim: Claim, link: Option<Connection>) -> Self {
-        let ((alive, released), keeper) = (mpsc::channel(), claim.clone());
-        claim.database.threads().spawn(async move {
+    fn begin(term: Term, link: Option<Connection>) -> Self {
+        let ((alive, released), keeper) = (mpsc::channel(), term.clone());
+        term.database.threads().spawn(async move {
             keeper.keep(link).await;
             drop(alive);
         });
-        Self { claim, link: None, writes: 0, released }
+        Self { term, link: None, writes: 0, released }
     }
 
     /// Makes a call that is safe to repeat, until it is answered or the lease ends. A failure ends
     /// the lease, so nobody relies on a state that may be ahead of the database's or behind it.
     fn insist<C: Call>(&mut self, call: C) -> Result<C::Answer, StoreError> {
-        let (claim, mut link) = (self.claim.clone(), self.link.take());
-        claim.lease.check()?;
-        let outcome = self.claim.database.wait(async move {
+        let (term, mut link) = (self.term.clone(), self.link.take());
+        term.lease.check()?;
+        let outcome = self.term.database.wait(async move {
             tokio::select! {
-                cause = claim.lease.ended() => Err(cause),
-                answer = repeat(&call, &claim, &mut link) => Ok((answer?, link)),
+                cause = term.lease.ended() => Err(cause),
+                answer = repeat(&call, &term, &mut link) => Ok((answer?, link)),
             }
         });
         let (answer, link) = outcome.map_err(|cause| {
@@ -131,7 +131,7 @@ impl Postgres {
                 StoreError::Deposed(_) => cause,
                 other => StoreError::Deposed(other.to_string()),
             };
-            self.claim.lease.end(cause.clone());
+            self.term.lease.end(cause.clone());
             cause
         })?;
         self.link = link;
@@ -151,7 +151,7 @@ fn candidate(database: &Database, name: &str) -> Result<Candidate, StoreError> {
 async fn ask(
     mut candidate: Candidate,
     pause: Option<Duration>,
-) -> Result<(Candidate, Result<Claim, Trouble>), StoreError> {
+) -> Result<(Candidate, Result<Term, Trouble>), StoreError> {
     let threads = candidate.database.threads();
     let failed = |error: tokio::task::JoinError| StoreError::Unavailable(error.to_string());
     if let Some(pause) = pause {
@@ -170,21 +170,21 @@ trait Call: Send + Sync + 'static {
 
     fn make(
         &self,
-        claim: &Claim,
+        term: &Term,
         connection: &Connection,
     ) -> impl Future<Output = Result<Self::Answer, Trouble>> + Send;
 }
 
 async fn repeat<C: Call>(
     call: &C,
-    claim: &Claim,
+    term: &Term,
     link: &mut Option<Connection>,
 ) -> Result<C::Answer, StoreError> {
     let start = Instant::now();
     loop {
         let attempt = async {
-            let connection = claim.database.take(link).await?;
-            let answer = call.make(claim, &connection).await?;
+            let connection = term.database.take(link).await?;
+            let answer = call.make(term, &connection).await?;
             *link = Some(connection);
             Ok(answer)
         };
@@ -204,8 +204,8 @@ struct Page(Vec<u8>);
 impl Call for Page {
     type Answer = Vec<(Vec<u8>, Vec<u8>)>;
 
-    async fn make(&self, claim: &Claim, connection: &Connection) -> Result<Self::Answer, Trouble> {
-        let Claim { name, fence, .. } = claim;
+    async fn make(&self, term: &Term, connection: &Connection) -> Result<Self::Answer, Trouble> {
+        let Term { name, fence, .. } = term;
         let rows = connection
             .rows(
                 PAGE,
@@ -226,19 +226,19 @@ struct Write(i64, Vec<Change>);
 impl Call for Write {
     type Answer = ();
 
-    async fn make(&self, claim: &Claim, connection: &Connection) -> Result<(), Trouble> {
+    async fn make(&self, term: &Term, connection: &Connection) -> Result<(), Trouble> {
         let columns = self.1.iter().map(|change| match change {
             Change::Put { key, value } => (true, &key[..], &value[..]),
             Change::Remove { from, until } => (false, &from[..], &until[..]),
         });
         let (puts, firsts, seconds): (Vec<_>, Vec<_>, Vec<_>) = columns.collect();
-        let bytes = firsts.iter().chain(&seconds).map(|own| own.len()).sum();
+        let bytes = firsts.iter().chain(&seconds).map(|bytes| bytes.len()).sum();
         let made = connection
             .value::<i64>(
                 "CALL fairweave_write($1, $2, $3, $4, $5, $6)",
                 &[
-                    (&claim.name, Type::TEXT),
-                    (&claim.fence, Type::INT8),
+                    (&term.name, Type::TEXT),
+                    (&term.fence, Type::INT8),
                     (&self.0, Type::INT8),
                     (&puts, Type::BOOL_ARRAY),
                     (&firsts, Type::BYTEA_ARRAY),
@@ -278,13 +278,13 @@ impl Store for Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        self.claim.lease.end(StoreError::Unavailable("the store is closed".into()));
+        self.term.lease.end(StoreError::Unavailable("the store is closed".into()));
         let _ = self.released.recv();
     }
 }
 
 impl fmt::Debug for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Postgres").field(&self.claim).finish()
+        f.debug_tuple("Postgres").field(&self.term).finish()
     }
 }

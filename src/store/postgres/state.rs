@@ -60,14 +60,14 @@ impl PostgresState {
                 let parameters = [(&table as _, Type::BYTEA), (&key as _, Type::BYTEA)];
                 connection.rows(statement, &parameters[..used], PATIENCE).await
             };
-            pool.lend(call).await
+            pool.with_connection(call).await
         });
         found?.iter().map(read).collect::<Result<_, _>>().map_err(io::Error::other)
     }
 }
 
 impl Pool {
-    async fn lend<T>(
+    async fn with_connection<T>(
         &self,
         call: impl AsyncFnOnce(&Connection) -> Result<T, Trouble>,
     ) -> Result<T, StoreError> {
@@ -126,7 +126,7 @@ impl StateStore for PostgresState {
                 let patience = patience(value.as_ref().map_or(0, Vec::len));
                 connection.value("CALL fairweave_swap($1, $2, $3, $4)", &parameters, patience).await
             };
-            pool.lend(call).await
+            pool.with_connection(call).await
         });
         Ok(version?.map(i64::cast_unsigned))
     }

@@ -62,7 +62,7 @@ pub(super) fn parse(url: &str, authorities: Option<&Path>) -> Result<Vec<Server>
         return Err(format!("its hosts are past the limit of {HOSTS}"));
     }
     let (mut trust, mut others) = (Trust::default(), Vec::new());
-    for parameter in query.split('&').filter(|own| !own.is_empty()) {
+    for parameter in query.split('&').filter(|text| !text.is_empty()) {
         let (key, value) = parameter.split_once('=').ok_or("a parameter has no value")?;
         if !trust.take(key, &percent_decode_str(value).decode_utf8_lossy())? {
             others.push(parameter);
@@ -184,7 +184,7 @@ mod tests {
             let hosts: Vec<_> = ports.iter().map(|port| format!("localhost:{port}")).collect();
             let url = format!("postgres://{user}:{password}@{}/{name}", hosts.join(","));
             let servers = parse(&url, None).unwrap();
-            prop_assert!(servers.iter().map(|own| &own.place).eq(&hosts));
+            prop_assert!(servers.iter().map(|server| &server.place).eq(&hosts));
             for Server { config, .. } in servers {
                 prop_assert_eq!(config.get_user(), Some(&*words[0]));
                 prop_assert_eq!(config.get_password(), Some(words[1].as_bytes()));
@@ -197,7 +197,9 @@ mod tests {
     fn is_plain(url: &str) -> bool {
         let joint = if url.contains('?') { '&' } else { '?' };
         match parse(&format!("{url}{joint}sslkey=k"), None) {
-            Ok(servers) => servers.iter().all(|own| own.config.get_ssl_mode() == SslMode::Disable),
+            Ok(servers) => {
+                servers.iter().all(|server| server.config.get_ssl_mode() == SslMode::Disable)
+            }
             Err(why) if why.contains("go together") || why.starts_with("cannot ") => false,
             Err(why) => panic!("{url}: {why}"),
         }

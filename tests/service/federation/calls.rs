@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{BEAT, fill, until, world};
+use super::{FAST_HEARTBEAT, fill, until, world};
 use crate::{column, granted};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -36,10 +36,10 @@ async fn an_app_gets_containers_everywhere_and_is_shown_only_at_its_home() {
     let orders = router.ok("POST /v1/nodes/w/heartbeat", json!({"running": []})).await;
     assert_eq!(column(&orders["launch"], "container"), away);
     assert_eq!(column(&orders["launch"], "user"), ["ann"; 2]);
-    assert!(away.iter().all(|own| held.contains(own)));
+    assert!(away.iter().all(|container| held.contains(container)));
     router.ok(&format!("POST /v1/apps/{app}/finish"), Value::Null).await;
-    let beat = json!({"running": away, "wait_ms": 30_000});
-    assert_eq!(west.ok("POST /v1/nodes/w/heartbeat", beat).await["stop"], json!(away));
+    let heartbeat = json!({"running": away, "wait_ms": 30_000});
+    assert_eq!(west.ok("POST /v1/nodes/w/heartbeat", heartbeat).await["stop"], json!(away));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -106,7 +106,7 @@ async fn pages_list_every_row_once_and_in_order() {
 async fn a_node_belongs_to_one_sub_cluster() {
     let world = world("").await;
     let (router, east) = (&world.routers[0], &world.members[0].client);
-    until(east, "/v1/cluster", |own| column(&own["sub_clusters"], "nodes") == [1, 1]).await;
+    until(east, "/v1/cluster", |reply| column(&reply["sub_clusters"], "nodes") == [1, 1]).await;
     for (client, node, holder, status, words) in [
         (router, "new", None, 409, "give `sub_cluster`"),
         (router, "new", Some("north"), 404, "there are only"),
@@ -115,8 +115,8 @@ async fn a_node_belongs_to_one_sub_cluster() {
         (east, "w", None, 409, "belongs to"),
         (router, "w", None, 204, ""),
     ] {
-        let own = json!({"resources": {"slots": 3}, "sub_cluster": holder}).to_string();
-        let reply = client.send(&format!("PUT /v1/nodes/{node}"), own).await;
+        let registration = json!({"resources": {"slots": 3}, "sub_cluster": holder}).to_string();
+        let reply = client.send(&format!("PUT /v1/nodes/{node}"), registration).await;
         assert!(reply.0 == status && reply.1.contains(words), "{reply:?}");
     }
     // The resolver has yet to learn of it.
@@ -139,7 +139,7 @@ async fn a_config_and_its_maximums_are_the_whole_federations() {
     let world = world("").await;
     let router = &world.routers[0];
     for (client, slots) in [(router, 1), (&world.members[1].client, 3)] {
-        let text = format!("{BEAT}[queues.ann]\nmax = {{ slots = {slots} }}");
+        let text = format!("{FAST_HEARTBEAT}[queues.ann]\nmax = {{ slots = {slots} }}");
         client.ok("PUT /v1/config", json!({"files": {"c.toml": text}})).await;
         for member in &world.members {
             let shown = member.client.get("/v1/config").await.to_string();
@@ -148,7 +148,8 @@ async fn a_config_and_its_maximums_are_the_whole_federations() {
     }
     let app = router.submit(json!({"key": "k", "queue": "ann"})).await;
     fill(router, app, 9, 3).await;
-    until(router, &format!("/v1/apps/{app}"), |own| own.to_string().contains("queue-max")).await;
+    until(router, &format!("/v1/apps/{app}"), |reply| reply.to_string().contains("queue-max"))
+        .await;
     // While a quota moves, those in force sum to less than the whole.
     let figure = |all: &Value, name: &str| all["queues"][1]["partitions"][0][name]["slots"].clone();
     let cluster = until(router, "/v1/cluster", |all| figure(all, "max") == 3).await;

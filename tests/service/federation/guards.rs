@@ -21,8 +21,8 @@ async fn a_token_has_the_same_rights_everywhere_until_it_is_revoked() {
     let world = world("").await;
     let (router, anns) = (&world.routers[0], world.app_near("w", "k").await);
     let bob = router.user("bob").await;
-    let all = world.routers.iter().chain(world.members.iter().map(|own| &own.client));
-    let all: Vec<_> = all.map(|own| own.with(&bob.secret)).collect();
+    let all = world.routers.iter().chain(world.members.iter().map(|member| &member.client));
+    let all: Vec<_> = all.map(|client| client.with(&bob.secret)).collect();
     for client in &all {
         assert_eq!(client.get("/v1/whoami").await["subject"], "bob");
     }
@@ -41,7 +41,7 @@ async fn a_token_has_the_same_rights_everywhere_until_it_is_revoked() {
     }
     world.members[1].client.ok("DELETE /v1/tokens/bob", Value::Null).await;
     for client in &all {
-        until(client, "/v1/whoami", |own| own["error"] == "unauthorized").await;
+        until(client, "/v1/whoami", |reply| reply["error"] == "unauthorized").await;
     }
 }
 
@@ -84,10 +84,10 @@ async fn a_router_that_cannot_read_the_tokens_stops_trusting_its_copy() {
 
     down.store(true, SeqCst);
     east.ok("DELETE /v1/tokens/bob", Value::Null).await;
-    until(&bob, "/v1/whoami", |own| own["error"] == "unavailable").await;
+    until(&bob, "/v1/whoami", |reply| reply["error"] == "unavailable").await;
     assert_eq!(bob.status("GET /health", Value::Null).await, 503);
     down.store(false, SeqCst);
-    until(&bob, "/v1/whoami", |own| own["error"] == "unauthorized").await;
+    until(&bob, "/v1/whoami", |reply| reply["error"] == "unauthorized").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -96,7 +96,7 @@ async fn only_a_member_posts_batches_and_only_its_own() {
     let east = &world.members[0].client;
     let info = json!({"name": "mock", "number": 7, "digest": DIGEST, "lost": true}).to_string();
     world.state.swap("members", "mock", None, Some(info.as_bytes())).unwrap();
-    until(east, "/v1/cluster", |own| own["sub_clusters"][1]["name"] == "mock").await;
+    until(east, "/v1/cluster", |reply| reply["sub_clusters"][1]["name"] == "mock").await;
     let batch = |from: u32| {
         let empty = r#""session":[0,0],"after":0,"messages":[],"received":0,"reasons":[]"#;
         format!(r#"{{"from":{from},"to":1,{empty}}}"#)

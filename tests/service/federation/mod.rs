@@ -1,8 +1,8 @@
 //! Members on loopback and their routers, all in this process.
 
 mod calls;
+mod failures;
 mod guards;
-mod upsets;
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 use crate::stores::{Place, database_url, new_name};
 use crate::{Client, column, granted};
 
-const BEAT: &str = "[federation]\nbeat = '50ms'\n";
+const FAST_HEARTBEAT: &str = "[federation]\nbeat = '50ms'\n";
 
 /// Two sub-clusters, each with one node of two slots.
 struct World {
@@ -52,7 +52,7 @@ async fn world(more: &str) -> World {
             (Federated::new(state.clone()), Box::new(state))
         }
     };
-    let config = Config::from_toml(&format!("{BEAT}home = 'locality'\n{more}")).unwrap();
+    let config = Config::from_toml(&format!("{FAST_HEARTBEAT}home = 'locality'\n{more}")).unwrap();
     let mut world = World { federated, state, config, routers: Vec::new(), members: Vec::new() };
     for name in ["east", "west"] {
         let member = world.lead(name, Place::new()).await;
@@ -65,13 +65,14 @@ async fn world(more: &str) -> World {
         world.routers.push(Client { routes, ..world.members[0].client.with(&secret) });
     }
     for (node, holder) in [("e", "east"), ("w", "west")] {
-        let own = json!({"resources": {"slots": 2}, "sub_cluster": holder});
-        world.routers[0].ok(&format!("PUT /v1/nodes/{node}"), own).await;
+        let registration = json!({"resources": {"slots": 2}, "sub_cluster": holder});
+        world.routers[0].ok(&format!("PUT /v1/nodes/{node}"), registration).await;
     }
     for router in &world.routers {
-        until(router, "/v1/cluster", |own| column(&own["sub_clusters"], "nodes") == [1, 1]).await;
+        until(router, "/v1/cluster", |reply| column(&reply["sub_clusters"], "nodes") == [1, 1])
+            .await;
     }
-    // Homes go by the resolver, and an info counts a node before it names the list that has it.
+    // Homes go by the resolver, and a member reports a node before it names the node list that has it.
     while !["east", "west"].into_iter().all(|name| world.has_listed_a_node(name)) {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
@@ -97,7 +98,7 @@ impl World {
         let service = service.await.unwrap();
         front.lead(service.router());
         let listening = tokio::spawn(listener.serve(front.router(), std::future::pending()));
-        let secret = self.routers.first().map(|own| own.secret.clone()).unwrap_or_default();
+        let secret = self.routers.first().map(|router| router.secret.clone()).unwrap_or_default();
         let client = Client { routes: service.router(), service, secret };
         Member { client, place, front, listening }
     }
@@ -124,6 +125,6 @@ pub(crate) async fn until(client: &Client, path: &str, test: impl Fn(&Value) -> 
 /// Asks for `total` slots, and waits until the app holds `held`.
 async fn fill(client: &Client, app: u64, total: u64, held: u64) -> Vec<Value> {
     client.ask(app, total).await;
-    until(client, &format!("/v1/apps/{app}"), |own| own["containers"] == held).await;
+    until(client, &format!("/v1/apps/{app}"), |reply| reply["containers"] == held).await;
     granted(&client.allocate(json!({"app": app})).await)
 }

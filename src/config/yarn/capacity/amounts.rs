@@ -115,8 +115,8 @@ impl<'a> Reader<'a> {
         most: Option<&'a Property>,
     ) -> Pair<'a> {
         let scales = label.is_empty() && self.config.legacy_capacities;
-        let unusual = |own: &&Property| java::float(&own.value) != Some(100.0);
-        let weight = least.filter(|own| own.value.ends_with('w'));
+        let unusual = |property: &&Property| java::float(&property.value) != Some(100.0);
+        let weight = least.filter(|property| property.value.ends_with('w'));
         let ignored = [least.filter(|_| weight.is_none()), most.filter(|_| !scales)];
         for property in ignored.into_iter().flatten().filter(unusual) {
             self.warn(property, "has no effect: root always has the whole partition", "remove it");
@@ -247,7 +247,11 @@ impl<'a> Reader<'a> {
         let mut usable = |written: &&Written<'_>| {
             let mixed = !written.amount.each.is_empty()
                 && (!written.absolute
-                    || written.amount.each.values().any(|own| matches!(own, Portion::Weight(_))));
+                    || written
+                        .amount
+                        .each
+                        .values()
+                        .any(|portion| matches!(portion, Portion::Weight(_))));
             let (cause, fix) = if mixed {
                 let fix = format!("set {PREFIX}legacy-queue-mode.enabled to false");
                 ("is ignored: legacy mode reads only absolute amounts in brackets", fix)
@@ -262,8 +266,9 @@ impl<'a> Reader<'a> {
             self.warn(written.property, cause, &fix);
             false
         };
-        let [least, most] = [&pair.least, &pair.most]
-            .map(|written| written.as_ref().filter(&mut usable).map(|own| own.amount.clone()));
+        let [least, most] = [&pair.least, &pair.most].map(|written| {
+            written.as_ref().filter(&mut usable).map(|written| written.amount.clone())
+        });
         (least.or(default).unwrap_or_default(), most.unwrap_or_default())
     }
 
@@ -280,8 +285,9 @@ impl<'a> Reader<'a> {
             return (Amount::default(), Amount::of_all(Portion::Absolute(0)));
         };
         let mut max = pair.most.as_ref().map(|most| most.amount.clone()).unwrap_or_default();
-        let limits =
-            |own: &Portion| !matches!(own, Portion::Absolute(0) | Portion::PercentOfParent(0.0));
+        let limits = |portion: &Portion| {
+            !matches!(portion, Portion::Absolute(0) | Portion::PercentOfParent(0.0))
+        };
         max.all = max.all.filter(limits);
         max.each.retain(|_, portion| limits(portion));
         if let Some(most) = pair.most.as_ref().filter(|_| max == Amount::default()) {

@@ -16,13 +16,13 @@ impl<'a> Reader<'a> {
     pub(super) fn monitors(&mut self, class: &str) -> bool {
         let enabled = self.flag(self.properties.get(&format!("{MONITOR}enable"))) == Some(true);
         let listed = self.properties.get(&format!("{MONITOR}policies"));
-        let listed = listed.map_or(POLICY, |own| &self.charge(own).value);
+        let listed = listed.map_or(POLICY, |property| &self.charge(property).value);
         enabled && java::list(listed).any(|listed| listed.rsplit('.').next() == Some(class))
     }
 
     pub(super) fn preemption(&mut self) -> Option<Preemption> {
         let mut time = |setting, default| {
-            let millis = self.setting(setting).and_then(|own| own.long(self.problems));
+            let millis = self.setting(setting).and_then(|property| property.long(self.problems));
             Duration::from_millis(millis.unwrap_or(default).try_into().unwrap_or(0))
         };
         let interval = time("monitoring_interval", 3000).max(Duration::from_millis(1));
@@ -55,7 +55,8 @@ impl<'a> Reader<'a> {
                 .part("intra-queue-preemption.minimum-threshold", MAX_WEIGHT)
                 .unwrap_or(0.5),
             per_round: self.part("intra-queue-preemption.max-allowable-limit", 1.0).unwrap_or(0.2),
-            priority_first: order.and_then(|own| own.parsed(parse, expected, self.problems))
+            priority_first: order
+                .and_then(|property| property.parsed(parse, expected, self.problems))
                 == Some(true),
         };
         self.flag(self.setting("intra-queue-preemption.enabled"))?.then_some(within)

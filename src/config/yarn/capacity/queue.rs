@@ -40,17 +40,17 @@ impl<'a> Reader<'a> {
         leaf: bool,
         queue: &mut Queue,
     ) -> Inherited<'a> {
-        let mut own = above.clone();
-        self.labels(scope, &mut own, leaf, queue);
-        self.state(scope, &mut own, queue);
-        self.lifetimes(scope, &mut own, queue);
-        self.user_weights(scope, &mut own);
+        let mut inherited = above.clone();
+        self.labels(scope, &mut inherited, leaf, queue);
+        self.state(scope, &mut inherited, queue);
+        self.lifetimes(scope, &mut inherited, queue);
+        self.user_weights(scope, &mut inherited);
         self.max_allocation(scope, queue);
         queue.priority = self.integer(scope.get("priority")).unwrap_or(0);
         let parallel = self.count(self.own_or_global(scope, "max-parallel-apps"));
         queue.max_running_apps = parallel.filter(|&most| most < i32::MAX as u64);
         [queue.submit_acl, queue.admin_acl] = ["acl_submit_applications", "acl_administer_queue"]
-            .map(|setting| scope.get(setting).map(|own| java::acl(&own.value)))
+            .map(|setting| scope.get(setting).map(|property| java::acl(&property.value)))
             .map(|acl| acl.or(scope.is_root().then_some(Acl::Everybody)));
         [queue.preemption.preemptable, queue.preemption.within_queue] =
             ["disable_preemption", "intra-queue-preemption.disable_preemption"]
@@ -59,11 +59,11 @@ impl<'a> Reader<'a> {
             queue.idle_expiry = self.idle_expiry(scope);
         }
         if leaf {
-            self.leaf(scope, &own, queue);
+            self.leaf(scope, &inherited, queue);
         } else {
-            self.queue_ordering(scope, &mut own, queue);
+            self.queue_ordering(scope, &mut inherited, queue);
         }
-        own
+        inherited
     }
 
     fn own_or_global(&self, scope: &Scope<'a>, setting: &str) -> Option<&'a Property> {
@@ -77,7 +77,7 @@ impl<'a> Reader<'a> {
         scope.get(setting).or(global)
     }
 
-    fn leaf(&mut self, scope: &Scope<'a>, own: &Inherited<'a>, queue: &mut Queue) {
+    fn leaf(&mut self, scope: &Scope<'a>, inherited: &Inherited<'a>, queue: &mut Queue) {
         const MASTERS: &str = "maximum-am-resource-percent";
         self.app_ordering(scope, queue);
         let default = if scope.origin == Origin::Flexible { 1.0 } else { 0.1 };
@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
             limits.master_share =
                 self.master_share(scope.get(&format!("{LABELS}{label}.{MASTERS}")));
         }
-        queue.user_limit = Some(self.user_limit(scope, own));
+        queue.user_limit = Some(self.user_limit(scope, inherited));
         queue.max_apps = self.max_apps(scope, queue);
         queue.default_app_priority =
             self.integer(scope.get("default-application-priority")).unwrap_or(0);
@@ -111,15 +111,15 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn max_apps(&mut self, scope: &Scope<'a>, leaf: &Queue) -> Option<u64> {
-        let own = self.integer(scope.get("maximum-applications"));
+        let stated = self.integer(scope.get("maximum-applications"));
         let global = self.global("global-queue-max-application");
         let each = self.count(global).filter(|&each| each > 0);
         if scope.origin == Origin::Managed {
             // Hadoop does not count the apps of these leaves.
             return Some(i32::MAX as u64);
         }
-        if let Some(own) = own.and_then(|own| own.try_into().ok()) {
-            return Some(own);
+        if let Some(stated) = stated.and_then(|stated| stated.try_into().ok()) {
+            return Some(stated);
         }
         let fixed = |portion: &Portion| matches!(portion, Portion::Absolute(_));
         if each.is_some() && leaf.guarantee.each.get(MEMORY).is_some_and(fixed) {
@@ -129,7 +129,7 @@ impl<'a> Reader<'a> {
         each.min(self.config.max_apps)
     }
 
-    pub(super) fn user_limit(&mut self, scope: &Scope<'a>, own: &Inherited<'a>) -> UserLimit {
+    pub(super) fn user_limit(&mut self, scope: &Scope<'a>, inherited: &Inherited<'a>) -> UserLimit {
         let percent = self.own_or_global(scope, "minimum-user-limit-percent");
         let min_percent = self.bounded(percent, 100.0).unwrap_or(100.0);
         let factor = self.unless_flexible(scope, "user-limit-factor");
@@ -138,9 +138,9 @@ impl<'a> Reader<'a> {
             None if scope.origin == Origin::Flexible => None,
             factor => self.bounded(factor, MAX_WEIGHT).or(Some(1.0)),
         };
-        self.copies += own.user_weights.keys().map(|user| 1 + user.len() / 16).sum::<usize>();
+        self.copies += inherited.user_weights.keys().map(|user| 1 + user.len() / 16).sum::<usize>();
         let mut weights = BTreeMap::new();
-        for (&user, &(weight, property)) in own.user_weights.iter() {
+        for (&user, &(weight, property)) in inherited.user_weights.iter() {
             if weight < 0.0 || weight as f32 > 100.0 / min_percent as f32 {
                 let cause = format!("must be from 0 to {} in {}", 100.0 / min_percent, scope.path);
                 let fix = "lower it, or lower the queue's minimum-user-limit-percent";
@@ -151,14 +151,15 @@ impl<'a> Reader<'a> {
         UserLimit { min_percent, factor, weights }
     }
 
-    fn user_weights(&mut self, scope: &Scope<'a>, own: &mut Inherited<'a>) {
+    fn user_weights(&mut self, scope: &Scope<'a>, inherited: &mut Inherited<'a>) {
         let written = scope.under("user-settings.");
-        self.copies += if written.is_empty() { 0 } else { written.len() + own.user_weights.len() };
+        self.copies +=
+            if written.is_empty() { 0 } else { written.len() + inherited.user_weights.len() };
         for (rest, property) in written {
             if let Some(user) = rest.strip_suffix(".weight")
                 && let Some(weight) = self.number(self.properties.get(&property.key))
             {
-                Rc::make_mut(&mut own.user_weights).insert(user, (weight, property));
+                Rc::make_mut(&mut inherited.user_weights).insert(user, (weight, property));
             }
         }
     }
@@ -182,11 +183,16 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn queue_ordering(&mut self, scope: &Scope<'a>, own: &mut Inherited<'a>, queue: &mut Queue) {
+    fn queue_ordering(
+        &mut self,
+        scope: &Scope<'a>,
+        inherited: &mut Inherited<'a>,
+        queue: &mut Queue,
+    ) {
         if let Some(property) = scope.get("ordering-policy") {
             match property.value.trim() {
-                "utilization" => own.order_by_priority = false,
-                "priority-utilization" => own.order_by_priority = true,
+                "utilization" => inherited.order_by_priority = false,
+                "priority-utilization" => inherited.order_by_priority = true,
                 other if app_ordering(other).is_some() => {
                     let cause = format!(
                         "orders apps, but {} is a parent; Hadoop 3.5 refuses that",
@@ -199,13 +205,13 @@ impl<'a> Reader<'a> {
             }
         }
         queue.policy = Some(PolicyName::Capacity);
-        queue.order_by_priority = own.order_by_priority;
+        queue.order_by_priority = inherited.order_by_priority;
     }
 
     fn labels(
         &mut self,
         scope: &Scope<'a>,
-        own: &mut Inherited<'a>,
+        inherited: &mut Inherited<'a>,
         leaf: bool,
         queue: &mut Queue,
     ) {
@@ -214,34 +220,38 @@ impl<'a> Reader<'a> {
             self.copies += list.value.len();
             let listed: BTreeSet<_> = java::list(&list.value).collect();
             let listed = (!listed.contains("*")).then_some(listed);
-            let beyond =
-                |above: &Rc<BTreeSet<_>>| listed.as_ref().is_none_or(|own| !own.is_subset(above));
+            let beyond = |above: &Rc<BTreeSet<_>>| {
+                listed.as_ref().is_none_or(|labels| !labels.is_subset(above))
+            };
             if scope.is_root() {
                 if listed.is_some() {
                     self.warn(list, "has no effect: root may use every label", "remove it");
                 }
-            } else if own.labels.as_ref().is_some_and(beyond) {
+            } else if inherited.labels.as_ref().is_some_and(beyond) {
                 let cause = "has labels that the queue's parent may not use";
                 self.say(Severity::Error, list, cause, "add them to the parent's list");
             } else if let Some(listed) = listed {
-                narrowed = own.labels.as_deref() != Some(&listed);
+                narrowed = inherited.labels.as_deref() != Some(&listed);
                 queue.labels = Some(listed.iter().map(Name::new).collect());
-                own.labels = Some(Rc::new(listed));
+                inherited.labels = Some(Rc::new(listed));
             }
         }
         // A queue with fewer labels than its parent does not inherit the default.
         let written = scope.get("default-node-label-expression");
-        if written.is_some() || (narrowed && own.default_label.is_some()) {
-            own.default_label = written;
-            let unusable = written.filter(|own| LabelExpression::parse(own.value.trim()).is_err());
+        if written.is_some() || (narrowed && inherited.default_label.is_some()) {
+            inherited.default_label = written;
+            let unusable =
+                written.filter(|property| LabelExpression::parse(property.value.trim()).is_err());
             if let Some(property) = unusable {
                 let cause = "is not honoured: an ask cannot use it, so it is read as empty";
                 self.warn(property, cause, "name one label");
             }
             let usable = written.filter(|_| unusable.is_none());
-            queue.default_label = Some(usable.map_or("", |own| own.value.trim()).into());
+            queue.default_label = Some(usable.map_or("", |property| property.value.trim()).into());
         }
-        if let (true, Some(default), Some(labels)) = (leaf, own.default_label, &own.labels) {
+        if let (true, Some(default), Some(labels)) =
+            (leaf, inherited.default_label, &inherited.labels)
+        {
             self.copies += default.value.len();
             let mut terms = default.value.split("&&").map(str::trim);
             if let Some(term) = terms.find(|term| !term.is_empty() && !labels.contains(term)) {
@@ -251,11 +261,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn state(&mut self, scope: &Scope<'a>, own: &mut Inherited<'a>, queue: &mut Queue) {
+    fn state(&mut self, scope: &Scope<'a>, inherited: &mut Inherited<'a>, queue: &mut Queue) {
         let Some(state) = scope.get("state") else { return };
         match self.exact(state).to_ascii_uppercase().as_str() {
-            "STOPPED" => (own.stopped, queue.stopped) = (true, true),
-            "RUNNING" if own.stopped => {
+            "STOPPED" => (inherited.stopped, queue.stopped) = (true, true),
+            "RUNNING" if inherited.stopped => {
                 let fix = "remove it, or let the parent run";
                 self.say(Severity::Error, state, "is RUNNING below a STOPPED queue", fix);
             }
@@ -265,16 +275,19 @@ impl<'a> Reader<'a> {
     }
 
     /// A negative lifetime is inherited, and zero is no limit.
-    fn lifetimes(&mut self, scope: &Scope<'a>, own: &mut Inherited<'a>, queue: &mut Queue) {
+    fn lifetimes(&mut self, scope: &Scope<'a>, inherited: &mut Inherited<'a>, queue: &mut Queue) {
         let default = scope.get("default-application-lifetime");
         let [written_max, written_default] = [scope.get("maximum-application-lifetime"), default]
-            .map(|own| u64::try_from(own?.long(self.problems)?).ok());
+            .map(|property| u64::try_from(property?.long(self.problems)?).ok());
         let limit = |seconds: u64| Some(seconds).filter(|&seconds| seconds > 0);
-        let before = (own.max_lifetime, own.default_lifetime.or(own.max_lifetime));
-        own.max_lifetime = written_max.map_or(own.max_lifetime, limit);
-        own.default_lifetime = written_default.map_or(own.default_lifetime, limit);
-        if let Some(most) = own.max_lifetime.filter(|&most| own.default_lifetime > Some(most)) {
-            own.default_lifetime = Some(most);
+        let before =
+            (inherited.max_lifetime, inherited.default_lifetime.or(inherited.max_lifetime));
+        inherited.max_lifetime = written_max.map_or(inherited.max_lifetime, limit);
+        inherited.default_lifetime = written_default.map_or(inherited.default_lifetime, limit);
+        if let Some(most) =
+            inherited.max_lifetime.filter(|&most| inherited.default_lifetime > Some(most))
+        {
+            inherited.default_lifetime = Some(most);
             if let Some(default) = default.filter(|_| written_default.is_some()) {
                 let cause = format!("is above the queue's maximum lifetime of {most} seconds");
                 self.say(Severity::Error, default, &cause, "lower it");
@@ -283,8 +296,9 @@ impl<'a> Reader<'a> {
         let changed = |now: Option<u64>, before| {
             (now != before).then(|| now.map_or(CENTURY, Duration::from_secs).min(CENTURY))
         };
-        queue.max_lifetime = changed(own.max_lifetime, before.0);
-        queue.default_lifetime = changed(own.default_lifetime.or(own.max_lifetime), before.1);
+        queue.max_lifetime = changed(inherited.max_lifetime, before.0);
+        queue.default_lifetime =
+            changed(inherited.default_lifetime.or(inherited.max_lifetime), before.1);
     }
 
     fn max_allocation(&mut self, scope: &Scope<'a>, queue: &mut Queue) {
@@ -308,7 +322,9 @@ impl<'a> Reader<'a> {
             {
                 let property = scope.get(setting);
                 let size = self.integer(property).and_then(|size| u64::try_from(size).ok());
-                sizes.extend(size.zip(property).map(|(size, own)| (size, name.into(), own)));
+                sizes.extend(
+                    size.zip(property).map(|(size, property)| (size, name.into(), property)),
+                );
             }
         }
         for (size, name, property) in sizes {

@@ -55,13 +55,13 @@ impl<'a> Scope<'a> {
             paths.push(steps.join("."));
         }
         paths.dedup();
-        let own = name.map(|name| format!("{PREFIX}{}.{name}.", self.path));
+        let named = name.map(|name| format!("{PREFIX}{}.{name}.", self.path));
         let kinds = [if leaf { "leaf-template" } else { "parent-template" }, "template"];
         let templates = kinds.iter().flat_map(|kind| {
             paths.iter().map(move |path| format!("{PREFIX}{path}.{FLEXIBLE}{kind}."))
         });
         let used = |prefix: &String| self.properties.under(prefix).next().is_some();
-        let prefixes = own.into_iter().chain(templates).filter(used).collect();
+        let prefixes = named.into_iter().chain(templates).filter(used).collect();
         Self { origin: Origin::Flexible, prefixes, ..self.child(name.unwrap_or("*")) }
     }
 

@@ -62,9 +62,9 @@ pub(super) fn kind<'c, 'a: 'c>(
 
 impl<'a> Reader<'a> {
     /// Checks one queue's amounts against each other and against its parent's maximums.
-    pub(super) fn check_amounts(&mut self, own: &Capacities<'a>, parent: &Capacities<'a>) {
-        let absolute = |label| least(own, label).is_some_and(|written| written.absolute);
-        for (&label, pair) in own {
+    pub(super) fn check_amounts(&mut self, capacities: &Capacities<'a>, parent: &Capacities<'a>) {
+        let absolute = |label| least(capacities, label).is_some_and(|written| written.absolute);
+        for (&label, pair) in capacities {
             let above = fixed(parent.get(label).and_then(|pair| pair.most.as_ref()));
             let most = fixed(pair.most.as_ref());
             for (lower, upper) in [(most, above), (fixed(pair.least.as_ref()), most.or(above))] {
@@ -77,7 +77,7 @@ impl<'a> Reader<'a> {
             }
             if self.config.legacy_capacities
                 && absolute(label) != absolute("")
-                && let Some(written) = least(own, label).or(least(own, ""))
+                && let Some(written) = least(capacities, label).or(least(capacities, ""))
             {
                 let cause = format!(
                     "is not of one kind with the queue's capacity in every partition, as `{label}` shows"
@@ -99,17 +99,17 @@ impl<'a> Reader<'a> {
     /// Legacy mode's rules for the children that are listed at `place`.
     pub(super) fn check_sums(
         &mut self,
-        (scope, own): (&Scope<'a>, &Capacities<'a>),
+        (scope, capacities): (&Scope<'a>, &Capacities<'a>),
         children: &Siblings<'a>,
         place: &Place,
     ) {
         let path = &scope.path;
         let allow_zero = self.flag(scope.get("allow-zero-capacity-sum")) == Some(true);
-        let own_kind = kind(own, [own].into_iter());
+        let own_kind = kind(capacities, [capacities].into_iter());
         let refuse =
             |cause: String, fix: &str| Diagnostic::error(place.clone(), cause).with_fix(fix);
         let fix = format!("use one kind, or set {PREFIX}legacy-queue-mode.enabled to false");
-        let Some(kind) = kind(own, children.iter().map(|(_, child)| child)) else {
+        let Some(kind) = kind(capacities, children.iter().map(|(_, child)| child)) else {
             let cause =
                 format!("the children of {path} mix percentages, weights or absolute amounts");
             return self.problems.push(refuse(cause, &fix));
@@ -118,8 +118,8 @@ impl<'a> Reader<'a> {
             let cause = format!("of {path} and its children, only one side has absolute amounts");
             return self.problems.push(refuse(cause, &fix));
         }
-        self.copies += own.len() * children.len();
-        for &label in own.keys() {
+        self.copies += capacities.len() * children.len();
+        for &label in capacities.keys() {
             let partition =
                 if label.is_empty() { String::new() } else { format!(" in label `{label}`") };
             let subject = format!("the capacities of the children of {path}{partition}");
@@ -127,13 +127,16 @@ impl<'a> Reader<'a> {
                 let written = children.iter().filter_map(|(_, child)| fixed(least(child, label)));
                 written.fold(0_u64, |sum, written| sum.saturating_add(written.figure(name)))
             };
-            if fixed(least(own, label)).is_some_and(|own| self.exceeds(total, own)) {
+            if fixed(least(capacities, label))
+                .is_some_and(|capacities| self.exceeds(total, capacities))
+            {
                 let cause = format!("{subject} add up to more than its own");
                 self.problems.push(refuse(cause, "lower them, or raise its capacity"));
             }
             let sum: f32 =
                 children.iter().map(|(_, child)| percent(child, label) as f32 / 100.0).sum();
-            let own_part = if scope.is_root() { 1.0 } else { percent(own, label) as f32 / 100.0 };
+            let own_part =
+                if scope.is_root() { 1.0 } else { percent(capacities, label) as f32 / 100.0 };
             let strict = own_kind == Some(Kind::Percent) && !allow_zero;
             let (cause, fix) = if kind != Kind::Percent {
                 continue;

@@ -45,20 +45,23 @@ impl<'a> Reader<'a> {
         let list = scope.get("queues");
         let names = list.map(|list| self.names(list)).unwrap_or_default();
         let [managed, flexible, reservable] =
-            [&format!("{MANAGED}enabled"), &format!("{FLEXIBLE}enabled"), "reservable"]
-                .map(|setting| scope.get(setting).filter(|own| self.flag(Some(own)) == Some(true)));
+            [&format!("{MANAGED}enabled"), &format!("{FLEXIBLE}enabled"), "reservable"].map(
+                |setting| {
+                    scope.get(setting).filter(|property| self.flag(Some(property)) == Some(true))
+                },
+            );
         let holds_queues = !names.is_empty() || managed.or(flexible).is_some();
         let leaf = !holds_queues && reservable.is_none() && !scope.is_root();
         let (mut queue, capacities, inherited) = self.alone(scope, above, leaf);
-        let own = Above { scope, capacities: &capacities, inherited: &inherited };
-        let children = list.map(|list| self.children(&own, (list, &names), &mut queue));
+        let above = Above { scope, capacities: &capacities, inherited: &inherited };
+        let children = list.map(|list| self.children(&above, (list, &names), &mut queue));
         if let Some(switch) = managed.filter(|_| self.has_room(scope, managed)) {
-            self.managed(&own, switch, &mut queue);
+            self.managed(&above, switch, &mut queue);
         } else if let Some(switch) = flexible.filter(|_| self.has_room(scope, flexible)) {
-            self.flexible(&own, switch, &children.unwrap_or_default(), &mut queue);
+            self.flexible(&above, switch, &children.unwrap_or_default(), &mut queue);
         }
         if let Some(switch) = reservable {
-            self.reservable(&own, switch, holds_queues, &mut queue);
+            self.reservable(&above, switch, holds_queues, &mut queue);
         }
         queue.parent = !leaf && !queue.is_parent() && !scope.is_root();
         (queue, capacities)
@@ -120,19 +123,19 @@ impl<'a> Reader<'a> {
 
     fn children(
         &mut self,
-        own: &Above<'_, 'a>,
+        above: &Above<'_, 'a>,
         (list, names): (&'a Property, &[&'a str]),
         queue: &mut Queue,
     ) -> Vec<(&'a str, Capacities<'a>)> {
         let mut children: Vec<(_, Capacities<'a>)> = Vec::new();
         let mut listed = BTreeMap::new();
         for &name in names {
-            let scope = own.scope.child(name);
+            let scope = above.scope.child(name);
             let first = *listed.entry(name).or_insert(children.len());
             if name.len() > limits::NAME_BYTES {
                 self.has_room(&scope, Some(list));
                 return children;
-            } else if !self.has_room(own.scope, Some(list)) {
+            } else if !self.has_room(above.scope, Some(list)) {
                 return children;
             } else if let Some(again) = children.get(first).cloned() {
                 // Hadoop counts its capacity twice.
@@ -141,7 +144,7 @@ impl<'a> Reader<'a> {
                 self.copies += again.1.len();
                 children.push(again);
             } else {
-                let (child, capacities) = self.declared(&scope, own);
+                let (child, capacities) = self.declared(&scope, above);
                 queue.children.insert(escape_name(name), child);
                 children.push((name, capacities));
             }
@@ -149,7 +152,7 @@ impl<'a> Reader<'a> {
         if !self.config.legacy_capacities {
             self.cut_percentages(&children, queue);
         } else if !children.is_empty() {
-            self.check_sums((own.scope, own.capacities), &children, &list.value_place);
+            self.check_sums((above.scope, above.capacities), &children, &list.value_place);
         }
         children
     }
@@ -169,12 +172,12 @@ impl<'a> Reader<'a> {
         presets.iter().copied().filter(|preset| !outranked(preset)).collect()
     }
 
-    fn managed(&mut self, own: &Above<'_, 'a>, switch: &Property, queue: &mut Queue) {
-        let scope = own.scope;
-        let (template, capacities, _) = self.alone(&scope.managed(None), own, true);
+    fn managed(&mut self, above: &Above<'_, 'a>, switch: &Property, queue: &mut Queue) {
+        let scope = above.scope;
+        let (template, capacities, _) = self.alone(&scope.managed(None), above, true);
         queue.other_queues = Some(Box::new(template));
         let mut most = self.count(scope.get(&format!("{MANAGED}max-queues"))).unwrap_or(1000);
-        let (whole, part) = (own.capacities[""].least.as_ref(), capacities[""].least.as_ref());
+        let (whole, part) = (above.capacities[""].least.as_ref(), capacities[""].least.as_ref());
         if let Some(part) = part.filter(|part| part.is_fixed())
             && self.config.legacy_capacities
             && !whole.is_some_and(|whole| whole.absolute)
@@ -191,7 +194,7 @@ impl<'a> Reader<'a> {
         (queue.max_children, queue.rules_only) = (Some(most), true);
         for (name, _) in self.presets(scope, queue) {
             if self.has_room(scope, Some(switch)) {
-                let (preset, ..) = self.alone(&scope.managed(Some(name)), own, true);
+                let (preset, ..) = self.alone(&scope.managed(Some(name)), above, true);
                 queue.presets.insert(name.into(), preset);
             }
         }
@@ -199,18 +202,18 @@ impl<'a> Reader<'a> {
 
     fn flexible(
         &mut self,
-        own: &Above<'_, 'a>,
+        above: &Above<'_, 'a>,
         switch: &Property,
         children: &Siblings<'a>,
         queue: &mut Queue,
     ) {
-        let weighted = kind(own.capacities, children.iter().map(|(_, child)| child));
+        let weighted = kind(above.capacities, children.iter().map(|(_, child)| child));
         if self.config.legacy_capacities && !children.is_empty() && weighted != Some(Kind::Weight) {
             let cause = "has no effect: legacy mode makes queues only beside queues with weights";
             return self.warn(switch, cause, "write the children's capacities as weights, like 2w");
         }
-        let levels = self.depth(own.scope);
-        self.templates(own, switch, levels, queue);
+        let levels = self.depth(above.scope);
+        self.templates(above, switch, levels, queue);
     }
 
     /// How many levels may be made below a queue.
@@ -222,12 +225,12 @@ impl<'a> Reader<'a> {
 
     fn templates(
         &mut self,
-        own: &Above<'_, 'a>,
+        above: &Above<'_, 'a>,
         switch: &Property,
         levels: usize,
         queue: &mut Queue,
     ) {
-        let scope = own.scope;
+        let scope = above.scope;
         let levels = levels.min(limits::QUEUE_DEPTH.saturating_sub(scope.path.split('.').count()));
         let wildcards = self.depth(scope);
         let most = self.count(scope.get(&format!("{FLEXIBLE}max-queues")));
@@ -239,7 +242,7 @@ impl<'a> Reader<'a> {
                 continue;
             }
             let scope = scope.flexible(name, !parent, wildcards);
-            let (mut made, capacities, inherited) = self.alone(&scope, own, !parent);
+            let (mut made, capacities, inherited) = self.alone(&scope, above, !parent);
             if parent {
                 let below = Above { scope: &scope, capacities: &capacities, inherited: &inherited };
                 self.templates(&below, switch, levels - 1, &mut made);
@@ -263,15 +266,15 @@ impl<'a> Reader<'a> {
         removed.then(|| Duration::from_secs(seconds.unwrap_or(300)))
     }
 
-    /// Makes the queue a parent of one leaf, which takes the apps that have booked nothing.
+    /// Makes the queue a parent of one leaf, which takes the apps that have no advance reservation.
     fn reservable(
         &mut self,
-        own: &Above<'_, 'a>,
+        above: &Above<'_, 'a>,
         switch: &Property,
         holds_queues: bool,
         queue: &mut Queue,
     ) {
-        let scope = own.scope;
+        let scope = above.scope;
         if holds_queues {
             return self.say(Severity::Error, switch, "is for leaves only", "remove it");
         } else if !self.has_room(scope, Some(switch)) {
@@ -281,9 +284,9 @@ impl<'a> Reader<'a> {
         let cause =
             format!("is not honoured: nothing can be booked, and `{name}` takes all its apps");
         self.warn(switch, &cause, "expect no advance reservations in a replay");
-        let (mut leaf, ..) = self.alone(&scope.child(&name), own, true);
+        let (mut leaf, ..) = self.alone(&scope.child(&name), above, true);
         (leaf.guarantee, leaf.max) = (Amount::percent_of_parent(100.0), Amount::default());
-        leaf.user_limit = Some(self.user_limit(scope, own.inherited));
+        leaf.user_limit = Some(self.user_limit(scope, above.inherited));
         leaf.max_apps = self.max_apps(scope, &leaf);
         queue.children.insert(name.into(), leaf);
     }

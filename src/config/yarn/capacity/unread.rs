@@ -107,9 +107,12 @@ impl Reader<'_> {
             verdicts.push((property, unknown(setting, FOR_PREEMPTION.split(' '))));
         }
         let strays = self.properties.unread("").map(|(_, property)| property);
-        let in_file = |own: &&Property| own.key_place.source.name == self.file.source.name;
-        let strays =
-            strays.filter(|own| !own.key.starts_with(PREFIX)).filter(in_file).take(EXPLAINED);
+        let in_file =
+            |property: &&Property| property.key_place.source.name == self.file.source.name;
+        let strays = strays
+            .filter(|property| !property.key.starts_with(PREFIX))
+            .filter(in_file)
+            .take(EXPLAINED);
         verdicts
             .extend(strays.filter_map(|property| Some((property, judge_stray(&property.key)?))));
         for (property, (cause, fix)) in verdicts {

@@ -134,15 +134,15 @@ impl Converter<'_> {
                 Some(Portion::Absolute(least)) => least,
                 _ => 0,
             };
-            let own = match (queue.max.portion(name), *limit, total) {
+            let inner = match (queue.max.portion(name), *limit, total) {
                 (Some(Portion::PercentOfCluster(100.0)), ..) => None,
                 (Some(Portion::PercentOfCluster(percent)), Portion::Absolute(_), Some(total)) => {
                     Some(Portion::Absolute((total * percent / 100.0) as u64))
                 }
-                (own, ..) => own,
+                (inner, ..) => inner,
             };
             let mut part = "100%".into();
-            match (own, *limit) {
+            match (inner, *limit) {
                 (Some(Portion::Absolute(0) | Portion::PercentOfCluster(0.0)), _) if least == 0 => {
                     if name == MEMORY || name == VCORES {
                         self.changes_in(shown, "a maximum of zero has become a stopped queue");
@@ -156,9 +156,9 @@ impl Converter<'_> {
                     let most = most.max(least).min(outer).min(i32::MAX as u64);
                     (*limit, part) = (Portion::Absolute(most), most.to_string());
                 }
-                (Some(Portion::PercentOfCluster(own)), Portion::PercentOfCluster(outer)) => {
-                    part = format!("{}%", figure(100.0 * own.min(outer) / outer));
-                    *limit = Portion::PercentOfCluster(own.min(outer));
+                (Some(Portion::PercentOfCluster(inner)), Portion::PercentOfCluster(outer)) => {
+                    part = format!("{}%", figure(100.0 * inner.min(outer) / outer));
+                    *limit = Portion::PercentOfCluster(inner.min(outer));
                 }
                 (Some(_), _) => self.changes_in(
                     shown,
@@ -244,14 +244,14 @@ fn figure(number: f64) -> String {
 
 /// The children's weights, each raised as far as it takes for its share to cover its minimum.
 fn weights(parent: &Queue, memory: Option<f64>) -> Vec<f64> {
-    let claims = parent.children.values().map(|child| match child.guarantee.portion(MEMORY) {
+    let demands = parent.children.values().map(|child| match child.guarantee.portion(MEMORY) {
         Some(Portion::Absolute(least)) => (child.weight, least as f64),
         _ => (child.weight, 0.0),
     });
-    let claims: Vec<_> = claims.collect();
-    let sum: f64 = claims.iter().map(|(weight, _)| weight).sum();
+    let demands: Vec<_> = demands.collect();
+    let sum: f64 = demands.iter().map(|(weight, _)| weight).sum();
     let Some(memory) = memory.filter(|&memory| memory > 0.0) else {
-        return claims.iter().map(|&(weight, _)| weight).collect();
+        return demands.iter().map(|&(weight, _)| weight).collect();
     };
     // The memory that a weight of 1 stands for. Unlike a minimum, a weight also divides what idle
     // queues leave, so minimums may squeeze the others only so far.
@@ -259,9 +259,9 @@ fn weights(parent: &Queue, memory: Option<f64>) -> Vec<f64> {
     let (mut low, mut high) = (even / 4.0, even);
     for _ in 0..64 {
         let unit = f64::midpoint(low, high);
-        let taken: f64 = claims.iter().map(|(weight, least)| least.max(weight * unit)).sum();
+        let taken: f64 = demands.iter().map(|(weight, least)| least.max(weight * unit)).sum();
         *(if taken > memory { &mut high } else { &mut low }) = unit;
     }
     let unit = if sum > 0.0 { high } else { memory };
-    claims.iter().map(|&(weight, least)| weight.max(least / unit)).collect()
+    demands.iter().map(|&(weight, least)| weight.max(least / unit)).collect()
 }

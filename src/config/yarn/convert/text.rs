@@ -27,7 +27,7 @@ pub(crate) fn with_settings(site: &Arc<Source>, settings: &Settings) -> Result<S
         let key = name.as_deref().or(property.attribute("name")).unwrap_or_default().trim();
         if key.starts_with("yarn.scheduler.fair.")
             || key.contains("increment-allocation")
-            || settings.iter().any(|(own, _)| own == key)
+            || settings.iter().any(|(name, _)| name == key)
         {
             out += text[from..property.range().start].trim_end();
             from = property.range().end;

@@ -135,7 +135,7 @@ impl Reader<'_> {
                 }
                 "reservation-planner" | "reservation-agent" | "reservation-policy" => {
                     self.text(node);
-                    self.booking(node);
+                    self.advance_reservation(node);
                 }
                 _ => self.ignored(node, &TOP_LEVEL),
             }
@@ -214,11 +214,11 @@ impl Reader<'_> {
                 self.setting(node, written);
             }
         }
-        let own = |name| written.elements.get(name).filter(|node| node.parent() == Some(element));
-        if let Some(&node) = own("reservation").filter(|_| parent) {
+        let child = |name| written.elements.get(name).filter(|node| node.parent() == Some(element));
+        if let Some(&node) = child("reservation").filter(|_| parent) {
             let message = format!("{path} is a parent, and so cannot have <reservation>");
             self.at_tag(Severity::Error, node, message, "move it to a leaf");
-        } else if let Some(&node) = own("maxAMShare").filter(|_| parent) {
+        } else if let Some(&node) = child("maxAMShare").filter(|_| parent) {
             let message = format!("Hadoop 3.5 refuses <maxAMShare> on a parent, as {path} is");
             let fix = "it never had an effect there: move it to the leaves";
             self.at_tag(Severity::Outdated, node, message, fix);
@@ -260,11 +260,11 @@ impl Reader<'_> {
             }
             "reservation" => {
                 queue.parent = true;
-                self.booking(node);
+                self.advance_reservation(node);
             }
             _reservation_acl => {
                 self.text(node);
-                self.booking(node);
+                self.advance_reservation(node);
             }
         }
     }
@@ -290,13 +290,14 @@ impl Reader<'_> {
         self.warn(node, message, "remove one");
     }
 
-    fn booking(&mut self, node: Node) {
+    fn advance_reservation(&mut self, node: Node) {
         let message = format!("<{}> is not honoured: nothing is booked in advance", tag(node));
         self.warn(node, message, "expect a replay to differ where the cluster has bookings");
     }
 
     pub(super) fn attributes(&mut self, element: Node, known: &[&str]) {
-        for attribute in element.attributes().filter(|own| !known.contains(&own.name())) {
+        for attribute in element.attributes().filter(|attribute| !known.contains(&attribute.name()))
+        {
             let message = format!("the attribute `{}` is ignored here", attribute.name());
             let warning = Diagnostic::warning(self.source.at(attribute.range()), message);
             self.problems.push(warning.suggesting(attribute.name(), known.iter().copied()));

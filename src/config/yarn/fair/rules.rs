@@ -91,35 +91,35 @@ impl Reader<'_> {
 
     /// The rule, and whether it must be the last.
     fn rule(&mut self, node: Node) -> Option<(Rule, bool)> {
-        let own = self.step(node)?;
-        let create = if own.create { Create::All } else { Create::Nothing };
+        let step = self.step(node)?;
+        let create = if step.create { Create::All } else { Create::Nothing };
         let mut inner: Vec<_> = node.children().filter(is_rule).collect();
         let Some(inner_node) = inner.pop() else {
-            if own.name == "nestedUserQueue" {
+            if step.name == "nestedUserQueue" {
                 let message = "`nestedUserQueue` needs a rule inside it, to choose the parent";
                 let fix = "add one such as <rule name=\"primaryGroup\"/>";
                 self.at_tag(Severity::Error, node, message.into(), fix);
                 return None;
             }
             let place = |target: &String| Rule::place(target).create(create);
-            return Some((own.target.as_ref().map_or_else(Rule::reject, place), own.is_last()));
+            return Some((step.target.as_ref().map_or_else(Rule::reject, place), step.is_last()));
         };
         for ignored in inner.into_iter().chain(inner_node.children().filter(is_rule)) {
             let message = "this rule is ignored: only the last one directly inside a rule counts";
             self.warn(ignored, message.into(), "remove it");
         }
         let parent = self.step(inner_node)?;
-        let nests = !matches!(own.name, "specified" | "default")
+        let nests = !matches!(step.name, "specified" | "default")
             && parent.name != "nestedUserQueue"
-            && parent.target != own.target;
-        let (Some(above), Some(target), true) = (&parent.target, &own.target, nests) else {
-            let message = format!("`{}` cannot stand inside `{}`", parent.name, own.name);
+            && parent.target != step.target;
+        let (Some(above), Some(target), true) = (&parent.target, &step.target, nests) else {
+            let message = format!("`{}` cannot stand inside `{}`", parent.name, step.name);
             self.at_tag(Severity::Error, inner_node, message, "make it a rule of its own");
             return None;
         };
-        let create = if own.create && !parent.create { Create::Leaf } else { create };
+        let create = if step.create && !parent.create { Create::Leaf } else { create };
         let rule = Rule::place(&format!("{above}.{target}")).create(create);
-        Some((rule, own.is_last() && parent.is_last()))
+        Some((rule, step.is_last() && parent.is_last()))
     }
 
     fn step<'a>(&mut self, node: Node<'a, '_>) -> Option<Step<'a>> {

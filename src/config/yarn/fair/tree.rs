@@ -35,7 +35,8 @@ impl Reader<'_> {
     ) {
         let named_default = file.policy.iter().filter(|(policy, _)| is_active(policy));
         let active = named_default.map(|&(_, node)| node).next().or_else(|| {
-            file.root.find("schedulingPolicy", &|own| own.policy.as_ref().is_some_and(is_active))
+            file.root
+                .find("schedulingPolicy", &|queue| queue.policy.as_ref().is_some_and(is_active))
         });
         let defaults = self.defaults(&file, switches, config, active.is_some());
         if defaults.literal {
@@ -95,8 +96,8 @@ impl Reader<'_> {
         let policy = defaults.policy(written);
         defaults.add_templates(&mut queue, &policy, written.max_child.as_ref());
         for (name, child) in &written.children {
-            let own = defaults.policy(child);
-            let Some(cause) = defaults.conflict(&policy, &own, child.queue.parent) else {
+            let child_policy = defaults.policy(child);
+            let Some(cause) = defaults.conflict(&policy, &child_policy, child.queue.parent) else {
                 let finished = self.finish(child, &format!("{path}.{name}"), defaults);
                 queue.children.insert(name.clone(), finished);
                 continue;
@@ -135,7 +136,7 @@ impl Reader<'_> {
 
     fn check_acls(&mut self, root: &Written) {
         let open = |acl: &Option<Acl>| *acl == Some(Acl::Everybody);
-        let names_some = |own: &Queue| match &own.submit_acl {
+        let names_some = |queue: &Queue| match &queue.submit_acl {
             Some(Acl::Only { users, groups }) => !users.is_empty() || !groups.is_empty(),
             _ => false,
         };
@@ -187,8 +188,8 @@ impl Defaults {
         if !queue.max_allocation.is_empty() {
             // It replaces its parent's as a whole, and the cluster's still holds.
             for (name, most) in self.max_allocation.iter() {
-                let own = queue.max_allocation.stated(name).unwrap_or(most);
-                queue.max_allocation.set(name, own.min(most));
+                let stated = queue.max_allocation.stated(name).unwrap_or(most);
+                queue.max_allocation.set(name, stated.min(most));
             }
         }
         if !queue.parent {
@@ -219,8 +220,13 @@ impl Defaults {
 
     /// Why Hadoop would leave out a queue of this policy. It would refuse a literal file outright,
     /// so there is nothing to match in one.
-    fn conflict(&self, above: &PolicyName, own: &PolicyName, parent: bool) -> Option<&'static str> {
-        match (above, own) {
+    fn conflict(
+        &self,
+        above: &PolicyName,
+        below: &PolicyName,
+        parent: bool,
+    ) -> Option<&'static str> {
+        match (above, below) {
             _ if self.literal => None,
             (PolicyName::Fifo, _) => Some("a `fifo` queue cannot have children"),
             (_, PolicyName::Fifo) if parent => Some("a parent cannot be `fifo`"),
@@ -238,8 +244,8 @@ impl<'a> Written<'a> {
 
     /// An element of this name in a queue, here or below, that passes the test.
     fn find(&self, name: &str, test: &impl Fn(&Queue) -> bool) -> Option<Node<'a, 'a>> {
-        let own = self.elements.get(name).filter(|_| test(&self.queue)).copied();
-        own.or_else(|| self.children.values().find_map(|child| child.find(name, test)))
+        let here = self.elements.get(name).filter(|_| test(&self.queue)).copied();
+        here.or_else(|| self.children.values().find_map(|child| child.find(name, test)))
     }
 }
 

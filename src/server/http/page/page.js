@@ -122,10 +122,10 @@ function bar(whole, used, marks = {}) {
  */
 function choice(id, values, title = (value) => value) {
   const menu = /** @type {HTMLSelectElement} */ (byId(id));
-  if (JSON.stringify([...menu.options].map((own) => own.value)) !== JSON.stringify(values)) {
+  if (JSON.stringify([...menu.options].map((option) => option.value)) !== JSON.stringify(values)) {
     const chosen = menu.value;
     menu.replaceChildren(
-      ...values.map((own) => new Option(title(own), own, false, own === chosen)),
+      ...values.map((value) => new Option(title(value), value, false, value === chosen)),
     );
   }
   return menu.value;
@@ -154,7 +154,7 @@ function drawTotals(cluster) {
 /** @param {Reply[]} replies */
 function drawMissing(replies) {
   const all = replies.flatMap((reply) => reply.unanswered ?? []);
-  const causes = [...new Map(all.map((own) => [own.sub_cluster, own.message])).values()];
+  const causes = [...new Map(all.map((member) => [member.sub_cluster, member.message])).values()];
   byId("missing").hidden = causes.length === 0;
   byId("missing").textContent = `The figures and lists leave out ${causes.join(". And ")}.`;
 }
@@ -163,14 +163,14 @@ function drawMissing(replies) {
 function drawSubClusters({ sub_clusters: all = [] }, resource) {
   /** @type {Column<SubCluster>[]} */
   const columns = [
-    ["Sub-cluster", (own) => own.name],
-    ["State", (own) => element("span", own.state === "running" ? "" : "bad", own.state)],
-    ["Nodes", (own) => count(own.nodes), "figure"],
-    [resource, (own) => bar(held(own.total, resource), held(own.used, resource))],
-    ["Used", (own) => amounts(own.used)],
-    ["Size", (own) => amounts(own.total)],
-    ["Apps", (own) => count(own.apps), "figure"],
-    ["Pending", (own) => count(own.pending), "figure"],
+    ["Sub-cluster", (member) => member.name],
+    ["State", (member) => element("span", member.state === "running" ? "" : "bad", member.state)],
+    ["Nodes", (member) => count(member.nodes), "figure"],
+    [resource, (member) => bar(held(member.total, resource), held(member.used, resource))],
+    ["Used", (member) => amounts(member.used)],
+    ["Size", (member) => amounts(member.total)],
+    ["Apps", (member) => count(member.apps), "figure"],
+    ["Pending", (member) => count(member.pending), "figure"],
   ];
   byId("federation").hidden = all.length === 0;
   table("sub-clusters", columns, all, false);
@@ -181,18 +181,18 @@ function drawChart({ now, used, total }) {
   const names = Object.keys(total);
   samples.push({ now, used, total });
   samples.splice(0, samples.length - SAMPLES);
-  /** @type {(name: string) => (own: Sample) => ?number} */
-  const percent = (name) => (own) =>
-    held(own.total, name) ? (100 * held(own.used, name)) / own.total[name] : null;
+  /** @type {(name: string) => (sample: Sample) => ?number} */
+  const percent = (name) => (sample) =>
+    held(sample.total, name) ? (100 * held(sample.used, name)) / sample.total[name] : null;
   /** @type {uPlot.AlignedData} */
   const data = [
-    samples.map((own) => own.now / 1000),
+    samples.map((sample) => sample.now / 1000),
     ...names.map((name) => samples.map(percent(name))),
   ];
   const size = { width: byId("chart").clientWidth, height: 170 };
   if (
     !chart ||
-    JSON.stringify(chart.series.slice(1).map((own) => own.label)) !== JSON.stringify(names)
+    JSON.stringify(chart.series.slice(1).map((series) => series.label)) !== JSON.stringify(names)
   ) {
     const axis = { stroke: "#808890", grid: { stroke: "#80889030" } };
     /** @param {uPlot} _ @param {?number} at */
@@ -219,8 +219,8 @@ function drawChart({ now, used, total }) {
 
 /** @param {Cluster} cluster @param {string} resource */
 function drawQueues({ queues }, resource) {
-  const labels = queues[0].partitions.map((own) => own.label);
-  const label = choice("partition", labels, (own) => (own ? `label ${own}` : "unlabelled"));
+  const labels = queues[0].partitions.map((partition) => partition.label);
+  const label = choice("partition", labels, (name) => (name ? `label ${name}` : "unlabelled"));
   /** @param {Queue} queue @param {Field} field */
   const get = (queue, field) => held(queue.partitions[labels.indexOf(label)][field], resource);
   /** @type {(title: string, field: Field) => Column<Queue>} */
@@ -302,7 +302,7 @@ function drawNodes({ nodes, next }, resource) {
     ["Size", (node) => amounts(node.resources)],
     ["Containers", (node) => count(node.containers), "figure"],
   ];
-  if (nodes[0]?.sub_cluster) columns.splice(2, 0, ["Sub-cluster", (own) => own.sub_cluster ?? ""]);
+  if (nodes[0]?.sub_cluster) columns.splice(2, 0, ["Sub-cluster", (node) => node.sub_cluster ?? ""]);
   table("nodes", columns, nodes, next !== null);
 }
 
@@ -333,7 +333,7 @@ function show(signedIn, notice, bad = false) {
 
 async function refresh() {
   clearTimeout(timer);
-  const own = ++round;
+  const thisRound = ++round;
   if (sessionStorage.getItem("token") === null) return show(false, "");
   if (document.hidden) return;
   const filter = {
@@ -347,7 +347,7 @@ async function refresh() {
       read("apps", { ...filter, limit: String(ROWS) }),
       read("nodes", { from: input("from").value, limit: String(ROWS) }),
     ]);
-    if (own !== round) return;
+    if (thisRound !== round) return;
     show(true, `Updated at ${new Date(cluster.now).toLocaleTimeString()}`);
     byId("live").hidden = false;
     const names = Object.keys(cluster.total).sort(
@@ -363,7 +363,7 @@ async function refresh() {
     drawNodes(nodes, resource);
   } catch (thrown) {
     const error = /** @type {Error} */ (thrown);
-    if (own !== round) return;
+    if (thisRound !== round) return;
     if (error.cause === 401 || error.cause === 403) return show(false, error.message, true);
     show(true, `Not up to date: ${error.message}`, true);
   }

@@ -50,9 +50,9 @@ impl<'a> Filter<'a> {
     fn admits(&self, app: &AppView) -> bool {
         // A parent stands for the live apps below it, and for no finished one.
         let paths =
-            || lineage(&app.queue).filter(|own| app.finished.is_none() || *own == app.queue);
+            || lineage(&app.queue).filter(|path| app.finished.is_none() || *path == app.queue);
         let in_queue =
-            |own: &str| paths().any(|path| path == own || path.ends_with(&format!(".{own}")));
+            |name: &str| paths().any(|path| path == name || path.ends_with(&format!(".{name}")));
         let (state, status) = states(app);
         self.states.admit(state)
             && self.final_status.admit(status)

@@ -62,13 +62,13 @@ async fn info(Call(backend, who): Call) -> Reply {
 }
 
 async fn metrics(Call(backend, who): Call) -> Reply {
-    let own = backend.cluster(who).await?;
-    check_whole(&own.unanswered)?;
-    let apps = |states: &[&str]| states.iter().filter_map(|&at| own.apps.get(at)).sum::<u64>();
-    let nodes = |state: &str| own.nodes.get(state).copied().unwrap_or(0);
-    let free = free(&own.total, &own.used);
+    let cluster = backend.cluster(who).await?;
+    check_whole(&cluster.unanswered)?;
+    let apps = |states: &[&str]| states.iter().filter_map(|&at| cluster.apps.get(at)).sum::<u64>();
+    let nodes = |state: &str| cluster.nodes.get(state).copied().unwrap_or(0);
+    let free = free(&cluster.total, &cluster.used);
     Ok(Json(json!({"clusterMetrics": {
-        "appsSubmitted": own.apps.values().sum::<u64>(),
+        "appsSubmitted": cluster.apps.values().sum::<u64>(),
         "appsCompleted": apps(&["done"]),
         "appsPending": apps(&["waiting"]),
         "appsRunning": apps(&["running", "ending"]),
@@ -76,18 +76,18 @@ async fn metrics(Call(backend, who): Call) -> Reply {
         "appsKilled": apps(&["killed", "expired"]),
         "reservedMB": 0,
         "availableMB": free.0.get(MEMORY),
-        "allocatedMB": own.used.0.get(MEMORY),
-        "pendingMB": own.asked.0.get(MEMORY),
-        "totalMB": own.total.0.get(MEMORY),
+        "allocatedMB": cluster.used.0.get(MEMORY),
+        "pendingMB": cluster.asked.0.get(MEMORY),
+        "totalMB": cluster.total.0.get(MEMORY),
         "reservedVirtualCores": 0,
         "availableVirtualCores": free.0.get(VCORES),
-        "allocatedVirtualCores": own.used.0.get(VCORES),
-        "pendingVirtualCores": own.asked.0.get(VCORES),
-        "totalVirtualCores": own.total.0.get(VCORES),
-        "containersAllocated": own.containers,
+        "allocatedVirtualCores": cluster.used.0.get(VCORES),
+        "pendingVirtualCores": cluster.asked.0.get(VCORES),
+        "totalVirtualCores": cluster.total.0.get(VCORES),
+        "containersAllocated": cluster.containers,
         "containersReserved": 0,
-        "containersPending": own.pending,
-        "totalNodes": own.nodes.values().sum::<u64>(),
+        "containersPending": cluster.pending,
+        "totalNodes": cluster.nodes.values().sum::<u64>(),
         "activeNodes": nodes("running"),
         "lostNodes": nodes("lost"),
         "unhealthyNodes": nodes("unhealthy"),
@@ -95,8 +95,8 @@ async fn metrics(Call(backend, who): Call) -> Reply {
         "decommissionedNodes": 0,
         "rebootedNodes": 0,
         "shutdownNodes": 0,
-        "totalUsedResourcesAcrossPartition": resource(&own.used),
-        "totalClusterResourcesAcrossPartition": resource(&own.total),
+        "totalUsedResourcesAcrossPartition": resource(&cluster.used),
+        "totalClusterResourcesAcrossPartition": resource(&cluster.total),
     }})))
 }
 
@@ -126,8 +126,8 @@ async fn node(Call(backend, who): Call, Checked(Path(name)): Checked<Path<String
 
 /// Hadoop's shapes cannot say that a part is missing. A lost sub-cluster is no longer a part.
 fn check_whole(unanswered: &[Unanswered]) -> Result<(), Problem> {
-    let missing = unanswered.iter().find(|own| !own.lost);
-    missing.map_or(Ok(()), |own| Err(Fault::Unavailable.because(&own.message)))
+    let missing = unanswered.iter().find(|member| !member.lost);
+    missing.map_or(Ok(()), |member| Err(Fault::Unavailable.because(&member.message)))
 }
 
 fn node_state(node: &NodeView) -> &'static str {

@@ -31,11 +31,11 @@ pub(super) async fn serve(Call(backend, who): Call) -> Reply {
 }
 
 fn next_child<'a>(parent: &QueueView, rest: &mut Rest<'a>) -> Option<&'a QueueView> {
-    rest.next_if(|own| own.path.rsplit_once('.').is_some_and(|(above, _)| above == parent.path))
+    rest.next_if(|queue| queue.path.rsplit_once('.').is_some_and(|(above, _)| above == parent.path))
 }
 
 fn fair(queue: &QueueView, total: &Amounts, rest: &mut Rest<'_>) -> Value {
-    let own = &queue.partitions[0];
+    let unlabelled = &queue.partitions[0];
     let policy = match queue.policy.trim_end_matches("-active") {
         "drf" => "DRF",
         "fifo" => "FIFO",
@@ -45,11 +45,11 @@ fn fair(queue: &QueueView, total: &Amounts, rest: &mut Rest<'_>) -> Value {
     let mut row = json!({
         "queueName": queue.path,
         "schedulingPolicy": policy,
-        "minResources": resource(&own.guarantee),
-        "maxResources": resource(&own.max),
+        "minResources": resource(&unlabelled.guarantee),
+        "maxResources": resource(&unlabelled.max),
         "usedResources": resource(&queue.used),
-        "steadyFairResources": resource(&own.steady_share),
-        "fairResources": resource(&own.fair_share),
+        "steadyFairResources": resource(&unlabelled.steady_share),
+        "fairResources": resource(&unlabelled.fair_share),
         "clusterResources": resource(total),
         "allocatedContainers": queue.containers,
         "pendingContainers": queue.pending,
@@ -75,25 +75,27 @@ fn percent(part: &Amounts, whole: &Amounts) -> f64 {
 
 /// `all` is the unlabelled partition's size, and `above` the parent's guarantee there.
 fn capacity(queue: &QueueView, all: &Amounts, above: &Amounts, rest: &mut Rest<'_>) -> Value {
-    let own = &queue.partitions[0];
+    let unlabelled = &queue.partitions[0];
     let is_root = !queue.path.contains('.');
-    let guarantee = if is_root { all } else { &own.guarantee };
-    let labelled = |own: &&PartitionView| !own.label.is_empty() && !own.max.0.is_zero();
-    let labels: Vec<_> = queue.partitions.iter().filter(labelled).map(|own| &own.label).collect();
+    let guarantee = if is_root { all } else { &unlabelled.guarantee };
+    let labelled =
+        |partition: &&PartitionView| !partition.label.is_empty() && !partition.max.0.is_zero();
+    let labels: Vec<_> =
+        queue.partitions.iter().filter(labelled).map(|partition| &partition.label).collect();
     let mut row = json!({
         "queueName": queue.path.rsplit('.').next(),
         "queuePath": queue.path,
         "state": if queue.stopped { "STOPPED" } else { "RUNNING" },
         "capacity": percent(guarantee, above),
-        "usedCapacity": percent(&own.used, guarantee),
+        "usedCapacity": percent(&unlabelled.used, guarantee),
         "absoluteCapacity": percent(guarantee, all),
-        "absoluteMaxCapacity": percent(&own.max, all),
-        "absoluteUsedCapacity": percent(&own.used, all),
+        "absoluteMaxCapacity": percent(&unlabelled.max, all),
+        "absoluteUsedCapacity": percent(&unlabelled.used, all),
         "maxCapacity": 100.0,
         "numApplications": queue.apps,
         "resourcesUsed": resource(&queue.used),
         "minEffectiveCapacity": resource(guarantee),
-        "maxEffectiveCapacity": resource(&own.max),
+        "maxEffectiveCapacity": resource(&unlabelled.max),
         "allocatedContainers": queue.containers,
         "pendingContainers": queue.pending,
         "reservedContainers": 0,
@@ -110,7 +112,7 @@ fn capacity(queue: &QueueView, all: &Amounts, above: &Amounts, rest: &mut Rest<'
     let children = std::iter::from_fn(|| {
         let child = next_child(queue, rest)?;
         let mut row = capacity(child, all, guarantee, rest);
-        row["maxCapacity"] = percent(&child.partitions[0].max, &own.max).into();
+        row["maxCapacity"] = percent(&child.partitions[0].max, &unlabelled.max).into();
         Some(row)
     });
     row["queues"] = Value::from_iter([("queue", Value::from_iter(children))]);

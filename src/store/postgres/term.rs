@@ -26,7 +26,7 @@ pub(super) const RETRY: Duration = Duration::from_millis(250);
 
 /// One term as a store's leader.
 #[derive(Clone, Debug)]
-pub(super) struct Claim {
+pub(super) struct Term {
     pub(super) database: Database,
     pub(super) name: String,
     pub(super) fence: i64,
@@ -42,7 +42,7 @@ pub(super) struct Candidate {
 
 impl Candidate {
     /// Fails with [`StoreError::InUse`] while another holds it.
-    pub(super) async fn ask(&mut self) -> Result<Claim, Trouble> {
+    pub(super) async fn ask(&mut self) -> Result<Term, Trouble> {
         let connection = self.database.take(&mut self.link).await?;
         let (asked, process) = (Instant::now(), format!("process {}", std::process::id()));
         let statement = "CALL fairweave_take($1, $2, $3)";
@@ -57,11 +57,11 @@ impl Candidate {
         let fence = fence.ok_or_else(|| StoreError::InUse(format!("the store {:?}", self.name)))?;
         tracing::info!(store = ?self.name, fence, "took the lease");
         let (database, name) = (self.database.clone(), self.name.clone());
-        Ok(Claim { database, name, fence, lease: Lease::new(asked + TRUSTED) })
+        Ok(Term { database, name, fence, lease: Lease::new(asked + TRUSTED) })
     }
 }
 
-impl Claim {
+impl Term {
     /// Renews the lease until it ends, for whatever cause, and then frees it for the next.
     pub(super) async fn keep(self, mut link: Option<Connection>) {
         tokio::select! {

@@ -27,11 +27,11 @@ async fn a_stalled_leader_is_given_up_and_its_successor_goes_on() {
     assert_eq!(router.status("POST /v1/nodes/w/heartbeat", json!({"running": []})).await, 503);
     let both = router.ok("POST /v1/allocate", json!({"apps": [{"app": near}, {"app": far}]})).await;
     let news = both["apps"].as_array().unwrap().iter();
-    let failed = news.filter(|own| own["problem"]["error"] == "unavailable");
-    assert_eq!(failed.map(|own| &own["app"]).collect::<Vec<_>>(), [far]);
+    let failed = news.filter(|part| part["problem"]["error"] == "unavailable");
+    assert_eq!(failed.map(|part| &part["app"]).collect::<Vec<_>>(), [far]);
 
     let _successor = world.lead("west", west.place.clone()).await;
-    until(router, &format!("/v1/apps/{far}"), |own| own["home"] == "west").await;
+    until(router, &format!("/v1/apps/{far}"), |reply| reply["home"] == "west").await;
     assert_eq!(world.app_near("e", "far").await, far);
     assert_eq!(fill(router, near, 4, 4).await.len(), 4);
 }
@@ -41,7 +41,7 @@ async fn a_key_is_not_tied_to_a_home_that_never_got_it() {
     let world = world("").await;
     let (router, known) = (&world.routers[0], world.app_near("e", "known").await);
     world.members[1].listening.abort();
-    until(router, "/v1/nodes", |own| own["unanswered"].to_string().contains("refused")).await;
+    until(router, "/v1/nodes", |reply| reply["unanswered"].to_string().contains("refused")).await;
     let submission = json!({"key": "new", "user": "ann", "near": ["w"]});
     assert_eq!(router.status("POST /v1/apps", submission).await, 503);
     assert_eq!(world.app_near("e", "new").await % 10_000, known % 10_000);
@@ -83,8 +83,8 @@ async fn a_lost_sub_cluster_is_named_until_it_is_forgotten() {
     fill(router, app, 4, 4).await;
     assert_eq!(router.status("DELETE /v1/sub-clusters/west", Value::Null).await, 409);
     world.members[1].client.clone().stop().await;
-    until(router, &format!("/v1/apps/{app}"), |own| own["containers"] == 2).await;
-    until(router, "/v1/cluster", |own| own["unanswered"][0]["lost"] == true).await;
+    until(router, &format!("/v1/apps/{app}"), |reply| reply["containers"] == 2).await;
+    until(router, "/v1/cluster", |reply| reply["unanswered"][0]["lost"] == true).await;
     assert_eq!(router.get("/ws/v1/cluster/metrics").await["clusterMetrics"]["totalNodes"], 1);
 
     for _ in 0..2 {
