@@ -13,21 +13,21 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
 const NODES: u64 = 5000;
 const APPS_PER_DAY: u64 = 100_000;
 const PARENTS: u64 = 20;
 const LEAVES: u64 = 25;
 
-/// SplitMix64, so that the workload is the same everywhere.
-struct Random(u64);
+/// It is seeded, so that the workload is the same everywhere.
+struct Random(SplitMix64);
 
 impl Random {
     /// From 0 up to 1.
     fn next(&mut self) -> f64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) >> 11) as f64 / (1_u64 << 53) as f64
+        (self.0.next_u64() >> 11) as f64 / (1_u64 << 53) as f64
     }
 
     fn exponential(&mut self, mean: f64) -> f64 {
@@ -55,7 +55,7 @@ fn write_config(out: &mut impl Write) -> io::Result<()> {
 
 /// Each app has a master, a first stage, and a second that needs the first.
 fn write_workload(out: &mut impl Write, days: u64) -> io::Result<()> {
-    let mut random = Random(7);
+    let mut random = Random(SplitMix64::seed_from_u64(7));
     let size = |memory: u64| format!(r#"{{"memory":{memory},"vcores":1}}"#);
     let node = r#"{"memory":131072,"vcores":32}"#;
     write!(out, r#"{{"nodes":[{{"name":"n","count":{NODES},"resources":{node}}}],"apps":["#)?;

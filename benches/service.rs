@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use common::{BATCH, CONTAINERS_PER_NODE, Meter, Outcome, Size};
+use common::{BATCH, CONTAINERS_PER_NODE, Meter, Outcome, Random, Size};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -96,7 +96,7 @@ struct Apps {
     #[serde(skip)]
     running: Vec<(String, usize)>,
     #[serde(skip)]
-    seed: u64,
+    random: Random,
 }
 
 #[derive(Serialize)]
@@ -139,15 +139,13 @@ impl Apps {
             apps: (1..=size.apps).map(part).collect(),
             wait_ms: 30_000,
             running: vec![],
-            seed: 1,
+            random: Random::default(),
         }
     }
 
     fn release(&mut self) {
         for _ in 0..BATCH.min(self.running.len()) {
-            self.seed = self.seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let at = ((self.seed >> 32) * self.running.len() as u64) >> 32;
-            let (container, app) = self.running.swap_remove(at as usize);
+            let (container, app) = self.random.take(&mut self.running);
             self.apps[app].release.push(container);
         }
     }

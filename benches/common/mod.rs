@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use fairweave::status::Status;
 use fairweave::{App, Ask, Config, ContainerId, Node, Queue};
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -100,24 +102,32 @@ pub fn endless_ask() -> Ask {
 }
 
 /// The containers that run, from which a benchmark picks at random.
+#[derive(Default)]
 pub struct Running {
     pub containers: Vec<ContainerId>,
-    seed: u64,
+    random: Random,
 }
 
-impl Default for Running {
+/// Picks the same on every run.
+pub struct Random(SplitMix64);
+
+impl Default for Random {
     fn default() -> Self {
-        Self { containers: Vec::new(), seed: 1 }
+        Self(SplitMix64::seed_from_u64(1))
+    }
+}
+
+impl Random {
+    /// Removes one of `items`, which must not be empty.
+    pub fn take<T>(&mut self, items: &mut Vec<T>) -> T {
+        let at = ((self.0.next_u64() >> 32) * items.len() as u64) >> 32;
+        items.swap_remove(at as usize)
     }
 }
 
 impl Running {
     pub fn take_random(&mut self, count: usize) -> impl Iterator<Item = ContainerId> {
-        (0..count.min(self.containers.len())).map(|_| {
-            self.seed = self.seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let at = ((self.seed >> 32) * self.containers.len() as u64) >> 32;
-            self.containers.swap_remove(at as usize)
-        })
+        (0..count.min(self.containers.len())).map(|_| self.random.take(&mut self.containers))
     }
 }
 

@@ -1,5 +1,7 @@
 //! What the scheduler holds at one instant. These are made when they are read.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::federation::Member;
@@ -53,6 +55,75 @@ pub struct PartitionStatus {
     pub guarantee: Resources,
     /// The most that it can hold: its limit, or the partition's total if that is less.
     pub max: Resources,
+}
+
+impl Status {
+    /// Its queues, without the remote apps in their counts, since each app's home counts it.
+    pub(crate) fn queues_at_home(&self, is_remote: impl Fn(AppId) -> bool) -> Vec<QueueStatus> {
+        let mut remote_apps = BTreeMap::<&str, u64>::new();
+        for leaf in self.apps.iter().filter(|app| is_remote(app.id)).map(|app| &*app.queue) {
+            let above = leaf.match_indices('.').map(|(at, _)| &leaf[..at]);
+            above.chain([leaf]).for_each(|path| *remote_apps.entry(path).or_default() += 1);
+        }
+        let at_home = |queue: &QueueStatus| {
+            let remote = remote_apps.get(&*queue.path).copied().unwrap_or(0);
+            let [apps, runnable_apps] =
+                [queue.apps, queue.runnable_apps].map(|count| count.saturating_sub(remote));
+            QueueStatus { apps, runnable_apps, ..queue.clone() }
+        };
+        self.queues.iter().map(at_home).collect()
+    }
+}
+
+impl QueueStatus {
+    /// Adds up the queues of several sub-clusters, in the order of [`Status::queues`]. Each has a
+    /// partition for every label, also one that only other sub-clusters have.
+    pub(crate) fn merge(parts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut sums = BTreeMap::new();
+        for queue in parts {
+            let steps: Vec<_> = queue.path.split('.').map(String::from).collect();
+            sums.entry(steps).and_modify(|sum: &mut Self| sum.add(&queue)).or_insert(queue);
+        }
+        let mut sums: Vec<_> = sums.into_values().collect();
+        if let Some((root, below)) = sums.split_first_mut() {
+            for queue in below {
+                root.partitions.iter().for_each(|partition| _ = queue.partition(&partition.label));
+            }
+        }
+        sums
+    }
+
+    fn add(&mut self, more: &Self) {
+        self.apps = self.apps.saturating_add(more.apps);
+        self.runnable_apps = self.runnable_apps.saturating_add(more.runnable_apps);
+        self.used.add(&more.used, 1);
+        for more in &more.partitions {
+            let sum = self.partition(&more.label);
+            sum.used.add(&more.used, 1);
+            sum.fair_share.add(&more.fair_share, 1);
+            sum.steady_share.add(&more.steady_share, 1);
+            sum.guarantee.add(&more.guarantee, 1);
+            sum.max.add(&more.max, 1);
+        }
+    }
+
+    /// Adds an empty one if there is none.
+    fn partition(&mut self, label: &str) -> &mut PartitionStatus {
+        let found = self.partitions.binary_search_by(|known| known.label.as_str().cmp(label));
+        if let Err(at) = found {
+            let (used, fair_share, steady_share, guarantee, max) = Default::default();
+            let empty = PartitionStatus {
+                label: label.into(),
+                used,
+                fair_share,
+                steady_share,
+                guarantee,
+                max,
+            };
+            self.partitions.insert(at, empty);
+        }
+        &mut self.partitions[found.unwrap_or_else(|at| at)]
+    }
 }
 
 /// One node.

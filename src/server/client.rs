@@ -1,21 +1,20 @@
 //! Calls to a running service, over connections that are kept for the next call.
 
+use std::error::Error;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use axum::http::{Method, Request, Uri};
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
+use axum::body::{Body, Bytes, to_bytes};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::request::Builder;
+use axum::http::{Method, Request, StatusCode, Uri};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::Client as Pool;
+use hyper_util::client::legacy::connect::{HttpConnector, capture_connection};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use super::listener::cryptography;
@@ -37,15 +36,13 @@ const HINTS: [(&str, &str); 4] = [
     ("CaUsedAsEndEntity", "; make its certificate with basicConstraints=CA:FALSE"),
 ];
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type Failure = Box<dyn Error + Send + Sync>;
 
 /// Where a service is.
 pub(crate) struct Client {
     url: Uri,
-    tls: Option<TlsConnector>,
     sub_cluster: Option<u32>,
-    /// With the time of their last use, the latest last.
-    idle: Mutex<Vec<(Instant, SendRequest<Body>)>>,
+    pool: Pool<HttpsConnector<HttpConnector>, Body>,
 }
 
 impl Client {
@@ -54,16 +51,15 @@ impl Client {
         let unusable = || format!("{url:?} is not a URL such as http://127.0.0.1:8088");
         let parsed = url.parse::<Uri>().ok().filter(|url| url.host().is_some());
         let url = parsed.filter(|_| !url.contains(['@', '?', '#'])).ok_or_else(unusable)?;
-        let mut client = Self { url, tls: None, sub_cluster: None, idle: Mutex::default() };
-        match client.url.scheme_str() {
-            Some("https") => {
-                client.tls = Some(connector(authorities).map_err(|why| why.to_string())?);
-            }
-            Some("http") if client.is_local() => {}
-            Some("http") => {
-                return Err(format!("{} would get the token in the clear; use https", client.url));
-            }
+        let trusted = match url.scheme_str() {
+            Some("https") => Some(authorities),
+            Some("http") => None,
             _ => return Err(unusable()),
+        };
+        let pool = pool(trusted).map_err(|why| why.to_string())?;
+        let client = Self { url, sub_cluster: None, pool };
+        if trusted.is_none() && !client.is_local() {
+            return Err(format!("{} would get the token in the clear; use https", client.url));
         }
         Ok(client)
     }
@@ -97,98 +93,82 @@ impl Client {
         body: impl Into<Body>,
         patience: Duration,
     ) -> Result<T, Problem> {
-        let exchange = async {
-            let mut request = Request::builder()
-                .method(method)
-                .uri(format!("{}{path}", self.url.path().trim_end_matches('/')))
-                .header(HOST, self.url.authority().map_or("", |authority| authority.as_str()))
-                .header(AUTHORIZATION, format!("Bearer {secret}"))
-                .header(CONTENT_TYPE, "application/json");
-            if let Some(number) = self.sub_cluster {
-                request = request.header(MEANT_FOR, number);
-            }
-            let (request, mut connection) = (request.body(body.into())?, self.connection().await?);
-            let (head, body) = connection.send_request(request).await?.into_parts();
-            let bytes = to_bytes(Body::new(body), REPLY_BYTES).await?;
-            if !head.status.is_success() {
-                let problem = serde_json::from_slice(&bytes);
-                return Ok(Err(problem.map_err(|_| format!("it says {}", head.status))?));
-            }
-            self.idle.lock().push((Instant::now(), connection));
-            Ok(Ok(serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })?))
-        };
-        self.within(patience, exchange).await
-    }
-
-    /// Leaves a connection open for the next call.
-    pub(super) async fn reach(&self, patience: Duration) -> Result<(), Problem> {
-        let opening = async {
-            let connection = self.connection().await?;
-            self.idle.lock().push((Instant::now(), connection));
-            Ok(Ok(()))
-        };
-        self.within(patience, opening).await
-    }
-
-    async fn within<T>(
-        &self,
-        patience: Duration,
-        exchange: impl Future<Output = Result<Result<T, Problem>, Failure>>,
-    ) -> Result<T, Problem> {
-        let outcome = tokio::time::timeout(patience, exchange).await;
-        outcome.unwrap_or_else(|late| Err(late.into())).unwrap_or_else(|error: Failure| {
-            let cause = error.to_string();
-            let hint =
-                HINTS.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |hint| hint.1);
-            Err(Fault::Unavailable.because(format!("no answer from {}: {cause}{hint}", self.url)))
-        })
-    }
-
-    async fn connection(&self) -> Result<SendRequest<Body>, Failure> {
-        while let Some(mut kept) = self.take_idle() {
-            if kept.ready().await.is_ok() {
-                return Ok(kept);
-            }
+        let request = self
+            .request(method, path)
+            .header(AUTHORIZATION, format!("Bearer {secret}"))
+            .header(CONTENT_TYPE, "application/json");
+        let (status, bytes) = self.exchange(request, body.into(), patience).await?;
+        if !status.is_success() {
+            let foreign = |_| self.no_answer(format!("it says {status}").into());
+            return Err(serde_json::from_slice(&bytes).unwrap_or_else(foreign));
         }
-        let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let stream = TcpStream::connect((self.host(), port)).await?;
-        stream.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return open(stream).await };
-        let name = ServerName::try_from(self.host())?.to_owned();
-        open(tls.connect(name, stream).await?).await
+        let reply = serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes });
+        reply.map_err(|error| self.no_answer(error.into()))
     }
 
-    fn take_idle(&self) -> Option<SendRequest<Body>> {
-        let mut idle = self.idle.lock();
-        let stale = idle.partition_point(|(used, _)| used.elapsed() > IDLE);
-        idle.drain(..stale);
-        idle.pop().map(|(_, connection)| connection)
+    /// Fails unless the service answers at all. It changes nothing there, so after a failure the
+    /// caller knows that no call of its own can have arrived.
+    pub(super) async fn reach(&self, patience: Duration) -> Result<(), Problem> {
+        self.exchange(self.request(Method::HEAD, "/health"), Body::empty(), patience)
+            .await
+            .map(drop)
+    }
+
+    fn request(&self, method: Method, path: &str) -> Builder {
+        let url = format!("{}{path}", self.url.to_string().trim_end_matches('/'));
+        let request = Request::builder().method(method).uri(url);
+        self.sub_cluster
+            .into_iter()
+            .fold(request, |request, number| request.header(MEANT_FOR, number))
+    }
+
+    async fn exchange(
+        &self,
+        request: Builder,
+        body: Body,
+        patience: Duration,
+    ) -> Result<(StatusCode, Bytes), Problem> {
+        let exchange = async {
+            let mut request = request.body(body)?;
+            let connection = capture_connection(&mut request);
+            let (head, body) = self.pool.request(request).await?.into_parts();
+            // The service may close a connection on which it has refused a call.
+            if !head.status.is_success() {
+                connection.connection_metadata().iter().for_each(|connection| connection.poison());
+            }
+            Ok((head.status, to_bytes(Body::new(body), REPLY_BYTES).await?))
+        };
+        let outcome = tokio::time::timeout(patience, exchange).await;
+        outcome.unwrap_or_else(|late| Err(late.into())).map_err(|error| self.no_answer(error))
+    }
+
+    /// The pool's errors say only at which step a call failed, so this names the first cause.
+    fn no_answer(&self, error: Failure) -> Problem {
+        let causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
+        let cause = causes.last().unwrap_or(&*error).to_string();
+        let hint = HINTS.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |hint| hint.1);
+        Fault::Unavailable.because(format!("no answer from {}: {cause}{hint}", self.url))
     }
 }
 
-async fn open(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> Result<SendRequest<Body>, Failure> {
-    let (sender, connection) = handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    Ok(sender)
-}
-
-fn connector(authorities: &Path) -> Result<TlsConnector, Failure> {
+/// With no `authorities` it trusts no certificate.
+fn pool(authorities: Option<&Path>) -> Result<Pool<HttpsConnector<HttpConnector>, Body>, Failure> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(crate::config::pem::certificates(authorities)?);
-    let config = ClientConfig::builder_with_provider(cryptography())
+    if let Some(file) = authorities {
+        roots.add_parsable_certificates(crate::config::pem::certificates(file)?);
+    }
+    let tls = ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
-    Ok(Arc::new(config).into())
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let mut builder = Pool::builder(TokioExecutor::new());
+    Ok(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE).build((tcp, tls).into()))
 }
 
-/// A name as one step of a path, or one value of a query.
-pub(crate) fn escape(name: &str) -> String {
-    let shown = |byte: u8| match byte {
-        byte if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
-        byte => format!("%{byte:02X}"),
-    };
-    name.bytes().map(shown).collect()
+/// A name as one step of a path.
+pub(crate) fn escape(name: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(name, NON_ALPHANUMERIC)
 }

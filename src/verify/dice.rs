@@ -1,23 +1,23 @@
-//! A small random number generator of our own, so that a seed means the same on every machine and
-//! after every upgrade.
+//! Random choices. A seed must mean the same on every machine and after every upgrade, since the
+//! regressions name seeds. So they take only raw numbers from the generator.
 
 use std::time::Duration;
 
-/// SplitMix64.
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
 #[derive(Clone)]
-pub(super) struct Dice(u64);
+pub(super) struct Dice(SplitMix64);
 
 impl Dice {
     /// One of a seed's independent streams.
     pub(super) fn new(seed: u64, stream: u64) -> Self {
-        Self(Self(Self(seed).next() ^ stream).next())
+        let mix = |seed| SplitMix64::seed_from_u64(seed).next_u64();
+        Self(SplitMix64::seed_from_u64(mix(mix(seed) ^ stream)))
     }
 
     fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
+        self.0.next_u64()
     }
 
     /// From `least` to `most`, both included.
@@ -46,4 +46,10 @@ impl Dice {
     pub(super) fn seconds(&mut self, least: u64, most: u64) -> Duration {
         Duration::from_secs(self.roll(least, most))
     }
+}
+
+#[test]
+fn a_seed_keeps_its_numbers() {
+    let mut dice = Dice::new(7, 1);
+    assert_eq!([(); 3].map(|()| dice.roll(0, 999_999)), [684_972, 892_859, 832_416]);
 }

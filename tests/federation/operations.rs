@@ -111,3 +111,22 @@ fn an_ask_is_unschedulable_once_the_last_node_that_suits_it_has_left_any_sub_clu
         assert!(matches!(event, EventKind::Stuck { ask: AskId(1), .. }), "{event:?}");
     }
 }
+
+#[test]
+fn the_status_counts_an_app_once_and_gives_every_queue_every_label() {
+    let router = start(config(), &[("a", 1), ("b", 1)]);
+    let labelled = fairweave::Node::new([("slots", 1)]).label("gpu");
+    router.sub_cluster("b").unwrap().add_node("g", labelled).done().unwrap();
+    let (spread, _only_in_a) = (at(&router, "a", "ann"), at(&router, "a", "bob"));
+    spread.ask(AskId(1), slots(2)).done().unwrap();
+    grants(&spread, 2);
+    let status = router.status().done().unwrap();
+    let row = |path: &str| {
+        let queue = status.queues.iter().find(|queue| queue.path == path).unwrap();
+        let labels: Vec<_> = queue.partitions.iter().map(|part| part.label.as_str()).collect();
+        (queue.apps, queue.used.get("slots"), labels)
+    };
+    assert_eq!(row("root"), (2, 2, vec!["", "gpu"]));
+    assert_eq!(row("root.ann"), (1, 2, vec!["", "gpu"]));
+    assert_eq!(row("root.bob"), (1, 0, vec!["", "gpu"]));
+}

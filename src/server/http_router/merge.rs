@@ -1,15 +1,13 @@
 //! Reads of the whole federation: the sub-clusters' answers as one, and who gave none.
 
-use std::collections::BTreeMap;
-
 use axum::http::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::{HttpRouter, MemberRequest};
 use crate::config::is_suggestion;
-use crate::server::client::escape;
+use crate::model::HashMap;
+use crate::model::status::QueueStatus;
 use crate::server::common::page_size;
 use crate::server::wire::*;
 
@@ -40,23 +38,10 @@ impl HttpRouter {
     }
 
     pub(super) async fn whole_cluster(&self, who: Identity) -> Result<Cluster, Problem> {
-        let (parts, unanswered) = self.gather::<Cluster>(&who, "/v1/cluster".into()).await?;
-        let mut queues = BTreeMap::new();
-        let parts = parts.into_iter().map(|mut part| {
-            for queue in part.queues.drain(..) {
-                let steps: Vec<_> = queue.path.split('.').map(String::from).collect();
-                queues.entry(steps).and_modify(|sum| add_queue(sum, &queue)).or_insert(queue);
-            }
-            part
-        });
-        let whole = parts.reduce(add_cluster).expect("one has answered");
-        // A label that only some sub-clusters have is missing from queues that only the others have.
-        let mut queues: Vec<_> = queues.into_values().collect();
-        let labels: Vec<_> =
-            queues[0].partitions.iter().map(|partition| partition.label.clone()).collect();
-        for queue in &mut queues {
-            labels.iter().for_each(|label| _ = partition(queue, label));
-        }
+        let (mut parts, unanswered) = self.gather::<Cluster>(&who, "/v1/cluster".into()).await?;
+        let queues =
+            merge_queues(parts.iter_mut().flat_map(|part| part.queues.drain(..)).collect());
+        let whole = parts.into_iter().reduce(add_cluster).expect("one has answered");
         Ok(Cluster { queues, sub_clusters: self.0.context.sub_clusters(), unanswered, ..whole })
     }
 
@@ -80,14 +65,20 @@ impl HttpRouter {
 }
 
 fn query(path: &str, filter: &impl Serialize) -> String {
-    let pair = |(name, value): (&String, &Value)| match value {
-        Value::Null => None,
-        Value::String(text) => Some(format!("{name}={}", escape(text))),
-        other => Some(format!("{name}={other}")),
-    };
-    let fields = serde_json::to_value(filter).unwrap_or_default();
-    let pairs: Vec<_> = fields.as_object().into_iter().flatten().filter_map(pair).collect();
-    format!("{path}?{}", pairs.join("&"))
+    format!("{path}?{}", serde_urlencoded::to_string(filter).expect("a filter is plain data"))
+}
+
+/// The sums of the statuses, with what only a view has.
+fn merge_queues(parts: Vec<QueueView>) -> Vec<QueueView> {
+    let sums = QueueStatus::merge(parts.iter().map(QueueStatus::from));
+    let mut views: Vec<_> = sums.iter().map(QueueView::from).collect();
+    let places: HashMap<_, _> = sums.iter().map(|sum| &sum.path).zip(0..).collect();
+    for part in &parts {
+        let view: &mut QueueView = &mut views[places[&part.path]];
+        view.stopped |= part.stopped;
+        add_counts([(&mut view.containers, part.containers), (&mut view.pending, part.pending)]);
+    }
+    views
 }
 
 /// Each part's first `size` rows include all of its rows among the first `size` of the whole.
@@ -141,31 +132,4 @@ fn add_cluster(mut sum: Cluster, more: Cluster) -> Cluster {
         counts.into_iter().for_each(|(word, count)| *sums.entry(word).or_default() += count);
     }
     sum
-}
-
-fn add_queue(sum: &mut QueueView, more: &QueueView) {
-    sum.used.0.add(&more.used.0, 1);
-    add_counts([
-        (&mut sum.apps, more.apps),
-        (&mut sum.runnable_apps, more.runnable_apps),
-        (&mut sum.containers, more.containers),
-        (&mut sum.pending, more.pending),
-    ]);
-    for more in &more.partitions {
-        let sum = partition(sum, &more.label);
-        sum.used.0.add(&more.used.0, 1);
-        sum.fair_share.0.add(&more.fair_share.0, 1);
-        sum.steady_share.0.add(&more.steady_share.0, 1);
-        sum.guarantee.0.add(&more.guarantee.0, 1);
-        sum.max.0.add(&more.max.0, 1);
-    }
-}
-
-/// Adds an empty one if there is none.
-fn partition<'a>(queue: &'a mut QueueView, label: &str) -> &'a mut PartitionView {
-    let found = queue.partitions.binary_search_by(|partition| partition.label.as_str().cmp(label));
-    if let Err(at) = found {
-        queue.partitions.insert(at, PartitionView { label: label.into(), ..Default::default() });
-    }
-    &mut queue.partitions[found.unwrap_or_else(|at| at)]
 }

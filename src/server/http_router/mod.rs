@@ -122,10 +122,10 @@ impl HttpRouter {
         self.supervise(to, wait, exchange).await
     }
 
-    /// Opens a connection to the member, unless there is one, and sends nothing.
+    /// Fails if the member does not answer. It changes nothing there.
     async fn reach(&self, to: &SubClusterInfo) -> Result<(), Problem> {
-        let opening = async { self.0.context.clients.of(to)?.reach(limits::FORWARD).await };
-        self.supervise(to, Duration::ZERO, opening).await
+        let probe = async { self.0.context.clients.of(to)?.reach(limits::FORWARD).await };
+        self.supervise(to, Duration::ZERO, probe).await
     }
 
     /// Gives up as soon as the member is silent or has a new leader, since its old one may be paused.

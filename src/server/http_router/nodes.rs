@@ -39,8 +39,11 @@ impl HttpRouter {
             return Err(Fault::NotFound.because(why));
         };
         self.0.context.check_free(&node, name, &snapshot.member_list)?;
-        self.call(&holder.info, MemberRequest::new(&who, Method::PUT, path(&node)).with(&member))
-            .await
+        self.call(
+            &holder.info,
+            MemberRequest::new(&who, Method::PUT, path(&node)).with(&registration),
+        )
+        .await
     }
 
     pub(super) async fn call_holder<T: DeserializeOwned>(

@@ -76,7 +76,7 @@ impl Local {
                 store_bytes: traffic.bytes.load(Ordering::Relaxed),
                 store_micros: traffic.micros.load(Ordering::Relaxed),
             },
-            queues: status.queues.iter().map(QueueView::from).collect(),
+            queues: Vec::new(),
             sub_clusters: self.context.iter().flat_map(|context| context.sub_clusters()).collect(),
             warnings: Vec::new(),
             unanswered: Vec::new(),
@@ -84,15 +84,15 @@ impl Local {
         if who.is_operator() {
             cluster.warnings.extend(self.engine.warnings().await?.iter().map(Finding::from));
         }
-        for queue in &mut cluster.queues {
-            let stops = |path| config.declared(path).is_some_and(|queue| queue.stopped);
-            queue.stopped = lineage(&queue.path).any(stops);
-        }
         for node in &status.nodes {
             *cluster.nodes.entry(word(node.state)).or_default() += 1;
             cluster.total.0.add(&node.size, (node.state == model::NodeState::Running).into());
         }
         count_apps(&status, &self.journal.ledger(), &mut cluster);
+        for queue in &mut cluster.queues {
+            let stops = |path| config.declared(path).is_some_and(|queue| queue.stopped);
+            queue.stopped = lineage(&queue.path).any(stops);
+        }
         Ok(cluster)
     }
 
@@ -211,19 +211,15 @@ fn pending(app: &AppStatus) -> u64 {
     app.waiting.iter().fold(0, |sum, ask| sum.saturating_add(ask.pending))
 }
 
+/// Fills in the queues, and all that is counted over the apps whose home this is.
 fn count_apps(status: &Status, ledger: &Ledger, cluster: &mut Cluster) {
+    let is_remote = |app| ledger.saved.federation.is_remote(app);
+    cluster.queues = status.queues_at_home(is_remote).iter().map(QueueView::from).collect();
     let paths = status.queues.iter().map(|queue| queue.path.as_str());
     let places: HashMap<_, _> = paths.zip(0..).collect();
     let mut exists = cluster.total.0.clone();
     cluster.sub_clusters.iter().for_each(|member| exists.add(&member.total.0, 1));
-    for app in &status.apps {
-        if ledger.saved.federation.is_remote(app.id) {
-            for &at in lineage(&app.queue).filter_map(|path| places.get(path)) {
-                let QueueView { apps, runnable_apps, .. } = &mut cluster.queues[at];
-                (*apps, *runnable_apps) = (apps.saturating_sub(1), runnable_apps.saturating_sub(1));
-            }
-            continue;
-        }
+    for app in status.apps.iter().filter(|app| !is_remote(app.id)) {
         let containers =
             ledger.apps.get(&app.id).map_or(0, |stored| stored.containers.len() as u64);
         let pending = pending(app);

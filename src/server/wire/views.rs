@@ -104,7 +104,7 @@ pub(crate) struct QueueView {
 }
 
 /// One queue's account on the nodes of one label.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct PartitionView {
     pub(crate) label: String,
     pub(crate) used: Amounts,
@@ -285,6 +285,28 @@ impl From<&QueueStatus> for QueueView {
             containers: 0,
             pending: 0,
             used: Amounts(queue.used.clone()),
+            partitions: queue.partitions.iter().map(partition).collect(),
+        }
+    }
+}
+
+impl From<&QueueView> for QueueStatus {
+    fn from(queue: &QueueView) -> Self {
+        let partition = |partition: &PartitionView| PartitionStatus {
+            label: partition.label.clone(),
+            used: partition.used.0.clone(),
+            fair_share: partition.fair_share.0.clone(),
+            steady_share: partition.steady_share.0.clone(),
+            guarantee: partition.guarantee.0.clone(),
+            max: partition.max.0.clone(),
+        };
+        Self {
+            path: queue.path.clone(),
+            policy: queue.policy.clone(),
+            leaf: queue.leaf,
+            apps: queue.apps,
+            runnable_apps: queue.runnable_apps,
+            used: queue.used.0.clone(),
             partitions: queue.partitions.iter().map(partition).collect(),
         }
     }

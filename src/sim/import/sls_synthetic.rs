@@ -5,6 +5,9 @@ use std::collections::HashSet;
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
 use super::findings::Findings;
 use super::json::{Object, each_object};
 use super::sizes::{Sizes, size};
@@ -21,16 +24,13 @@ const JOBS: u64 = 1_000_000;
 /// Task groups drawn from one description.
 const GROUPS: usize = 10_000_000;
 
-/// SplitMix64.
-struct Random(u64);
+/// The distributions are drawn here from raw numbers, so that a seed outlasts upgrades.
+struct Random(SplitMix64);
 
 impl Random {
     /// From 0 up to, but not including, 1.
     fn uniform(&mut self) -> f64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((bits ^ (bits >> 31)) >> 11) as f64 / (1_u64 << 53) as f64
+        (self.0.next_u64() >> 11) as f64 / (1_u64 << 53) as f64
     }
 
     /// One of the `discrete` figures, or else one with the mean and deviation under these keys. That
@@ -105,7 +105,7 @@ pub(super) fn read(
         let nodes = all.at_most("num_nodes", limits::NODES as u64)?.unwrap_or(0);
         cluster = (nodes, all.amount("nodes_per_rack")?.unwrap_or(1));
         let seed = all.number("rand_seed")?.unwrap_or(0.0) as i64;
-        let random = &mut Random(seed.cast_unsigned());
+        let random = &mut Random(SplitMix64::seed_from_u64(seed.cast_unsigned()));
         let jobs = all
             .at_most("num_jobs", JOBS)?
             .ok_or_else(|| all.error("num_jobs", "is not a count"))?;
