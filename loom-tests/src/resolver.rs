@@ -3,7 +3,7 @@
 
 use loom::thread;
 
-use crate::federation::published::{Errand, Publisher, Resolver, Snapshot};
+use crate::federation::published::{Publisher, Resolver, Snapshot, Task};
 use crate::federation::resolver::{Input, ResolverMachine};
 use crate::federation::table::Table;
 use crate::harness::explore;
@@ -51,12 +51,12 @@ impl Writer {
     fn step(&mut self, input: Input<(), ()>) {
         let mut effects = Vec::new();
         self.machine.handle(Time::ZERO, input, &mut effects);
-        self.publisher.apply(effects, |errand| match errand {
-            Errand::Load(load) => self.load = load,
-            Errand::Answer { outcome: Ok((version, ())), .. } => {
+        self.publisher.apply(effects, |task| match task {
+            Task::Load(load) => self.load = load,
+            Task::Answer { outcome: Ok((version, ())), .. } => {
                 self.acknowledged.store(version, Ordering::Release);
             }
-            Errand::Answer { outcome: Err(_), .. } => {}
+            Task::Answer { outcome: Err(_), .. } => {}
         });
     }
 }

@@ -14,8 +14,8 @@ use tokio::sync::oneshot;
 use super::wait::Wait;
 use crate::config::{Config, Diagnostic, Diagnostics, FederationSettings};
 use crate::federation::{
-    Errand, Facade, Failure, Input, Registry, Reloaded, Resolver, ResolverError, ResolverMachine,
-    Table, TableSource,
+    Facade, Failure, Input, Registry, Reloaded, Resolver, ResolverError, ResolverMachine, Table,
+    TableSource, Task,
 };
 use crate::model::Time;
 
@@ -174,11 +174,11 @@ impl Handler<Step> for ResolverActor {
         let mut effects = Vec::new();
         self.machine.handle(now, input, &mut effects);
         let Facade { source, publisher } = &mut self.facade;
-        publisher.apply(effects, |errand| match errand {
-            Errand::Load(load) => {
+        publisher.apply(effects, |task| match task {
+            Task::Load(load) => {
                 start_load(load, Arc::clone(source), self.revision.clone(), context.address())
             }
-            Errand::Answer { callers, outcome } => answer(callers, outcome),
+            Task::Answer { callers, outcome } => answer(callers, outcome),
         });
         // Deadlines only move later, so a timer that is set fires early at worst.
         if let (None, Some(deadline)) = (self.timer, self.machine.deadline()) {

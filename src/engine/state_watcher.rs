@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 use super::resolver::ResolverHandle;
 use crate::config::Config;
 use crate::federation::{
-    Choice, Registry, Rolls, StateStore, Watch, forget, policies, unreachable,
+    Choice, NodeLists, Registry, StateStore, Watch, forget, policies, unreachable,
 };
 use crate::model::federation::{MemberList, SubClusterInfo};
 use crate::model::record::Override;
@@ -51,7 +51,7 @@ struct Reader {
     state: Arc<dyn StateStore>,
     origin: Instant,
     watch: Watch,
-    rolls: Rolls,
+    node_lists: NodeLists,
     snapshot: FederationSnapshot,
 }
 
@@ -64,9 +64,9 @@ impl StateWatcher {
         registry: &Registry,
         heartbeat_interval: Duration,
     ) -> Result<Self, Error> {
-        let (origin, watch, rolls, snapshot) =
-            (Instant::now(), Watch::default(), Rolls::default(), FederationSnapshot::default());
-        let mut reader = Reader { state, origin, watch, rolls, snapshot };
+        let (origin, watch, node_lists, snapshot) =
+            (Instant::now(), Watch::default(), NodeLists::default(), FederationSnapshot::default());
+        let mut reader = Reader { state, origin, watch, node_lists, snapshot };
         reader.read(None).map_err(unreachable)?;
         let settings =
             if local.federation == Default::default() { &reader.snapshot.config } else { local };
@@ -224,7 +224,8 @@ impl Reader {
             (self.snapshot.version, self.snapshot.config) = (version, Arc::new(config));
         }
         if let Some(resolver) = resolver
-            && let Some(tables) = self.rolls.follow(&*self.state, &self.snapshot.member_list)?
+            && let Some(tables) =
+                self.node_lists.follow(&*self.state, &self.snapshot.member_list)?
         {
             resolver.learn(tables);
         }

@@ -32,14 +32,14 @@ pub(crate) use membership::is_unreachable;
 pub(crate) use membership::{Membership, enrol, forget, unreachable};
 pub(crate) use owners::Owner;
 pub(crate) use parts::{Claim, Place, parts};
-pub(crate) use published::{Errand, Publisher};
+pub(crate) use published::{Publisher, Task};
 pub use published::{Resolver, Snapshot};
 pub(crate) use quotas::{Demand, cut};
 pub(crate) use resolver::{Failure, Input, ResolverMachine};
 pub(crate) use split::{Bid, fill, split};
 pub use state::{MemoryState, Row, StateStore};
 pub use table::{Table, TableBuilder, UnknownName};
-pub(crate) use watch::{Rolls, Watch};
+pub(crate) use watch::{NodeLists, Watch};
 
 #[cfg(test)]
 mod tests {

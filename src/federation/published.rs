@@ -29,7 +29,7 @@ pub(crate) struct Publisher {
 }
 
 /// What is left for the shell once the [`Publisher`] has done its part.
-pub(crate) enum Errand<C, N> {
+pub(crate) enum Task<C, N> {
     Load(u64),
     Answer { callers: Vec<C>, outcome: Result<(u64, N), Failure<N>> },
 }
@@ -87,13 +87,13 @@ impl Publisher {
     pub(crate) fn apply<C, N>(
         &mut self,
         effects: Vec<Effect<C, N>>,
-        mut run: impl FnMut(Errand<C, N>),
+        mut run: impl FnMut(Task<C, N>),
     ) {
         for effect in effects {
             match effect {
                 Effect::Publish { version, table } => self.publish(version, table),
-                Effect::Load(load) => run(Errand::Load(load)),
-                Effect::Answer { callers, outcome } => run(Errand::Answer { callers, outcome }),
+                Effect::Load(load) => run(Task::Load(load)),
+                Effect::Answer { callers, outcome } => run(Task::Answer { callers, outcome }),
             }
         }
     }

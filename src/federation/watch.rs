@@ -102,13 +102,13 @@ impl Seen {
 
 /// The nodes that have registered with each member.
 #[derive(Default)]
-pub(crate) struct Rolls {
+pub(crate) struct NodeLists {
     tables: HashMap<Name, (u64, Arc<Table>)>,
     /// The members and versions that were last given.
     given: Vec<(u32, u64)>,
 }
 
-impl Rolls {
+impl NodeLists {
     /// A table for each member, if any has changed. Those of lost members come last, so that a node
     /// that has moved on from one is found where it is now.
     pub(crate) fn follow(

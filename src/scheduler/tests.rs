@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
 use super::{Scheduler, Setup};
 use crate::config::{Config, Queue};
 use crate::model::{App, AppId, Ask, AskId, CallId, EndCause, Node, NodeId, Time, Vector};
@@ -14,15 +17,16 @@ fn config(queues: &[&str]) -> Config {
 }
 
 /// Delivers all that is in `out` and all that follows, taking from the mailboxes in a seeded order.
-fn race(scheduler: &mut Scheduler, out: &mut Outbox, mut seed: u64) {
+fn race(scheduler: &mut Scheduler, out: &mut Outbox, seed: u64) {
     fn first_for_one<K: PartialEq + Copy, M>(mail: &mut Vec<(K, M)>, pick: usize) -> (K, M) {
         let to = mail[pick % mail.len()].0;
         mail.remove(mail.iter().position(|(other, _)| *other == to).unwrap())
     }
+    let mut random = SplitMix64::seed_from_u64(seed);
     while out.has_messages() {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        let pick = (seed >> 40) as usize;
-        let envelope = match seed >> 62 {
+        let draw = random.next_u64();
+        let pick = (draw >> 40) as usize;
+        let envelope = match draw >> 62 {
             0 if !out.allocator.is_empty() => Envelope::Allocator(out.allocator.remove(0)),
             1 if !out.root.is_empty() => Envelope::Root(out.root.remove(0)),
             2 if !out.queues.is_empty() => {
@@ -59,7 +63,7 @@ fn submissions_kills_and_moves_race_with_reloads() {
             ToRoot::Reload { call: CallId(6), config: config(&["d"]).into() },
         ];
         let mut out = Outbox { root, ..Outbox::default() };
-        race(&mut scheduler, &mut out, seed.wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        race(&mut scheduler, &mut out, seed);
 
         let answered = out.host.iter().filter_map(|message| match message {
             ToHost::Reply { call, .. } => Some(call.0),

@@ -80,26 +80,26 @@ impl Local {
         &self,
         who: Identity,
         name: String,
-        mut beat: Heartbeat,
+        mut heartbeat: Heartbeat,
     ) -> Result<Orders, Problem> {
         who.check_node(&name)?;
-        check_batch(beat.running.len() + beat.stopping.len() + beat.exited.len())?;
+        check_batch(heartbeat.running.len() + heartbeat.stopping.len() + heartbeat.exited.len())?;
         let worker = self.engine.worker(&name).await?;
-        let exited = beat.exited.iter().map(|container| container.0).collect();
-        self.report(&worker, &name, beat.healthy, exited).await?;
-        beat.running.sort_unstable();
-        beat.stopping.sort_unstable();
+        let exited = heartbeat.exited.iter().map(|container| container.0).collect();
+        self.report(&worker, &name, heartbeat.healthy, exited).await?;
+        heartbeat.running.sort_unstable();
+        heartbeat.stopping.sort_unstable();
         let (start, news) = (Instant::now(), Arc::new(Notify::new()));
         loop {
             let patience = {
                 let mut ledger = self.journal.ledger();
-                let orders = orders(&ledger, &name, &beat)?;
-                if beat.wait_ms == 0 || !(orders.launch.is_empty() && orders.stop.is_empty()) {
+                let orders = orders(&ledger, &name, &heartbeat)?;
+                if heartbeat.wait_ms == 0 || !(orders.launch.is_empty() && orders.stop.is_empty()) {
                     return Ok(orders);
                 }
                 ledger.observer.watch_worker(&name, &news);
                 let timeout = ledger.saved.nodes.get(&*name).and_then(|saved| saved.node.worker);
-                Duration::from_millis(beat.wait_ms).min(timeout.unwrap_or_default() / 2)
+                Duration::from_millis(heartbeat.wait_ms).min(timeout.unwrap_or_default() / 2)
             };
             if !self.wait(&news, start + patience.min(limits::WAIT)).await {
                 return Ok(Orders::default());
@@ -169,18 +169,18 @@ impl Local {
     }
 }
 
-/// `beat` has its lists in order.
-fn orders(ledger: &Ledger, name: &str, beat: &Heartbeat) -> Result<Orders, Error> {
+/// `heartbeat` has its lists in order.
+fn orders(ledger: &Ledger, name: &str, heartbeat: &Heartbeat) -> Result<Orders, Error> {
     let containers = ledger.workers.get(name).ok_or_else(|| Error::UnknownNode(name.into()))?;
-    let strays = beat.running.iter().filter(|name| !containers.contains(&name.0));
+    let strays = heartbeat.running.iter().filter(|name| !containers.contains(&name.0));
     let mut orders = Orders { stop: strays.copied().collect(), launch: Vec::new() };
     for &id in containers {
         let (container, saved) = (ContainerName(id), &ledger.saved.containers[&id]);
-        if beat.stopping.binary_search(&container).is_ok() {
+        if heartbeat.stopping.binary_search(&container).is_ok() {
             continue;
         } else if saved.stopping.is_some() {
             orders.stop.push(container);
-        } else if beat.running.binary_search(&container).is_err() {
+        } else if heartbeat.running.binary_search(&container).is_err() {
             let ask = &ledger.saved.asks[&(saved.app, saved.ask)].ask;
             orders.launch.push(Launch {
                 container,

@@ -10,7 +10,7 @@ use super::site::{BEAT, Site};
 use super::store::Flaky;
 use super::tenants::{Deed, Tenants};
 use crate::config::Config;
-use crate::federation::{MemoryState, Rolls, Table};
+use crate::federation::{MemoryState, NodeLists, Table};
 use crate::model::federation::{MemberList, MessageBatch, Report, View};
 use crate::model::record::Saved;
 use crate::model::{AppId, Time};
@@ -63,7 +63,7 @@ pub(super) struct Member {
     busy: bool,
     next_beat: Time,
     stage: Stage,
-    rolls: Rolls,
+    node_lists: NodeLists,
     locator: Arc<Table>,
 }
 
@@ -263,7 +263,7 @@ impl Fleet {
             member.outdated = false;
             let (view, read) =
                 (View { locator: member.locator.clone(), ..view }, self.maximums.moment());
-            if let Ok(Some(tables)) = member.rolls.follow(&store, &view.member_list) {
+            if let Ok(Some(tables)) = member.node_lists.follow(&store, &view.member_list) {
                 member.locator = Arc::new(Table::stack(tables));
             }
             self.snapshot = (view.member_list.clone(), member.locator.clone());

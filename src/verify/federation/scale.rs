@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::site::{BEAT, Site};
 use crate::config::{Config, Home, Packing, Queue, Route};
-use crate::federation::{Choice, MemoryState, Rolls, Table};
+use crate::federation::{Choice, MemoryState, NodeLists, Table};
 use crate::model::federation::{MemberList, MessageBatch, View};
 use crate::model::record::Saved;
 use crate::model::{App, AppId, Ask, AskId, ContainerId, EventKind, HashMap, Time};
@@ -64,7 +64,7 @@ pub(super) struct Sites {
     all: Vec<Site>,
     state: MemoryState,
     member_list: MemberList,
-    rolls: Rolls,
+    node_lists: NodeLists,
     locator: Arc<Table>,
     batches: Vec<MessageBatch>,
     /// For each beat, the time in the allocator and the time over the state store.
@@ -278,7 +278,9 @@ impl Sites {
                 let view = site.publish(&self.state, report, now).unwrap();
                 let stored = start.elapsed() - reported;
                 self.member_list = view.member_list.clone();
-                if let Some(tables) = self.rolls.follow(&self.state, &self.member_list).unwrap() {
+                if let Some(tables) =
+                    self.node_lists.follow(&self.state, &self.member_list).unwrap()
+                {
                     self.locator = Arc::new(Table::stack(tables));
                 }
                 let viewed = Instant::now();
