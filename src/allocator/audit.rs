@@ -1,45 +1,39 @@
-//! Shows each step to the checker of the promises, if the allocator was started with one.
+//! Shows each step to the checker of the promises.
 
-use super::Allocator;
-use crate::promises::{Step, StepKind};
+use super::local::Local;
+use crate::promises::{Checker, Step, StepKind};
 use crate::protocol::Outbox;
 
-impl Allocator {
-    /// Ends a step whose records start at `first` in the outbox.
-    #[inline]
-    pub(super) fn audit(&mut self, kind: StepKind, first: usize, out: &mut Outbox) {
-        if self.checker.is_some() {
-            self.run_checker(kind, first, out);
-        }
+/// Checks a step whose records start at `first` in the outbox.
+#[cold]
+pub(crate) fn audit(
+    checker: &mut Checker,
+    local: &Local,
+    kind: StepKind,
+    first: usize,
+    out: &mut Outbox,
+) {
+    // A member's maximums also follow the other sub-clusters, between its passes.
+    if matches!(kind, StepKind::LastPass) && !local.cx.is_member() {
+        local.assert_stuck_asks_are_known();
     }
-
-    #[cold]
-    fn run_checker(&mut self, kind: StepKind, first: usize, out: &mut Outbox) {
-        let Some(mut checker) = self.checker.take() else { return };
-        // A member's maximums also follow the other sub-clusters, between its passes.
-        if matches!(kind, StepKind::LastPass) && !self.is_member() {
-            self.assert_stuck_asks_are_known();
-        }
-        // Reading refreshes what is stale, which on the allocator itself could hide a fault.
-        let status = self.clone().own_status();
-        let queues = self
-            .queues
-            .iter()
-            .map(|(_, queue)| (queue.path.clone(), queue.settings.clone()))
-            .collect();
-        let records = &out.records[first..];
-        checker.check(&Step {
-            now: self.now,
-            kind,
-            records,
-            status: &status,
-            config: &self.config,
-            overdue: self.overdue_asks().next().is_some(),
-            queues: &queues,
-        });
-        self.checker = Some(checker);
-        if !self.options.records {
-            out.records.truncate(first);
-        }
+    // Reading refreshes what is stale, which on the allocator itself could hide a fault.
+    let status = local.clone().fresh_reasons().status();
+    let queues = local
+        .queues
+        .iter()
+        .map(|(_, queue)| (queue.path.clone(), queue.settings.clone()))
+        .collect();
+    checker.check(&Step {
+        now: local.cx.now,
+        kind,
+        records: &out.records[first..],
+        status: &status,
+        config: &local.cx.config,
+        overdue: local.reservations.overdue_asks().next().is_some(),
+        queues: &queues,
+    });
+    if !local.cx.options.records {
+        out.records.truncate(first);
     }
 }

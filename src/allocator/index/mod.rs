@@ -5,5 +5,5 @@ mod slab;
 mod tournament;
 
 pub(super) use sketch::{Largest, Sketch, Smallest};
-pub(super) use slab::{Slab, Slot, slot_type};
+pub(super) use slab::{Slab, Slot, grown, slot_type};
 pub(super) use tournament::{Entry, Position, Summary, Tournament};

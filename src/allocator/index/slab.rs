@@ -117,3 +117,12 @@ impl<K: Slot, T> IndexMut<K> for Slab<K, T> {
         self.get_mut(slot).expect("the slot is filled")
     }
 }
+
+/// The entry of a table that grows as it is written to.
+#[inline]
+pub(crate) fn grown<T: Default>(table: &mut Vec<T>, at: usize) -> &mut T {
+    if at >= table.len() {
+        table.resize_with(at + 1, T::default);
+    }
+    &mut table[at]
+}

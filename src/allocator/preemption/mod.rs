@@ -1,7 +1,7 @@
-//! Preemption: plan first, hold the room, give notice, and only then evict.
+//! Preemption: plan first, reserve the room, give notice, and only then evict.
 //!
 //! Each goal ([`shares`], [`guarantees`], [`within_queue`]) says who is owed what and who can spare
-//! it. The [`plan`] turns that into holds on nodes and notices to victims. A claimant is never
+//! it. The [`plan`] turns that into nodes and victims, and only reads. A claimant is never
 //! raised above what it is owed and a victim never lowered below it, so evictions cannot go in a
 //! circle.
 
@@ -12,26 +12,29 @@ mod shares;
 mod within_queue;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use plan::Plan;
+pub(crate) use guarantees::{Ideals, OwedGuarantee, fill_of_leaf};
+pub(crate) use plan::{Draft, Party, Plan, Terms, plan_grant};
+use shares::Starved;
+pub(crate) use shares::{ByPriority, OwedShare, Starvation, apps_by_leaf};
+pub(crate) use within_queue::is_contested;
 
-use super::Allocator;
-use super::asks::AskSlot;
+use super::cluster::Cluster;
 use super::containers::ContainerSlot;
-use super::partitions::PartitionId;
-use crate::config::PreemptionGoal;
-use crate::model::{EndCause, EventKind, HashMap, NodeId, QueueId, Time, Vector};
-use crate::protocol::Outbox;
+use super::ids::{AskSlot, Lane, PartitionId};
+use crate::model::{HashMap, NodeId, QueueId, Time, Vector};
 
+/// The victims that have notice, and when the next plan is due.
 #[derive(Clone, Default)]
-pub(super) struct State {
+pub(crate) struct Preemption {
     /// Whether anything has happened since the last plan. If not, the next would find nothing new.
     changed: bool,
     last_plan: Option<Time>,
     next_plan: Option<Time>,
     /// When a starved app or queue will have waited long enough.
     next_timeout: Option<Time>,
-    starved_since: HashMap<(shares::Starved, PartitionId), Time>,
+    starved_since: HashMap<(Starved, PartitionId), Time>,
     /// When each victim is evicted, in order and by victim.
     evictions: BTreeSet<(Time, ContainerSlot)>,
     deadlines: HashMap<ContainerSlot, Time>,
@@ -39,171 +42,160 @@ pub(super) struct State {
     distant: BTreeMap<ContainerSlot, AskSlot>,
 }
 
-impl State {
+/// One round of planning.
+pub(crate) struct Round {
+    pub(crate) rules: crate::config::Preemption,
+    /// Those in which anything waits.
+    pub(crate) partitions: Vec<PartitionId>,
+    /// Who was starved at the last round, and since when.
+    starved_since: HashMap<(Starved, PartitionId), Time>,
+}
+
+impl Preemption {
     #[inline]
-    pub(super) fn note_change(&mut self) {
+    pub(crate) fn note_change(&mut self) {
         self.changed = true;
     }
 
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.evictions.first().map(|&(at, _)| at).into_iter().chain(self.next_plan).min()
+    }
+
+    /// Starts a round if one is due, and sets the time of the next.
+    pub(crate) fn begin_round(&mut self, cluster: &Cluster) -> Option<Round> {
+        self.next_plan = None;
+        let rules = cluster.cx.config.preemption.as_ref()?;
+        let waits =
+            |id| !cluster.account(QueueId::ROOT, id).pending.demand(&Vector::ZERO).is_zero();
+        let partitions: Vec<_> = cluster.partition_ids().filter(|&id| waits(id)).collect();
+        if partitions.is_empty() {
+            self.starved_since.clear();
+            self.next_timeout = None;
+            return None;
+        }
+        self.plan_next_round(rules);
+        self.next_plan.filter(|&at| at <= cluster.cx.now)?;
+        (self.changed, self.last_plan, self.next_timeout) = (false, Some(cluster.cx.now), None);
+        Some(Round {
+            rules: rules.clone(),
+            partitions,
+            starved_since: std::mem::take(&mut self.starved_since),
+        })
+    }
+
+    pub(crate) fn plan_next_round(&mut self, rules: &crate::config::Preemption) {
+        let interval = rules.interval.max(Duration::from_millis(1));
+        let soonest = self.last_plan.map_or(Time::ZERO, |last| last + interval);
+        self.next_plan =
+            if self.changed { Some(soonest) } else { self.next_timeout.map(|at| at.max(soonest)) };
+    }
+
+    pub(crate) fn add_victim(&mut self, victim: ContainerSlot, deadline: Time) {
+        self.deadlines.insert(victim, deadline);
+        self.evictions.insert((deadline, victim));
+    }
+
+    /// Notes a victim that only makes room under a maximum. It keeps its notice for as long as the claimant
+    /// has a node reserved, and the reservation lasts until the victim has gone.
+    pub(crate) fn add_distant(&mut self, victim: ContainerSlot, claimant: AskSlot) {
+        self.distant.insert(victim, claimant);
+    }
+
+    /// Those victims, each with its claimant.
+    pub(crate) fn distant(&self) -> &BTreeMap<ContainerSlot, AskSlot> {
+        &self.distant
+    }
+
+    /// Forgets an ask's distant victims, and gives them.
+    pub(crate) fn take_distant(&mut self, ask: AskSlot) -> Vec<ContainerSlot> {
+        self.distant
+            .extract_if(.., |_, claimant| *claimant == ask)
+            .map(|(victim, _)| victim)
+            .collect()
+    }
+
     /// Takes a container off the list of victims.
-    fn forget(&mut self, victim: ContainerSlot) {
+    pub(crate) fn forget(&mut self, victim: ContainerSlot) {
         if let Some(deadline) = self.deadlines.remove(&victim) {
             self.evictions.remove(&(deadline, victim));
         }
     }
-}
 
-impl Allocator {
-    pub(super) fn preemption_deadline(&self) -> Option<Time> {
-        let eviction = self.preemption.evictions.first().map(|&(at, _)| at);
-        eviction.into_iter().chain(self.preemption.next_plan).min()
+    /// Forgets a victim that has ended. Gives its claimant, if it was a distant one.
+    pub(crate) fn forget_ended(&mut self, victim: ContainerSlot) -> Option<AskSlot> {
+        self.forget(victim);
+        self.distant.remove(&victim)
     }
 
-    /// Makes a plan if one is due, and sets the time of the next.
-    pub(super) fn plan_preemption(&mut self, out: &mut Outbox) {
-        let Some(rules) = self.config.preemption.clone() else {
-            self.preemption.next_plan = None;
-            return;
-        };
-        let waits = |id| !self.account(QueueId::ROOT, id).pending.demand(&Vector::ZERO).is_zero();
-        let wanted: Vec<_> = self.partition_ids().filter(|&id| waits(id)).collect();
-        if wanted.is_empty() {
-            self.preemption.starved_since.clear();
-            (self.preemption.next_plan, self.preemption.next_timeout) = (None, None);
-            return;
-        }
-        let interval = rules.interval.max(std::time::Duration::from_millis(1));
-        let due = |state: &State| {
-            let soonest = state.last_plan.map_or(Time::ZERO, |last| last + interval);
-            if state.changed { Some(soonest) } else { state.next_timeout.map(|at| at.max(soonest)) }
-        };
-        if due(&self.preemption).is_some_and(|at| at <= self.now) {
-            self.refresh_shares();
-            let starved = std::mem::take(&mut self.preemption.starved_since);
-            (self.preemption.changed, self.preemption.last_plan, self.preemption.next_timeout) =
-                (false, Some(self.now), None);
-            for partition in wanted {
-                let mut plan = Plan::new(self, partition, &rules);
-                match &rules.goal {
-                    PreemptionGoal::Shares { min_utilization } => {
-                        self.restore_shares(&mut plan, *min_utilization, &starved, out)
-                    }
-                    PreemptionGoal::Guarantees { dead_zone, per_round, damping, within_queue } => {
-                        self.restore_guarantees(&mut plan, (*dead_zone, *per_round, *damping), out);
-                        within_queue
-                            .iter()
-                            .for_each(|rule| self.rebalance_leaves(&mut plan, rule, out));
-                    }
-                }
-            }
-        }
-        self.preemption.next_plan = due(&self.preemption);
+    /// The next victim whose notice has run out.
+    pub(crate) fn take_due(&mut self, now: Time) -> Option<ContainerSlot> {
+        let &(_, victim) = self.evictions.first().filter(|&&(at, _)| at <= now)?;
+        self.forget(victim);
+        self.note_change();
+        Some(victim)
     }
 
-    /// Gives notice to a container and the rest of its gang.
-    fn doom(&mut self, victim: ContainerSlot, deadline: Time, out: &mut Outbox) {
-        for slot in self.with_gang(victim) {
-            if self.containers[slot].stopping.is_none()
-                && !std::mem::replace(&mut self.containers[slot].doomed, true)
-            {
-                self.preemption.deadlines.insert(slot, deadline);
-                self.preemption.evictions.insert((deadline, slot));
-                let notice = EventKind::Notice { container: self.containers.id(slot), deadline };
-                self.tell(self.asks[self.containers[slot].ask].app, notice, out);
-            }
-        }
-    }
-
-    fn with_gang(&self, slot: ContainerSlot) -> Vec<ContainerSlot> {
-        self.containers[slot]
-            .gang
-            .map_or_else(|| vec![slot], |gang| self.containers.listed(self.containers.gang(gang)))
-    }
-
-    pub(super) fn evict_overdue(&mut self, out: &mut Outbox) {
-        while let Some(&(_, victim)) =
-            self.preemption.evictions.first().filter(|&&(at, _)| at <= self.now)
-        {
-            self.preemption.forget(victim);
-            self.preemption.note_change();
-            self.stop(victim, EndCause::Preempted, out);
-        }
-    }
-
-    /// The room that a node will have once its victims are gone and its holds are met.
-    fn room_after_evictions(&self, id: NodeId) -> Vector {
-        let node = &self.nodes[id];
-        let leaving = self.leaving(id).map(|slot| self.asks[self.containers[slot].ask].size);
-        let holds = node.claims.iter().filter(|claim| claim.preempts);
-        holds.fold(leaving.fold(node.free, |room, size| room + size), |room, hold| {
-            room - self.asks[hold.ask].size
-        })
-    }
-
-    /// The containers of a node that have notice or are stopping.
-    fn leaving(&self, node: NodeId) -> impl DoubleEndedIterator<Item = ContainerSlot> {
-        let leaves = |&slot: &ContainerSlot| {
-            self.containers[slot].doomed || self.containers[slot].stopping.is_some()
-        };
-        self.containers.iter(&self.nodes[node].roster).filter(leaves)
-    }
-
-    /// Withdraws the notices that the remaining holds on a node can do without, oldest victim first.
-    pub(super) fn spare_needless(&mut self, node: NodeId, out: &mut Outbox) {
-        let holds =
-            |this: &Self, node: NodeId| this.nodes[node].claims.iter().any(|claim| claim.preempts);
-        let limited = self.nodes[node].claims.iter().any(|claim| {
-            let lane =
-                super::partitions::Lane { partition: self.nodes[node].partition, borrows: false };
-            claim.preempts
-                && !self.asks[claim.ask].routes.is_empty()
-                && self.broken_limit(claim.ask, lane, 1).is_some()
+    /// The victims on a node that its remaining reservations can do without, the oldest first.
+    pub(crate) fn needless_victims(&self, cluster: &Cluster, node: NodeId) -> Vec<ContainerSlot> {
+        let preempts = |node| cluster.reservations.on(node).iter().filter(|claim| claim.preempts);
+        let lane = Lane::own(cluster.nodes[node].partition);
+        let limited = preempts(node).any(|claim| {
+            !cluster.asks()[claim.ask].ways.is_empty()
+                && cluster.broken_limit(claim.ask, lane, 1).is_some()
         });
-        let mut room = self.room_after_evictions(node);
-        for victim in self.leaving(node).collect::<Vec<_>>() {
-            if !self.preemption.deadlines.contains_key(&victim)
-                || self.preemption.distant.contains_key(&victim)
+        let (mut room, mut needless) = (room_after_evictions(cluster, node), Vec::new());
+        for victim in leaving(cluster, node) {
+            if !self.deadlines.contains_key(&victim)
+                || self.distant.contains_key(&victim)
+                || needless.contains(&victim)
             {
                 continue;
             }
             let (members, size) =
-                (self.with_gang(victim), self.asks[self.containers[victim].ask].size);
+                (with_gang(cluster, victim), cluster.asks()[cluster.containers()[victim].ask].size);
             let needed = match members[..] {
-                [_] => holds(self, node) && (limited || !size.fits(&room)),
-                _ => members.iter().any(|&member| holds(self, self.containers[member].node)),
+                [_] => preempts(node).next().is_some() && (limited || !size.fits(&room)),
+                _ => members
+                    .iter()
+                    .any(|&member| preempts(cluster.containers()[member].node).next().is_some()),
             };
             if !needed {
                 room -= size;
-                members.into_iter().for_each(|member| self.spare(member, out));
+                needless.extend(members);
             }
         }
+        needless
     }
 
-    fn spare(&mut self, slot: ContainerSlot, out: &mut Outbox) {
-        if self.containers[slot].stopping.is_none()
-            && std::mem::take(&mut self.containers[slot].doomed)
-        {
-            self.preemption.forget(slot);
-            let spared = EventKind::Spared { container: self.containers.id(slot) };
-            self.tell(self.asks[self.containers[slot].ask].app, spared, out);
-        }
+    /// Whether an ask still waits for a victim to go, on one of these nodes or under a maximum.
+    pub(crate) fn awaits_victim(&self, cluster: &Cluster, ask: AskSlot, nodes: &[NodeId]) -> bool {
+        nodes.iter().any(|&node| leaving(cluster, node).next().is_some())
+            || self.distant.values().any(|&claimant| claimant == ask)
     }
+}
 
-    /// Drops the holds on a node that could not be met and that no eviction will help any more.
-    pub(super) fn drop_hopeless_holds(&mut self, node: NodeId, out: &mut Outbox) {
-        for claim in self.nodes[node].claims.clone().into_iter().filter(|claim| claim.preempts) {
-            let ask = &self.asks[claim.ask];
-            // A gang waits for the last of its nodes.
-            let nodes = if ask.batch > 1 { ask.claims.clone() } else { vec![node] };
-            if nodes.iter().all(|&node| self.leaving(node).next().is_none())
-                && !self.awaits_distant(claim.ask)
-            {
-                for node in nodes {
-                    if self.nodes[node].claims.contains(&claim) {
-                        self.drop_claim(node, claim, out);
-                    }
-                }
-            }
-        }
-    }
+pub(crate) fn with_gang(cluster: &Cluster, slot: ContainerSlot) -> Vec<ContainerSlot> {
+    cluster.containers()[slot].gang.map_or_else(
+        || vec![slot],
+        |gang| cluster.containers().listed(cluster.containers().gang(gang)),
+    )
+}
+
+/// The room that a node will have once its victims are gone and its holds are met.
+fn room_after_evictions(cluster: &Cluster, id: NodeId) -> Vector {
+    let node = &cluster.nodes[id];
+    let leaving =
+        leaving(cluster, id).map(|slot| cluster.asks()[cluster.containers()[slot].ask].size);
+    let holds = cluster.reservations.on(id).iter().filter(|claim| claim.preempts);
+    holds.fold(leaving.fold(node.free, |room, size| room + size), |room, hold| {
+        room - cluster.asks()[hold.ask].size
+    })
+}
+
+/// The containers of a node that have notice or are stopping.
+fn leaving(cluster: &Cluster, node: NodeId) -> impl DoubleEndedIterator<Item = ContainerSlot> {
+    let leaves = |&slot: &ContainerSlot| {
+        cluster.containers()[slot].doomed || cluster.containers()[slot].stopping.is_some()
+    };
+    cluster.containers().iter(&cluster.nodes[node].roster).filter(leaves)
 }

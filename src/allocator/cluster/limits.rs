@@ -1,0 +1,143 @@
+//! The limits that are tested at every grant: when each forbids one, what lifts it, and how it is explained.
+//!
+//! To add a limit, add a case to [`Limit`] and a test to [`Cluster::broken_limit`]. The compiler then asks for
+//! its wake-up, its code and its reason, all in this file.
+
+use super::Cluster;
+use super::masters::Hindrance;
+use crate::allocator::ids::{AppSlot, AskSlot, Holder, Lane, PartitionId};
+use crate::model::{AskId, Error, QueueId, Reason, ReasonCode, Vector};
+
+/// A limit that forbids an ask's next grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Limit {
+    /// The maximum of this queue.
+    Max(QueueId),
+    User,
+    Masters,
+    /// A master would take room that tasks need.
+    Progress(Hindrance),
+}
+
+/// When an ask that a limit holds back is tried again. A reload or a move always has it tried again.
+#[derive(Clone, Copy)]
+pub(crate) enum Wakeup {
+    /// After any container ends, and after any other change that could help. This suits every limit, and
+    /// the others are only cheaper.
+    AnyChange,
+    /// The same, for a limit that holds back every ask of this size in or below a queue.
+    AnyChangeFor(QueueId),
+    /// When this queue holds less. Until then the limit holds back every ask of this size in or below it.
+    QueueHoldsLess(QueueId),
+    UserUnderLimit,
+    MasterLimitEased,
+}
+
+impl Limit {
+    pub(crate) fn wakeup(self) -> Wakeup {
+        match self {
+            Self::Max(queue) => Wakeup::QueueHoldsLess(queue),
+            Self::User => Wakeup::UserUnderLimit,
+            Self::Masters => Wakeup::MasterLimitEased,
+            Self::Progress(Hindrance::UserLimit(_)) => Wakeup::AnyChange,
+            Self::Progress(hindrance) => Wakeup::AnyChangeFor(hindrance.queue()),
+        }
+    }
+
+    pub(crate) fn code(self) -> ReasonCode {
+        match self {
+            Self::Max(_) => ReasonCode::QueueMax,
+            Self::User => ReasonCode::UserLimit,
+            Self::Masters => ReasonCode::MasterLimit,
+            Self::Progress(_) => ReasonCode::RoomForTasks,
+        }
+    }
+
+    /// Whether evicting other apps' containers can lift it. If not, nobody is evicted for the ask.
+    pub(crate) fn yields_to_preemption(self) -> bool {
+        match self {
+            Self::Max(_) | Self::User | Self::Progress(_) => true,
+            Self::Masters => false,
+        }
+    }
+}
+
+impl Cluster {
+    /// The first limit that `count` more containers of an ask would break in a lane. For a master,
+    /// shares must be fresh.
+    #[inline]
+    pub(crate) fn broken_limit(&self, slot: AskSlot, lane: Lane, count: u64) -> Option<Limit> {
+        let ask = &self.asks()[slot];
+        let app = &self.apps[ask.app];
+        if ask.is_master() && self.queues.limits_master_grants(app.queue) {
+            let (partition, size) = self.master_of(ask.app)?;
+            if self.queues.master_excess(self.env(), app.user, partition, &size).is_some() {
+                return Some(Limit::Masters);
+            }
+        }
+        let size = if count == 1 { ask.size } else { ask.size.times(count) };
+        let passes = |&id: &QueueId| {
+            self.queues.has_maximum(id, lane.partition)
+                && !size.fits(&self.queues.headroom(self.env(), id, lane))
+        };
+        if let Some(id) = self.lineage(app.queue).find(passes) {
+            return Some(Limit::Max(id));
+        }
+        // Borrowed room is room that nobody with a right to it wants, so users need not share it.
+        if app.user_limited
+            && !lane.borrows
+            && self.queues.user_excess(self.env(), app.user, lane.partition).is_some()
+        {
+            return Some(Limit::User);
+        }
+        self.is_guarded(slot).then(|| self.hindrance(slot, lane))?.map(Limit::Progress)
+    }
+
+    /// Puts a limit that [`Self::broken_limit`] has just found into words.
+    pub(super) fn explain_limit(&self, slot: AskSlot, lane: Lane, limit: Limit) -> Reason {
+        let ask = &self.asks()[slot];
+        match limit {
+            Limit::Max(queue) => self.explain_max(queue, lane, &ask.size.times(ask.step())),
+            Limit::User => self.explain_user_limit(slot, lane.partition),
+            Limit::Masters => self.explain_masters(ask.app, limit.code()),
+            Limit::Progress(hindrance) => self.explain_hindrance(hindrance),
+        }
+    }
+
+    /// The partition and size of an app's master.
+    pub(crate) fn master_of(&self, app: AppSlot) -> Option<(PartitionId, Vector)> {
+        let slot = *self.apps[app].asks.get(&AskId::MASTER)?;
+        let partition = self.partitions().find(&self.expression_of(slot).label);
+        Some((partition.unwrap_or(PartitionId::UNLABELLED), self.asks()[slot].size))
+    }
+
+    /// Refuses to move a started app where it would pass a maximum or a limit on running apps. Bounds must be fresh.
+    pub(crate) fn check_move(&self, app: AppSlot, to: QueueId) -> Result<(), Error> {
+        let state = &self.apps[app];
+        for queue in self.queues.entered(to, Some(state.queue)).filter(|_| state.started.is_some())
+        {
+            if self.queues.is_full(self.env(), Holder::Queue(queue), &state.spec.user) {
+                return Err(self.explain_hold(app, Holder::Queue(queue)).into());
+            }
+            for seat in state.seats.iter().filter(|seat| !seat.used.is_zero()) {
+                let account = self.account(queue, seat.partition);
+                if !(account.used + seat.used).fits(&self.queues.lasting_max(
+                    self.env(),
+                    queue,
+                    seat.partition,
+                )) {
+                    return Err(self
+                        .explain_max(queue, Lane::own(seat.partition), &seat.used)
+                        .into());
+                }
+            }
+            let held = state.seats.iter().fold(Vector::ZERO, |sum, seat| sum + seat.used);
+            if let Some(overall) =
+                self.queues.overall_excess(queue, &held).filter(|_| !held.is_zero())
+            {
+                return Err(self.explain_overall(queue, overall, &held).into());
+            }
+        }
+        Ok(())
+    }
+}

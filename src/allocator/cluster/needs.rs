@@ -1,0 +1,215 @@
+//! Whether an ask would fit beside masters, which stay until their tasks have run.
+
+use std::time::Duration;
+
+use super::Cluster;
+use crate::allocator::apps::Preferences;
+use crate::allocator::ids::{AppSlot, AskSlot, PartitionId, Way};
+use crate::allocator::progress::{Need, Shape};
+use crate::model::{NodeId, QueueId, Time, Vector};
+
+/// For this long, an app that has asked for nothing is taken to need one task as large as its master.
+const SILENCE: Duration = Duration::from_secs(60);
+
+/// For this long, a need that does not fit beside the masters holds back further ones. Those in its
+/// way may never end, so after that it has to wait until it is overdue.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
+
+impl Cluster {
+    /// Whether an app's tasks must wait for its master. Under Hadoop's rules they only wait for the first.
+    pub(crate) fn awaits_master(&self, app: AppSlot) -> bool {
+        let lost =
+            || self.apps.master_ask(app).is_some_and(|master| self.asks()[master].pending() > 0);
+        self.apps[app].started.is_none() || !self.cx.config.hadoop_rules && lost()
+    }
+
+    /// Whether masters must leave room for an ask. For a master, that is while its app is silent.
+    pub(crate) fn is_need(&self, slot: AskSlot) -> bool {
+        let (ask, app) = (&self.asks()[slot], &self.apps[self.asks()[slot].app]);
+        let runs = |master| self.asks()[master].running > 0;
+        if self.cx.config.hadoop_rules
+            || !self.apps.master_ask(ask.app).is_some_and(runs)
+            || app.ending.is_some()
+        {
+            return false;
+        }
+        let asked = !ask.is_master() && !ask.cancelled && !ask.immediate && ask.total > 0;
+        asked || self.silent_until(slot).is_some_and(|at| at > self.cx.now)
+    }
+
+    fn silent_until(&self, slot: AskSlot) -> Option<Time> {
+        let (ask, app) = (&self.asks()[slot], &self.apps[self.asks()[slot].app]);
+        app.started.filter(|_| ask.is_master() && !app.has_asked).map(|at| at + SILENCE)
+    }
+
+    /// An ask as a need, unless its app could not run it even alone; and whether it waits and does not fit
+    /// beside the masters. Bounds must be fresh.
+    pub(crate) fn as_need(&self, slot: AskSlot) -> (Option<Need>, bool) {
+        let (ask, ways) = (&self.asks()[slot], self.viable_ways(slot));
+        let fitting = ways.clone().find(|&way| self.fits_beside_masters(slot, way));
+        let (waits, alone) = (ask.pending() > 0, |&way: &Way| {
+            self.could_run_alone(slot, way) || self.fits_beside_own_master(slot, way)
+        });
+        let unfit = waits && fitting.is_none();
+        let need = fitting.or_else(|| ways.clone().find(alone)).map(|way| {
+            let patient_until =
+                Some(ask.waiting_since + PATIENCE).filter(|&at| unfit && at > self.cx.now);
+            let narrow = !way.any || ask.preferences.as_deref().is_some_and(Preferences::narrows);
+            let shape = Shape {
+                size: ask.size,
+                // A gang that has run may be asked for again.
+                members: if waits {
+                    ask.step()
+                } else {
+                    u64::from(ask.batch).min(ask.total).max(1)
+                },
+                borrows: way.lane.borrows,
+                particular: narrow.then_some(slot),
+            };
+            Need {
+                leaf: self.apps[ask.app].queue,
+                way,
+                shape,
+                counted: 0,
+                expiry: self.silent_until(slot).or(patient_until),
+            }
+        });
+        (need, unfit)
+    }
+
+    /// Whether an ask has no place in its own partitions for as long as the masters there run.
+    pub(crate) fn can_only_borrow(&self, slot: AskSlot) -> bool {
+        self.viable_ways(slot).all(|way| way.lane.borrows || !self.fits_beside_masters(slot, way))
+    }
+
+    /// How many containers of an ask its nodes would hold beside `held`, counted no further than `enough`.
+    pub(super) fn places_beside(
+        &self,
+        slot: AskSlot,
+        way: Way,
+        enough: u64,
+        held: impl Fn(NodeId) -> Vector,
+    ) -> u64 {
+        let (size, mut places) = (&self.asks()[slot].size, 0);
+        for node in self.nodes_of(slot, way) {
+            places = size.count_in(&(self.nodes[node].room - held(node))).saturating_add(places);
+            if places >= enough {
+                break;
+            }
+        }
+        places
+    }
+
+    /// How many places an ask has to spare on empty nodes, as far as a master of this size could matter.
+    pub(super) fn spare_places(&self, slot: AskSlot, way: Way, master: &Vector) -> u64 {
+        let ask = &self.asks()[slot];
+        let enough = ask.step() + most_places_lost(&ask.size, master);
+        self.places_beside(slot, way, enough, |_| Vector::ZERO).saturating_sub(ask.step())
+    }
+
+    /// Whether an ask's next grant would fit if nodes and queues held only this much.
+    pub(super) fn fits_beside(
+        &self,
+        slot: AskSlot,
+        way: Way,
+        on_node: impl Fn(NodeId) -> Vector,
+        in_queue: impl Fn(QueueId, PartitionId) -> Vector,
+    ) -> bool {
+        let step = self.asks()[slot].step();
+        self.fits_under_maximums(slot, way, in_queue)
+            && self.places_beside(slot, way, step, on_node) >= step
+    }
+
+    pub(super) fn fits_under_maximums(
+        &self,
+        slot: AskSlot,
+        way: Way,
+        in_queue: impl Fn(QueueId, PartitionId) -> Vector,
+    ) -> bool {
+        let ask = &self.asks()[slot];
+        let whole = ask.size.times(ask.step());
+        let under = |id| {
+            whole.fits(
+                &self.queues.headroom_beside(self.env(), id, way.lane, |own| in_queue(id, own)),
+            )
+        };
+        self.lineage(self.apps[ask.app].queue).all(under)
+    }
+
+    /// Whether an app waits only for tasks that could never run. Nobody is evicted for its master.
+    pub(crate) fn has_only_hopeless_tasks(&self, app: AppSlot) -> bool {
+        let tasks = self.apps[app].asks.values().filter(|&&ask| !self.asks()[ask].is_master());
+        let mut waiting = tasks.filter(|&&ask| self.asks()[ask].pending() > 0).peekable();
+        waiting.peek().is_some() && !waiting.any(|&ask| self.has_way_alone(ask))
+    }
+
+    pub(super) fn has_way_alone(&self, ask: AskSlot) -> bool {
+        self.viable_ways(ask).any(|way| self.could_run_alone(ask, way))
+    }
+
+    /// Whether an ask's next grant would fit once all tasks had ended.
+    pub(crate) fn fits_beside_masters(&self, slot: AskSlot, way: Way) -> bool {
+        let in_queue = |queue, partition| self.account(queue, partition).held_by_masters;
+        self.fits_beside(slot, way, |node| self.nodes[node].masters, in_queue)
+    }
+
+    /// Whether an ask's next grant would fit beside nothing but its own master, on the best node for that.
+    pub(super) fn could_run_alone(&self, slot: AskSlot, way: Way) -> bool {
+        let app = self.asks()[slot].app;
+        let Some(master) = self.apps.master_ask(app).filter(|&master| master != slot) else {
+            return true;
+        };
+        let size = self.asks()[master].size;
+        let spare = self.spare_places(slot, way, &size);
+        let suits = |node| {
+            size.fits(&self.nodes[node].room)
+                && self.places_lost(slot, way, node, &Vector::ZERO, &size) <= spare
+        };
+        self.viable_ways(master).any(|own| {
+            let held =
+                |partition| if partition == own.lane.partition { size } else { Vector::ZERO };
+            self.fits_beside(slot, way, |_| Vector::ZERO, |_, partition| held(partition))
+                && self.nodes_of(master, own).any(suits)
+        })
+    }
+
+    /// The same with its master where it runs now, which may be a node that would not take it again.
+    fn fits_beside_own_master(&self, slot: AskSlot, way: Way) -> bool {
+        let mut own = self
+            .containers()
+            .iter(&self.apps[self.asks()[slot].app].roster)
+            .map(|one| &self.containers()[one]);
+        own.find(|one| self.asks()[one.ask].is_master()).is_some_and(|master| {
+            let held = |here: bool| if here { self.asks()[master.ask].size } else { Vector::ZERO };
+            let partition = self.nodes[master.node].partition;
+            self.fits_beside(
+                slot,
+                way,
+                |node| held(node == master.node),
+                |_, own| held(own == partition),
+            )
+        })
+    }
+
+    /// How many fewer containers of an ask a node holds beside `held` once `more` is added to that.
+    pub(super) fn places_lost(
+        &self,
+        slot: AskSlot,
+        way: Way,
+        node: NodeId,
+        held: &Vector,
+        more: &Vector,
+    ) -> u64 {
+        if !self.matches(slot, way, self.full_reach(slot), node) {
+            return 0;
+        }
+        let (size, room) = (&self.asks()[slot].size, self.nodes[node].room - *held);
+        size.count_in(&room) - size.count_in(&(room - *more))
+    }
+}
+
+/// The most containers of a size that one master can displace from a node.
+pub(super) fn most_places_lost(size: &Vector, master: &Vector) -> u64 {
+    let counted = size.0.iter().zip(master.0).filter(|(own, _)| **own > 0);
+    counted.map(|(&own, master)| (master as u64).div_ceil(own as u64)).max().unwrap_or(0)
+}

@@ -1,0 +1,183 @@
+//! Which room is worth reserving, and who may use reserved room meanwhile.
+//!
+//! A reserved node is out of the index. Only the asks that reserved it get its room, and those whose
+//! estimate shows that they will not delay them.
+
+use std::time::Duration;
+
+use super::Cluster;
+use crate::allocator::ids::{AskSlot, Lane, PartitionId, Way};
+use crate::allocator::reservations::Claim;
+use crate::config::Packing;
+use crate::model::{HashMap, NodeId, Time, Vector};
+
+/// The least time for which nothing must have ended before kept room is given up.
+const LEAST_STALL: Duration = Duration::from_secs(3600);
+
+/// How many of the next containers to end are read in search of the node that has room first.
+const ENDINGS_READ: usize = 256;
+
+impl Cluster {
+    /// How many nodes a part of a partition is, rounded up.
+    fn node_count(&self, partition: PartitionId, part: f64) -> usize {
+        (self.partitions()[partition].nodes.len() as f64 * part).ceil() as usize
+    }
+
+    pub(crate) fn may_reserve_in(&self, id: PartitionId) -> bool {
+        let partition = &self.partitions()[id];
+        self.reservations.booking(id).is_none()
+            && self.cx.offered.is_none()
+            && !self.reservations.is_stalled(id)
+            && partition.reserved.len() < self.node_count(id, self.cx.config.reservations.total)
+    }
+
+    /// The node that an ask which does not fit should reserve, if it may and one is worth it.
+    pub(crate) fn node_to_reserve(
+        &self,
+        slot: AskSlot,
+        way: Way,
+        visits: &mut u64,
+    ) -> Option<NodeId> {
+        let (ask, partition) = (&self.asks()[slot], way.lane.partition);
+        let wanted = self.reservations.nodes_of(slot).len() as u64 + 1;
+        let allowed = ask.batch == 0
+            && self.may_keep_room(slot, way)
+            && wanted <= ask.pending()
+            && self.may_reserve_in(partition)
+            && self.reservations.count_of(ask.app)
+                < self.node_count(partition, self.cx.config.reservations.per_app)
+            && self.broken_limit(slot, way.lane, wanted).is_none()
+            && !(self.is_guarded(slot) && self.hindrance_with_room(slot, way.lane).is_some());
+        if !allowed {
+            return None;
+        }
+        // A node with nothing to spare loses nothing to smaller asks, and will be offered again
+        // when it has something.
+        let crumb = self.crumb_of(&ask.size);
+        let guard = self.master_guard(slot, partition);
+        let worthwhile =
+            |node| self.could_hold(node, &ask.size) && self.objection(&guard, slot, node).is_none();
+        let mut search = |free: &Vector| self.search(slot, way, free, worthwhile, visits);
+        let mut node = search(&crumb)?;
+        // Packing puts the fullest node first, and the one with the least to wait for is wanted.
+        if self.cx.config.packing == Packing::Pack {
+            let mut parts = [0.875, 0.75, 0.5, 0.25].into_iter();
+            node = parts
+                .find_map(|part| search(&ask.size.scaled(part).greatest(&crumb)))
+                .unwrap_or(node);
+        }
+        let suits = |node| self.is_candidate(slot, way, node) && worthwhile(node);
+        Some(self.sooner_node(node, &ask.size, suits).unwrap_or(node))
+    }
+
+    /// An unclaimed node on which, by the estimates, `size` fits sooner than on `node`.
+    fn sooner_node(
+        &self,
+        node: NodeId,
+        size: &Vector,
+        suits: impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
+        let endings = &self.partitions()[self.nodes[node].partition].endings;
+        if endings.is_empty() || self.cx.config.hadoop_rules {
+            return None;
+        }
+        let ((start, _), mut free) = (self.expected_fit(node, size)?, HashMap::default());
+        endings.iter().take(ENDINGS_READ).take_while(|&&(end, _)| end < start).find_map(
+            |&(_, slot)| {
+                let (container, id) = (&self.containers()[slot], self.containers()[slot].node);
+                let free = free.entry(id).or_insert(self.nodes[id].free);
+                *free += self.asks()[container.ask].size;
+                (size.fits(free) && !self.nodes[id].reserved && suits(id)).then_some(id)
+            },
+        )
+    }
+
+    /// Whether room may be kept for an ask by one way. Hadoop keeps none for a borrower.
+    pub(crate) fn may_keep_room(&self, slot: AskSlot, way: Way) -> bool {
+        let belongs = || {
+            self.asks()[slot].ways.iter().any(|other| other.lane == Lane::own(way.lane.partition))
+        };
+        !way.lane.borrows || !self.cx.config.hadoop_rules && !belongs()
+    }
+
+    /// When a partition's containers will have run for so much longer than any before, and than their
+    /// estimates, that the room kept there is better used than left idle.
+    pub(crate) fn stalls_at(&self, id: PartitionId) -> Option<Time> {
+        let since = self.reservations.idle_since(id).filter(|_| !self.cx.config.hadoop_rules)?;
+        let partition = &self.partitions()[id];
+        let expected = partition.endings.last().map_or(Time::ZERO, |&(end, _)| end);
+        Some(since.max(expected) + partition.runs.longest.saturating_mul(2).max(LEAST_STALL))
+    }
+
+    /// Whether estimates say when the room that is kept for an ask will be ready, and that is still ahead.
+    pub(crate) fn has_expected_start(&self, slot: AskSlot) -> bool {
+        let ask = &self.asks()[slot];
+        let bookings = self.reservations.bookings();
+        let booked =
+            bookings.filter(|booking| booking.ask == slot).filter_map(|booking| booking.start);
+        let reserved = self
+            .reservations
+            .nodes_of(slot)
+            .iter()
+            .filter_map(|&node| self.expected_fit(node, &ask.size));
+        booked.chain(reserved.map(|(start, _)| start)).any(|start| start > self.cx.now)
+    }
+
+    /// The least that a smaller ask could take of the resources that `size` needs.
+    pub(super) fn crumb_of(&self, size: &Vector) -> Vector {
+        Vector::from_fn(|at| size[at].min(self.cx.minimum[at].max(1)))
+    }
+
+    /// Whether `size` would fit once the tasks on a node have ended.
+    pub(crate) fn could_hold(&self, node: NodeId, size: &Vector) -> bool {
+        size.fits(&(self.nodes[node].room - self.nodes[node].masters))
+    }
+
+    /// The way by which an ask may use a node that it claims.
+    pub(crate) fn way_to(&self, ask: AskSlot, node: NodeId) -> Option<Way> {
+        let ways = self.asks()[ask].ways.iter().copied();
+        ways.filter(|&way| self.may_keep_room(ask, way))
+            .find(|&way| self.matches(ask, way, self.reach(ask), node))
+    }
+
+    /// A reserved node that has room for an ask which, by the estimates, will not delay the
+    /// reservation: it ends in time, or takes only what the reservation leaves spare.
+    pub(crate) fn backfill_node(&self, slot: AskSlot, way: Way) -> Option<NodeId> {
+        let ask = &self.asks()[slot];
+        if !ask.has_estimate {
+            return None;
+        }
+        self.partitions()[way.lane.partition].reserved.iter().copied().find(|&id| {
+            let node = &self.nodes[id];
+            let [Claim { ask: holder, preempts: false }] = self.reservations.on(id)[..] else {
+                return false;
+            };
+            ask.size.fits(&node.free)
+                && self.is_candidate(slot, way, id)
+                && self.booking_allows(slot, id)
+                && self.expected_fit(id, &self.asks()[holder].size).is_some_and(|(start, spare)| {
+                    ask.expected_end(self.cx.now) <= start || ask.size.fits(&spare)
+                })
+        })
+    }
+
+    /// When `size` will fit on a node by the estimates, and what will then be left.
+    fn expected_fit(&self, id: NodeId, size: &Vector) -> Option<(Time, Vector)> {
+        let containers =
+            self.containers().iter(&self.nodes[id].roster).map(|slot| &self.containers()[slot]);
+        let mut endings: Vec<_> = containers
+            .map(|one| (self.asks()[one.ask].expected_end(one.started), one.ask))
+            .collect();
+        endings.sort_unstable();
+        let mut free = self.nodes[id].free;
+        for ending in
+            endings.chunk_by(|a, b| a.0 == b.0).take_while(|ending| ending[0].0 < Time::NEVER)
+        {
+            free = ending.iter().fold(free, |free, &(_, ask)| free + self.asks()[ask].size);
+            if size.fits(&free) {
+                return Some((ending[0].0, free - *size));
+            }
+        }
+        None
+    }
+}

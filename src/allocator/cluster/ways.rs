@@ -1,0 +1,251 @@
+//! Where an ask may run: the label rule, and what the ask itself names.
+
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
+
+use super::Cluster;
+use crate::allocator::apps::Preferences;
+use crate::allocator::ids::{AskSlot, Lane, PartitionId, Reach, Way};
+use crate::allocator::index::Sketch;
+use crate::model::{LabelExpression, Name, NodeId, Time, Vector};
+
+impl Cluster {
+    /// An ask's own label expression, or else its queue's default.
+    pub(crate) fn expression_of(&self, slot: AskSlot) -> LabelExpression {
+        let (ask, queue) = (&self.asks()[slot], self.apps[self.asks()[slot].app].queue);
+        let own = ask.spec.label.as_ref().filter(|text| !text.trim().is_empty());
+        let text = own.or(self.queues[queue].settings.default_label.as_ref());
+        text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default()
+    }
+
+    /// Looks up what an ask names: nodes, racks and its label expression. `None` if it names nothing.
+    pub(crate) fn resolve(&self, slot: AskSlot) -> Option<Box<Preferences>> {
+        let (expression, ask) = (self.expression_of(slot), &self.asks()[slot]);
+        let spec = &ask.spec;
+        if expression == LabelExpression::default()
+            && spec.nodes.is_empty()
+            && spec.racks.is_empty()
+            && spec.avoid.is_empty()
+        {
+            return None;
+        }
+        let ids = |names: &[Name]| sorted(names.iter().filter_map(|name| self.nodes.find(name)));
+        let (nodes, avoid) = (ids(&spec.nodes), ids(&spec.avoid));
+        let near =
+            nodes.iter().filter(|_| !spec.strict).map(|&node| self.nodes[node].spec.rack.clone());
+        let racks = sorted(spec.racks.iter().cloned().chain(near));
+        let first = match (spec.strict, spec.nodes.is_empty(), spec.racks.is_empty()) {
+            (false, false, _) => Reach::Nodes,
+            (false, true, true) => Reach::Anywhere,
+            _ => Reach::Racks,
+        };
+        let (reach, since) =
+            ask.preferences.as_ref().map_or((first, self.cx.now), |old| (old.reach, old.since));
+        Some(Box::new(Preferences { expression, nodes, racks, avoid, reach, since }))
+    }
+
+    pub(crate) fn reach(&self, slot: AskSlot) -> Reach {
+        self.asks()[slot]
+            .preferences
+            .as_ref()
+            .map_or(Reach::Anywhere, |preferences| preferences.reach)
+    }
+
+    /// The furthest that an ask will ever reach.
+    pub(crate) fn full_reach(&self, slot: AskSlot) -> Reach {
+        if self.asks()[slot].spec.strict { Reach::Racks } else { Reach::Anywhere }
+    }
+
+    /// The label that an ask requires of any node that it does not name.
+    fn label_of(&self, slot: AskSlot) -> &str {
+        self.asks()[slot]
+            .preferences
+            .as_ref()
+            .map_or("", |preferences| &preferences.expression.label)
+    }
+
+    /// The lanes in which an ask could be served with this reach.
+    pub(crate) fn ways(&self, slot: AskSlot, reach: Reach) -> SmallVec<[Way; 2]> {
+        let ask = &self.asks()[slot];
+        let settings = &self.queues[self.apps[ask.app].queue].settings;
+        let label = self.label_of(slot);
+        let may_borrow =
+            label.is_empty() && !(self.cx.config.masters_never_borrow && ask.is_master());
+        let mut named = SmallVec::<[PartitionId; 4]>::new();
+        if let Some(preferences) = &ask.preferences {
+            let nodes = preferences.nodes.iter().filter_map(|&node| self.nodes.get(node));
+            named.extend(nodes.filter(|node| node.is_running()).map(|node| node.partition));
+            let racks = preferences.racks.iter().filter_map(|rack| self.nodes.rack(rack));
+            named.extend(
+                racks
+                    .filter(|_| reach >= Reach::Racks)
+                    .flat_map(|rack| rack.partitions.keys().copied()),
+            );
+        }
+        let mut ways = SmallVec::new();
+        for partition in self.partition_ids() {
+            let state = &self.partitions()[partition];
+            let (usable, named) = (settings.may_use(&state.label), named.contains(&partition));
+            let any = reach == Reach::Anywhere;
+            let own = Way {
+                lane: Lane { partition, borrows: false },
+                named,
+                any: any && state.label == label,
+            };
+            let borrowed =
+                Way { lane: Lane { partition, borrows: true }, named: named && !usable, any };
+            let open = [(own, usable), (borrowed, state.shared && may_borrow)];
+            ways.extend(
+                open.into_iter()
+                    .filter(|(way, open)| *open && (way.named || way.any))
+                    .map(|(way, _)| way),
+            );
+        }
+        ways
+    }
+
+    /// Whether an ask may use a node by this way and reach, room aside.
+    pub(crate) fn matches(&self, slot: AskSlot, way: Way, reach: Reach, id: NodeId) -> bool {
+        let Some(node) = self
+            .nodes
+            .get(id)
+            .filter(|node| node.is_running() && node.partition == way.lane.partition)
+        else {
+            return false;
+        };
+        let Some(preferences) = &self.asks()[slot].preferences else { return way.any };
+        let in_racks =
+            || reach >= Reach::Racks && preferences.racks.binary_search(&node.spec.rack).is_ok();
+        let named = || preferences.nodes.binary_search(&id).is_ok() || in_racks();
+        preferences.avoid.binary_search(&id).is_err()
+            && (way.any && preferences.expression.allows(&node.spec.attributes)
+                || way.named && named())
+    }
+
+    /// When an ask will reach further, if it ever does.
+    pub(crate) fn relaxes_at(&self, slot: AskSlot) -> Option<Time> {
+        let ask = &self.asks()[slot];
+        let preferences = ask
+            .preferences
+            .as_ref()
+            .filter(|preferences| preferences.reach < self.full_reach(slot))?;
+        let waits = &self.cx.config.locality;
+        let wait =
+            if preferences.reach == Reach::Nodes { waits.node_wait } else { waits.rack_wait };
+        Some(if ask.immediate { preferences.since } else { preferences.since + wait })
+    }
+
+    /// The nodes that an ask names and, with reach enough, those of its racks. Some may come twice.
+    pub(super) fn named_nodes(&self, slot: AskSlot, reach: Reach) -> impl Iterator<Item = NodeId> {
+        self.asks()[slot].preferences.iter().flat_map(move |preferences| {
+            let racks = preferences
+                .racks
+                .iter()
+                .filter(move |_| reach >= Reach::Racks)
+                .filter_map(|rack| self.nodes.rack(rack));
+            let nodes = preferences.nodes.iter().filter(|&&node| self.nodes.get(node).is_some());
+            nodes.chain(racks.flat_map(|rack| &rack.nodes)).copied()
+        })
+    }
+
+    /// A label that an ask needs and that its queue may not use.
+    pub(super) fn barred_label(&self, slot: AskSlot) -> Option<&str> {
+        let ask = &self.asks()[slot];
+        let settings = &self.queues[self.apps[ask.app].queue].settings;
+        let named =
+            self.named_nodes(slot, Reach::Racks).map(|node| self.nodes[node].spec.label.as_str());
+        let mut labels = (!ask.spec.strict).then(|| self.label_of(slot)).into_iter().chain(named);
+        labels.find(|label| !settings.may_use(label))
+    }
+
+    /// The ways by which an ask could run on an empty cluster, those that do not borrow first.
+    pub(super) fn viable_ways(&self, slot: AskSlot) -> impl Iterator<Item = Way> + Clone {
+        let reach = self.full_reach(slot);
+        let mut ways = self.ways(slot, reach);
+        ways.sort_by_key(|way| (way.lane.borrows, !way.any));
+        ways.into_iter().filter(move |&way| {
+            self.dead_end(slot, way, reach).is_none() && !self.is_behind_own_masters(slot, way.lane)
+        })
+    }
+
+    /// The nodes that an ask may ever use by one way, the last to be packed first.
+    pub(crate) fn nodes_of(&self, slot: AskSlot, way: Way) -> impl Iterator<Item = NodeId> {
+        let reach = self.full_reach(slot);
+        let named: BTreeSet<_> = self.named_nodes(slot, reach).take_while(|_| !way.any).collect();
+        let all = self.partitions()[way.lane.partition].nodes.iter().rev().copied();
+        let nodes = named.into_iter().chain(all.take_while(move |_| way.any));
+        nodes.filter(move |&node| self.matches(slot, way, reach, node))
+    }
+
+    /// Whether an ask may have a node in this pass, room and claims aside.
+    pub(crate) fn is_candidate(&self, slot: AskSlot, way: Way, node: NodeId) -> bool {
+        self.matches(slot, way, self.reach(slot), node)
+            && self.cx.offered.as_ref().is_none_or(|offered| offered.binary_search(&node).is_ok())
+    }
+
+    /// The best unclaimed candidate that `accept` takes. It has at least `free`.
+    pub(crate) fn search(
+        &self,
+        slot: AskSlot,
+        way: Way,
+        free: &Vector,
+        accept: impl Fn(NodeId) -> bool,
+        visits: &mut u64,
+    ) -> Option<NodeId> {
+        let accept = |node| {
+            self.nodes.get(node).is_some_and(|entry| free.fits(&entry.free) && !entry.reserved)
+                && self.is_candidate(slot, way, node)
+                && accept(node)
+        };
+        let partition = &self.partitions()[way.lane.partition];
+        let best = |nodes: &mut dyn Iterator<Item = &NodeId>, visits: &mut u64| {
+            let accepted = nodes.inspect(|_| *visits += 1).copied().filter(|&node| accept(node));
+            accepted.min_by_key(|&node| {
+                self.nodes[node].rank(self.cx.config.packing, &partition.best_fit.scarcity)
+            })
+        };
+        let (open, sketch) = (&partition.open, Sketch::of(free));
+        let indexed = |within: &dyn Fn(NodeId) -> bool, visits: &mut u64| {
+            let accept = |node| within(NodeId(node)) && accept(NodeId(node));
+            open.search(|room| sketch.may_fit(&room.0), accept, PATIENCE, visits).map(NodeId)
+        };
+        if let Some(preferences) = self.asks()[slot].preferences.as_ref().filter(|_| way.named) {
+            if let Some(node) = best(&mut preferences.nodes.iter(), visits) {
+                return Some(node);
+            }
+            let racks = preferences.racks.iter().filter(|_| preferences.reach >= Reach::Racks);
+            let racks = racks.filter_map(|rack| self.nodes.rack(rack));
+            let found = if racks.clone().all(|rack| rack.nodes.len() <= SMALL_RACK) {
+                best(&mut racks.flat_map(|rack| &rack.nodes), visits)
+            } else {
+                indexed(
+                    &|node| preferences.racks.binary_search(&self.nodes[node].spec.rack).is_ok(),
+                    visits,
+                )
+            };
+            if found.is_some() {
+                return found;
+            }
+        }
+        match &self.cx.offered {
+            _ if !way.any => None,
+            Some(offered) if offered.len() <= SMALL_RACK => best(&mut offered.iter(), visits),
+            _ => indexed(&|_| true, visits),
+        }
+    }
+}
+
+/// How many index entries are read in search of a better node once one that fits is found. It
+/// bounds the search when many nodes rank well and are short of the wrong resource.
+pub(crate) const PATIENCE: usize = 16;
+
+/// A rack with more nodes than this is searched through the index, not one by one.
+const SMALL_RACK: usize = 128;
+
+fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_unstable();
+    items.dedup();
+    items
+}

@@ -1,0 +1,115 @@
+//! Reloads, queues that come and go, and the figures that are worked out when they are read.
+
+use std::sync::Arc;
+
+use super::Local;
+use crate::allocator::change::Change;
+use crate::allocator::queues::{Env, Queues};
+use crate::allocator::waiting::FormerQueues;
+use crate::config::Config;
+use crate::model::record::{Fact, Override};
+use crate::model::{Error, QueueId};
+use crate::protocol::{Outbox, QueueDefinition};
+
+impl Local {
+    pub(crate) fn reload(
+        &mut self,
+        config: Arc<Config>,
+        tree: Vec<QueueDefinition>,
+        out: &mut Outbox,
+    ) -> Result<(), Error> {
+        let before = self.cx.config.clone();
+        let outcome = self.apply_config(config, tree, out);
+        self.record_overrides(&before.overrides.list, out);
+        self.warnings.log_new_subjects(&self.cluster);
+        outcome
+    }
+
+    /// Takes every app out of the old tree and puts it into the new one, so that nothing but the
+    /// apps themselves carries over.
+    pub(super) fn apply_config(
+        &mut self,
+        config: Arc<Config>,
+        tree: Vec<QueueDefinition>,
+        out: &mut Outbox,
+    ) -> Result<(), Error> {
+        let mut names = self.cx.names.clone();
+        Queues::check(&config, &tree, &mut names, &self.cx.options.policies)?;
+
+        self.adopt_names(names);
+        let mut apps = self.apps.slots();
+        apps.sort_unstable_by_key(|&app| (self.apps[app].started.is_none(), self.apps[app].id));
+        apps.iter().for_each(|&app| self.detach(app));
+        self.publish();
+        let (queues, env) = self.cluster.queues_mut();
+        let (paths, former) = (queues.clear(env, &config), self.waiting.clear_queues());
+        self.end_overdue(|_, _| true);
+
+        self.cluster.cx.config = config;
+        self.apply_resource_rules(out);
+        for definition in tree {
+            let stays = paths.get(&definition.id) == Some(&definition.path);
+            self.insert_queue(definition, stays.then_some(&former));
+        }
+        apps.iter().for_each(|&app| self.attach(app, out));
+        // Any later, and it would seem that for a while nobody had waited.
+        self.publish();
+        Ok(())
+    }
+
+    /// `before` is what the records hold so far.
+    pub(super) fn record_overrides(&self, before: &[Override], out: &mut Outbox) {
+        let overrides = &self.cx.config.overrides.list;
+        if overrides != before {
+            self.cx.record(out, || Fact::Overrides(overrides.clone()));
+        }
+    }
+
+    pub(crate) fn add_queue(&mut self, definition: QueueDefinition) {
+        self.insert_queue(definition, None);
+    }
+
+    fn insert_queue(&mut self, definition: QueueDefinition, former: Option<&FormerQueues>) {
+        let (id, counted) = (definition.id, self.queues.features().demand);
+        let (queues, env) = self.cluster.queues_mut();
+        queues.add(env, definition);
+        self.waiting.add_queue(id, &self.cluster.queues[id], former);
+        if self.queues.features().demand && !counted {
+            self.start_counting_demand();
+        }
+    }
+
+    pub(crate) fn remove_queue(&mut self, id: QueueId) {
+        self.publish();
+        let (queues, env) = self.cluster.queues_mut();
+        queues.remove(env, id);
+        self.waiting.remove_queue(id);
+    }
+
+    /// Brings guarantees and maximums in line with the cluster's size and the tree.
+    #[inline]
+    pub(crate) fn refresh_bounds(&mut self) {
+        if self.queues.has_stale_bounds() {
+            self.cluster.nodes.rescale(&self.cluster.cx);
+            self.change_queues(Queues::refresh_bounds);
+        }
+    }
+
+    pub(crate) fn refresh_shares(&mut self) {
+        self.refresh_bounds();
+        self.change_queues(Queues::refresh_shares);
+    }
+
+    /// As [`Self::apply`], for a write to the queues that needs the partitions' sizes.
+    pub(crate) fn change_queues(&mut self, write: impl FnOnce(&mut Queues, Env<'_>) -> Change) {
+        self.apply(|cluster| {
+            let (queues, env) = cluster.queues_mut();
+            write(queues, env)
+        });
+    }
+
+    #[inline]
+    pub(crate) fn publish(&mut self) {
+        self.waiting.publish(&self.cluster);
+    }
+}

@@ -1,0 +1,211 @@
+//! Decides whether and where an ask is served, whenever anything that it depends on has changed.
+
+use super::Local;
+use crate::allocator::change::Change;
+use crate::allocator::cluster::Cluster;
+use crate::allocator::ids::{Admission, AppSlot, AskSlot, Reach};
+use crate::model::{AskId, EventKind, QueueId, Reason};
+use crate::protocol::Outbox;
+
+impl Local {
+    /// Brings limits, and the asks that they affect, in line with the nodes and the config.
+    pub(crate) fn refresh(&mut self, out: &mut Outbox) {
+        // With no app there is nothing to work them out for, and nodes may be joining one by one.
+        let has_apps = self.apps.len() > 0;
+        if has_apps {
+            self.refresh_bounds();
+        }
+        let (changed, asks) = self.waiting.take_changed(&self.cluster);
+        asks.into_iter().for_each(|ask| self.reroute(ask, out));
+        if changed.any() {
+            self.find_newly_stuck(out);
+        }
+        if changed.bounds && has_apps {
+            self.warnings.log_unknown_resources(&self.cluster);
+        }
+        for ask in self.waiting.take_asks() {
+            if self.asks().get(ask).is_some() {
+                self.reroute(ask, out);
+            }
+        }
+        let masters = |id| !self.account(QueueId::ROOT, id).held_by_masters.is_zero();
+        if changed.any() && !self.cx.config.hadoop_rules && self.partition_ids().any(masters) {
+            self.suspect_deadlock();
+        }
+        for node in self.waiting.take_reserved_nodes() {
+            self.review_claims_on(node, out);
+        }
+        self.waiting.wake_after(&self.cluster, changed);
+    }
+
+    /// Tells the apps whose asks have become stuck. Bounds must be fresh. Asks that name places
+    /// need none of this: every change of nodes reviews them.
+    fn find_newly_stuck(&mut self, out: &mut Outbox) {
+        if !self.waiting.take_doubt(self.cluster.partitions()) {
+            return;
+        }
+        for slot in self.asks().slots() {
+            if self.waits_hopefully(slot) {
+                self.work.asks_reviewed += 1;
+                match self.lasting_obstacle(slot) {
+                    Some(_) => self.reroute(slot, out),
+                    None => self.waiting.note_feasible(&self.cluster.asks()[slot]),
+                }
+            }
+        }
+    }
+
+    pub(super) fn reroute_app(&mut self, app: AppSlot, out: &mut Outbox) {
+        self.apps.asks_of(app).into_iter().for_each(|ask| self.reroute(ask, out));
+    }
+
+    /// Gives an ask the routes that it should have now, tells its app if it is stuck, and drops
+    /// the claims that it may no longer keep.
+    pub(crate) fn reroute(&mut self, slot: AskSlot, out: &mut Outbox) {
+        self.withdraw(slot);
+        let ask = &self.asks()[slot];
+        let app = &self.apps[ask.app];
+        if ask.pending() > 0 && app.ending.is_none() {
+            let served = app.admission == Admission::Active
+                && !app.paused
+                && match ask.is_master() {
+                    true => self.progress.yields_to(slot).is_none(),
+                    false => !self.awaits_master(ask.app),
+                };
+            self.refresh_bounds();
+            self.look_up(slot);
+            if !self.note_if_stuck(slot, out) && served {
+                self.serve_ask(slot);
+            }
+        } else {
+            self.cluster.apps.set_stuck(slot, false);
+        }
+        self.wake(Change::AskReviewed);
+        self.add_need(slot);
+        self.review_overdue_way(slot);
+        self.review_claims(slot, out);
+    }
+
+    /// Looks up what an ask names, among the nodes that there are now.
+    pub(super) fn look_up(&mut self, slot: AskSlot) {
+        let preferences = self.resolve(slot);
+        self.cluster.apps.set_preferences(slot, preferences);
+    }
+
+    fn note_if_stuck(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
+        let (obstacle, ask) = (self.lasting_obstacle(slot), &self.cluster.asks()[slot]);
+        let (app, id, told) = (ask.app, ask.id, ask.stuck || ask.immediate);
+        if obstacle.is_none() {
+            self.waiting.note_feasible(ask);
+        }
+        let names_places =
+            !(ask.spec.nodes.is_empty() && ask.spec.racks.is_empty() && ask.spec.avoid.is_empty());
+        if obstacle.is_some() || names_places {
+            self.waiting.watch_nodes(slot);
+        }
+        self.cluster.apps.set_stuck(slot, obstacle.is_some());
+        if let Some(obstacle) = obstacle.filter(|_| !told) {
+            if self.cx.is_member() && id != AskId::MASTER {
+                self.stuck.push(slot);
+            } else {
+                self.tell_stuck(app, id, self.own_reason(self.explain(slot, obstacle)), out);
+            }
+        }
+        obstacle.is_some()
+    }
+
+    pub(crate) fn tell_stuck(
+        &mut self,
+        app: AppSlot,
+        ask: AskId,
+        reason: Reason,
+        out: &mut Outbox,
+    ) {
+        self.warnings.log_stuck(self.cluster.apps[app].id, &reason);
+        self.tell(app, EventKind::Stuck { ask, reason: Box::new(reason) }, out);
+    }
+
+    fn serve_ask(&mut self, slot: AskSlot) {
+        let mut ways = self.ways(slot, self.reach(slot));
+        // There is no point in holding out for places that are missing or closed to the queue.
+        while ways.is_empty() && self.widen(slot) {
+            ways = self.ways(slot, self.reach(slot));
+        }
+        self.cluster.apps.serve_in(slot, ways);
+        self.waiting.add_ask(&self.cluster, slot);
+        self.recount(slot);
+    }
+
+    /// Stops serving an ask, until it is reviewed.
+    pub(super) fn withdraw(&mut self, slot: AskSlot) {
+        self.remove_need(slot);
+        self.waiting.remove_ask(&self.cluster, slot);
+        self.cluster.apps.stop_serving(slot);
+        self.recount(slot);
+    }
+
+    /// Brings demand and the set of active users in line with what an ask now waits for.
+    #[inline]
+    pub(crate) fn recount(&mut self, slot: AskSlot) {
+        let (before, count) = self.cluster.apps.recount(slot);
+        if self.progress.need(slot).is_some() && !self.asks()[slot].is_master() {
+            self.cluster.progress.recount_need(&self.cluster.queues, slot, count);
+        }
+        if (before == 0) != (count == 0) {
+            let (ask, sign) = (&self.asks()[slot], if count > 0 { 1 } else { -1 });
+            let (user, partition) = (self.apps[ask.app].user, ask.partition);
+            self.apply(|cluster| cluster.queues.count_waiting(user, partition, sign));
+            self.apply(|cluster| cluster.apps.count_waiting(slot, sign));
+        }
+        if self.queues.features().demand && before != count {
+            self.add_pending(slot, i128::from(count) - i128::from(before));
+        }
+    }
+
+    /// For the first queue that needs to know what waits.
+    pub(super) fn start_counting_demand(&mut self) {
+        for ask in self.asks().slots() {
+            if self.asks()[ask].counted > 0 {
+                self.add_pending(ask, self.asks()[ask].counted.into());
+            }
+        }
+    }
+
+    fn add_pending(&mut self, slot: AskSlot, count: i128) {
+        self.apply(|cluster| cluster.apps.add_pending(slot, count));
+        self.apply(|Cluster { apps, queues, .. }| {
+            let ask = &apps.asks()[slot];
+            queues.add_pending(apps[ask.app].queue, ask.partition, &ask.size, count)
+        });
+    }
+
+    /// Takes an ask's reach one step further. False if it is already at its furthest.
+    fn widen(&mut self, slot: AskSlot) -> bool {
+        let reach = self.reach(slot);
+        let widens = reach < self.full_reach(slot);
+        if widens {
+            let next = if reach == Reach::Nodes { Reach::Racks } else { Reach::Anywhere };
+            self.cluster.apps.hold_out(slot, next, self.cluster.cx.now);
+        }
+        widens
+    }
+
+    /// Widens an ask that has held out for long enough. False if it has not.
+    pub(super) fn relax_if_due(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
+        let due = self.relaxes_at(slot).is_some_and(|at| at <= self.cx.now) && self.widen(slot);
+        if due {
+            self.reroute(slot, out);
+        }
+        due
+    }
+
+    pub(super) fn run_relaxations(&mut self, out: &mut Outbox) {
+        while let Some((_, slot)) =
+            self.waiting.next_relaxation().filter(|&(at, _)| at <= self.cx.now)
+        {
+            if !self.relax_if_due(slot, out) {
+                self.waiting.arm_relaxation(&self.cluster, slot);
+            }
+        }
+    }
+}

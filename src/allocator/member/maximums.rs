@@ -1,0 +1,237 @@
+//! A queue's maximum over the whole federation.
+//!
+//! One that is a part of the cluster's size needs nothing: each sub-cluster applies it to its own.
+//! One that is a figure is cut into quotas. A sub-cluster first publishes what it would hold, then
+//! reads what the others hold, and only then uses what both allow. Of any two that want the same
+//! room, the later one sees the other's claim, so the quotas in force never add up to more.
+//!
+//! Outside Hadoop's rules, the quota on no label is that of the plain maximum, and counts what the
+//! queue holds and waits for in all partitions.
+
+use super::SubCluster;
+use crate::allocator::apps::AskState;
+use crate::allocator::ids::{AskSlot, PartitionId};
+use crate::config::Amount;
+use crate::federation::{Demand, cut};
+use crate::model::federation::{Quota, View};
+use crate::model::{HashMap, QueueId, Resources, Vector};
+
+/// This sub-cluster's part in one queue's maximum on one label.
+#[derive(Clone, Default)]
+pub(super) struct LocalQuota {
+    /// The most that may be in use here. It is never more than was last published.
+    pub(super) quota: Resources,
+    /// What it will publish, and use if nobody else has meanwhile.
+    claim: Resources,
+    /// The maximum less what all sub-clusters use.
+    spare: Resources,
+}
+
+/// What waits in or below one queue, on one label.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wait {
+    pub(crate) asked: Vector,
+    /// The largest single grant.
+    pub(crate) unit: Vector,
+    /// The lowest of its leaves'.
+    ticket: Option<u64>,
+}
+
+pub(super) type Waits = HashMap<(QueueId, PartitionId), Wait>;
+
+impl Wait {
+    pub(crate) fn add(&mut self, ask: &AskState) {
+        self.asked = (self.asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
+        self.unit = self.unit.greatest(&ask.size.times(ask.step()));
+    }
+}
+
+impl SubCluster<'_> {
+    fn local_quota(&self, queue: QueueId, partition: PartitionId) -> Option<&LocalQuota> {
+        self.member.local_quotas.get(&self.local.queues.quota_key(
+            self.local.env(),
+            queue,
+            partition,
+        ))
+    }
+
+    /// Has the queues go by its quotas as they now are.
+    pub(super) fn apply_quotas(&mut self) {
+        let quotas =
+            self.member.local_quotas.iter().filter(|(_, part)| part.quota != Resources::default());
+        let quotas = quotas.map(|(key, part)| (key.clone(), part.quota.clone())).collect();
+        self.set_figures(|queues| queues.set_quotas(quotas));
+    }
+
+    /// The queues and partitions whose maximums are divided, with those maximums.
+    fn divided(&self) -> Vec<(QueueId, PartitionId, Vector)> {
+        let limited = self.local.queues.iter().filter(|(_, queue)| {
+            queue.settings.max != Amount::default() || !queue.settings.partitions.is_empty()
+        });
+        let accounts =
+            limited.flat_map(|(id, _)| self.local.partition_ids().map(move |own| (id, own)));
+        let all = accounts.map(|(queue, own)| {
+            (queue, own, self.local.queues.whole_max(self.local.env(), queue, own))
+        });
+        all.filter(|(.., whole)| *whole != Vector::UNLIMITED).collect()
+    }
+
+    /// Its local quotas, for a report. Any that is left out is given up.
+    pub(super) fn report_quotas(&mut self) -> Vec<Quota> {
+        let divided = self.divided();
+        if !divided.is_empty() {
+            self.local.refresh_shares();
+        }
+        let waits = if divided.is_empty() { Waits::default() } else { self.add_up_waits() };
+        let mut old = std::mem::take(&mut self.member.local_quotas);
+        let report = |(queue, partition, _)| {
+            let key = self.local.queues.quota_key(self.local.env(), queue, partition);
+            let local_quota = old.remove(&key).unwrap_or_default();
+            let Wait { asked, unit, ticket } =
+                waits.get(&(queue, partition)).copied().unwrap_or_default();
+            let (mut used, mut usable) = (Vector::ZERO, Vector::ZERO);
+            for partition in self.local.queues.covered(self.local.env(), partition) {
+                let account = self.local.account(queue, partition);
+                used += account.used;
+                // More than it could place would only be kept from the others.
+                usable += self
+                    .local
+                    .queues
+                    .idle(self.local.env(), partition)
+                    .greatest(&(account.share - account.used))
+                    .greatest(&Vector::ZERO);
+            }
+            let held = self
+                .local
+                .cx
+                .names
+                .vector(&local_quota.quota)
+                .greatest(&self.local.cx.names.vector(&local_quota.claim));
+            let named = |amount: &Vector| {
+                self.local
+                    .cx
+                    .names
+                    .resources(&amount.least(&(Vector::UNLIMITED - Vector::from_fn(|_| 1))))
+            };
+            let quota = Quota {
+                queue: key.0.clone(),
+                label: key.1.clone(),
+                used: named(&used),
+                held: named(&held.greatest(&used)),
+                wanted: named(&asked.least(&usable.greatest(&unit))),
+                unit: named(&unit),
+                ticket,
+            };
+            self.member.local_quotas.insert(key, local_quota);
+            quota
+        };
+        let quotas = divided.into_iter().map(report).collect();
+        self.apply_quotas();
+        quotas
+    }
+
+    /// A leaf keeps one ticket until a grant fits in all the quotas above it. So every member sees
+    /// the same line whenever it reads, and whoever is first in it is first at each level.
+    fn add_up_waits(&mut self) -> Waits {
+        let members =
+            self.local.queues.view().into_iter().flat_map(|view| view.member_list.present());
+        let taken = members.flat_map(|own| &own.info.report.quotas).filter_map(|own| own.ticket);
+        let next = taken.max().map_or(0, |last| last.saturating_add(1));
+        let (mut waits, mut tickets) = (Waits::default(), HashMap::default());
+        for (_, ask) in self.local.asks().iter() {
+            let (leaf, step) = (self.local.apps[ask.app].queue, ask.size.times(ask.step()));
+            let mut counted = Vec::new();
+            for lane in ask.ways.iter().map(|way| way.lane) {
+                let key = (leaf, lane.partition);
+                let short = |queue| {
+                    !step.fits(&self.local.queues.headroom_beside(
+                        self.local.env(),
+                        queue,
+                        lane,
+                        |_| Vector::ZERO,
+                    ))
+                };
+                let ticket = self.member.tickets.get(&key).copied().unwrap_or(next);
+                let ticket = self.local.lineage(leaf).any(short).then_some(ticket);
+                tickets.extend(ticket.map(|ticket| (key, ticket)));
+                let covering = |queue| {
+                    self.local
+                        .queues
+                        .covering(self.local.env(), lane.partition)
+                        .map(move |own| (queue, own))
+                };
+                for key in self.local.lineage(leaf).flat_map(covering) {
+                    if lane.borrows
+                        && key.1 == lane.partition
+                        && !self.local.queues.limits_borrowing(self.local.env(), key.0, key.1)
+                    {
+                        continue;
+                    }
+                    let own = waits.entry(key).or_default();
+                    own.ticket = own.ticket.into_iter().chain(ticket).min();
+                    if !counted.contains(&key) {
+                        counted.push(key);
+                        own.add(ask);
+                    }
+                }
+            }
+        }
+        self.member.tickets = tickets;
+        waits
+    }
+
+    /// Works out its quotas from what all have published, its own last report included.
+    pub(super) fn recut_maximums(&mut self, view: &View) {
+        let mut published = HashMap::<_, Vec<_>>::default();
+        for info in view.member_list.present().map(|member| &member.info) {
+            for quota in &info.report.quotas {
+                published
+                    .entry((&quota.queue, &quota.label))
+                    .or_default()
+                    .push((info.number, quota));
+            }
+        }
+        for (queue, partition, whole) in self.divided() {
+            let key = self.local.queues.quota_key(self.local.env(), queue, partition);
+            let all = published.get(&(&key.0, &key.1)).map_or(&[][..], Vec::as_slice);
+            let own = all.iter().position(|&(member, _)| member == self.local.cx.number());
+            let Some((own, local_quota)) = own.zip(self.member.local_quotas.get_mut(&key)) else {
+                continue;
+            };
+            local_quota.quota = Resources::default();
+            for (name, whole) in self.local.cx.names.resources(&whole).iter() {
+                let demand = |(_, quota): &(u32, &Quota)| Demand {
+                    most: quota.used.get(name).saturating_add(quota.wanted.get(name)),
+                    unit: quota.unit.get(name),
+                    ticket: quota.ticket,
+                };
+                let target = cut(whole, &all.iter().map(demand).collect::<Vec<_>>())[own];
+                let others = all.iter().enumerate().filter(|&(at, _)| at != own);
+                let open =
+                    others.fold(whole, |left, (_, own)| left.saturating_sub(own.1.held.get(name)));
+                local_quota.claim.set(name, target.min(open));
+                local_quota.quota.set(name, target.min(open).min(all[own].1.held.get(name)));
+                let spare =
+                    all.iter().fold(whole, |left, own| left.saturating_sub(own.1.used.get(name)));
+                local_quota.spare.set(name, spare);
+            }
+        }
+        self.apply_quotas();
+    }
+
+    /// How many more grants of an ask its queues' maximums allow, over all sub-clusters.
+    pub(super) fn headroom_in_federation(&self, slot: AskSlot) -> u64 {
+        let ask = &self.local.asks()[slot];
+        // The last gang is whatever remains.
+        let unit = self.unit(slot).min(self.whole_counts(slot).1.max(1));
+        let local_quotas = self.local.lineage(self.local.apps[ask.app].queue).flat_map(|queue| {
+            self.local
+                .queues
+                .covering(self.local.env(), ask.partition)
+                .filter_map(move |own| self.local_quota(queue, own))
+        });
+        let figures = local_quotas.flat_map(|local_quota| local_quota.spare.iter());
+        let counts = figures.filter_map(|(name, spare)| spare.checked_div(ask.spec.size.get(name)));
+        counts.min().map_or(u64::MAX, |count| count / unit)
+    }
+}

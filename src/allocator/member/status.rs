@@ -1,0 +1,87 @@
+//! Makes an app's status that of the whole federation, and has each reason name its sub-cluster.
+
+use super::SubCluster;
+use crate::allocator::cluster::located;
+use crate::allocator::ids::AskSlot;
+use crate::model::status::{AppStatus, WaitingAsk};
+use crate::model::{Reason, ReasonCode, SubClusterState};
+
+impl SubCluster<'_> {
+    /// Adds what an app holds and waits for elsewhere to what it has here.
+    pub(crate) fn add_federation(&self, status: &mut AppStatus) {
+        let Some(app) = self.local.apps.find(status.id).map(|app| &self.local.apps[app]) else {
+            return;
+        };
+        status.home = Some(self.member_name(app.id.home()).into());
+        for own in &mut status.waiting {
+            own.reason = self.reason_at_home(app.asks[&own.id], own.reason.clone());
+            own.sub_cluster = Some(self.member_name(self.local.cx.number()).into());
+        }
+        let remote_parts = self.member.books.apps.get(&app.id);
+        for (&id, remote_ask) in
+            remote_parts.into_iter().flat_map(|remote_parts| &remote_parts.remote_asks)
+        {
+            let (slot, mut surplus) = (app.asks[&id], remote_ask.surplus);
+            let size = &self.local.asks()[slot].spec.size;
+            status.running += remote_ask.running;
+            status.used.add(size, remote_ask.running);
+            for part in remote_ask.parts.iter().filter(|_| app.ending.is_none()) {
+                let unwanted = surplus.min(part.pending - part.movable());
+                surplus -= unwanted;
+                let pending = part.pending - unwanted;
+                status.pending = status.pending.saturating_add(pending);
+                status.waiting.extend((pending > 0).then(|| WaitingAsk {
+                    id,
+                    size: size.clone(),
+                    pending,
+                    reason: self.reason_abroad(slot, part.holder),
+                    sub_cluster: Some(self.member_name(part.holder).into()),
+                }));
+            }
+        }
+        status.waiting.sort_by_key(|own| self.local.asks()[app.asks[&own.id]].key());
+        status.reason = match status.reason.take() {
+            Some(held) if status.started.is_none() => Some(self.local.own_reason(held)),
+            _ => status.waiting.first().map(|own| own.reason.clone()),
+        };
+    }
+
+    /// The holder's own word if it has sent any, or else what its last report shows.
+    fn reason_abroad(&self, slot: AskSlot, holder: u32) -> Reason {
+        let member = self.local.queues.view().and_then(|view| view.member_list.numbered(holder));
+        let move_history = self.member.move_histories.get(&self.name_of(slot));
+        let heard = move_history
+            .and_then(|move_history| move_history.reasons.iter().find(|own| own.0 == holder));
+        let size = &self.local.asks()[slot].spec.size;
+        let reason = match (member.filter(|_| self.local.queues.is_in_touch()), heard) {
+            (None, _) => {
+                let text =
+                    "the app's home cannot reach the state store, so it has no news from there";
+                Reason::wait(ReasonCode::SubCluster, text)
+            }
+            (Some(member), _) if member.state != SubClusterState::Running => {
+                let text = format!(
+                    "it is silent; what waits there moves once it is fenced, after {:?} of silence",
+                    member.info.lost_after
+                );
+                Reason::wait(ReasonCode::SubCluster, text)
+            }
+            (_, Some((_, reason))) => return reason.clone(),
+            (Some(member), None) => {
+                let rooms = &member.info.report.rooms;
+                if rooms.iter().any(|room| self.local.cx.config.places(size, &room.spot) > 0) {
+                    Reason::wait(ReasonCode::SubCluster, "it has been asked, and has yet to answer")
+                } else {
+                    Reason::wait(ReasonCode::NoRoom, format!("no node has {size} free"))
+                }
+            }
+        };
+        self.locate(reason, holder)
+    }
+}
+impl SubCluster<'_> {
+    /// Has a reason name the sub-cluster with this number.
+    pub(super) fn locate(&self, reason: Reason, member: u32) -> Reason {
+        located(reason, &self.member_name(member))
+    }
+}

@@ -1,0 +1,322 @@
+//! What a sub-cluster knows of the rest of its federation, as far as that bears on queues. Outside a
+//! federation it stays empty.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::admission::{Cap, app_figures};
+use super::federated_usage::Whole;
+use super::{Env, Queues};
+use crate::allocator::ids::{Holder, PartitionId};
+use crate::config::{Amount, Portion, lineage};
+use crate::model::federation::{Room, Scope, SubClusterInfo, View};
+use crate::model::{
+    AppId, Error, Figures, HashMap, Name, QueueId, Reason, ReasonCode, Resources, Time, Vector,
+};
+
+#[derive(Clone, Default)]
+pub(super) struct Federated {
+    pub(super) view: Option<Arc<View>>,
+    /// Its own info in the view before that.
+    pub(super) earlier: Option<Arc<SubClusterInfo>>,
+    /// By partition, from its first view on.
+    pub(super) wholes: Vec<Whole>,
+    /// Whether the view's time has yet to run out. If not, others may have taken over.
+    in_touch: bool,
+    /// What it may use of each maximum that is a figure, by the queue's path and the label.
+    quotas: HashMap<(Name, Name), Resources>,
+    /// The apps of other homes that are here. All of them are runnable.
+    remote_apps: HashMap<Scope, u64>,
+    /// The apps that the other homes last reported.
+    apps_elsewhere: HashMap<Scope, u64>,
+    app_quotas: BTreeMap<Scope, AppLimitQuota>,
+    bids: Bids,
+}
+
+/// For each set of caps: how many submissions lacked a quota since the last view, and since when some have.
+pub(crate) type Bids = BTreeMap<Vec<(Scope, u64)>, (u64, Time)>;
+
+/// This home's part of one limit or cap on apps.
+#[derive(Clone, Copy)]
+pub(crate) struct AppLimitQuota {
+    pub(crate) limit: u64,
+    /// The most of its own apps that may count against it.
+    pub(crate) quota: u64,
+    /// Whether an app of another home waits under the limit. A place that comes free is then not
+    /// this home's to fill again.
+    pub(crate) contested: bool,
+}
+
+/// Every count that an app of `user` in the leaf `path` is part of.
+pub(crate) fn scopes<'a>(
+    path: &'a Name,
+    user: Option<&'a Name>,
+) -> impl Iterator<Item = Scope> + 'a {
+    let own = |user: &Name| [Scope::User(user.clone()), Scope::UserIn(path.clone(), user.clone())];
+    let queues =
+        lineage(path).flat_map(|path| [Scope::Queue(path.into()), Scope::Live(path.into())]);
+    queues.chain(user.into_iter().flat_map(own))
+}
+
+impl Queues {
+    pub(crate) fn view(&self) -> Option<&Arc<View>> {
+        self.federated.view.as_ref()
+    }
+
+    pub(crate) fn is_in_touch(&self) -> bool {
+        self.federated.in_touch
+    }
+
+    /// What to add to a reason that depends on the others.
+    pub(crate) fn out_of_touch(&self) -> &'static str {
+        if self.is_in_touch() { "" } else { "; it has yet to reach the federation's state store" }
+    }
+
+    /// The running nodes of each label in each sub-cluster, as last reported.
+    pub(crate) fn federation_rooms(&self) -> impl Iterator<Item = &Room> {
+        let members = self.view().into_iter().flat_map(|view| view.member_list.present());
+        members.flat_map(|member| &member.info.report.rooms)
+    }
+
+    pub(crate) fn set_view(&mut self, env: Env<'_>, view: Arc<View>) {
+        let earlier = self.federated.view.replace(view);
+        self.federated.earlier =
+            earlier.and_then(|view| Some(view.member_list.numbered(env.cx.number())?.info.clone()));
+    }
+
+    /// Out of touch, it has no quota of any limit on apps.
+    pub(crate) fn set_in_touch(&mut self, in_touch: bool) {
+        self.federated.in_touch = in_touch;
+        if !in_touch {
+            self.federated.app_quotas.clear();
+        }
+    }
+
+    /// Sets what it may use of each maximum that is a figure, by the queue's path and the label.
+    pub(crate) fn set_quotas(&mut self, quotas: HashMap<(Name, Name), Resources>) {
+        self.stale_bounds |= self.federated.quotas != quotas;
+        self.federated.quotas = quotas;
+    }
+
+    /// A queue's maximum, in the resources where it does not grow with the cluster.
+    pub(crate) fn whole_max(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
+        let label = &env.partitions[partition].label;
+        let lineage: Vec<_> = self.lineage(queue).collect();
+        let (mut above, mut own) = (Vector::UNLIMITED, Vector::UNLIMITED);
+        for &id in lineage.iter().rev() {
+            let settings = &self.table[id].settings;
+            let labelled = settings.partitions.get(label).map(|own| (&own.guarantee, &own.max));
+            let amounts = if label.is_empty() {
+                Some((&settings.guarantee, &settings.max))
+            } else {
+                labelled
+            };
+            (above, own) = (above.least(&own), Vector::UNLIMITED);
+            for (at, name) in env.cx.names.iter().enumerate() {
+                own[at] = amounts
+                    .and_then(|own| figure(own, name, above[at]))
+                    .unwrap_or(Vector::NO_LIMIT);
+            }
+        }
+        own.greatest(&env.cx.unenforced)
+    }
+
+    /// The partitions that a queue's maximum in one of them counts.
+    pub(crate) fn covered(
+        &self,
+        env: Env<'_>,
+        partition: PartitionId,
+    ) -> impl Iterator<Item = PartitionId> + use<> {
+        let is_plain = partition == PartitionId::UNLABELLED && !env.cx.config.hadoop_rules;
+        env.partitions.ids().filter(move |&own| is_plain || own == partition)
+    }
+
+    /// The partitions whose maximums count what is held in this one.
+    pub(crate) fn covering(
+        &self,
+        env: Env<'_>,
+        partition: PartitionId,
+    ) -> impl Iterator<Item = PartitionId> + use<> {
+        let plain = Some(PartitionId::UNLABELLED)
+            .filter(|&own| own != partition && !env.cx.config.hadoop_rules);
+        plain.into_iter().chain([partition])
+    }
+
+    /// What a queue may hold here of its maximums; no limit where none is sliced.
+    pub(super) fn quota(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
+        if !env.cx.is_member() {
+            return Vector::UNLIMITED;
+        }
+        let quotas = self.covering(env, partition).map(|own| self.quota_of(env, queue, own));
+        quotas.fold(Vector::UNLIMITED, |most, own| most.least(&own))
+    }
+
+    fn quota_of(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
+        let whole = self.whole_max(env, queue, partition);
+        let quota = self.federated.quotas.get(&self.quota_key(env, queue, partition));
+        let quota = quota.map_or(Vector::ZERO, |quota| env.cx.names.vector(quota));
+        Vector::from_fn(|at| {
+            if whole[at] < Vector::NO_LIMIT { quota[at].min(whole[at]) } else { whole[at] }
+        })
+    }
+
+    pub(crate) fn quota_key(
+        &self,
+        env: Env<'_>,
+        queue: QueueId,
+        partition: PartitionId,
+    ) -> (Name, Name) {
+        (self.table[queue].path.clone(), env.partitions[partition].label.clone())
+    }
+
+    pub(crate) fn app_quotas(&self) -> &BTreeMap<Scope, AppLimitQuota> {
+        &self.federated.app_quotas
+    }
+
+    pub(crate) fn set_app_quotas(&mut self, quotas: BTreeMap<Scope, AppLimitQuota>) {
+        self.federated.app_quotas = quotas;
+    }
+
+    /// Takes the counts of a new view, which settles the bids that were made before it.
+    pub(crate) fn set_apps_elsewhere(&mut self, counts: HashMap<Scope, u64>) {
+        self.federated.apps_elsewhere = counts;
+        self.federated.bids.retain(|_, (count, _)| std::mem::take(count) > 0);
+    }
+
+    pub(crate) fn bids(&self) -> &Bids {
+        &self.federated.bids
+    }
+
+    /// How many counts of remote apps it keeps.
+    #[cfg(test)]
+    pub(crate) fn remote_counts(&self) -> usize {
+        self.federated.remote_apps.len()
+    }
+
+    fn apps_elsewhere(&self, scope: &Scope) -> u64 {
+        self.federated.apps_elsewhere.get(scope).copied().unwrap_or(0)
+    }
+
+    fn scope(&self, holder: Holder, user: &Name) -> Scope {
+        match holder {
+            Holder::Queue(queue) => Scope::Queue(self.table[queue].path.clone()),
+            Holder::User => Scope::User(user.clone()),
+        }
+    }
+
+    /// Turns a count of the apps that are here into one of all homes' own.
+    pub(super) fn count_everywhere(
+        &self,
+        env: Env<'_>,
+        here: u64,
+        scope: impl FnOnce() -> Scope,
+    ) -> u64 {
+        if !env.cx.is_member() {
+            return here;
+        }
+        let scope = scope();
+        let remote = self.federated.remote_apps.get(&scope).copied().unwrap_or(0);
+        here.saturating_sub(remote).saturating_add(self.apps_elsewhere(&scope))
+    }
+
+    /// The runnable apps that count against a limit, of which there are `here` in this allocator.
+    pub(super) fn running_everywhere(
+        &self,
+        env: Env<'_>,
+        holder: Holder,
+        user: &Name,
+        here: u64,
+    ) -> u64 {
+        self.count_everywhere(env, here, || self.scope(holder, user))
+    }
+
+    /// Refuses one more app unless this home has a quota left of each cap, and then bids for those.
+    pub(super) fn check_cap_quotas(&mut self, env: Env<'_>, caps: Vec<Cap>) -> Result<(), Error> {
+        let is_spent = |cap: &&Cap| {
+            let quota = self.federated.app_quotas.get(&cap.scope).map_or(0, |part| part.quota);
+            cap.held - self.apps_elsewhere(&cap.scope) >= quota
+        };
+        let divided = env.cx.is_member() && !env.cx.config.hadoop_rules;
+        let Some(Cap { queue, limit, .. }) = caps.iter().filter(|_| divided).find(is_spent) else {
+            return Ok(());
+        };
+        let path = &self.table[*queue].path;
+        let text = format!("this home has no quota left of the cap of {limit} apps in {path}");
+        let reason =
+            Reason::wait(ReasonCode::SubCluster, text + self.out_of_touch()).in_queue(path);
+        if self.is_in_touch() {
+            let caps = caps.into_iter().map(|cap| (cap.scope, cap.limit)).collect();
+            self.federated.bids.entry(caps).or_insert((0, env.cx.now)).0 += 1;
+        }
+        Err(reason.into())
+    }
+
+    /// Notes that an app has become runnable, or with `-1` ceased to be.
+    pub(super) fn count_in_federation(
+        &mut self,
+        env: Env<'_>,
+        app: AppId,
+        leaf: QueueId,
+        user: &Name,
+        change: i64,
+    ) {
+        if !env.cx.is_member() {
+            return;
+        }
+        let Federated { remote_apps, app_quotas, .. } = &mut self.federated;
+        for scope in scopes(&self.table[leaf].path, Some(user)) {
+            if env.cx.is_remote(app) {
+                let count = remote_apps.remove(&scope).unwrap_or(0).strict_add_signed(change);
+                remote_apps.extend((count > 0).then_some((scope, count)));
+            } else if let Some(part) = app_quotas.get_mut(&scope).filter(|_| change < 0) {
+                part.quota = part.quota.saturating_sub(part.contested.into());
+            }
+        }
+    }
+
+    /// This home's quota of a limit on running apps, and how many of its own apps count against it.
+    fn app_quota(&self, env: Env<'_>, holder: Holder, user: &Name) -> Option<(u64, u64)> {
+        let (limit, running) = env.cx.is_member().then(|| self.running_apps(env, holder, user))?;
+        let (limit, scope) = (limit?, self.scope(holder, user));
+        let quota = self.federated.app_quotas.get(&scope).map_or(0, |part| part.quota.min(limit));
+        Some((quota, running - self.apps_elsewhere(&scope)))
+    }
+
+    pub(super) fn fills_quota(&self, env: Env<'_>, holder: Holder, user: &Name) -> bool {
+        self.app_quota(env, holder, user).is_some_and(|(quota, running)| running >= quota)
+    }
+
+    /// Why an app waits under a limit that the whole federation has yet to reach.
+    pub(crate) fn explain_quota(
+        &self,
+        env: Env<'_>,
+        (who, holder): (&str, Holder),
+        user: &Name,
+    ) -> Option<(String, Figures)> {
+        let (quota, own) = self.app_quota(env, holder, user)?;
+        let (limit, running) = self.running_apps(env, holder, user);
+        let limit = limit.filter(|&limit| running < limit)?;
+        let text = format!(
+            "{who} has {own} running apps with their home here, and its quota of its limit of {limit} is {quota}"
+        );
+        Some((text + self.out_of_touch(), app_figures(quota, own)))
+    }
+}
+
+/// A maximum in one resource, if it is a figure or a part of the figure `above` it.
+fn figure((guarantee, max): (&Amount, &Amount), resource: &str, above: i64) -> Option<i64> {
+    let absolute = |figure: u64| figure.min(Vector::NO_LIMIT as u64) as i64;
+    let own = match max.portion(resource)? {
+        Portion::Absolute(figure) => absolute(figure),
+        Portion::PercentOfParent(part) if part < 100.0 && above < Vector::NO_LIMIT => {
+            // Under `capacity`, a part too small for one unit leaves only its parent's limit.
+            Some((above as f64 * part / 100.0) as i64).filter(|&own| own > 0 || part == 0.0)?
+        }
+        _ => return None,
+    };
+    // As in one cluster, a guarantee lifts a lower maximum.
+    Some(match guarantee.portion(resource) {
+        Some(Portion::Absolute(figure)) => own.max(absolute(figure)),
+        _ => own,
+    })
+}

@@ -1,0 +1,156 @@
+//! The master limit, which keeps masters from filling a queue and leaving no room for their tasks.
+//!
+//! Under [`MasterBase::Capacity`] an app is activated when its master fits under the limit, and
+//! counts from then on. Under [`MasterBase::FairShare`] the limit is tested at the master's grant.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Env, Queues};
+use crate::allocator::change::Change;
+use crate::allocator::context::round_up;
+use crate::allocator::ids::{PartitionId, UserSlot};
+use crate::config::{MasterBase, MasterLimit};
+use crate::model::{AppId, QueueId, Vector};
+
+/// A leaf's inactive apps, grouped so that if the first of a group must wait, all must.
+pub(crate) type Inactive =
+    BTreeMap<(UserSlot, PartitionId, Vector), BTreeSet<(Reverse<i32>, AppId)>>;
+
+/// A master limit that one more master would pass.
+pub(crate) struct MasterExcess {
+    pub(crate) of_user: bool,
+    pub(crate) limit: Vector,
+    pub(crate) used: Vector,
+}
+
+impl Queues {
+    pub(crate) fn master_base(&self, leaf: QueueId) -> Option<MasterBase> {
+        self.table[leaf].settings.master_limit.map(|limit| limit.of)
+    }
+
+    /// Whether a leaf's master limit is tested at each master's grant.
+    pub(crate) fn limits_master_grants(&self, leaf: QueueId) -> bool {
+        self.master_base(leaf) == Some(MasterBase::FairShare)
+    }
+
+    /// Lists an app, by its priority and id, among those that wait for its leaf's master limit.
+    pub(crate) fn add_inactive(
+        &mut self,
+        user: UserSlot,
+        (partition, size): (PartitionId, Vector),
+        rank: (Reverse<i32>, AppId),
+    ) {
+        let leaf = self.users[user].leaf;
+        self.table[leaf].inactive.entry((user, partition, size)).or_default().insert(rank);
+    }
+
+    pub(crate) fn remove_inactive(&mut self, leaf: QueueId, rank: (Reverse<i32>, AppId)) {
+        self.table[leaf].inactive.retain(|_, group| {
+            group.remove(&rank);
+            !group.is_empty()
+        });
+    }
+
+    /// Forgets which apps are inactive, so that they can be listed afresh.
+    pub(crate) fn clear_inactive(&mut self) -> Change {
+        self.table.values_mut().for_each(|queue| queue.inactive.clear());
+        Change::MasterLimitEased
+    }
+
+    /// Counts the users that a leaf's master limit is divided among, as an app comes.
+    pub(crate) fn count_master_users(&mut self, leaf: QueueId) {
+        self.table[leaf].master_users = self.table[leaf].contending_users;
+    }
+
+    /// The inactive app of a leaf whose master now fits, the first by priority and then by age.
+    pub(crate) fn next_to_activate(&self, env: Env<'_>, leaf: QueueId) -> Option<AppId> {
+        let groups = self.table[leaf].inactive.iter();
+        let fitting = groups.filter(|((user, partition, size), _)| {
+            self.master_excess(env, *user, *partition, size).is_none()
+        });
+        fitting.filter_map(|(_, group)| group.first()).min().map(|&(_, id)| id)
+    }
+
+    /// Replaces what one of a user's apps counts for against the master limit.
+    pub(crate) fn charge_master(
+        &mut self,
+        user: UserSlot,
+        old: Option<(PartitionId, Vector)>,
+        new: Option<(PartitionId, Vector)>,
+    ) -> Change {
+        for (partition, change) in
+            old.map(|(partition, size)| (partition, Vector::ZERO - size)).into_iter().chain(new)
+        {
+            self.account_mut(self.users[user].leaf, partition).masters += change;
+            self.users[user].account_mut(partition).masters += change;
+        }
+        Change::MasterLimitEased.only_if(old.is_some())
+    }
+
+    /// The limit, if any, that one more master of this user and size would pass. Shares must be
+    /// fresh.
+    pub(crate) fn master_excess(
+        &self,
+        env: Env<'_>,
+        user: UserSlot,
+        partition: PartitionId,
+        size: &Vector,
+    ) -> Option<MasterExcess> {
+        let leaf = self.users[user].leaf;
+        let settings = &self.table[leaf].settings;
+        let MasterLimit { share, of } = settings.master_limit?;
+        let own = settings.partitions.get(&env.partitions[partition].label);
+        let share = own.and_then(|limits| limits.master_share).unwrap_or(share);
+        let passed = |of_user, limit: Vector, used: Vector| {
+            let limit = limit.greatest(&env.cx.unenforced);
+            (!(used + *size).fits(&limit)).then_some(MasterExcess { of_user, limit, used })
+        };
+        let account = self.account(leaf, partition);
+        if of == MasterBase::FairShare {
+            let reachable = self.idle(env, partition).least(&account.max).greatest(&Vector::ZERO);
+            let fair = self.share_for_masters(env, leaf, partition);
+            let base = Vector::from_fn(|at| if fair[at] > 0 { fair[at] } else { reachable[at] });
+            return passed(
+                false,
+                Vector::from_fn(|at| round_up(base[at] as f64 * share, 1)),
+                account.masters,
+            );
+        }
+        if account.masters.is_zero() {
+            return None;
+        }
+        let limit = env.cx.rounded_up(&self.master_base_amount(env, leaf, partition), share);
+        let of_user = || {
+            let part = self.user_master_part(user)?;
+            let own =
+                env.cx.rounded_up(&self.guarantee_for_masters(env, leaf, partition), share * part);
+            passed(true, own, self.users[user].account(partition).masters)
+        };
+        passed(false, limit, account.masters).or_else(of_user)
+    }
+
+    /// The greater of a leaf's guarantee and what it could grow to now.
+    fn master_base_amount(&self, env: Env<'_>, leaf: QueueId, partition: PartitionId) -> Vector {
+        let account = self.account(leaf, partition);
+        let guarantee = self.guarantee_for_masters(env, leaf, partition);
+        if partition != PartitionId::UNLABELLED {
+            return guarantee;
+        }
+        let headroom = self.lineage(leaf).map(|queue| self.account(queue, partition));
+        let headroom = headroom.fold(self.idle(env, partition), |room, above| {
+            room.least(&(above.bounds.max - above.used))
+        });
+        let reach = account.used + headroom;
+        let covers = guarantee.fits(&reach.greatest(&env.cx.unenforced));
+        if covers { reach } else { guarantee }
+    }
+
+    /// The multiple of the guarantee that one user's master limit is a share of.
+    fn user_master_part(&self, user: UserSlot) -> Option<f64> {
+        let queue = &self.table[self.users[user].leaf];
+        let limit = queue.settings.user_limit.as_ref()?;
+        let even = (limit.min_percent / 100.0).max(1.0 / queue.master_users.max(1) as f64);
+        Some(limit.factor.map_or(1.0, |factor| factor * (even * self.users[user].weight).min(1.0)))
+    }
+}

@@ -1,0 +1,324 @@
+//! The tree of queues: what each holds, its guarantee, maximum and share, its users, and the limits on
+//! its apps. It knows the size of each partition, but no single node.
+
+mod accounts;
+mod admission;
+mod federated;
+mod federated_shares;
+mod federated_usage;
+mod federated_users;
+mod history;
+mod masters;
+mod maximums;
+mod shares;
+mod users;
+
+use std::collections::BTreeSet;
+use std::iter::successors;
+use std::ops::Index;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use accounts::Account;
+use admission::Runner;
+pub(crate) use admission::{Held, app_figures};
+use federated::Federated;
+pub(crate) use federated::{AppLimitQuota, scopes};
+use history::Departed;
+pub(crate) use masters::Inactive;
+pub(crate) use maximums::Overall;
+pub(crate) use users::{UserCeiling, UserState};
+
+use super::context::Context;
+use super::ids::UserSlot;
+use super::index::Slab;
+use super::nodes::Partitions;
+use crate::config::{Amount, Config, PolicyName, Queue};
+use crate::model::{Error, HashMap, Name, QueueId, ResourceNames, Time, Vector};
+use crate::policy::{Ordering, Policies, bounds};
+use crate::protocol::QueueDefinition;
+
+/// What queues are measured against.
+#[derive(Clone, Copy)]
+pub(crate) struct Env<'a> {
+    pub(crate) cx: &'a Context,
+    pub(crate) partitions: &'a Partitions,
+}
+
+/// The fields that every grant touches come first.
+#[derive(Clone)]
+#[repr(C, align(64))]
+pub(crate) struct QueueState {
+    pub(crate) parent: Option<QueueId>,
+    pub(crate) leaf: bool,
+    /// Whether it is fair to its children [over time](super::virtual_time).
+    pub(crate) timed: bool,
+    /// As in its settings, which a grant then need not read.
+    pub(crate) priority: i32,
+    pub(crate) weight: f64,
+    /// One for each partition.
+    pub(crate) accounts: Vec<Account>,
+    pub(crate) overall: Option<Box<Overall>>,
+    pub(crate) ordering: Ordering,
+    pub(crate) settings: Arc<Queue>,
+    pub(crate) arrival: u64,
+    /// For a leaf: whether the last app to end its silence did so without asking. The silent ones then share
+    /// the room for one task, in place of one each.
+    pub(crate) silence_is_usual: bool,
+    /// For a leaf: its longest recent task, and until when that counts.
+    pub(crate) longest_task: (Duration, Time),
+    pub(crate) path: Name,
+    pub(crate) dynamic: bool,
+    pub(crate) draining: bool,
+    /// With their arrivals, so that declared ones come first and the others by age.
+    pub(crate) children: BTreeSet<(u64, QueueId)>,
+
+    /// Live apps in or below it.
+    pub(crate) apps: u64,
+    /// Those that no limit on running apps holds back. The queue is active while there is one.
+    pub(crate) runnable: u64,
+    /// Apps that its limit on running apps holds back.
+    pub(crate) held: Held,
+    /// Apps that its master limit holds back.
+    pub(crate) inactive: Inactive,
+    pub(crate) users: HashMap<Name, UserSlot>,
+    /// The summed weights of the users who wait for something, in millionths so that it is exact.
+    pub(crate) active_weight: u64,
+    pub(crate) active_users: u64,
+    /// Users who are active or wait for the master limit.
+    pub(crate) contending_users: u64,
+    /// How many those were when an app last came or went, which is when Hadoop counts them.
+    pub(crate) master_users: u64,
+}
+
+impl QueueState {
+    pub(crate) fn policy(&self) -> &PolicyName {
+        self.settings.policy.as_ref().unwrap_or(&PolicyName::DrfActive)
+    }
+
+    pub(crate) fn children(&self) -> impl Iterator<Item = QueueId> + Clone {
+        self.children.iter().map(|&(_, child)| child)
+    }
+}
+
+/// Bookkeeping that is only done if some queue needs it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Features {
+    pub(crate) demand: bool,
+    pub(crate) hdrf: bool,
+    /// The shortest half-life of past use.
+    pub(crate) history: Option<Duration>,
+}
+
+impl Features {
+    /// A queue's half-life. Its settings are not read unless some queue has one.
+    #[inline]
+    pub(crate) fn half_life(&self, queue: &Queue) -> Option<Duration> {
+        self.history?;
+        queue.half_life
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Queues {
+    table: Slab<QueueId, QueueState>,
+    /// A user's standing in one leaf.
+    users: Slab<UserSlot, UserState>,
+    /// A user's standing in the whole cluster.
+    runners: HashMap<Name, Runner>,
+    features: Features,
+    departed: Departed,
+    federated: Federated,
+    /// That of the newest queue.
+    last_arrival: u64,
+    /// Whether guarantees and maximums are out of date.
+    stale_bounds: bool,
+    /// The queues whose children's shares are.
+    stale_shares: BTreeSet<QueueId>,
+    /// In each resource, the lowest maximum that fell when they were last worked out.
+    lowered: Vector,
+    /// How many times a queue's bounds or share were worked out.
+    visited: u64,
+}
+
+impl Index<QueueId> for Queues {
+    type Output = QueueState;
+
+    #[inline]
+    fn index(&self, id: QueueId) -> &QueueState {
+        &self.table[id]
+    }
+}
+
+impl Queues {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (QueueId, &QueueState)> {
+        self.table.iter()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    #[inline]
+    pub(crate) fn features(&self) -> &Features {
+        &self.features
+    }
+
+    pub(crate) fn visited(&self) -> u64 {
+        self.visited
+    }
+
+    /// The queue, its parent, and so on up to root.
+    #[inline]
+    pub(crate) fn lineage(&self, queue: QueueId) -> impl Iterator<Item = QueueId> {
+        successors(Some(queue), |&queue| self.table[queue].parent)
+    }
+
+    /// Changes each queue of a [`lineage`](Self::lineage).
+    #[inline]
+    fn change_lineage(&mut self, leaf: QueueId, mut change: impl FnMut(&mut QueueState)) {
+        let mut next = Some(leaf);
+        while let Some(queue) = next {
+            change(&mut self.table[queue]);
+            next = self.table[queue].parent;
+        }
+    }
+
+    /// Every queue, parents first.
+    pub(crate) fn top_down(&self) -> Vec<QueueId> {
+        let mut order = vec![QueueId::ROOT];
+        let mut next = 0;
+        while let Some(&queue) = order.get(next) {
+            order.extend(self.table[queue].children());
+            next += 1;
+        }
+        order
+    }
+
+    /// Refuses a config with an unknown policy. Adds the resources that it declares or enforces to `names`.
+    pub(crate) fn check(
+        config: &Config,
+        tree: &[QueueDefinition],
+        names: &mut ResourceNames,
+        policies: &Policies,
+    ) -> Result<(), Error> {
+        let rules = &config.resources;
+        let listed = rules.declared.iter().chain(rules.enforced.iter().flatten());
+        names.learn(listed.map(Name::as_str))?;
+        let plain = Queue { policy: Some(config.default_policy.clone()), ..Queue::default() };
+        Ordering::of(&plain, "`default_policy`", policies)?;
+        check_templates(&config.root, policies)?;
+        tree.iter()
+            .try_for_each(|queue| Ordering::of(&queue.settings, &queue.path, policies).map(drop))
+    }
+
+    /// Removes every queue, once all apps are detached, to make way for those of a new config. Gives their paths.
+    pub(crate) fn clear(&mut self, env: Env<'_>, next: &Config) -> HashMap<QueueId, Name> {
+        self.table.slots().into_iter().for_each(|queue| self.shelve_history(env, queue));
+        self.stale_shares.clear();
+        self.stale_bounds = true;
+        self.features = Features { demand: next.preemption.is_some(), ..Features::default() };
+        std::mem::take(&mut self.table).iter().map(|(id, queue)| (id, queue.path.clone())).collect()
+    }
+
+    pub(crate) fn add(&mut self, env: Env<'_>, definition: QueueDefinition) {
+        let QueueDefinition { id, parent, path, settings, leaf, dynamic, draining } = definition;
+        // A reload has checked the policies of all templates.
+        let ordering =
+            Ordering::of(&settings, &path, &env.cx.options.policies).unwrap_or(Ordering::Dominant);
+        self.last_arrival += 1;
+        let (arrival, alone) = (self.last_arrival, bounds::stands_alone(&settings));
+        self.note_features(&settings, parent);
+        let queue = QueueState {
+            parent,
+            accounts: vec![Account::default(); env.partitions.len()],
+            overall: None,
+            timed: ordering.measures_use() && !env.cx.config.hadoop_rules,
+            ordering,
+            priority: settings.priority,
+            weight: settings.weight,
+            settings,
+            arrival,
+            silence_is_usual: false,
+            longest_task: Default::default(),
+            path,
+            leaf,
+            dynamic,
+            draining,
+            children: BTreeSet::new(),
+            apps: 0,
+            runnable: 0,
+            held: BTreeSet::new(),
+            inactive: Inactive::default(),
+            users: HashMap::default(),
+            active_weight: 0,
+            active_users: 0,
+            contending_users: 0,
+            master_users: 0,
+        };
+        self.table.put(id, queue);
+        let Some(parent) = parent else { return };
+        self.recall_history(env, id);
+        self.table[parent].children.insert((arrival, id));
+        if self.stale_bounds || !alone {
+            self.stale_bounds = true;
+        } else {
+            env.partitions
+                .ids()
+                .for_each(|partition| self.bound_children(env, parent, &[id], partition));
+        }
+        self.stale_shares.insert(parent);
+    }
+
+    fn note_features(&mut self, settings: &Queue, parent: Option<QueueId>) {
+        let guaranteed = settings.guarantee != Amount::default() || !settings.partitions.is_empty();
+        let reads_demand = parent.is_some_and(|parent| self.table[parent].ordering.reads_demand());
+        self.features.demand |= settings.size_based_weight || guaranteed && reads_demand;
+        self.features.hdrf |= settings.policy == Some(PolicyName::Hdrf);
+        self.features.history = self.features.history.into_iter().chain(settings.half_life).min();
+    }
+
+    pub(crate) fn remove(&mut self, env: Env<'_>, id: QueueId) {
+        self.shelve_history(env, id);
+        let queue = self.table.take(id).expect("root removes a queue once");
+        assert!(
+            queue.apps == 0 && queue.children.is_empty(),
+            "{} is removed while busy",
+            queue.path
+        );
+        self.stale_shares.remove(&id);
+        let parent = queue.parent.expect("root stays");
+        self.table[parent].children.remove(&(queue.arrival, id));
+        self.stale_bounds |= !bounds::stands_alone(&queue.settings);
+        self.stale_shares.insert(parent);
+    }
+
+    /// Gives every queue an account in a new partition.
+    pub(crate) fn add_partition(&mut self) {
+        self.table.values_mut().for_each(|queue| queue.accounts.push(Account::default()));
+        self.stale_bounds = true;
+    }
+
+    /// Notes that a task of a leaf has run from `started` until `now`.
+    #[inline]
+    pub(crate) fn note_run(&mut self, leaf: QueueId, started: Time, now: Time) {
+        let (run, longest) = (now - started, &mut self.table[leaf].longest_task);
+        if run >= longest.0 || now > longest.1 {
+            *longest = (run, now + run);
+        }
+    }
+
+    pub(crate) fn set_silence_is_usual(&mut self, leaf: QueueId, usual: bool) {
+        self.table[leaf].silence_is_usual = usual;
+    }
+}
+
+/// Checks the policy of every template at or below `queue`. No queue is made from one yet.
+fn check_templates(queue: &Queue, policies: &Policies) -> Result<(), Error> {
+    let others = queue.other_queues.iter().chain(&queue.other_parents).map(|own| &**own);
+    for template in others.chain(queue.presets.values()) {
+        Ordering::of(template, "a queue made on demand", policies)?;
+        check_templates(template, policies)?;
+    }
+    queue.children.values().try_for_each(|child| check_templates(child, policies))
+}

@@ -1,0 +1,145 @@
+//! Reports what the allocator holds. Nothing here is kept: it is all made when it is read.
+
+use super::Reasons;
+use crate::allocator::cluster::Obstacle;
+use crate::allocator::ids::{Admission, AppSlot, AskSlot};
+use crate::model::status::{
+    AppStatus, NodeStatus, PartitionStatus, QueueStatus, Status, WaitingAsk,
+};
+use crate::model::{Name, NodeId, QueueId, ReasonCode, Vector};
+
+impl Reasons<'_> {
+    /// Steady shares must be fresh too.
+    pub(crate) fn status(&self) -> Status {
+        let queues = self.queue_statuses();
+        let mut nodes: Vec<_> =
+            self.nodes.iter().filter_map(|(id, _)| self.node_status(id)).collect();
+        nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let mut apps: Vec<_> = self.apps.iter().map(|(app, _)| self.describe_app(app)).collect();
+        apps.sort_unstable_by_key(|app| app.id);
+        Status { queues, nodes, apps }
+    }
+
+    /// Steady shares must be fresh too.
+    pub(crate) fn queue_statuses(&self) -> Vec<QueueStatus> {
+        let mut statuses = Vec::new();
+        let mut stack = vec![QueueId::ROOT];
+        while let Some(id) = stack.pop() {
+            statuses.push(self.describe_queue(id));
+            let mut children: Vec<_> = self.queues[id].children().collect();
+            children.sort_unstable_by(|&a, &b| self.queues[b].path.cmp(&self.queues[a].path));
+            stack.extend(children);
+        }
+        statuses
+    }
+
+    fn describe_queue(&self, id: QueueId) -> QueueStatus {
+        let queue = &self.queues[id];
+        let partition = |partition| {
+            let account = self.account(id, partition);
+            let quotas = self.lineage(id).map(|above| self.account(above, partition).max);
+            let max = quotas
+                .fold(self.queues.ceiling(self.env(), id, partition), |most, own| most.least(&own));
+            PartitionStatus {
+                label: self.partitions()[partition].label.to_string(),
+                used: self.cx.names.resources(&account.used),
+                fair_share: self.cx.names.resources(&account.share),
+                steady_share: self.cx.names.resources(&account.steady_share),
+                guarantee: self.cx.names.resources(&account.bounds.guarantee),
+                max: self.cx.names.resources(&max),
+            }
+        };
+        let mut partitions: Vec<_> = self.partition_ids().map(partition).collect();
+        partitions.sort_unstable_by(|a, b| a.label.cmp(&b.label));
+        QueueStatus {
+            path: queue.path.to_string(),
+            policy: queue.policy().as_str().into(),
+            leaf: queue.leaf,
+            apps: queue.apps,
+            runnable_apps: queue.runnable,
+            used: self.cx.names.resources(
+                &queue.accounts.iter().fold(Vector::ZERO, |sum, account| sum + account.used),
+            ),
+            partitions,
+        }
+    }
+
+    pub(crate) fn node_status(&self, id: NodeId) -> Option<NodeStatus> {
+        let node = self.nodes.get(id)?;
+        let claimants = self.reservations.on(id).iter().map(|claim| &self.asks()[claim.ask]);
+        Some(NodeStatus {
+            name: node.name.to_string(),
+            rack: node.spec.rack.to_string(),
+            label: node.spec.label.to_string(),
+            state: node.state,
+            size: node.spec.size.clone(),
+            used: self.cx.names.resources(&node.used()),
+            containers: node.roster.live.into(),
+            reserved_for: claimants.map(|ask| (self.apps[ask.app].id, ask.id)).collect(),
+        })
+    }
+
+    /// The code of [`AppStatus::reason`] and the queue whose limit it is, without making text.
+    pub(crate) fn wait_code(&self, app: AppSlot) -> Option<(ReasonCode, Name)> {
+        let obstacle = match self.apps[app].admission {
+            Admission::Held(holder) => Obstacle::Held(holder),
+            _ => self.obstacle(self.waiting_asks(app).min_by_key(|&ask| self.asks()[ask].key())?),
+        };
+        Some((
+            obstacle.code(),
+            self.queues[obstacle.queue().unwrap_or(self.apps[app].queue)].path.clone(),
+        ))
+    }
+
+    /// In no order.
+    fn waiting_asks(&self, app: AppSlot) -> impl Iterator<Item = AskSlot> {
+        let app = &self.apps[app];
+        app.asks
+            .values()
+            .copied()
+            .filter(|&ask| app.ending.is_none() && self.asks()[ask].pending() > 0)
+    }
+
+    pub(crate) fn describe_app(&self, slot: AppSlot) -> AppStatus {
+        let app = &self.apps[slot];
+        let mut asks: Vec<_> = self.waiting_asks(slot).collect();
+        asks.sort_unstable_by_key(|&ask| self.asks()[ask].key());
+        let describe = |&slot: &AskSlot| {
+            let ask = &self.asks()[slot];
+            WaitingAsk {
+                id: ask.id,
+                size: ask.spec.size.clone(),
+                pending: ask.pending(),
+                reason: self.explain(slot, self.obstacle(slot)),
+                sub_cluster: None,
+            }
+        };
+        let waiting: Vec<_> = asks.iter().map(describe).collect();
+        let tasks = app.asks.values().map(|&ask| &self.asks()[ask]).filter(|ask| !ask.is_master());
+        AppStatus {
+            id: app.id,
+            name: app.spec.name.to_string(),
+            user: app.spec.user.to_string(),
+            queue: self.queues[app.queue].path.to_string(),
+            priority: app.priority,
+            submitted: app.submitted,
+            started: app.started,
+            used: self
+                .cx
+                .names
+                .resources(&app.seats.iter().fold(Vector::ZERO, |sum, seat| sum + seat.used)),
+            running: tasks.map(|ask| u64::from(ask.running)).sum(),
+            pending: asks
+                .iter()
+                .map(|&ask| &self.asks()[ask])
+                .filter(|ask| !ask.is_master())
+                .fold(0, |sum, ask| sum.saturating_add(ask.pending())),
+            reason: match app.admission {
+                Admission::Held(holder) => Some(self.explain_hold(slot, holder)),
+                _ => waiting.first().map(|ask| ask.reason.clone()),
+            },
+            waiting,
+            home: None,
+        }
+    }
+}
