@@ -15,7 +15,7 @@ pub(crate) fn audit(
 ) {
     // A member's maximums also follow the other sub-clusters, between its passes.
     if matches!(kind, StepKind::LastPass) && !local.cx.is_member() {
-        local.assert_stuck_asks_are_known();
+        local.assert_unschedulable_asks_are_known();
     }
     // Reading refreshes what is stale, which on the allocator itself could hide a fault.
     let status = local.clone().fresh_reasons().status();

@@ -48,7 +48,7 @@ pub(crate) struct ContainerState {
     /// Why its worker was told to stop it.
     pub(crate) stopping: Option<EndCause>,
     /// Whether it has notice of preemption.
-    pub(crate) doomed: bool,
+    pub(crate) has_notice: bool,
     /// Whether its id is from an earlier epoch.
     restored: bool,
     live: bool,
@@ -57,12 +57,12 @@ pub(crate) struct ContainerState {
 /// The containers of one app, node or gang, oldest first. An end only lowers the count, which saves
 /// it two cache misses; ended ones are swept out when they are half of the list.
 #[derive(Clone, Default)]
-pub(crate) struct Roster {
+pub(crate) struct ContainerList {
     slots: Vec<ContainerSlot>,
     pub(crate) live: u32,
 }
 
-impl Roster {
+impl ContainerList {
     #[inline]
     pub(crate) fn add(&mut self, slot: ContainerSlot, containers: &Containers) {
         if self.slots.len() >= 2 * self.live as usize + 8 {
@@ -102,7 +102,7 @@ pub(crate) struct Containers {
     marks: Vec<u8>,
     /// The next slot of each free place.
     free: Vec<ContainerSlot>,
-    gangs: Slab<GangSlot, Roster>,
+    gangs: Slab<GangSlot, ContainerList>,
     restored_slots: HashMap<ContainerId, ContainerSlot>,
     restored_ids: HashMap<ContainerSlot, ContainerId>,
 }
@@ -138,7 +138,7 @@ impl Containers {
             node,
             gang,
             stopping: None,
-            doomed: false,
+            has_notice: false,
             restored: false,
             live: true,
         };
@@ -213,22 +213,22 @@ impl Containers {
 
     pub(crate) fn iter<'a>(
         &'a self,
-        roster: &'a Roster,
+        container_list: &'a ContainerList,
     ) -> impl DoubleEndedIterator<Item = ContainerSlot> + 'a {
-        roster.slots.iter().copied().filter(|&slot| self.get(slot).is_some())
+        container_list.slots.iter().copied().filter(|&slot| self.get(slot).is_some())
     }
 
-    /// The live containers of a roster, for a loop that changes them.
-    pub(crate) fn listed(&self, roster: &Roster) -> Vec<ContainerSlot> {
-        self.iter(roster).collect()
+    /// The live containers of a container list, for a loop that changes them.
+    pub(crate) fn listed(&self, container_list: &ContainerList) -> Vec<ContainerSlot> {
+        self.iter(container_list).collect()
     }
 
     /// A gang that must be given a member at once.
     pub(crate) fn new_gang(&mut self) -> GangSlot {
-        self.gangs.insert(Roster::default())
+        self.gangs.insert(ContainerList::default())
     }
 
-    pub(crate) fn gang(&self, gang: GangSlot) -> &Roster {
+    pub(crate) fn gang(&self, gang: GangSlot) -> &ContainerList {
         &self.gangs[gang]
     }
 }

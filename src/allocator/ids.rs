@@ -50,28 +50,28 @@ impl PartitionId {
 /// One of a partition's two orders of service: for the asks that belong there and, after them, for
 /// those that borrow its idle room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Lane {
+pub(crate) struct PartitionMode {
     pub(crate) partition: PartitionId,
     pub(crate) borrows: bool,
 }
 
-impl Lane {
-    /// The lane of the asks that belong in a partition.
+impl PartitionMode {
+    /// The partition mode of the asks that belong in a partition.
     pub(crate) fn own(partition: PartitionId) -> Self {
         Self { partition, borrows: false }
     }
 
-    /// Its place in a pair of anything that each lane has.
+    /// Its place in a pair of anything that each partition mode has.
     #[inline]
     pub(crate) fn side(self) -> usize {
         self.borrows.into()
     }
 }
 
-/// Which nodes of a lane an ask may use.
+/// Which nodes of a partition mode an ask may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Way {
-    pub(crate) lane: Lane,
+pub(crate) struct NodeScope {
+    pub(crate) mode: PartitionMode,
     /// Those that it names, or that are in its racks.
     pub(crate) named: bool,
     /// Those that satisfy its label expression.
@@ -80,7 +80,7 @@ pub(crate) struct Way {
 
 /// How far from its preferred nodes an ask will go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
+pub(crate) enum LocalityLevel {
     Nodes,
     Racks,
     Anywhere,
@@ -91,7 +91,7 @@ pub(crate) enum Reach {
 pub(crate) enum Admission {
     /// In no queue, for the length of a move or reload.
     Detached,
-    Held(Holder),
+    Held(AppLimit),
     /// Runnable, but its master would pass the master limit.
     Inactive,
     Active,
@@ -99,7 +99,7 @@ pub(crate) enum Admission {
 
 /// Whose limit on running apps holds an app back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Holder {
+pub(crate) enum AppLimit {
     Queue(QueueId),
     User,
 }

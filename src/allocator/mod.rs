@@ -129,7 +129,7 @@ impl Allocator {
                 let was_live = local.apps.live(app).is_some();
                 local.end_app(app, end, out);
                 if was_live {
-                    self.federate(|member| member.tell_hosts(app, out));
+                    self.federate(|member| member.tell_holders(app, out));
                 }
             }
             ToAllocator::Adopt { call, app, id, ask, node } => {
@@ -268,7 +268,7 @@ impl Allocator {
         let moved = self.local.move_app(app, to, out);
         self.federate(|member| {
             if matches!(moved, Ok(true)) {
-                member.tell_hosts(app, out);
+                member.tell_holders(app, out);
             }
             member.remote_app_placed(app, moved.clone().err(), out);
         });

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::change::Change;
-use super::ids::{AskSlot, PartitionId, Way};
+use super::ids::{AskSlot, NodeScope, PartitionId};
 use super::index::{Slab, grown};
 use super::queues::Queues;
 use super::usage::Pending;
@@ -19,7 +19,7 @@ const DELAY: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(crate) struct Need {
     pub(crate) leaf: QueueId,
-    pub(crate) way: Way,
+    pub(crate) scope: NodeScope,
     pub(crate) shape: Shape,
     /// What it counts for in [`Needs::waiting`].
     pub(crate) counted: u64,
@@ -89,7 +89,7 @@ impl Progress {
     /// Adds a need that does not count yet.
     pub(crate) fn add_need(&mut self, queues: &Queues, ask: AskSlot, need: Need) {
         for queue in queues.lineage(need.leaf) {
-            self.needs_mut(queue, need.way.lane.partition)
+            self.needs_mut(queue, need.scope.mode.partition)
                 .by_shape
                 .entry(need.shape)
                 .or_default()
@@ -103,7 +103,7 @@ impl Progress {
     pub(crate) fn recount_need(&mut self, queues: &Queues, ask: AskSlot, count: u64) {
         let Some(need) = self.by_ask.get_mut(ask) else { return };
         let change = i128::from(count) - i128::from(std::mem::replace(&mut need.counted, count));
-        let (partition, size) = (need.way.lane.partition, need.shape.size);
+        let (partition, size) = (need.scope.mode.partition, need.shape.size);
         for queue in queues.lineage(need.leaf) {
             self.needs_mut(queue, partition).waiting.add(&size, change);
         }
@@ -114,7 +114,7 @@ impl Progress {
         self.recount_need(queues, ask, 0);
         let Some(need) = self.by_ask.take(ask) else { return Change::Nothing };
         for queue in queues.lineage(need.leaf) {
-            let shapes = &mut self.needs_mut(queue, need.way.lane.partition).by_shape;
+            let shapes = &mut self.needs_mut(queue, need.scope.mode.partition).by_shape;
             if shapes.get_mut(&need.shape).is_some_and(|asks| asks.remove(&ask) && asks.is_empty())
             {
                 shapes.remove(&need.shape);
@@ -153,7 +153,7 @@ impl Progress {
 
     /// The ask that an evicted master waits for.
     pub(crate) fn yields_to(&self, master: AskSlot) -> Option<AskSlot> {
-        self.yields.get(&master).map(|own| own.to)
+        self.yields.get(&master).map(|waits| waits.to)
     }
 
     pub(crate) fn yields(&self) -> &BTreeMap<AskSlot, Yield> {

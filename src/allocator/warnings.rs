@@ -6,7 +6,7 @@ use super::cluster::Cluster;
 use crate::config::{Diagnostic, Diagnostics, Subject, resources_in};
 use crate::model::{AppId, HashMap, Name, QueueId, Reason, Vector};
 
-/// Distinct reasons of stuck asks that are remembered, so that each is logged once.
+/// Distinct reasons of unschedulable asks that are remembered, so that each is logged once.
 const LOGGED_REASONS: usize = 1000;
 
 #[derive(Clone, Default)]
@@ -117,7 +117,7 @@ impl Warnings {
         }
     }
 
-    pub(crate) fn log_stuck(&mut self, app: AppId, reason: &Reason) {
+    pub(crate) fn log_unschedulable(&mut self, app: AppId, reason: &Reason) {
         let logged = &mut self.logged_reasons;
         if logged.len() >= LOGGED_REASONS {
             logged.clear();

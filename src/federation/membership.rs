@@ -99,7 +99,7 @@ impl Membership {
         clock: &dyn Fn() -> Time,
     ) -> io::Result<(MemberList, Time)> {
         let start = clock();
-        self.node_list = report.roll.take().or(self.node_list.take());
+        self.node_list = report.node_list.take().or(self.node_list.take());
         self.info.report = report;
         let published = self.publish(state, start);
         // A member that cannot publish may be waiting for the one that has its name to be fenced.

@@ -31,7 +31,7 @@ pub use machine_list::MachineList;
 pub(crate) use membership::is_unreachable;
 pub(crate) use membership::{Membership, enrol, forget, unreachable};
 pub(crate) use owners::Owner;
-pub(crate) use parts::{Claim, Place, parts};
+pub(crate) use parts::{Place, QueueShare, parts};
 pub(crate) use published::{Publisher, Task};
 pub use published::{Resolver, Snapshot};
 pub(crate) use quotas::{Demand, cut};

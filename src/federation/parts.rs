@@ -20,7 +20,7 @@ pub(crate) struct Place {
 
 /// One queue in all sub-clusters.
 #[derive(Clone, Copy)]
-pub(crate) struct Claim<'a> {
+pub(crate) struct QueueShare<'a> {
     pub(crate) owed: Vector,
     /// What the others make way for. It must be the same in every sub-cluster, though `owed` can
     /// depend on which siblings each has just now.
@@ -31,17 +31,17 @@ pub(crate) struct Claim<'a> {
 /// For each queue, a part for each of `totals`. They sum to what it is owed.
 ///
 /// Those that are short and wait in the fewest sub-clusters go first, and the others make way.
-pub(crate) fn parts(totals: &[Vector], queues: &[Claim<'_>]) -> Vec<Vec<Vector>> {
+pub(crate) fn parts(totals: &[Vector], queues: &[QueueShare<'_>]) -> Vec<Vec<Vector>> {
     let mut order: Vec<_> = (0..queues.len()).collect();
     order.sort_by_cached_key(|&at| {
-        let Claim { agreed, places, .. } = queues[at];
+        let QueueShare { agreed, places, .. } = queues[at];
         let is_short = !agreed.fits(&sum(places.iter().map(|place| place.used)));
         let waits = places.iter().filter(|place| !place.wanted.is_zero()).count();
         (!is_short || waits == 0, waits)
     });
     let (mut rooms, mut all) = (totals.to_vec(), vec![Vec::new(); queues.len()]);
     for at in order {
-        let Claim { owed, agreed, places } = queues[at];
+        let QueueShare { owed, agreed, places } = queues[at];
         all[at] = parts_of(&owed, places, totals, &rooms);
         let taken = (agreed != owed).then(|| parts_of(&agreed, places, totals, &rooms));
         for ((room, part), place) in
@@ -128,7 +128,11 @@ mod tests {
         let queues: Vec<_> = queues
             .iter()
             .zip(&places)
-            .map(|(queue, all)| Claim { owed: one(queue.0), agreed: one(queue.0), places: all })
+            .map(|(queue, all)| QueueShare {
+                owed: one(queue.0),
+                agreed: one(queue.0),
+                places: all,
+            })
             .collect();
         let totals: Vec<_> = totals.iter().copied().map(one).collect();
         parts(&totals, &queues).iter().map(|all| all.iter().map(|part| part[0]).collect()).collect()

@@ -264,7 +264,7 @@ fields! {
     PastUse { parts, at }
     Override { queue, parent, key, value, replaced, from_template }
     RemoteApp { app, name, user, queue, priority, submitted }
-    RemoteAsk { lent, running, surplus, parts }
+    RemoteAsk { forwarded, running, surplus, parts }
     Part { holder, pending, recalled }
     RemoteContainer { app, ask, node, started }
 }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::Apps;
 use crate::allocator::change::Change;
 use crate::allocator::context::Context;
-use crate::allocator::ids::{AppSlot, AskSlot, PartitionId, Reach, Way};
+use crate::allocator::ids::{AppSlot, AskSlot, LocalityLevel, NodeScope, PartitionId};
 use crate::allocator::index::Slab;
 use crate::model::record::SavedAsk;
 use crate::model::{Ask, AskId, Error, LabelExpression, Name, NodeId, Time, Vector, limits};
@@ -34,7 +34,7 @@ pub(crate) struct AskState {
     pub(crate) app: AppSlot,
     pub(crate) running: u32,
     /// How many must be granted together; zero if each stands alone.
-    pub(crate) batch: u32,
+    pub(crate) gang_size: u32,
     /// Where its demand counts.
     pub(crate) partition: PartitionId,
     pub(crate) cancelled: bool,
@@ -44,9 +44,9 @@ pub(crate) struct AskState {
     /// Whether it is refused if the next pass does not meet it.
     pub(crate) immediate: bool,
     /// Whether it could not run even on an empty cluster.
-    pub(crate) stuck: bool,
+    pub(crate) unschedulable: bool,
     /// Whether any of it waits or runs in another sub-cluster.
-    pub(crate) abroad: bool,
+    pub(crate) has_remote_part: bool,
     /// Its place among the live asks by age, in the 32 bits that a key has for it.
     pub(crate) age: u32,
     /// When it was last granted, or began to wait.
@@ -56,7 +56,7 @@ pub(crate) struct AskState {
     /// What it requires of a node, beyond room in the right partition.
     pub(crate) preferences: Option<Box<Preferences>>,
     /// Where it is being served. It is empty unless the ask waits and nothing but room or a limit holds it back.
-    pub(crate) ways: SmallVec<[Way; 2]>,
+    pub(crate) scopes: SmallVec<[NodeScope; 2]>,
     /// Its place among all asks, by age.
     pub(crate) order: u64,
     pub(crate) spec: Box<Ask>,
@@ -71,7 +71,7 @@ impl AskState {
     /// How many containers its next grant is. The last gang is whatever remains.
     #[inline]
     pub(crate) fn step(&self) -> u64 {
-        u64::from(self.batch).min(self.pending()).max(1)
+        u64::from(self.gang_size).min(self.pending()).max(1)
     }
 
     pub(crate) fn is_master(&self) -> bool {
@@ -103,8 +103,8 @@ pub(crate) struct Preferences {
     /// Those that it names and, unless it is strict, those of its nodes.
     pub(crate) racks: Vec<Name>,
     pub(crate) avoid: Vec<NodeId>,
-    pub(crate) reach: Reach,
-    /// When it took this reach, or was last served within it.
+    pub(crate) locality: LocalityLevel,
+    /// When it took this locality level, or was last served within it.
     pub(crate) since: Time,
 }
 
@@ -194,18 +194,18 @@ impl Apps {
             age: self.last_age,
             app,
             running: 0,
-            batch: if immediate { spec.count as u32 } else { spec.gang.unwrap_or(0) },
+            gang_size: if immediate { spec.count as u32 } else { spec.gang.unwrap_or(0) },
             partition: PartitionId::UNLABELLED,
             cancelled: false,
             transient: matches!(mode, AskMode::Once | AskMode::Now),
             has_estimate: spec.estimate.is_some(),
             immediate,
-            stuck: false,
-            abroad: false,
+            unschedulable: false,
+            has_remote_part: false,
             waiting_since: cx.now,
             ends_before: ends,
             preferences: None,
-            ways: SmallVec::new(),
+            scopes: SmallVec::new(),
             spec,
         });
         self.table[app].asks.insert(id, slot);
@@ -222,7 +222,7 @@ impl Apps {
 
     pub(crate) fn remove_ask(&mut self, slot: AskSlot) {
         let ask = self.asks.remove(slot);
-        assert!(ask.ways.is_empty() && ask.running == 0, "a busy ask is removed");
+        assert!(ask.scopes.is_empty() && ask.running == 0, "a busy ask is removed");
         self.table[ask.app].asks.remove(&ask.id);
     }
 
@@ -261,36 +261,38 @@ impl Apps {
         self.asks[slot].size = size;
     }
 
-    pub(crate) fn set_stuck(&mut self, slot: AskSlot, stuck: bool) {
-        self.asks[slot].stuck = stuck;
+    pub(crate) fn set_unschedulable(&mut self, slot: AskSlot, unschedulable: bool) {
+        self.asks[slot].unschedulable = unschedulable;
     }
 
-    pub(crate) fn set_abroad(&mut self, slot: AskSlot, abroad: bool) {
-        self.asks[slot].abroad = abroad;
+    pub(crate) fn set_has_remote_part(&mut self, slot: AskSlot, has_remote_part: bool) {
+        self.asks[slot].has_remote_part = has_remote_part;
     }
 
     pub(crate) fn set_preferences(&mut self, slot: AskSlot, preferences: Option<Box<Preferences>>) {
         self.asks[slot].preferences = preferences;
     }
 
-    /// Has an ask that prefers some places hold out at `reach`, from `now` on.
-    pub(crate) fn hold_out(&mut self, slot: AskSlot, reach: Reach, now: Time) {
+    /// Has an ask that prefers some places hold out at `locality`, from `now` on.
+    pub(crate) fn hold_out(&mut self, slot: AskSlot, locality: LocalityLevel, now: Time) {
         if let Some(preferences) = &mut self.asks[slot].preferences {
-            (preferences.reach, preferences.since) = (reach, now);
+            (preferences.locality, preferences.since) = (locality, now);
         }
     }
 
     /// Sets where an ask is served. Its demand counts in the first partition that it does not borrow.
-    pub(crate) fn serve_in(&mut self, slot: AskSlot, ways: SmallVec<[Way; 2]>) {
+    pub(crate) fn serve_in(&mut self, slot: AskSlot, scopes: SmallVec<[NodeScope; 2]>) {
         let ask = &mut self.asks[slot];
-        let first = ways.iter().min_by_key(|way| (way.lane.borrows, !way.any));
-        ask.partition = first.map_or(PartitionId::UNLABELLED, |way| way.lane.partition);
-        ways.iter().for_each(|way| _ = self.table[ask.app].seat_mut(way.lane.partition));
-        ask.ways = ways;
+        let first = scopes.iter().min_by_key(|scope| (scope.mode.borrows, !scope.any));
+        ask.partition = first.map_or(PartitionId::UNLABELLED, |scope| scope.mode.partition);
+        scopes
+            .iter()
+            .for_each(|scope| _ = self.table[ask.app].app_partition_mut(scope.mode.partition));
+        ask.scopes = scopes;
     }
 
     pub(crate) fn stop_serving(&mut self, slot: AskSlot) {
-        self.asks[slot].ways.clear();
+        self.asks[slot].scopes.clear();
     }
 
     /// Works out what an ask counts for in demand, and gives that before and after. Only an ask that is
@@ -298,22 +300,22 @@ impl Apps {
     #[inline]
     pub(crate) fn recount(&mut self, slot: AskSlot) -> (u64, u64) {
         let ask = &mut self.asks[slot];
-        let count = if ask.ways.is_empty() { 0 } else { ask.pending().min(MOST_COUNTED) };
+        let count = if ask.scopes.is_empty() { 0 } else { ask.pending().min(MOST_COUNTED) };
         (std::mem::replace(&mut ask.counted, count), count)
     }
 
     /// Notes that an ask has begun to wait, or with `-1` ceased to.
     pub(crate) fn count_waiting(&mut self, slot: AskSlot, sign: i32) -> Change {
         let ask = &self.asks[slot];
-        let seat = self.table[ask.app].seat_mut(ask.partition);
-        seat.waiting_asks = seat.waiting_asks.strict_add_signed(sign);
+        let app_partition = self.table[ask.app].app_partition_mut(ask.partition);
+        app_partition.waiting_asks = app_partition.waiting_asks.strict_add_signed(sign);
         Change::AppUse(ask.app)
     }
 
     /// Adds `count` containers of an ask to its app's demand.
     pub(crate) fn add_pending(&mut self, slot: AskSlot, count: i128) -> Change {
         let ask = &self.asks[slot];
-        self.table[ask.app].seat_mut(ask.partition).pending.add(&ask.size, count);
+        self.table[ask.app].app_partition_mut(ask.partition).pending.add(&ask.size, count);
         Change::AppUse(ask.app)
     }
 }

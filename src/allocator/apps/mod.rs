@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 pub(crate) use asks::{AGE_STEP, AskState, Preferences};
 
 use super::change::Change;
-use super::containers::{ContainerSlot, Containers, GangSlot, Roster};
+use super::containers::{ContainerList, ContainerSlot, Containers, GangSlot};
 use super::ids::{Admission, AppSlot, AskSlot, PartitionId, UserSlot};
 use super::index::{Slab, Slot};
 use super::usage::{History, Pending};
@@ -42,9 +42,9 @@ pub(crate) struct AppState {
     pub(crate) ending: Option<AppEnd>,
     /// Its tag also says whether the slab's entry is taken, so every look-up reads it.
     pub(crate) started: Option<Time>,
-    pub(crate) roster: Roster,
+    pub(crate) container_list: ContainerList,
     /// One for each partition in which it has held or waited for anything.
-    pub(crate) seats: SmallVec<[Seat; 1]>,
+    pub(crate) app_partitions: SmallVec<[AppPartition; 1]>,
 
     pub(crate) admission: Admission,
     /// Its place among the apps that a limit on running apps holds back: at first its id.
@@ -65,7 +65,7 @@ pub(crate) struct AppState {
 /// One app in one partition.
 #[derive(Clone, Default)]
 #[repr(C)]
-pub(crate) struct Seat {
+pub(crate) struct AppPartition {
     pub(crate) used: Vector,
     pub(crate) partition: PartitionId,
     /// Whether `reserved` is more than nothing.
@@ -84,26 +84,32 @@ impl AppState {
     /// Reads the memory that a grant or an end will touch.
     #[inline]
     pub(crate) fn warm(&self) -> u64 {
-        let seat = self.seats.first().map_or(0, |seat| seat.used[0] ^ seat.used[7]);
-        self.last_event ^ self.roster.warm() ^ seat as u64
+        let app_partition = self
+            .app_partitions
+            .first()
+            .map_or(0, |app_partition| app_partition.used[0] ^ app_partition.used[7]);
+        self.last_event ^ self.container_list.warm() ^ app_partition as u64
     }
 
     #[inline]
-    pub(crate) fn seat(&self, partition: PartitionId) -> Option<&Seat> {
-        self.seats.iter().find(|seat| seat.partition == partition)
+    pub(crate) fn app_partition(&self, partition: PartitionId) -> Option<&AppPartition> {
+        self.app_partitions.iter().find(|app_partition| app_partition.partition == partition)
     }
 
     #[inline]
-    fn seat_mut(&mut self, partition: PartitionId) -> &mut Seat {
-        let at = self.seats.iter().position(|seat| seat.partition == partition);
-        let at = at.unwrap_or_else(|| self.add_seat(partition));
-        &mut self.seats[at]
+    fn app_partition_mut(&mut self, partition: PartitionId) -> &mut AppPartition {
+        let at = self
+            .app_partitions
+            .iter()
+            .position(|app_partition| app_partition.partition == partition);
+        let at = at.unwrap_or_else(|| self.add_app_partition(partition));
+        &mut self.app_partitions[at]
     }
 
     #[cold]
-    fn add_seat(&mut self, partition: PartitionId) -> usize {
-        self.seats.push(Seat { partition, ..Seat::default() });
-        self.seats.len() - 1
+    fn add_app_partition(&mut self, partition: PartitionId) -> usize {
+        self.app_partitions.push(AppPartition { partition, ..AppPartition::default() });
+        self.app_partitions.len() - 1
     }
 }
 
@@ -176,8 +182,8 @@ impl Apps {
             paused,
             ending: None,
             started: None,
-            roster: Roster::default(),
-            seats: SmallVec::new(),
+            container_list: ContainerList::default(),
+            app_partitions: SmallVec::new(),
             admission: Admission::Detached,
             turn: id,
             urgent: false,
@@ -276,10 +282,10 @@ impl Apps {
         change: &Vector,
         master: bool,
     ) -> Change {
-        let seat = self.table[slot].seat_mut(partition);
-        seat.used += *change;
+        let app_partition = self.table[slot].app_partition_mut(partition);
+        app_partition.used += *change;
         if master {
-            seat.master += *change;
+            app_partition.master += *change;
         }
         Change::AppUse(slot)
     }
@@ -291,9 +297,9 @@ impl Apps {
         partition: PartitionId,
         change: &Vector,
     ) -> Change {
-        let seat = self.table[slot].seat_mut(partition);
-        seat.reserved += *change;
-        seat.reserves = !seat.reserved.is_zero();
+        let app_partition = self.table[slot].app_partition_mut(partition);
+        app_partition.reserved += *change;
+        app_partition.reserves = !app_partition.reserved.is_zero();
         Change::AppUse(slot)
     }
 
@@ -305,8 +311,11 @@ impl Apps {
         scale: &Scale,
         (now, half_life): (Time, Option<Duration>),
     ) -> Option<History> {
-        let seat = self.table[slot].seat_mut(partition);
-        seat.history.advance(now, half_life, scale.dominant(&seat.used)).then_some(seat.history)
+        let app_partition = self.table[slot].app_partition_mut(partition);
+        app_partition
+            .history
+            .advance(now, half_life, scale.dominant(&app_partition.used))
+            .then_some(app_partition.history)
     }
 
     pub(crate) fn restore_history(
@@ -315,7 +324,7 @@ impl Apps {
         partition: PartitionId,
         past: &PastUse,
     ) {
-        self.table[slot].seat_mut(partition).history = past.into();
+        self.table[slot].app_partition_mut(partition).history = past.into();
     }
 
     #[inline]
@@ -344,7 +353,7 @@ impl Apps {
         let slot = self.containers.insert(ask, node, started, gang);
         let ask = &mut self.asks[ask];
         ask.running += 1;
-        self.table[ask.app].roster.add(slot, &self.containers);
+        self.table[ask.app].container_list.add(slot, &self.containers);
         slot
     }
 
@@ -360,14 +369,15 @@ impl Apps {
     /// Gives a container notice of preemption, or withdraws it. False if that changes nothing.
     pub(crate) fn set_notice(&mut self, slot: ContainerSlot, notice: bool) -> bool {
         let container = &mut self.containers[slot];
-        container.stopping.is_none() && std::mem::replace(&mut container.doomed, notice) != notice
+        container.stopping.is_none()
+            && std::mem::replace(&mut container.has_notice, notice) != notice
     }
 
     #[inline]
     pub(crate) fn remove_container(&mut self, slot: ContainerSlot) {
         let ask = &mut self.asks[self.containers[slot].ask];
         ask.running -= 1;
-        self.table[ask.app].roster.live -= 1;
+        self.table[ask.app].container_list.live -= 1;
         self.containers.remove(slot);
     }
 }

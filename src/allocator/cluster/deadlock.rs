@@ -44,7 +44,7 @@ impl Load {
         };
         let in_queue =
             |queue, partition| self.queues.get(&(queue, partition)).copied().unwrap_or_default();
-        cluster.viable_ways(ask).any(|way| cluster.fits_beside(ask, way, on_node, in_queue))
+        cluster.viable_scopes(ask).any(|scope| cluster.fits_beside(ask, scope, on_node, in_queue))
     }
 }
 
@@ -62,15 +62,18 @@ impl Cluster {
         let (state, mut asks) = (&self.apps[app], self.apps.asks_of(app));
         // In a federation, another sub-cluster may yet serve it.
         let elsewhere = |&ask: &AskSlot| {
-            self.asks()[ask].abroad || self.cx.is_member() && self.asks()[ask].stuck
+            self.asks()[ask].has_remote_part
+                || self.cx.is_member() && self.asks()[ask].unschedulable
         };
-        let busy = state.roster.live > 1 || state.ending.is_some() || asks.iter().any(elsewhere);
+        let busy =
+            state.container_list.live > 1 || state.ending.is_some() || asks.iter().any(elsewhere);
         asks.retain(|&ask| !self.asks()[ask].is_master() && self.asks()[ask].pending() > 0);
-        let fits =
-            |&&ask: &&AskSlot| self.viable_ways(ask).any(|way| self.fits_beside_masters(ask, way));
+        let fits = |&&ask: &&AskSlot| {
+            self.viable_scopes(ask).any(|scope| self.fits_beside_masters(ask, scope))
+        };
         let fitting = asks.iter().filter(fits).count();
         let jammed = fitting < asks.len();
-        let master = self.containers().iter(&state.roster).next();
+        let master = self.containers().iter(&state.container_list).next();
         let master = master.filter(|&master| {
             !busy && jammed && fitting == 0 && self.containers()[master].stopping.is_none()
         });
@@ -103,7 +106,7 @@ impl Cluster {
 
     /// The asks that could run alone: first those of the stalled apps, then any other, the oldest first.
     fn claimants(&self, stalled: &[Stalled]) -> Vec<AskSlot> {
-        let served = |&ask: &AskSlot| !self.asks()[ask].ways.is_empty();
+        let served = |&ask: &AskSlot| !self.asks()[ask].scopes.is_empty();
         let mut others = self.asks().slots();
         others.retain(|slot| {
             let ask = &self.asks()[*slot];
@@ -113,8 +116,8 @@ impl Cluster {
                 && !(ask.is_master() && self.has_only_hopeless_tasks(ask.app))
         });
         others.sort_unstable_by_key(|&ask| self.asks()[ask].order);
-        let own = stalled.iter().flat_map(|own| own.asks.iter().copied());
-        own.filter(served).filter(|&ask| self.has_way_alone(ask)).chain(others).collect()
+        let first = stalled.iter().flat_map(|app| app.asks.iter().copied());
+        first.filter(served).filter(|&ask| self.has_scope_alone(ask)).chain(others).collect()
     }
 
     /// `None` if the claimant needs no eviction, or none would do. `load` ends as it began.
@@ -127,41 +130,41 @@ impl Cluster {
         if load.admits(self, claimant) {
             return None;
         }
-        let exempt = |own: &Stalled| {
+        let exempt = |victim: &Stalled| {
             // Its own master would only come back to where it is, unless it is in the way by itself.
             let harmless = || {
                 let mut alone = Load::default();
-                alone.count(self, own, 1);
+                alone.count(self, victim, 1);
                 alone.admits(self, claimant)
             };
-            self.queues[self.apps[own.app].queue].settings.preemption.preemptable == Some(false)
-                || own.app == self.asks()[claimant].app && harmless()
+            self.queues[self.apps[victim.app].queue].settings.preemption.preemptable == Some(false)
+                || victim.app == self.asks()[claimant].app && harmless()
                 // Only an exempt master keeps such an app stalled. It and the claimant would swap for ever.
-                || self.asks()[claimant].is_master() && own.asks.iter().any(|&ask| self.has_way_alone(ask))
+                || self.asks()[claimant].is_master() && victim.asks.iter().any(|&ask| self.has_scope_alone(ask))
         };
-        let mut victims: Vec<_> = stalled.iter().filter(|own| !exempt(own)).collect();
-        victims.iter().for_each(|own| load.count(self, own, -1));
+        let mut victims: Vec<_> = stalled.iter().filter(|victim| !exempt(victim)).collect();
+        victims.iter().for_each(|victim| load.count(self, victim, -1));
         let helps = load.admits(self, claimant);
         // Let off all that can be: the claimant's own master, and then the oldest.
-        victims.sort_by_key(|own| Reverse(own.app == self.asks()[claimant].app));
-        victims.retain(|own| {
-            load.count(self, own, 1);
+        victims.sort_by_key(|victim| Reverse(victim.app == self.asks()[claimant].app));
+        victims.retain(|victim| {
+            load.count(self, victim, 1);
             let needed = helps && !load.admits(self, claimant);
             if needed {
-                load.count(self, own, -1);
+                load.count(self, victim, -1);
             }
             needed
         });
-        victims.iter().for_each(|own| load.count(self, own, 1));
-        helps.then(|| victims.iter().map(|own| own.master).collect())
+        victims.iter().for_each(|victim| load.count(self, victim, 1));
+        helps.then(|| victims.iter().map(|victim| victim.master).collect())
     }
 
     /// Whether an evicted master may wait for room again, as the ask that it made way for is served or cannot be.
     pub(crate) fn is_yield_over(&self, waits: &Yield) -> bool {
         let ask = &self.asks()[waits.to];
         let awaits_own_master = self.apps.master_ask(ask.app).is_some_and(|master| {
-            !self.asks()[master].ways.is_empty() && ask.pending() > 0 && !ask.stuck
+            !self.asks()[master].scopes.is_empty() && ask.pending() > 0 && !ask.unschedulable
         });
-        ask.granted > waits.granted || ask.ways.is_empty() && !awaits_own_master
+        ask.granted > waits.granted || ask.scopes.is_empty() && !awaits_own_master
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Cluster;
-use super::masters::Hindrance;
+use super::masters::MasterConflict;
 use super::obstacles::Obstacle;
-use crate::allocator::ids::{AppSlot, AskSlot, Holder, Lane, PartitionId, Way};
+use crate::allocator::ids::{AppLimit, AppSlot, AskSlot, NodeScope, PartitionId, PartitionMode};
 use crate::allocator::queues::{Overall, app_figures};
 use crate::config::{MasterBase, Setting, closest, resources_in};
 use crate::model::{Figures, NodeId, QueueId, Reason, ReasonCode, Resources, Vector, did_you_mean};
@@ -34,9 +34,9 @@ impl Cluster {
                 ),
             ),
             Obstacle::TooLarge => self.explain_size(slot),
-            Obstacle::Limit(limit, lane) => self.explain_limit(slot, lane, limit),
-            Obstacle::AboveMax(queue, lane) => {
-                self.explain_max(queue, lane, &ask.size.times(count))
+            Obstacle::Limit(limit, mode) => self.explain_limit(slot, mode, limit),
+            Obstacle::AboveMax(queue, mode) => {
+                self.explain_max(queue, mode, &ask.size.times(count))
             }
             Obstacle::Held(holder) => self.explain_hold(ask.app, holder),
             Obstacle::MasterLimit { .. } => self.explain_masters(ask.app, code),
@@ -103,7 +103,7 @@ impl Cluster {
             Obstacle::Preempting => {
                 Reason::wait(code, "other containers have notice to make room for it")
             }
-            Obstacle::InLine => {
+            Obstacle::Ready => {
                 Reason::wait(code, "nothing forbids it: its turn comes in the next pass")
             }
         }
@@ -122,27 +122,27 @@ impl Cluster {
         }
     }
 
-    pub(super) fn explain_hindrance(&self, hindrance: Hindrance) -> Reason {
-        let queue = self.queues[hindrance.queue()].path.as_str();
-        let text = match hindrance {
-            Hindrance::UnderMax(_, ask) => format!(
+    pub(super) fn explain_master_conflict(&self, master_conflict: MasterConflict) -> Reason {
+        let queue = self.queues[master_conflict.queue()].path.as_str();
+        let text = match master_conflict {
+            MasterConflict::UnderMax(_, ask) => format!(
                 "its master would leave too little under {queue}'s maximum for {}",
                 self.describe_step(ask)
             ),
-            Hindrance::OnNodes(ask) => {
+            MasterConflict::OnNodes(ask) => {
                 format!(
                     "its master would leave no place on any node for {}",
                     self.describe_step(ask)
                 )
             }
-            Hindrance::UserLimit(_) => {
+            MasterConflict::UserLimit(_) => {
                 let text = format!(
                     "its user's masters would hold all that one user may in {queue}, and leave their tasks nothing"
                 );
                 let key = self.cx.config.key(Setting::UserLimitFactor { queue });
                 return Reason::wait(ReasonCode::RoomForTasks, text).in_queue(queue).with_key(key);
             }
-            Hindrance::Crowded { queue: id, partition, .. } => format!(
+            MasterConflict::Crowded { queue: id, partition, .. } => format!(
                 "the masters in {} hold {}{}, which is half or more of what it can have, and their tasks need the rest",
                 self.queues[id].path,
                 self.cx.names.resources(&self.account(id, partition).held_by_masters),
@@ -154,10 +154,10 @@ impl Cluster {
 
     /// What to add to the reason of an ask that would not fit even if every task ended.
     fn masters_in_the_way(&self, slot: AskSlot) -> &'static str {
-        let fits = |&way: &Way| self.fits_beside_masters(slot, way);
+        let fits = |&scope: &NodeScope| self.fits_beside_masters(slot, scope);
         let masters = |id| !self.account(QueueId::ROOT, id).held_by_masters.is_zero();
         if !self.partition_ids().any(masters)
-            || self.ways(slot, self.full_reach(slot)).iter().any(fits)
+            || self.scopes(slot, self.full_locality(slot)).iter().any(fits)
         {
             ""
         } else {
@@ -199,8 +199,9 @@ impl Cluster {
     fn explain_size(&self, slot: AskSlot) -> Reason {
         let ask = &self.asks()[slot];
         let (size, places) = (&ask.spec.size, self.describe_places(slot));
-        let ways = self.ways(slot, self.full_reach(slot));
-        let kinds = ways.iter().flat_map(|way| self.partitions()[way.lane.partition].kinds.keys());
+        let scopes = self.scopes(slot, self.full_locality(slot));
+        let kinds =
+            scopes.iter().flat_map(|scope| self.partitions()[scope.mode.partition].kinds.keys());
         let largest = kinds.fold(Vector::ZERO, |most, (room, _)| most.greatest(room));
         let figures = Figures {
             asked: size.clone(),
@@ -242,25 +243,31 @@ impl Cluster {
         reason.in_queue(queue).with_key(key).with_figures(figures)
     }
 
-    pub(super) fn explain_max(&self, queue: QueueId, lane: Lane, asked: &Vector) -> Reason {
+    pub(super) fn explain_max(
+        &self,
+        queue: QueueId,
+        mode: PartitionMode,
+        asked: &Vector,
+    ) -> Reason {
         // A maximum that waiting cannot help with says more than one that it can.
         let binds = |overall: &&Overall| {
             !asked.fits(&overall.max)
-                || asked.fits(&self.queues.lasting_max_in(self.env(), queue, lane))
+                || asked.fits(&self.queues.lasting_max_in(self.env(), queue, mode))
         };
         if let Some(overall) = self.queues.overall_excess(queue, asked).filter(binds) {
             return self.explain_overall(queue, overall, asked);
         }
-        if let Some(reason) = self.explain_overall_quota(queue, lane, asked) {
+        if let Some(reason) = self.explain_overall_quota(queue, mode, asked) {
             return reason;
         }
-        let partition = lane.partition;
+        let partition = mode.partition;
         let (path, account) = (self.queues[queue].path.as_str(), self.account(queue, partition));
         let most = self.queues.lasting_max(self.env(), queue, partition);
-        let sliced = (account.used + *asked).fits(&most);
-        let figures = self.figures(if sliced { &account.max } else { &most }, &account.used, asked);
+        let divided = (account.used + *asked).fits(&most);
+        let figures =
+            self.figures(if divided { &account.max } else { &most }, &account.used, asked);
         let (Figures { limit, used, asked: more }, place) = (&figures, self.on_label(partition));
-        let reason = if sliced {
+        let reason = if divided {
             let whole = self.figures(&most, &account.used, asked).limit;
             let text = format!(
                 "{path} holds {used} here{place}, and its quota of its maximum of {whole} is {limit}, which leaves no room for {more}"
@@ -286,12 +293,12 @@ impl Cluster {
             .with_figures(figures)
     }
 
-    pub(crate) fn explain_hold(&self, app: AppSlot, holder: Holder) -> Reason {
+    pub(crate) fn explain_hold(&self, app: AppSlot, holder: AppLimit) -> Reason {
         let (user, leaf) = (&self.apps[app].spec.user, self.apps[app].queue);
         let path = self.queues[Obstacle::Held(holder).queue().unwrap_or(leaf)].path.as_str();
         let (who, setting) = match holder {
-            Holder::Queue(_) => (path, Setting::MaxRunningApps { queue: path }),
-            Holder::User => (user.as_str(), Setting::UserMaxRunningApps { user }),
+            AppLimit::Queue(_) => (path, Setting::MaxRunningApps { queue: path }),
+            AppLimit::User => (user.as_str(), Setting::UserMaxRunningApps { user }),
         };
         let (limit, running) = self.queues.running_apps(self.env(), holder, user);
         let limit = limit.unwrap_or(running);
@@ -386,8 +393,9 @@ impl Cluster {
             return Reason::wait(ReasonCode::Reserved, text)
                 .with_key(self.cx.config.key(Setting::ReservedNodes));
         }
-        let booking = self.reservations.booking(partition).expect("the obstacle was just found");
-        let unless = match booking.start {
+        let gang_reservation =
+            self.reservations.gang_reservation(partition).expect("the obstacle was just found");
+        let unless = match gang_reservation.start {
             Some(start) => {
                 format!("only an ask whose estimate is within {:?} may use it", start - self.cx.now)
             }
@@ -395,16 +403,24 @@ impl Cluster {
         };
         Reason::wait(
             ReasonCode::Reserved,
-            format!("the free room is kept for {}; {unless}", self.describe_step(booking.ask)),
+            format!(
+                "the free room is kept for {}; {unless}",
+                self.describe_step(gang_reservation.ask)
+            ),
         )
     }
 }
 impl Cluster {
-    /// Why a queue's quota of its plain maximum has no room for what could run in a lane otherwise.
-    fn explain_overall_quota(&self, id: QueueId, lane: Lane, asked: &Vector) -> Option<Reason> {
+    /// Why a queue's quota of its plain maximum has no room for what could run in a partition mode otherwise.
+    fn explain_overall_quota(
+        &self,
+        id: QueueId,
+        mode: PartitionMode,
+        asked: &Vector,
+    ) -> Option<Reason> {
         let all = self.queues[id].overall.as_ref()?;
         if (all.used + *asked).fits(&all.quota)
-            || !asked.fits(&self.queues.lasting_max_in(self.env(), id, lane))
+            || !asked.fits(&self.queues.lasting_max_in(self.env(), id, mode))
         {
             return None;
         }

@@ -9,23 +9,28 @@ use smallvec::SmallVec;
 
 use super::Cluster;
 use crate::allocator::apps::AskState;
-use crate::allocator::ids::{AskSlot, Lane, PartitionId, Way};
+use crate::allocator::ids::{AskSlot, NodeScope, PartitionId, PartitionMode};
 use crate::model::{QueueId, Vector};
 
 impl Cluster {
     /// Whether a queue's headroom may be kept for an ask that needs more of it.
-    pub(crate) fn may_keep_headroom(&self, slot: AskSlot, way: Way, queue: QueueId) -> bool {
-        let (ask, lane) = (&self.asks()[slot], way.lane);
+    pub(crate) fn may_keep_headroom(
+        &self,
+        slot: AskSlot,
+        scope: NodeScope,
+        queue: QueueId,
+    ) -> bool {
+        let (ask, mode) = (&self.asks()[slot], scope.mode);
         let needed = ask.size.times(ask.step());
         let could_hold =
-            |queue| needed.fits(&self.queues.headroom_beside_masters(self.env(), queue, lane));
+            |queue| needed.fits(&self.queues.headroom_beside_masters(self.env(), queue, mode));
         self.cx.config.reservations.total > 0.0
-            && !self.reservations.is_stalled(lane.partition)
+            && !self.reservations.is_stalled(mode.partition)
             && !ask.immediate
-            && self.crumb_of(&ask.size).fits(&self.queues.headroom(self.env(), queue, lane))
+            && self.least_part_of(&ask.size).fits(&self.queues.headroom(self.env(), queue, mode))
             && self.lineage(self.apps[ask.app].queue).all(could_hold)
-            && self.dead_end(slot, way, self.reach(slot)).is_none()
-            && !lane.borrows
+            && self.dead_end(slot, scope, self.locality(slot)).is_none()
+            && !mode.borrows
     }
 
     /// The queue under whose maximum an ask's next grant would leave too little for an ask that has room
@@ -34,22 +39,22 @@ impl Cluster {
     pub(crate) fn reserved_headroom(
         &self,
         slot: AskSlot,
-        lane: Lane,
+        mode: PartitionMode,
     ) -> Option<(QueueId, AskSlot)> {
         if self.reservations.is_empty() {
             return None;
         }
         let lineage = self.lineage(self.apps[self.asks()[slot].app].queue);
         lineage
-            .filter(|&id| self.queues.has_maximum(id, lane.partition))
-            .find_map(|id| Some((id, self.reserved_under(id, slot, lane)?)))
+            .filter(|&id| self.queues.has_maximum(id, mode.partition))
+            .find_map(|id| Some((id, self.reserved_under(id, slot, mode)?)))
     }
 
-    fn reserved_under(&self, id: QueueId, slot: AskSlot, lane: Lane) -> Option<AskSlot> {
+    fn reserved_under(&self, id: QueueId, slot: AskSlot, mode: PartitionMode) -> Option<AskSlot> {
         let ask = &self.asks()[slot];
         let whole = |ask: &AskState| ask.size.times(ask.step());
         let below = |other: AskSlot| {
-            self.lineage(self.apps[self.asks()[other].app].queue).any(|own| own == id)
+            self.lineage(self.apps[self.asks()[other].app].queue).any(|above| above == id)
         };
         // Equal asks take their turns, so that one verdict holds for a whole class.
         let rival = |other: AskSlot| {
@@ -59,21 +64,22 @@ impl Cluster {
             other != slot && !equal && below(other)
         };
         let mut holders: SmallVec<[(AskSlot, PartitionId); 4]> = SmallVec::new();
-        let overdue = self.reservations.overdue_ask().filter(|&(other, way)| {
+        let overdue = self.reservations.overdue_ask().filter(|&(other, scope)| {
             other != slot
                 && below(other)
                 && whole(&self.asks()[other]).fits(&self.queues.headroom_beside_masters(
                     self.env(),
                     id,
-                    way.lane,
+                    scope.mode,
                 ))
         });
-        holders.extend(overdue.map(|(other, way)| (other, way.lane.partition)));
+        holders.extend(overdue.map(|(other, scope)| (other, scope.mode.partition)));
         for partition in self.partition_ids() {
-            let booked = self.reservations.booking(partition).map(|own| own.ask);
-            let booked = booked
+            let reserved_for_gang =
+                self.reservations.gang_reservation(partition).map(|gang| gang.ask);
+            let reserved_for_gang = reserved_for_gang
                 .filter(|&other| rival(other) && self.reservations.overdue_nodes(other).is_none());
-            holders.extend(booked.map(|other| (other, partition)));
+            holders.extend(reserved_for_gang.map(|other| (other, partition)));
         }
         let reserved = |partition| match self.cx.config.hadoop_rules {
             true => Vector::ZERO,
@@ -82,24 +88,25 @@ impl Cluster {
         let leaves_enough = |holders: &[(AskSlot, PartitionId)],
                              more: &dyn Fn(PartitionId) -> Vector| {
             let held = |partition| {
-                let own = holders.iter().filter(|holder| holder.1 == partition);
+                let here = holders.iter().filter(|holder| holder.1 == partition);
                 let used = self.account(id, partition).used + more(partition);
-                own.fold(used, |sum, holder| sum + whole(&self.asks()[holder.0]))
+                here.fold(used, |sum, holder| sum + whole(&self.asks()[holder.0]))
             };
             whole(ask).fits(
-                &self.queues.headroom_beside(self.env(), id, lane, held).greatest(&Vector::ZERO),
+                &self.queues.headroom_beside(self.env(), id, mode, held).greatest(&Vector::ZERO),
             )
         };
         if leaves_enough(&holders, &reserved) {
             return None;
         }
         for partition in self.partition_ids().filter(|&partition| !reserved(partition).is_zero()) {
-            let claims = self.partitions()[partition]
+            let reservations = self.partitions()[partition]
                 .reserved
                 .iter()
                 .flat_map(|&node| self.reservations.on(node));
-            let claims = claims.filter(|claim| !claim.preempts && rival(claim.ask));
-            holders.extend(claims.map(|claim| (claim.ask, partition)));
+            let reservations =
+                reservations.filter(|reservation| !reservation.preempts && rival(reservation.ask));
+            holders.extend(reservations.map(|reservation| (reservation.ask, partition)));
         }
         holders
             .first()

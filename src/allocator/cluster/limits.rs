@@ -4,8 +4,8 @@
 //! its wake-up, its code and its reason, all in this file.
 
 use super::Cluster;
-use super::masters::Hindrance;
-use crate::allocator::ids::{AppSlot, AskSlot, Holder, Lane, PartitionId};
+use super::masters::MasterConflict;
+use crate::allocator::ids::{AppLimit, AppSlot, AskSlot, PartitionId, PartitionMode};
 use crate::model::{AskId, Error, QueueId, Reason, ReasonCode, Vector};
 
 /// A limit that forbids an ask's next grant.
@@ -16,7 +16,7 @@ pub(crate) enum Limit {
     User,
     Masters,
     /// A master would take room that tasks need.
-    Progress(Hindrance),
+    Progress(MasterConflict),
 }
 
 /// When an ask that a limit holds back is tried again. A reload or a move always has it tried again.
@@ -39,8 +39,8 @@ impl Limit {
             Self::Max(queue) => Wakeup::QueueHoldsLess(queue),
             Self::User => Wakeup::UserUnderLimit,
             Self::Masters => Wakeup::MasterLimitEased,
-            Self::Progress(Hindrance::UserLimit(_)) => Wakeup::AnyChange,
-            Self::Progress(hindrance) => Wakeup::AnyChangeFor(hindrance.queue()),
+            Self::Progress(MasterConflict::UserLimit(_)) => Wakeup::AnyChange,
+            Self::Progress(master_conflict) => Wakeup::AnyChangeFor(master_conflict.queue()),
         }
     }
 
@@ -63,10 +63,15 @@ impl Limit {
 }
 
 impl Cluster {
-    /// The first limit that `count` more containers of an ask would break in a lane. For a master,
+    /// The first limit that `count` more containers of an ask would break in a partition mode. For a master,
     /// shares must be fresh.
     #[inline]
-    pub(crate) fn broken_limit(&self, slot: AskSlot, lane: Lane, count: u64) -> Option<Limit> {
+    pub(crate) fn broken_limit(
+        &self,
+        slot: AskSlot,
+        mode: PartitionMode,
+        count: u64,
+    ) -> Option<Limit> {
         let ask = &self.asks()[slot];
         let app = &self.apps[ask.app];
         if ask.is_master() && self.queues.limits_master_grants(app.queue) {
@@ -77,30 +82,30 @@ impl Cluster {
         }
         let size = if count == 1 { ask.size } else { ask.size.times(count) };
         let passes = |&id: &QueueId| {
-            self.queues.has_maximum(id, lane.partition)
-                && !size.fits(&self.queues.headroom(self.env(), id, lane))
+            self.queues.has_maximum(id, mode.partition)
+                && !size.fits(&self.queues.headroom(self.env(), id, mode))
         };
         if let Some(id) = self.lineage(app.queue).find(passes) {
             return Some(Limit::Max(id));
         }
         // Borrowed room is room that nobody with a right to it wants, so users need not share it.
         if app.user_limited
-            && !lane.borrows
-            && self.queues.user_excess(self.env(), app.user, lane.partition).is_some()
+            && !mode.borrows
+            && self.queues.user_excess(self.env(), app.user, mode.partition).is_some()
         {
             return Some(Limit::User);
         }
-        self.is_guarded(slot).then(|| self.hindrance(slot, lane))?.map(Limit::Progress)
+        self.is_guarded(slot).then(|| self.master_conflict(slot, mode))?.map(Limit::Progress)
     }
 
     /// Puts a limit that [`Self::broken_limit`] has just found into words.
-    pub(super) fn explain_limit(&self, slot: AskSlot, lane: Lane, limit: Limit) -> Reason {
+    pub(super) fn explain_limit(&self, slot: AskSlot, mode: PartitionMode, limit: Limit) -> Reason {
         let ask = &self.asks()[slot];
         match limit {
-            Limit::Max(queue) => self.explain_max(queue, lane, &ask.size.times(ask.step())),
-            Limit::User => self.explain_user_limit(slot, lane.partition),
+            Limit::Max(queue) => self.explain_max(queue, mode, &ask.size.times(ask.step())),
+            Limit::User => self.explain_user_limit(slot, mode.partition),
             Limit::Masters => self.explain_masters(ask.app, limit.code()),
-            Limit::Progress(hindrance) => self.explain_hindrance(hindrance),
+            Limit::Progress(master_conflict) => self.explain_master_conflict(master_conflict),
         }
     }
 
@@ -116,22 +121,31 @@ impl Cluster {
         let state = &self.apps[app];
         for queue in self.queues.entered(to, Some(state.queue)).filter(|_| state.started.is_some())
         {
-            if self.queues.is_full(self.env(), Holder::Queue(queue), &state.spec.user) {
-                return Err(self.explain_hold(app, Holder::Queue(queue)).into());
+            if self.queues.is_full(self.env(), AppLimit::Queue(queue), &state.spec.user) {
+                return Err(self.explain_hold(app, AppLimit::Queue(queue)).into());
             }
-            for seat in state.seats.iter().filter(|seat| !seat.used.is_zero()) {
-                let account = self.account(queue, seat.partition);
-                if !(account.used + seat.used).fits(&self.queues.lasting_max(
+            for app_partition in
+                state.app_partitions.iter().filter(|app_partition| !app_partition.used.is_zero())
+            {
+                let account = self.account(queue, app_partition.partition);
+                if !(account.used + app_partition.used).fits(&self.queues.lasting_max(
                     self.env(),
                     queue,
-                    seat.partition,
+                    app_partition.partition,
                 )) {
                     return Err(self
-                        .explain_max(queue, Lane::own(seat.partition), &seat.used)
+                        .explain_max(
+                            queue,
+                            PartitionMode::own(app_partition.partition),
+                            &app_partition.used,
+                        )
                         .into());
                 }
             }
-            let held = state.seats.iter().fold(Vector::ZERO, |sum, seat| sum + seat.used);
+            let held = state
+                .app_partitions
+                .iter()
+                .fold(Vector::ZERO, |sum, app_partition| sum + app_partition.used);
             if let Some(overall) =
                 self.queues.overall_excess(queue, &held).filter(|_| !held.is_zero())
             {

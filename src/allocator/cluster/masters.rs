@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Cluster;
 use super::needs::most_places_lost;
-use crate::allocator::ids::{AskSlot, Lane, PartitionId, Way};
+use crate::allocator::ids::{AskSlot, NodeScope, PartitionId, PartitionMode};
 use crate::allocator::progress::Shape;
 use crate::allocator::queues::UserCeiling;
 use crate::model::limits::RESOURCE_KINDS;
@@ -15,7 +15,7 @@ use crate::model::{NodeId, QueueId, Vector};
 
 /// Why a master must wait although it may fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hindrance {
+pub(crate) enum MasterConflict {
     /// It would leave too little under this queue's maximum for this ask.
     UnderMax(QueueId, AskSlot),
     /// It would leave too little on nodes for this ask.
@@ -28,7 +28,7 @@ pub(crate) enum Hindrance {
     UserLimit(QueueId),
 }
 
-impl Hindrance {
+impl MasterConflict {
     /// The queue in which it holds for every master of the same size.
     pub(crate) fn queue(self) -> QueueId {
         match self {
@@ -45,7 +45,7 @@ pub(crate) type Guard = Vec<Tight>;
 
 pub(crate) struct Tight {
     ask: AskSlot,
-    way: Way,
+    scope: NodeScope,
     spare: u64,
 }
 
@@ -58,38 +58,49 @@ impl Cluster {
 
     /// What in its queues holds a master back. Where there is no room for it at all, that says more,
     /// and hides all masters of its size at once.
-    pub(super) fn hindrance(&self, master: AskSlot, lane: Lane) -> Option<Hindrance> {
-        let idle = self.queues.idle(self.env(), lane.partition).greatest(&self.cx.unenforced);
-        self.asks()[master].size.fits(&idle).then(|| self.hindrance_with_room(master, lane))?
+    pub(super) fn master_conflict(
+        &self,
+        master: AskSlot,
+        mode: PartitionMode,
+    ) -> Option<MasterConflict> {
+        let idle = self.queues.idle(self.env(), mode.partition).greatest(&self.cx.unenforced);
+        self.asks()[master]
+            .size
+            .fits(&idle)
+            .then(|| self.master_conflict_with_room(master, mode))?
     }
 
     /// The same, once there is room for it.
-    pub(crate) fn hindrance_with_room(&self, master: AskSlot, lane: Lane) -> Option<Hindrance> {
+    pub(crate) fn master_conflict_with_room(
+        &self,
+        master: AskSlot,
+        mode: PartitionMode,
+    ) -> Option<MasterConflict> {
         let (size, app) = (&self.asks()[master].size, &self.apps[self.asks()[master].app]);
         let lineage: SmallVec<[_; 4]> = self.lineage(app.queue).collect();
-        let held = self.users()[app.user].account(lane.partition).running_masters;
+        let held = self.users()[app.user].account(mode.partition).running_masters;
         if !held.is_zero()
-            && self.queues.passes_user_factor(self.env(), app.user, lane, &(held + *size))
+            && self.queues.passes_user_factor(self.env(), app.user, mode, &(held + *size))
         {
-            return Some(Hindrance::UserLimit(lineage[0]));
+            return Some(MasterConflict::UserLimit(lineage[0]));
         }
-        let (leaf, partition) = (lineage[0], lane.partition);
+        let (leaf, partition) = (lineage[0], mode.partition);
         let favoured = app.urgent || self.account(leaf, partition).held_by_masters.is_zero();
         let mut room = self.queues.idle(self.env(), partition).greatest(&self.cx.unenforced);
         lineage.into_iter().rev().find_map(|id| {
-            room = room.least(&self.queues.headroom(self.env(), id, lane));
+            room = room.least(&self.queues.headroom(self.env(), id, mode));
             if let Some(ask) = self.spoilt_under_max(id, master, partition) {
-                return Some(Hindrance::UnderMax(id, ask));
+                return Some(MasterConflict::UnderMax(id, ask));
             }
             let account = self.account(id, partition);
             let waiting = self.progress.needs(id, partition).waiting.demand(&Vector::ZERO);
             let crowds = |sixths: i128| {
                 (0..RESOURCE_KINDS).any(|at| {
-                    let (masters, reach) =
+                    let (masters, locality) =
                         (account.held_by_masters[at], account.used[at] + room[at]);
                     size[at].min(waiting[at]).min(masters) > 0
                         && waiting[at] + size[at] > room[at]
-                        && 6 * i128::from(masters) >= sixths * i128::from(reach)
+                        && 6 * i128::from(masters) >= sixths * i128::from(locality)
                 })
             };
             // A master that others have notice for is owed its room.
@@ -98,26 +109,26 @@ impl Cluster {
             }
             let blocks =
                 if crowds(4) { Some(id) } else { (!favoured && crowds(3)).then_some(leaf) };
-            blocks.map(|blocks| Hindrance::Crowded { queue: id, partition, blocks })
+            blocks.map(|blocks| MasterConflict::Crowded { queue: id, partition, blocks })
         })
     }
 
     /// Whether its user's masters alone keep a task from running for as long as they stay.
-    pub(super) fn is_behind_own_masters(&self, slot: AskSlot, lane: Lane) -> bool {
+    pub(super) fn is_behind_own_masters(&self, slot: AskSlot, mode: PartitionMode) -> bool {
         let app = &self.apps[self.asks()[slot].app];
         let master = self
             .apps
             .master_ask(self.asks()[slot].app)
-            .filter(|&own| own != slot && app.user_limited);
+            .filter(|&master| master != slot && app.user_limited);
         master.is_some_and(|master| {
             let held = match self.asks()[master].running {
                 0 => self.asks()[master].size.times(self.asks()[master].pending()),
-                _ => self.users()[app.user].account(lane.partition).running_masters,
+                _ => self.users()[app.user].account(mode.partition).running_masters,
             };
-            let scale = &self.partitions()[lane.partition].scale;
+            let scale = &self.partitions()[mode.partition].scale;
             let past = |ceiling: UserCeiling| scale.compare(&held, &ceiling.limit).is_gt();
-            self.queues.passes_user_factor(self.env(), app.user, lane, &held)
-                && self.queues.user_ceiling(self.env(), app.user, lane.partition).is_some_and(past)
+            self.queues.passes_user_factor(self.env(), app.user, mode, &held)
+                && self.queues.user_ceiling(self.env(), app.user, mode.partition).is_some_and(past)
         })
     }
 
@@ -131,12 +142,12 @@ impl Cluster {
         if !self.queues.has_maximum(id, partition) {
             return None;
         }
-        let more = |own| if own == partition { self.asks()[master].size } else { Vector::ZERO };
-        let held = |own| self.account(id, own).held_by_masters + more(own);
+        let more = |other| if other == partition { self.asks()[master].size } else { Vector::ZERO };
+        let held = |other| self.account(id, other).held_by_masters + more(other);
         // Whether it spoils the place of a need at all, and whether that fitted until now.
-        let spoils = |lane: Lane, whole: Vector| {
-            let before = self.queues.headroom_beside_masters(self.env(), id, lane);
-            let after = self.queues.headroom_beside(self.env(), id, lane, held);
+        let spoils = |mode: PartitionMode, whole: Vector| {
+            let before = self.queues.headroom_beside_masters(self.env(), id, mode);
+            let after = self.queues.headroom_beside(self.env(), id, mode, held);
             let short = (0..RESOURCE_KINDS).any(|at| after[at] < before[at].min(whole[at]));
             short.then(|| whole.fits(&before))
         };
@@ -144,14 +155,14 @@ impl Cluster {
             self.progress.needs(id, partition).by_shape.iter().map(move |need| (partition, need))
         });
         let need = needs.find_map(|(partition, (shape, asks))| {
-            let lane = Lane { partition, borrows: shape.borrows };
-            self.protected(asks, spoils(lane, shape.size.times(shape.members))?)
+            let mode = PartitionMode { partition, borrows: shape.borrows };
+            self.protected(asks, spoils(mode, shape.size.times(shape.members))?)
         });
-        let overdue = |&(slot, way): &(AskSlot, Way)| {
+        let overdue = |&(slot, scope): &(AskSlot, NodeScope)| {
             let ask = &self.asks()[slot];
             slot != master
-                && spoils(way.lane, ask.size.times(ask.step())).is_some()
-                && self.lineage(self.apps[ask.app].queue).any(|own| own == id)
+                && spoils(scope.mode, ask.size.times(ask.step())).is_some()
+                && self.lineage(self.apps[ask.app].queue).any(|above| above == id)
         };
         need.or_else(|| Some(self.reservations.overdue_asks().find(overdue)?.0))
     }
@@ -188,20 +199,20 @@ impl Cluster {
         let needs = needs.iter().filter(|(shape, _)| !(ample && plain(shape)));
         let tight = needs.filter_map(|(shape, asks)| {
             let first = *asks.first()?;
-            let (way, enough) = (
-                self.progress.need(first)?.way,
+            let (scope, enough) = (
+                self.progress.need(first)?.scope,
                 shape.members + most_places_lost(&shape.size, &size),
             );
-            let places = self.places_beside(first, way, enough, |node| self.nodes[node].masters);
+            let places = self.places_beside(first, scope, enough, |node| self.nodes[node].masters);
             let ask = self.protected(asks, places >= shape.members).filter(|_| places < enough)?;
-            let way = self.progress.need(ask)?.way;
-            Some(Tight { ask, way, spare: places.saturating_sub(shape.members) })
+            let scope = self.progress.need(ask)?.scope;
+            Some(Tight { ask, scope, spare: places.saturating_sub(shape.members) })
         });
         let overdue = self
             .reservations
             .overdue_asks()
-            .filter(|&(ask, way)| ask != master && way.lane.partition == partition);
-        let overdue = overdue.map(|(ask, way)| Tight { ask, way, spare: u64::MAX });
+            .filter(|&(ask, scope)| ask != master && scope.mode.partition == partition);
+        let overdue = overdue.map(|(ask, scope)| Tight { ask, scope, spare: u64::MAX });
         tight.chain(overdue).chain(self.own_need(master)).collect()
     }
 
@@ -209,12 +220,12 @@ impl Cluster {
     /// empty cluster.
     pub(super) fn own_need(&self, master: AskSlot) -> Option<Tight> {
         let mut asks = self.apps.asks_of(self.asks()[master].app).into_iter();
-        let (ask, way) = asks.find_map(|ask| {
-            let mut ways =
-                (ask != master && self.asks()[ask].pending() > 0).then(|| self.viable_ways(ask))?;
-            Some((ask, ways.find(|&way| self.could_run_alone(ask, way))?))
+        let (ask, scope) = asks.find_map(|ask| {
+            let mut scopes = (ask != master && self.asks()[ask].pending() > 0)
+                .then(|| self.viable_scopes(ask))?;
+            Some((ask, scopes.find(|&scope| self.could_run_alone(ask, scope))?))
         })?;
-        Some(Tight { ask, way, spare: self.spare_places(ask, way, &self.asks()[master].size) })
+        Some(Tight { ask, scope, spare: self.spare_places(ask, scope, &self.asks()[master].size) })
     }
 
     /// The ask for which a master would leave too little if it ran on a node.
@@ -225,14 +236,14 @@ impl Cluster {
         node: NodeId,
     ) -> Option<AskSlot> {
         let (size, app) = (&self.asks()[master].size, self.asks()[master].app);
-        let objects = |&&Tight { ask, way, spare }: &&Tight| {
-            let own = self.asks()[ask].app == app;
-            let held = if own { &Vector::ZERO } else { &self.nodes[node].masters };
+        let objects = |&&Tight { ask, scope, spare }: &&Tight| {
+            let same_app = self.asks()[ask].app == app;
+            let held = if same_app { &Vector::ZERO } else { &self.nodes[node].masters };
             let here = |_, partition| {
                 if partition == self.nodes[node].partition { *size } else { Vector::ZERO }
             };
-            self.places_lost(ask, way, node, held, size) > spare
-                || own && !self.fits_under_maximums(ask, way, here)
+            self.places_lost(ask, scope, node, held, size) > spare
+                || same_app && !self.fits_under_maximums(ask, scope, here)
                 || self.reservations.awaits_node(ask, node)
         };
         guard.iter().find(objects).map(|tight| tight.ask)

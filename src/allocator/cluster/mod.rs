@@ -9,7 +9,7 @@ mod masters;
 mod needs;
 mod obstacles;
 mod reserving;
-mod ways;
+mod scopes;
 
 pub(crate) use deadlock::{Remedy, Stalled};
 pub(crate) use explain::located;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Cluster;
 use crate::allocator::apps::Preferences;
-use crate::allocator::ids::{AppSlot, AskSlot, PartitionId, Way};
+use crate::allocator::ids::{AppSlot, AskSlot, NodeScope, PartitionId};
 use crate::allocator::progress::{Need, Shape};
 use crate::model::{NodeId, QueueId, Time, Vector};
 
@@ -45,30 +45,30 @@ impl Cluster {
     /// An ask as a need, unless its app could not run it even alone; and whether it waits and does not fit
     /// beside the masters. Bounds must be fresh.
     pub(crate) fn as_need(&self, slot: AskSlot) -> (Option<Need>, bool) {
-        let (ask, ways) = (&self.asks()[slot], self.viable_ways(slot));
-        let fitting = ways.clone().find(|&way| self.fits_beside_masters(slot, way));
-        let (waits, alone) = (ask.pending() > 0, |&way: &Way| {
-            self.could_run_alone(slot, way) || self.fits_beside_own_master(slot, way)
+        let (ask, scopes) = (&self.asks()[slot], self.viable_scopes(slot));
+        let fitting = scopes.clone().find(|&scope| self.fits_beside_masters(slot, scope));
+        let (waits, alone) = (ask.pending() > 0, |&scope: &NodeScope| {
+            self.could_run_alone(slot, scope) || self.fits_beside_own_master(slot, scope)
         });
         let unfit = waits && fitting.is_none();
-        let need = fitting.or_else(|| ways.clone().find(alone)).map(|way| {
+        let need = fitting.or_else(|| scopes.clone().find(alone)).map(|scope| {
             let patient_until =
                 Some(ask.waiting_since + PATIENCE).filter(|&at| unfit && at > self.cx.now);
-            let narrow = !way.any || ask.preferences.as_deref().is_some_and(Preferences::narrows);
+            let narrow = !scope.any || ask.preferences.as_deref().is_some_and(Preferences::narrows);
             let shape = Shape {
                 size: ask.size,
                 // A gang that has run may be asked for again.
                 members: if waits {
                     ask.step()
                 } else {
-                    u64::from(ask.batch).min(ask.total).max(1)
+                    u64::from(ask.gang_size).min(ask.total).max(1)
                 },
-                borrows: way.lane.borrows,
+                borrows: scope.mode.borrows,
                 particular: narrow.then_some(slot),
             };
             Need {
                 leaf: self.apps[ask.app].queue,
-                way,
+                scope,
                 shape,
                 counted: 0,
                 expiry: self.silent_until(slot).or(patient_until),
@@ -79,19 +79,20 @@ impl Cluster {
 
     /// Whether an ask has no place in its own partitions for as long as the masters there run.
     pub(crate) fn can_only_borrow(&self, slot: AskSlot) -> bool {
-        self.viable_ways(slot).all(|way| way.lane.borrows || !self.fits_beside_masters(slot, way))
+        self.viable_scopes(slot)
+            .all(|scope| scope.mode.borrows || !self.fits_beside_masters(slot, scope))
     }
 
     /// How many containers of an ask its nodes would hold beside `held`, counted no further than `enough`.
     pub(super) fn places_beside(
         &self,
         slot: AskSlot,
-        way: Way,
+        scope: NodeScope,
         enough: u64,
         held: impl Fn(NodeId) -> Vector,
     ) -> u64 {
         let (size, mut places) = (&self.asks()[slot].size, 0);
-        for node in self.nodes_of(slot, way) {
+        for node in self.nodes_of(slot, scope) {
             places = size.count_in(&(self.nodes[node].room - held(node))).saturating_add(places);
             if places >= enough {
                 break;
@@ -101,38 +102,39 @@ impl Cluster {
     }
 
     /// How many places an ask has to spare on empty nodes, as far as a master of this size could matter.
-    pub(super) fn spare_places(&self, slot: AskSlot, way: Way, master: &Vector) -> u64 {
+    pub(super) fn spare_places(&self, slot: AskSlot, scope: NodeScope, master: &Vector) -> u64 {
         let ask = &self.asks()[slot];
         let enough = ask.step() + most_places_lost(&ask.size, master);
-        self.places_beside(slot, way, enough, |_| Vector::ZERO).saturating_sub(ask.step())
+        self.places_beside(slot, scope, enough, |_| Vector::ZERO).saturating_sub(ask.step())
     }
 
     /// Whether an ask's next grant would fit if nodes and queues held only this much.
     pub(super) fn fits_beside(
         &self,
         slot: AskSlot,
-        way: Way,
+        scope: NodeScope,
         on_node: impl Fn(NodeId) -> Vector,
         in_queue: impl Fn(QueueId, PartitionId) -> Vector,
     ) -> bool {
         let step = self.asks()[slot].step();
-        self.fits_under_maximums(slot, way, in_queue)
-            && self.places_beside(slot, way, step, on_node) >= step
+        self.fits_under_maximums(slot, scope, in_queue)
+            && self.places_beside(slot, scope, step, on_node) >= step
     }
 
     pub(super) fn fits_under_maximums(
         &self,
         slot: AskSlot,
-        way: Way,
+        scope: NodeScope,
         in_queue: impl Fn(QueueId, PartitionId) -> Vector,
     ) -> bool {
         let ask = &self.asks()[slot];
         let whole = ask.size.times(ask.step());
-        let under = |id| {
-            whole.fits(
-                &self.queues.headroom_beside(self.env(), id, way.lane, |own| in_queue(id, own)),
-            )
-        };
+        let under =
+            |id| {
+                whole.fits(&self.queues.headroom_beside(self.env(), id, scope.mode, |partition| {
+                    in_queue(id, partition)
+                }))
+            };
         self.lineage(self.apps[ask.app].queue).all(under)
     }
 
@@ -140,53 +142,53 @@ impl Cluster {
     pub(crate) fn has_only_hopeless_tasks(&self, app: AppSlot) -> bool {
         let tasks = self.apps[app].asks.values().filter(|&&ask| !self.asks()[ask].is_master());
         let mut waiting = tasks.filter(|&&ask| self.asks()[ask].pending() > 0).peekable();
-        waiting.peek().is_some() && !waiting.any(|&ask| self.has_way_alone(ask))
+        waiting.peek().is_some() && !waiting.any(|&ask| self.has_scope_alone(ask))
     }
 
-    pub(super) fn has_way_alone(&self, ask: AskSlot) -> bool {
-        self.viable_ways(ask).any(|way| self.could_run_alone(ask, way))
+    pub(super) fn has_scope_alone(&self, ask: AskSlot) -> bool {
+        self.viable_scopes(ask).any(|scope| self.could_run_alone(ask, scope))
     }
 
     /// Whether an ask's next grant would fit once all tasks had ended.
-    pub(crate) fn fits_beside_masters(&self, slot: AskSlot, way: Way) -> bool {
+    pub(crate) fn fits_beside_masters(&self, slot: AskSlot, scope: NodeScope) -> bool {
         let in_queue = |queue, partition| self.account(queue, partition).held_by_masters;
-        self.fits_beside(slot, way, |node| self.nodes[node].masters, in_queue)
+        self.fits_beside(slot, scope, |node| self.nodes[node].masters, in_queue)
     }
 
     /// Whether an ask's next grant would fit beside nothing but its own master, on the best node for that.
-    pub(super) fn could_run_alone(&self, slot: AskSlot, way: Way) -> bool {
+    pub(super) fn could_run_alone(&self, slot: AskSlot, scope: NodeScope) -> bool {
         let app = self.asks()[slot].app;
         let Some(master) = self.apps.master_ask(app).filter(|&master| master != slot) else {
             return true;
         };
         let size = self.asks()[master].size;
-        let spare = self.spare_places(slot, way, &size);
+        let spare = self.spare_places(slot, scope, &size);
         let suits = |node| {
             size.fits(&self.nodes[node].room)
-                && self.places_lost(slot, way, node, &Vector::ZERO, &size) <= spare
+                && self.places_lost(slot, scope, node, &Vector::ZERO, &size) <= spare
         };
-        self.viable_ways(master).any(|own| {
+        self.viable_scopes(master).any(|of_master| {
             let held =
-                |partition| if partition == own.lane.partition { size } else { Vector::ZERO };
-            self.fits_beside(slot, way, |_| Vector::ZERO, |_, partition| held(partition))
-                && self.nodes_of(master, own).any(suits)
+                |partition| if partition == of_master.mode.partition { size } else { Vector::ZERO };
+            self.fits_beside(slot, scope, |_| Vector::ZERO, |_, partition| held(partition))
+                && self.nodes_of(master, of_master).any(suits)
         })
     }
 
     /// The same with its master where it runs now, which may be a node that would not take it again.
-    fn fits_beside_own_master(&self, slot: AskSlot, way: Way) -> bool {
-        let mut own = self
+    fn fits_beside_own_master(&self, slot: AskSlot, scope: NodeScope) -> bool {
+        let mut containers = self
             .containers()
-            .iter(&self.apps[self.asks()[slot].app].roster)
+            .iter(&self.apps[self.asks()[slot].app].container_list)
             .map(|one| &self.containers()[one]);
-        own.find(|one| self.asks()[one.ask].is_master()).is_some_and(|master| {
+        containers.find(|one| self.asks()[one.ask].is_master()).is_some_and(|master| {
             let held = |here: bool| if here { self.asks()[master.ask].size } else { Vector::ZERO };
             let partition = self.nodes[master.node].partition;
             self.fits_beside(
                 slot,
-                way,
+                scope,
                 |node| held(node == master.node),
-                |_, own| held(own == partition),
+                |_, other| held(other == partition),
             )
         })
     }
@@ -195,12 +197,12 @@ impl Cluster {
     pub(super) fn places_lost(
         &self,
         slot: AskSlot,
-        way: Way,
+        scope: NodeScope,
         node: NodeId,
         held: &Vector,
         more: &Vector,
     ) -> u64 {
-        if !self.matches(slot, way, self.full_reach(slot), node) {
+        if !self.matches(slot, scope, self.full_locality(slot), node) {
             return 0;
         }
         let (size, room) = (&self.asks()[slot].size, self.nodes[node].room - *held);
@@ -210,6 +212,6 @@ impl Cluster {
 
 /// The most containers of a size that one master can displace from a node.
 pub(super) fn most_places_lost(size: &Vector, master: &Vector) -> u64 {
-    let counted = size.0.iter().zip(master.0).filter(|(own, _)| **own > 0);
-    counted.map(|(&own, master)| (master as u64).div_ceil(own as u64)).max().unwrap_or(0)
+    let counted = size.0.iter().zip(master.0).filter(|(figure, _)| **figure > 0);
+    counted.map(|(&figure, master)| (master as u64).div_ceil(figure as u64)).max().unwrap_or(0)
 }

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use super::Cluster;
-use crate::allocator::ids::{AskSlot, Lane, PartitionId, Way};
-use crate::allocator::reservations::Claim;
+use crate::allocator::ids::{AskSlot, NodeScope, PartitionId, PartitionMode};
+use crate::allocator::reservations::NodeReservation;
 use crate::config::Packing;
 use crate::model::{HashMap, NodeId, Time, Vector};
 
@@ -25,7 +25,7 @@ impl Cluster {
 
     pub(crate) fn may_reserve_in(&self, id: PartitionId) -> bool {
         let partition = &self.partitions()[id];
-        self.reservations.booking(id).is_none()
+        self.reservations.gang_reservation(id).is_none()
             && self.cx.offered.is_none()
             && !self.reservations.is_stalled(id)
             && partition.reserved.len() < self.node_count(id, self.cx.config.reservations.total)
@@ -35,42 +35,43 @@ impl Cluster {
     pub(crate) fn node_to_reserve(
         &self,
         slot: AskSlot,
-        way: Way,
+        scope: NodeScope,
         visits: &mut u64,
     ) -> Option<NodeId> {
-        let (ask, partition) = (&self.asks()[slot], way.lane.partition);
+        let (ask, partition) = (&self.asks()[slot], scope.mode.partition);
         let wanted = self.reservations.nodes_of(slot).len() as u64 + 1;
-        let allowed = ask.batch == 0
-            && self.may_keep_room(slot, way)
+        let allowed = ask.gang_size == 0
+            && self.may_keep_room(slot, scope)
             && wanted <= ask.pending()
             && self.may_reserve_in(partition)
             && self.reservations.count_of(ask.app)
                 < self.node_count(partition, self.cx.config.reservations.per_app)
-            && self.broken_limit(slot, way.lane, wanted).is_none()
-            && !(self.is_guarded(slot) && self.hindrance_with_room(slot, way.lane).is_some());
+            && self.broken_limit(slot, scope.mode, wanted).is_none()
+            && !(self.is_guarded(slot)
+                && self.master_conflict_with_room(slot, scope.mode).is_some());
         if !allowed {
             return None;
         }
         // A node with nothing to spare loses nothing to smaller asks, and will be offered again
         // when it has something.
-        let crumb = self.crumb_of(&ask.size);
+        let least_part = self.least_part_of(&ask.size);
         let guard = self.master_guard(slot, partition);
         let worthwhile =
             |node| self.could_hold(node, &ask.size) && self.objection(&guard, slot, node).is_none();
-        let mut search = |free: &Vector| self.search(slot, way, free, worthwhile, visits);
-        let mut node = search(&crumb)?;
+        let mut search = |free: &Vector| self.search(slot, scope, free, worthwhile, visits);
+        let mut node = search(&least_part)?;
         // Packing puts the fullest node first, and the one with the least to wait for is wanted.
         if self.cx.config.packing == Packing::Pack {
             let mut parts = [0.875, 0.75, 0.5, 0.25].into_iter();
             node = parts
-                .find_map(|part| search(&ask.size.scaled(part).greatest(&crumb)))
+                .find_map(|part| search(&ask.size.scaled(part).greatest(&least_part)))
                 .unwrap_or(node);
         }
-        let suits = |node| self.is_candidate(slot, way, node) && worthwhile(node);
+        let suits = |node| self.may_use_now(slot, scope, node) && worthwhile(node);
         Some(self.sooner_node(node, &ask.size, suits).unwrap_or(node))
     }
 
-    /// An unclaimed node on which, by the estimates, `size` fits sooner than on `node`.
+    /// An unreserved node on which, by the estimates, `size` fits sooner than on `node`.
     fn sooner_node(
         &self,
         node: NodeId,
@@ -92,12 +93,15 @@ impl Cluster {
         )
     }
 
-    /// Whether room may be kept for an ask by one way. Hadoop keeps none for a borrower.
-    pub(crate) fn may_keep_room(&self, slot: AskSlot, way: Way) -> bool {
+    /// Whether room may be kept for an ask in one scope. Hadoop keeps none for a borrower.
+    pub(crate) fn may_keep_room(&self, slot: AskSlot, scope: NodeScope) -> bool {
         let belongs = || {
-            self.asks()[slot].ways.iter().any(|other| other.lane == Lane::own(way.lane.partition))
+            self.asks()[slot]
+                .scopes
+                .iter()
+                .any(|other| other.mode == PartitionMode::own(scope.mode.partition))
         };
-        !way.lane.borrows || !self.cx.config.hadoop_rules && !belongs()
+        !scope.mode.borrows || !self.cx.config.hadoop_rules && !belongs()
     }
 
     /// When a partition's containers will have run for so much longer than any before, and than their
@@ -112,19 +116,20 @@ impl Cluster {
     /// Whether estimates say when the room that is kept for an ask will be ready, and that is still ahead.
     pub(crate) fn has_expected_start(&self, slot: AskSlot) -> bool {
         let ask = &self.asks()[slot];
-        let bookings = self.reservations.bookings();
-        let booked =
-            bookings.filter(|booking| booking.ask == slot).filter_map(|booking| booking.start);
+        let gang_reservations = self.reservations.gang_reservations();
+        let reserved_for_gang = gang_reservations
+            .filter(|gang_reservation| gang_reservation.ask == slot)
+            .filter_map(|gang_reservation| gang_reservation.start);
         let reserved = self
             .reservations
             .nodes_of(slot)
             .iter()
             .filter_map(|&node| self.expected_fit(node, &ask.size));
-        booked.chain(reserved.map(|(start, _)| start)).any(|start| start > self.cx.now)
+        reserved_for_gang.chain(reserved.map(|(start, _)| start)).any(|start| start > self.cx.now)
     }
 
     /// The least that a smaller ask could take of the resources that `size` needs.
-    pub(super) fn crumb_of(&self, size: &Vector) -> Vector {
+    pub(super) fn least_part_of(&self, size: &Vector) -> Vector {
         Vector::from_fn(|at| size[at].min(self.cx.minimum[at].max(1)))
     }
 
@@ -133,28 +138,30 @@ impl Cluster {
         size.fits(&(self.nodes[node].room - self.nodes[node].masters))
     }
 
-    /// The way by which an ask may use a node that it claims.
-    pub(crate) fn way_to(&self, ask: AskSlot, node: NodeId) -> Option<Way> {
-        let ways = self.asks()[ask].ways.iter().copied();
-        ways.filter(|&way| self.may_keep_room(ask, way))
-            .find(|&way| self.matches(ask, way, self.reach(ask), node))
+    /// The scope in which an ask may use a node that it has reserved.
+    pub(crate) fn scope_for(&self, ask: AskSlot, node: NodeId) -> Option<NodeScope> {
+        let scopes = self.asks()[ask].scopes.iter().copied();
+        scopes
+            .filter(|&scope| self.may_keep_room(ask, scope))
+            .find(|&scope| self.matches(ask, scope, self.locality(ask), node))
     }
 
     /// A reserved node that has room for an ask which, by the estimates, will not delay the
     /// reservation: it ends in time, or takes only what the reservation leaves spare.
-    pub(crate) fn backfill_node(&self, slot: AskSlot, way: Way) -> Option<NodeId> {
+    pub(crate) fn backfill_node(&self, slot: AskSlot, scope: NodeScope) -> Option<NodeId> {
         let ask = &self.asks()[slot];
         if !ask.has_estimate {
             return None;
         }
-        self.partitions()[way.lane.partition].reserved.iter().copied().find(|&id| {
+        self.partitions()[scope.mode.partition].reserved.iter().copied().find(|&id| {
             let node = &self.nodes[id];
-            let [Claim { ask: holder, preempts: false }] = self.reservations.on(id)[..] else {
+            let [NodeReservation { ask: holder, preempts: false }] = self.reservations.on(id)[..]
+            else {
                 return false;
             };
             ask.size.fits(&node.free)
-                && self.is_candidate(slot, way, id)
-                && self.booking_allows(slot, id)
+                && self.may_use_now(slot, scope, id)
+                && self.gang_reservation_allows(slot, id)
                 && self.expected_fit(id, &self.asks()[holder].size).is_some_and(|(start, spare)| {
                     ask.expected_end(self.cx.now) <= start || ask.size.fits(&spare)
                 })
@@ -163,8 +170,10 @@ impl Cluster {
 
     /// When `size` will fit on a node by the estimates, and what will then be left.
     fn expected_fit(&self, id: NodeId, size: &Vector) -> Option<(Time, Vector)> {
-        let containers =
-            self.containers().iter(&self.nodes[id].roster).map(|slot| &self.containers()[slot]);
+        let containers = self
+            .containers()
+            .iter(&self.nodes[id].container_list)
+            .map(|slot| &self.containers()[slot]);
         let mut endings: Vec<_> = containers
             .map(|one| (self.asks()[one.ask].expected_end(one.started), one.ask))
             .collect();

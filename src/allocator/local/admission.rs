@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::Local;
 use crate::allocator::apps::AppState;
 use crate::allocator::cluster::Cluster;
-use crate::allocator::ids::{Admission, AppSlot, Holder, PartitionId};
+use crate::allocator::ids::{Admission, AppLimit, AppSlot, PartitionId};
 use crate::allocator::queues::Env;
 use crate::config::MasterBase;
 use crate::model::{AskId, Error, Name, QueueId, Vector, limits};
@@ -29,8 +29,8 @@ impl Local {
     }
 
     /// The limit on running apps that would hold an app back.
-    fn holder_for(&self, app: AppSlot) -> Option<Holder> {
-        self.queues.holder_of(self.env(), self.apps[app].queue, &self.apps[app].spec.user)
+    fn limit_on_app(&self, app: AppSlot) -> Option<AppLimit> {
+        self.queues.limit_on_apps(self.env(), self.apps[app].queue, &self.apps[app].spec.user)
     }
 
     fn set_admission(&mut self, slot: AppSlot, admission: Admission) {
@@ -44,11 +44,12 @@ impl Local {
 
     /// Makes an app runnable, or holds it back. One that has started is never held.
     pub(super) fn admit(&mut self, slot: AppSlot, out: &mut Outbox) {
-        if let Some(holder) = self.holder_for(slot).filter(|_| self.apps[slot].started.is_none()) {
+        if let Some(holder) = self.limit_on_app(slot).filter(|_| self.apps[slot].started.is_none())
+        {
             let app = &self.cluster.apps[slot];
             self.cluster.queues.hold(holder, &app.spec.user, (app.turn, app.id));
             self.set_admission(slot, Admission::Held(holder));
-            self.reroute_app(slot, out);
+            self.review_app(slot, out);
         } else {
             self.count_runnable(slot, 1);
             self.activate(slot, out);
@@ -91,7 +92,7 @@ impl Local {
         let mut held: BTreeSet<_> = held.map(|(slot, app)| (app.turn, slot)).collect();
         while let Some((turn, app)) = held.pop_first() {
             let Admission::Held(holder) = self.apps[app].admission else { continue };
-            if self.holder_for(app) != Some(holder) {
+            if self.limit_on_app(app) != Some(holder) {
                 self.readmit(app, out);
                 held.extend(Some((self.apps[app].turn, app)).filter(|&(later, _)| later != turn));
             }
@@ -103,7 +104,7 @@ impl Local {
         let best =
             self.users()[self.apps[slot].user].held.first().and_then(|&(_, id)| self.apps.find(id));
         let best = best
-            .filter(|_| !self.cx.config.hadoop_rules && self.holder_for(slot).is_none())
+            .filter(|_| !self.cx.config.hadoop_rules && self.limit_on_app(slot).is_none())
             .unwrap_or(slot);
         self.revoke_admission(best);
         let Cluster { apps, queues, .. } = &mut self.cluster;
@@ -125,7 +126,7 @@ impl Local {
                 self.set_admission(app, Admission::Inactive);
                 self.list_inactive(app, master);
                 self.waiting.watch_master_limit(leaf);
-                self.reroute_app(app, out);
+                self.review_app(app, out);
                 self.activate_waiting(leaf, out);
             }
             _ => self.set_active(app, out),
@@ -151,7 +152,7 @@ impl Local {
                 }
             }
         }
-        self.reroute_app(app, out);
+        self.review_app(app, out);
     }
 
     fn deactivate(&mut self, app: AppSlot) {

@@ -1,7 +1,7 @@
 //! Apps: their arrival, their place in a queue, their events and their end.
 
 use super::Local;
-use crate::allocator::apps::{AppState, Seat};
+use crate::allocator::apps::{AppPartition, AppState};
 use crate::allocator::change::Change;
 use crate::allocator::cluster::Cluster;
 use crate::allocator::ids::AppSlot;
@@ -78,7 +78,7 @@ impl Local {
         }
     }
 
-    /// Takes an app out of its queue. It keeps its containers, asks and claims.
+    /// Takes an app out of its queue. It keeps its containers, asks and reservations.
     pub(super) fn detach(&mut self, app: AppSlot) {
         self.apps.asks_of(app).into_iter().for_each(|ask| self.withdraw(ask));
         self.waiting.publish_app(&self.cluster, app);
@@ -95,8 +95,9 @@ impl Local {
     fn count_app(&mut self, app: AppSlot, sign: i64) {
         let AppState { queue, user, .. } = self.apps[app];
         let signed = |amount: Vector| Vector::from_fn(|at| sign * amount[at]);
-        for at in 0..self.apps[app].seats.len() {
-            let Seat { partition, used, master, reserved, .. } = self.apps[app].seats[at];
+        for at in 0..self.apps[app].app_partitions.len() {
+            let AppPartition { partition, used, master, reserved, .. } =
+                self.apps[app].app_partitions[at];
             self.wake(Change::AppMoved);
             self.apply(|cluster| {
                 cluster.queues.count_reserved(queue, partition, &signed(reserved))
@@ -139,7 +140,7 @@ impl Local {
     pub(crate) fn pause(&mut self, id: AppId, paused: bool, out: &mut Outbox) {
         if let Some(app) = self.apps.live(id).filter(|&app| self.apps[app].paused != paused) {
             self.cluster.apps.set_paused(app, paused);
-            self.reroute_app(app, out);
+            self.review_app(app, out);
         }
     }
 
@@ -153,8 +154,8 @@ impl Local {
         let Some(app) = self.apps.live(id) else { return };
         self.cluster.apps.end(app, end);
         self.end_silence(app);
-        self.reroute_app(app, out);
-        let containers = self.containers().listed(&self.apps[app].roster);
+        self.review_app(app, out);
+        let containers = self.containers().listed(&self.apps[app].container_list);
         if containers.is_empty() && !self.apps[app].has_holders {
             return self.finish_if_empty(app, out);
         }
@@ -171,7 +172,8 @@ impl Local {
     /// Removes an ending app once its last container has ended, in every sub-cluster.
     pub(super) fn finish_if_empty(&mut self, slot: AppSlot, out: &mut Outbox) {
         let app = &self.apps[slot];
-        let Some(end) = app.ending.filter(|_| app.roster.live == 0 && !app.has_holders) else {
+        let Some(end) = app.ending.filter(|_| app.container_list.live == 0 && !app.has_holders)
+        else {
             return;
         };
         self.detach(slot);

@@ -68,7 +68,7 @@ impl Local {
 
     /// Serves an ask that is new or has changed. It may then be forgotten.
     pub(crate) fn settle_ask(&mut self, slot: AskSlot, out: &mut Outbox) {
-        self.reroute(slot, out);
+        self.review_ask(slot, out);
         self.forget_if_done(slot, out);
     }
 
@@ -135,20 +135,20 @@ impl Local {
     }
 
     /// Notes whether any of an ask waits or runs in another sub-cluster. It is not forgotten until none does.
-    pub(crate) fn set_abroad(&mut self, slot: AskSlot, abroad: bool) {
-        self.cluster.apps.set_abroad(slot, abroad);
+    pub(crate) fn set_has_remote_part(&mut self, slot: AskSlot, has_remote_part: bool) {
+        self.cluster.apps.set_has_remote_part(slot, has_remote_part);
     }
 
     #[inline]
     pub(crate) fn forget_if_done(&mut self, slot: AskSlot, out: &mut Outbox) {
         let ask = &self.asks()[slot];
-        if ask.transient && ask.running == 0 && ask.pending() == 0 && !ask.abroad {
+        if ask.transient && ask.running == 0 && ask.pending() == 0 && !ask.has_remote_part {
             self.cx.record(out, || Fact::AskForgotten(self.apps[ask.app].id, ask.id));
             self.discard_ask(slot);
         }
     }
 
-    /// Removes an ask that is not being served, and has no claims or containers.
+    /// Removes an ask that is not being served, and has no reservations or containers.
     pub(super) fn discard_ask(&mut self, slot: AskSlot) {
         assert!(
             self.reservations.nodes_of(slot).is_empty(),

@@ -5,7 +5,7 @@ use crate::allocator::apps::AppState;
 use crate::allocator::change::Change;
 use crate::allocator::cluster::Cluster;
 use crate::allocator::containers::{ContainerSlot, GangSlot};
-use crate::allocator::ids::{AppSlot, AskSlot, PartitionId, Reach};
+use crate::allocator::ids::{AppSlot, AskSlot, LocalityLevel, PartitionId};
 use crate::model::record::{Fact, SavedContainer, UseOf};
 use crate::model::{
     AppId, Ask, AskId, CallId, Command, Container, ContainerId, EndCause, Error, EventKind, Name,
@@ -59,7 +59,7 @@ impl Local {
         let (app, reserved) = (state.app, entry.reserved);
         self.tell_inline(app, EventKind::Granted(granted), out);
         if reserved {
-            self.use_claim(ask, node, out);
+            self.use_reservation(ask, node, out);
         }
     }
 
@@ -67,27 +67,27 @@ impl Local {
     #[inline]
     pub(super) fn after_grant(&mut self, slot: AskSlot, out: &mut Outbox) {
         self.begin_wait(slot);
-        let reach = self.reach(slot);
-        if reach < Reach::Anywhere {
-            self.cluster.apps.hold_out(slot, reach, self.cluster.cx.now);
+        let locality = self.locality(slot);
+        if locality < LocalityLevel::Anywhere {
+            self.cluster.apps.hold_out(slot, locality, self.cluster.cx.now);
         }
         let ask = &self.asks()[slot];
         let (app, master) = (ask.app, ask.is_master());
         // A last, smaller gang is of another class.
-        if ask.pending() < u64::from(ask.batch.max(1)) {
-            self.reroute(slot, out);
+        if ask.pending() < u64::from(ask.gang_size.max(1)) {
+            self.review_ask(slot, out);
         } else if self.reservations.nodes_of(slot).len() as u64 <= ask.pending() {
             self.recount(slot);
         } else {
             self.recount(slot);
-            self.review_claims(slot, out);
+            self.review_reservations(slot, out);
         }
         if master {
             self.master_changed(app, true);
             if self.apps[app].started.is_none() {
                 self.start_app(app, out);
             }
-            self.reroute_app(app, out);
+            self.review_app(app, out);
         }
     }
 
@@ -237,11 +237,11 @@ impl Local {
         self.want_one_more(ask);
         self.record_ask(ask, out);
         self.take_room(ask, node);
-        // It may have taken what a booking counted on.
+        // It may have taken what a gang reservation counted on.
         let partition = self.nodes[node].partition;
         self.wake(
             Change::GangReservation(partition)
-                .only_if(self.reservations.booking(partition).is_some()),
+                .only_if(self.reservations.gang_reservation(partition).is_some()),
         );
         let slot = self.enrol(ask, node, self.cx.now, None);
         self.cluster.apps.count_grant(ask);
@@ -272,11 +272,11 @@ impl Local {
         let asks = || containers().filter_map(|container| self.asks().get(container.ask));
         let mut sum = containers().fold(0, |sum, container| sum ^ u64::from(container.node.0));
         sum = nodes().fold(sum, |sum, node| {
-            sum ^ node.free[0] as u64 ^ u64::from(node.roster.live ^ node.registration)
+            sum ^ node.free[0] as u64 ^ u64::from(node.container_list.live ^ node.registration)
         });
         sum = asks()
-            .fold(sum, |sum, ask| sum ^ ask.size[0] as u64 ^ ask.total ^ ask.ways.len() as u64);
-        sum = nodes().fold(sum, |sum, node| sum ^ node.roster.warm());
+            .fold(sum, |sum, ask| sum ^ ask.size[0] as u64 ^ ask.total ^ ask.scopes.len() as u64);
+        sum = nodes().fold(sum, |sum, node| sum ^ node.container_list.warm());
         sum =
             asks().filter_map(|ask| self.apps.get(ask.app)).fold(sum, |sum, app| sum ^ app.warm());
         let waiting = containers().filter_map(|container| {
@@ -360,7 +360,7 @@ impl Local {
         self.cluster.reservations.note_end(partition, now);
         self.count_in(slot, partition, false);
         self.cluster.apps.remove_container(slot);
-        if state.doomed {
+        if state.has_notice {
             self.forget_victim(slot);
         }
         self.cx.record(out, || Fact::ContainerEnded(container));
@@ -379,7 +379,7 @@ impl Local {
                 self.begin_wait(state.ask);
                 self.record_ask(state.ask, out);
             }
-            self.reroute_app(app, out);
+            self.review_app(app, out);
         }
         self.forget_if_done(state.ask, out);
     }

@@ -60,8 +60,8 @@ pub(crate) struct Local {
     work: Work,
     /// For a federation's member to take: the events of remote apps, and the last of every other app.
     relayed: Vec<(AppId, EventKind)>,
-    /// Likewise, the asks that have been found stuck. Another sub-cluster may have the nodes.
-    stuck: Vec<AskSlot>,
+    /// Likewise, the asks that have been found unschedulable. Another sub-cluster may have the nodes.
+    unschedulable: Vec<AskSlot>,
 }
 
 impl Deref for Local {
@@ -89,7 +89,7 @@ impl Local {
             progress: Progress::default(),
         };
         let (waiting, preemption, warnings, work) = Default::default();
-        let (immediate, unrecorded, spare_nodes, relayed, stuck) = Default::default();
+        let (immediate, unrecorded, spare_nodes, relayed, unschedulable) = Default::default();
         let mut local = Self {
             cluster,
             waiting,
@@ -101,7 +101,7 @@ impl Local {
             spare_nodes,
             work,
             relayed,
-            stuck,
+            unschedulable,
         };
         local.cluster.reservations.add_partition();
         local.waiting.add_partition();
@@ -175,12 +175,12 @@ impl Local {
         std::mem::take(&mut self.relayed)
     }
 
-    pub(crate) fn take_stuck(&mut self) -> Vec<AskSlot> {
-        std::mem::take(&mut self.stuck)
+    pub(crate) fn take_unschedulable(&mut self) -> Vec<AskSlot> {
+        std::mem::take(&mut self.unschedulable)
     }
 
     #[cfg(test)]
-    pub(crate) fn has_stuck(&self) -> bool {
-        !self.stuck.is_empty()
+    pub(crate) fn has_unschedulable(&self) -> bool {
+        !self.unschedulable.is_empty()
     }
 }

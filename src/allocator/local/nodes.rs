@@ -14,7 +14,7 @@ impl Local {
     pub(crate) fn node_reported(&mut self, report: NodeReport, out: &mut Outbox) {
         let (id, registration, call) = (report.id, report.registration, report.call);
         let outcome = Box::new(self.update_node(report, out));
-        self.review_claims_on(id, out);
+        self.review_reservations_on(id, out);
         out.nodes.push((id, ToNode::Settled { registration, call, outcome }));
     }
 
@@ -104,14 +104,14 @@ impl Local {
         }
     }
 
-    /// Ends the containers of a node that no longer has them, and drops the claims on it.
+    /// Ends the containers of a node that no longer has them, and drops the reservations on it.
     fn clear_node(&mut self, id: NodeId, out: &mut Outbox) {
-        self.drop_claims_on(id, out);
-        let lost = self.containers().listed(&self.nodes[id].roster);
+        self.clear_reservations_on(id, out);
+        let lost = self.containers().listed(&self.nodes[id].container_list);
         self.end_together(&lost, EndCause::NodeLost, out);
     }
 
-    /// Counts a node out. Its claims are checked before the next grant.
+    /// Counts a node out. Its reservations are checked before the next grant.
     pub(crate) fn withdraw_node(&mut self, id: NodeId) {
         self.cluster.queues.invalidate_bounds();
         self.apply(|cluster| cluster.nodes.withdraw(&cluster.cx, id));
@@ -122,14 +122,14 @@ impl Local {
         self.apply(|cluster| cluster.nodes.enter(&cluster.cx, id));
     }
 
-    /// Charges the containers and claims of a relabelled node to its new partition.
+    /// Charges the containers and reservations of a relabelled node to its new partition.
     fn repartition(&mut self, node: NodeId, from: PartitionId, to: PartitionId) {
         if from != to {
-            for claim in self.reservations.on(node).to_vec() {
-                self.count_reserved(claim, from, -1);
-                self.count_reserved(claim, to, 1);
+            for reservation in self.reservations.on(node).to_vec() {
+                self.count_reserved(reservation, from, -1);
+                self.count_reserved(reservation, to, 1);
             }
-            for slot in self.containers().listed(&self.nodes[node].roster) {
+            for slot in self.containers().listed(&self.nodes[node].container_list) {
                 self.count_in(slot, from, false);
                 self.count_in(slot, to, true);
             }
@@ -178,7 +178,7 @@ impl Local {
             if asks.is_empty() {
                 continue;
             }
-            let containers = self.containers().listed(&self.apps[app].roster);
+            let containers = self.containers().listed(&self.apps[app].container_list);
             containers.iter().for_each(|&slot| self.count_on_node(slot, false));
             for ask in asks {
                 self.withdraw(ask);

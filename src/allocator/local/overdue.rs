@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Local;
 use crate::allocator::change::Change;
 use crate::allocator::cluster::Limit;
-use crate::allocator::ids::{AskSlot, Way};
+use crate::allocator::ids::{AskSlot, NodeScope};
 use crate::protocol::Outbox;
 
 /// The fewest ends between two reviews.
@@ -33,21 +33,21 @@ impl Local {
         self.end_overdue(|ask, _| ask == slot);
     }
 
-    /// Ends the plans of the asks and ways that `which` picks.
+    /// Ends the plans of the asks and scopes that `which` picks.
     #[inline]
-    pub(super) fn end_overdue(&mut self, which: impl Fn(AskSlot, Way) -> bool) {
+    pub(super) fn end_overdue(&mut self, which: impl Fn(AskSlot, NodeScope) -> bool) {
         for ask in self.cluster.reservations.end_overdue(which).into_iter().flatten() {
-            self.end_booking_of(ask);
+            self.end_gang_reservation_of(ask);
             self.wake(Change::NeedEnded);
         }
     }
 
-    /// Ends the plan of a reviewed ask, unless it still has its way.
-    pub(super) fn review_overdue_way(&mut self, slot: AskSlot) {
+    /// Ends the plan of a reviewed ask, unless it still has its scope.
+    pub(super) fn review_overdue_scope(&mut self, slot: AskSlot) {
         if self
             .reservations
             .overdue_asks()
-            .any(|(ask, way)| ask == slot && !self.asks()[slot].ways.contains(&way))
+            .any(|(ask, scope)| ask == slot && !self.asks()[slot].scopes.contains(&scope))
         {
             self.end_overdue(|ask, _| ask == slot);
         }
@@ -69,7 +69,7 @@ impl Local {
         asks.retain(|&slot| {
             let ask = &self.asks()[slot];
             let waited = ends - ask.ends_before >= turnover || last.contains(&slot);
-            waited && !ask.ways.is_empty() && !ask.immediate
+            waited && !ask.scopes.is_empty() && !ask.immediate
         });
         asks.sort_unstable_by_key(|&ask| (self.asks()[ask].ends_before, self.asks()[ask].order));
         self.wake(Change::ReviewOpened.only_if(!asks.is_empty()));
@@ -90,27 +90,27 @@ impl Local {
             else {
                 continue;
             };
-            let mut ways: Vec<_> = ask.ways.iter().copied().collect();
-            ways.retain(|&way| !self.is_held_back(slot, way));
-            ways.sort_by_key(|way| way.lane.borrows);
-            if ways.is_empty() {
+            let mut scopes: Vec<_> = ask.scopes.iter().copied().collect();
+            scopes.retain(|&scope| !self.is_held_back(slot, scope));
+            scopes.sort_by_key(|scope| scope.mode.borrows);
+            if scopes.is_empty() {
                 continue;
             }
             // A borrower's room can be taken back, so its start cannot be counted on.
-            if !ways[0].lane.borrows {
-                self.book_firmly(slot, ways[0]);
+            if !scopes[0].mode.borrows {
+                self.reserve_for_old_gang(slot, scopes[0]);
                 if self.has_expected_start(slot) {
                     return;
                 }
             }
-            ways.sort_by_cached_key(|&way| !self.fits_beside_masters(slot, way));
+            scopes.sort_by_cached_key(|&scope| !self.fits_beside_masters(slot, scope));
             if self.reservations.has_plan_behind_masters()
-                && !self.fits_beside_masters(slot, ways[0])
+                && !self.fits_beside_masters(slot, scopes[0])
             {
                 continue;
             }
-            match ways.into_iter().find_map(|way| self.plan_overdue(slot, way)) {
-                Some(plan) if self.fits_beside_masters(slot, plan.way) => {
+            match scopes.into_iter().find_map(|scope| self.plan_overdue(slot, scope)) {
+                Some(plan) if self.fits_beside_masters(slot, plan.scope) => {
                     return self.cluster.reservations.set_overdue(plan);
                 }
                 Some(plan) => self.cluster.reservations.wait_behind_masters(plan),
@@ -127,44 +127,46 @@ impl Local {
         }
     }
 
-    /// Whether it is a setting, or fairness, that keeps an ask from running by one way.
-    fn is_held_back(&self, slot: AskSlot, way: Way) -> bool {
-        let (ask, lane) = (&self.asks()[slot], way.lane);
+    /// Whether it is a setting, or fairness, that keeps an ask from running in one scope.
+    fn is_held_back(&self, slot: AskSlot, scope: NodeScope) -> bool {
+        let (ask, mode) = (&self.asks()[slot], scope.mode);
         let app = &self.apps[ask.app];
         let (of_leaf, until) = self.queues[app.queue].longest_task;
         let of_leaf = Some(of_leaf).filter(|_| ask.waiting_since <= until);
-        let recent = self.partitions()[lane.partition].runs.recent;
+        let recent = self.partitions()[mode.partition].runs.recent;
         let (waited, longest) = (
             self.cx.now - ask.waiting_since,
             recent.into_iter().chain(of_leaf).max().unwrap_or_default(),
         );
         let slack =
             if waited > longest.saturating_mul(MOST_RUNS) { Duration::MAX } else { waited / SLACK };
-        !matches!(self.broken_limit(slot, lane, ask.step()), None | Some(Limit::Max(_)))
-            || self.is_guarded(slot) && self.hindrance_with_room(slot, lane).is_some()
-            || !lane.borrows
-                && self.queues.user_excess(self.env(), app.user, lane.partition).is_some()
-            || self.dead_end(slot, way, self.reach(slot)).is_some()
-            || self.waiting.is_outranked(&self.cluster, slot, lane, slack)
+        !matches!(self.broken_limit(slot, mode, ask.step()), None | Some(Limit::Max(_)))
+            || self.is_guarded(slot) && self.master_conflict_with_room(slot, mode).is_some()
+            || !mode.borrows
+                && self.queues.user_excess(self.env(), app.user, mode.partition).is_some()
+            || self.dead_end(slot, scope, self.locality(slot)).is_some()
+            || self.waiting.is_outranked(&self.cluster, slot, mode, slack)
     }
 
-    /// Grants the overdue ask, or else books its nodes once its maximums leave enough for it.
+    /// Grants the overdue ask, or else reserves its nodes once its maximums leave enough for it.
     pub(super) fn serve_overdue(&mut self, out: &mut Outbox) {
-        let Some((slot, way)) = self.reservations.overdue_ask() else { return };
+        let Some((slot, scope)) = self.reservations.overdue_ask() else { return };
         if self.asks()[slot].is_master() {
             self.refresh_shares();
         }
-        let mut ways: Vec<_> = self.asks()[slot].ways.iter().copied().collect();
-        ways.sort_by_key(|way| way.lane.borrows);
-        let allowed =
-            |this: &Self, way: Way| this.broken_limit(slot, way.lane, this.asks()[slot].step());
-        match allowed(self, way) {
-            None => self.book_overdue(slot, way, out),
+        let mut scopes: Vec<_> = self.asks()[slot].scopes.iter().copied().collect();
+        scopes.sort_by_key(|scope| scope.mode.borrows);
+        let allowed = |this: &Self, scope: NodeScope| {
+            this.broken_limit(slot, scope.mode, this.asks()[slot].step())
+        };
+        match allowed(self, scope) {
+            None => self.reserve_for_overdue(slot, scope, out),
             Some(Limit::Max(_)) => {}
             Some(_) => return self.end_overdue(|ask, _| ask == slot),
         }
         // It is never hidden, so no ask that it holds back can hide it.
-        ways.into_iter()
-            .any(|way| allowed(self, way).is_none() && self.place(slot, way, None, out));
+        scopes
+            .into_iter()
+            .any(|scope| allowed(self, scope).is_none() && self.place(slot, scope, None, out));
     }
 }

@@ -5,15 +5,15 @@ use smallvec::SmallVec;
 use super::Local;
 use crate::allocator::change::Change;
 use crate::allocator::cluster::{Limit, Obstacle, Wakeup};
-use crate::allocator::ids::{Lane, PartitionId};
+use crate::allocator::ids::{PartitionId, PartitionMode};
 use crate::allocator::index::{Largest, Summary};
-use crate::allocator::waiting::{Route, RouteSlot};
+use crate::allocator::waiting::{Candidate, CandidateSlot};
 use crate::config::Packing;
 use crate::model::record::{Fact, UseOf};
 use crate::model::{EventKind, NodeId, Time};
 use crate::protocol::Outbox;
 
-/// The most routes that one pass tries. Messages then never wait long for the allocator, and the
+/// The most candidates that one pass tries. Messages then never wait long for the allocator, and the
 /// other actors deliver one pass while it makes the next.
 const PASS_BUDGET: u32 = 384;
 
@@ -24,10 +24,10 @@ impl Local {
         self.evict_overdue(out);
         let grants = self.work.grants;
         self.catch_up(out);
-        let finished = self.serve_lanes(out);
+        let finished = self.serve_partitions(out);
         self.wake(Change::Granted.only_if(self.work.grants > grants));
         self.end_yields(out);
-        self.retry_holds();
+        self.retry_preempted_nodes();
         self.cluster.reservations.start_clocks(self.cluster.cx.now);
         self.settle_immediate(finished, out);
         if finished {
@@ -97,10 +97,10 @@ impl Local {
         // Headroom that has grown goes first to the asks that it was kept for.
         for (ask, order, partition) in self.waiting.take_keepers() {
             let lives = self.asks().get(ask).is_some_and(|ask| ask.order == order);
-            if let Some(route) =
-                self.waiting.ready_route(ask, Lane::own(partition)).filter(|_| lives)
+            if let Some(candidate) =
+                self.waiting.ready_candidate(ask, PartitionMode::own(partition)).filter(|_| lives)
             {
-                self.attempt(route, out);
+                self.attempt(candidate, out);
             }
         }
     }
@@ -117,15 +117,16 @@ impl Local {
             self.wake(Change::NodeOffered(node));
             self.nodes[node].reserved
         });
-        freed.drain(..).for_each(|node| self.serve_claims(node, out));
+        freed.drain(..).for_each(|node| self.serve_reservations(node, out));
         self.spare_nodes = freed;
-        let booked = self.serve_booking(id, out);
-        let (room, may_reserve) = ((!reopened && !booked).then_some(room), self.may_reserve_in(id));
+        let reserved_for_gang = self.serve_gang_reservation(id, out);
+        let (room, may_reserve) =
+            ((!reopened && !reserved_for_gang).then_some(room), self.may_reserve_in(id));
         self.wake(Change::RoomOffered { partition: id, room, may_reserve });
     }
 
     /// Serves each partition's own asks, then those that borrow. False if the budget ran out.
-    fn serve_lanes(&mut self, out: &mut Outbox) -> bool {
+    fn serve_partitions(&mut self, out: &mut Outbox) -> bool {
         let mut budget = PASS_BUDGET;
         let count = self.partitions().len();
         // Starting after the interrupted partition keeps a busy one from starving the others.
@@ -136,84 +137,84 @@ impl Local {
             if borrows && self.cx.config.packing == Packing::Pack {
                 // Borrowers go first where there are no GPUs or the like to strand.
                 order.sort_by_key(|&id| {
-                    self.partitions()[id].total.0.iter().filter(|&&own| own > 0).count()
+                    self.partitions()[id].total.0.iter().filter(|&&figure| figure > 0).count()
                 });
             }
             for partition in order {
-                let lane = Lane { partition, borrows };
+                let mode = PartitionMode { partition, borrows };
                 let idle = |this: &mut Self| {
                     borrows
                         && (!this.partitions()[partition].shared
                             || this.has_news()
-                            || this.has_own_route())
+                            || this.has_own_candidate())
                 };
                 self.publish();
                 while !idle(self)
-                    && let Some(route) = self.waiting.next_in_order(&self.cluster, lane)
+                    && let Some(candidate) = self.waiting.next_in_order(&self.cluster, mode)
                 {
-                    // A gang must not book ahead of asks that are about to try again.
+                    // A gang must not reserve ahead of asks that are about to try again.
                     let early = self.waiting.is_reopened(partition)
-                        && self.asks()[self.waiting[route].ask].batch > 0;
+                        && self.asks()[self.waiting[candidate].ask].gang_size > 0;
                     if budget == 0 || early {
                         self.interrupted = partition.index();
                         return false;
                     }
                     budget -= 1;
-                    self.attempt(route, out);
+                    self.attempt(candidate, out);
                     self.publish();
                 }
             }
         }
-        !self.has_own_route()
+        !self.has_own_candidate()
     }
 
-    /// A lane that was already served gains a route when an ask relaxes or a user limit rises.
-    fn has_own_route(&mut self) -> bool {
+    /// A partition mode that was already served gains a candidate when an ask relaxes or a user limit rises.
+    fn has_own_candidate(&mut self) -> bool {
         self.partition_ids()
-            .any(|partition| self.waiting.next_route(Lane::own(partition)).is_some())
+            .any(|partition| self.waiting.next_candidate(PartitionMode::own(partition)).is_some())
     }
 
-    /// Grants a route its next containers, or else sets it aside.
+    /// Grants a candidate its next containers, or else sets it aside.
     #[inline]
-    fn attempt(&mut self, route: RouteSlot, out: &mut Outbox) {
-        let Route { ask, way, .. } = self.waiting[route];
+    fn attempt(&mut self, candidate: CandidateSlot, out: &mut Outbox) {
+        let Candidate { ask, scope, .. } = self.waiting[candidate];
         let state = &self.asks()[ask];
         let (app, count) = (state.app, state.step());
         if state.is_master() && self.queues.limits_master_grants(self.apps[app].queue) {
             self.refresh_shares();
         }
-        if let Some(limit) = self.broken_limit(ask, way.lane, count) {
-            self.stop_at_limit(route, limit, out);
-        } else if let Some((queue, _)) = self.reserved_headroom(ask, way.lane) {
-            self.waiting.park_at_limit(&self.cluster, route, Wakeup::AnyChangeFor(queue));
-        } else if !self.place(ask, way, None, out) && !self.relax_if_due(ask, out) {
-            if !way.lane.borrows && self.partitions()[way.lane.partition].shared {
-                self.displace_borrowers(way.lane.partition, out);
+        if let Some(limit) = self.broken_limit(ask, scope.mode, count) {
+            self.stop_at_limit(candidate, limit, out);
+        } else if let Some((queue, _)) = self.reserved_headroom(ask, scope.mode) {
+            self.waiting.park_at_limit(&self.cluster, candidate, Wakeup::AnyChangeFor(queue));
+        } else if !self.place(ask, scope, None, out) && !self.relax_if_due(ask, out) {
+            if !scope.mode.borrows && self.partitions()[scope.mode.partition].shared {
+                self.displace_borrowers(scope.mode.partition, out);
             }
-            if !self.reserve(ask, way) {
-                self.book(ask, way);
-                self.waiting.park_for_room(&self.cluster, route);
+            if !self.reserve(ask, scope) {
+                self.reserve_for_gang(ask, scope);
+                self.waiting.park_for_room(&self.cluster, candidate);
             }
         }
     }
 
-    /// Parks a route at a limit. At a maximum, what is left under it may be kept for the ask instead.
-    fn stop_at_limit(&mut self, route: RouteSlot, mut limit: Limit, out: &mut Outbox) {
-        let Route { ask, way, .. } = self.waiting[route];
-        self.drop_reservations(ask, way.lane.partition, out);
+    /// Parks a candidate at a limit. At a maximum, what is left under it may be kept for the ask instead.
+    fn stop_at_limit(&mut self, candidate: CandidateSlot, mut limit: Limit, out: &mut Outbox) {
+        let Candidate { ask, scope, .. } = self.waiting[candidate];
+        self.drop_reservations(ask, scope.mode.partition, out);
         if let Limit::Max(queue) = limit {
             let user = self.apps[self.asks()[ask].app].user;
             // Headroom is no use to a user who is past their limit.
-            if !way.lane.borrows
-                && self.queues.user_excess(self.env(), user, way.lane.partition).is_some()
+            if !scope.mode.borrows
+                && self.queues.user_excess(self.env(), user, scope.mode.partition).is_some()
             {
                 limit = Limit::User;
-            } else if self.may_keep_headroom(ask, way, queue) {
-                self.cluster.reservations.note_kept(way.lane.partition);
-                return self.waiting.keep_headroom(queue, way.lane, ask);
+            } else if self.may_keep_headroom(ask, scope, queue) {
+                self.cluster.reservations.note_kept(scope.mode.partition);
+                return self.waiting.keep_headroom(queue, scope.mode, ask);
             }
         }
-        self.waiting.park_at_limit(&self.cluster, route, limit.wakeup());
+        self.waiting.park_at_limit(&self.cluster, candidate, limit.wakeup());
     }
 
     /// Refuses the immediate asks that have had their chance.
@@ -226,7 +227,7 @@ impl Local {
             }
             self.refresh_shares();
             let obstacle = self.reasons().obstacle(slot);
-            if matches!(obstacle, Obstacle::InLine | Obstacle::Locality)
+            if matches!(obstacle, Obstacle::Ready | Obstacle::Locality)
                 && (!finished || self.has_news())
             {
                 self.immediate.push(slot);

@@ -10,7 +10,7 @@ use crate::allocator::preemption::{
     ByPriority, Draft, Ideals, OwedGuarantee, OwedShare, Party, Plan, Starvation, Terms,
     apps_by_leaf, fill_of_leaf, is_contested, plan_grant, with_gang,
 };
-use crate::allocator::reservations::Claim;
+use crate::allocator::reservations::NodeReservation;
 use crate::config::{PreemptionGoal, WithinQueue};
 use crate::model::{EndCause, EventKind, HashMap, NodeId, QueueId, Time, Vector};
 use crate::protocol::Outbox;
@@ -147,14 +147,14 @@ impl Local {
         for node in holds {
             // What is owed outranks any other reservation.
             self.drop_reservations_on(node, |_| true, out);
-            self.add_claim(node, Claim { ask, preempts: true });
+            self.add_reservation(node, NodeReservation { ask, preempts: true });
             self.wake(Change::NodeAffected(node));
         }
         victims
             .into_iter()
             .for_each(|victim| self.give_notice(victim, self.cx.now + plan.notice, out));
         if self.reservations.nodes_of(ask).len() as u64 > self.asks()[ask].pending() {
-            self.review_claims(ask, out);
+            self.review_reservations(ask, out);
         }
         true
     }
@@ -228,20 +228,25 @@ impl Local {
         }
     }
 
-    /// Drops the preempting claims on a node that could not be met and that no eviction will help any more.
-    pub(super) fn drop_hopeless_holds(&mut self, node: NodeId, out: &mut Outbox) {
-        for claim in self.reservations.on(node).to_vec().into_iter().filter(|claim| claim.preempts)
+    /// Drops the preempting reservations on a node that could not be met and that no eviction will help any more.
+    pub(super) fn drop_hopeless_reservations(&mut self, node: NodeId, out: &mut Outbox) {
+        for reservation in self
+            .reservations
+            .on(node)
+            .to_vec()
+            .into_iter()
+            .filter(|reservation| reservation.preempts)
         {
             // A gang waits for the last of its nodes.
-            let nodes = if self.asks()[claim.ask].batch > 1 {
-                self.reservations.nodes_of(claim.ask).to_vec()
+            let nodes = if self.asks()[reservation.ask].gang_size > 1 {
+                self.reservations.nodes_of(reservation.ask).to_vec()
             } else {
                 vec![node]
             };
-            if !self.preemption.awaits_victim(self, claim.ask, &nodes) {
+            if !self.preemption.awaits_victim(self, reservation.ask, &nodes) {
                 for node in nodes {
-                    if self.reservations.on(node).contains(&claim) {
-                        self.drop_claim(node, claim, out);
+                    if self.reservations.on(node).contains(&reservation) {
+                        self.drop_reservation(node, reservation, out);
                     }
                 }
             }

@@ -134,6 +134,6 @@ impl Local {
         let over = self.progress.yields().iter().filter(|(_, waits)| self.is_yield_over(waits));
         let masters: Vec<_> = over.map(|(&master, _)| master).collect();
         masters.iter().for_each(|&master| self.cluster.progress.set_yield(master, None));
-        masters.into_iter().for_each(|master| self.reroute(master, out));
+        masters.into_iter().for_each(|master| self.review_ask(master, out));
     }
 }

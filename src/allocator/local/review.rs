@@ -3,7 +3,7 @@
 use super::Local;
 use crate::allocator::change::Change;
 use crate::allocator::cluster::Cluster;
-use crate::allocator::ids::{Admission, AppSlot, AskSlot, Reach};
+use crate::allocator::ids::{Admission, AppSlot, AskSlot, LocalityLevel};
 use crate::model::{AskId, EventKind, QueueId, Reason};
 use crate::protocol::Outbox;
 
@@ -16,16 +16,16 @@ impl Local {
             self.refresh_bounds();
         }
         let (changed, asks) = self.waiting.take_changed(&self.cluster);
-        asks.into_iter().for_each(|ask| self.reroute(ask, out));
+        asks.into_iter().for_each(|ask| self.review_ask(ask, out));
         if changed.any() {
-            self.find_newly_stuck(out);
+            self.find_newly_unschedulable(out);
         }
         if changed.bounds && has_apps {
             self.warnings.log_unknown_resources(&self.cluster);
         }
         for ask in self.waiting.take_asks() {
             if self.asks().get(ask).is_some() {
-                self.reroute(ask, out);
+                self.review_ask(ask, out);
             }
         }
         let masters = |id| !self.account(QueueId::ROOT, id).held_by_masters.is_zero();
@@ -33,14 +33,14 @@ impl Local {
             self.suspect_deadlock();
         }
         for node in self.waiting.take_reserved_nodes() {
-            self.review_claims_on(node, out);
+            self.review_reservations_on(node, out);
         }
         self.waiting.wake_after(&self.cluster, changed);
     }
 
-    /// Tells the apps whose asks have become stuck. Bounds must be fresh. Asks that name places
+    /// Tells the apps whose asks have become unschedulable. Bounds must be fresh. Asks that name places
     /// need none of this: every change of nodes reviews them.
-    fn find_newly_stuck(&mut self, out: &mut Outbox) {
+    fn find_newly_unschedulable(&mut self, out: &mut Outbox) {
         if !self.waiting.take_doubt(self.cluster.partitions()) {
             return;
         }
@@ -48,20 +48,20 @@ impl Local {
             if self.waits_hopefully(slot) {
                 self.work.asks_reviewed += 1;
                 match self.lasting_obstacle(slot) {
-                    Some(_) => self.reroute(slot, out),
+                    Some(_) => self.review_ask(slot, out),
                     None => self.waiting.note_feasible(&self.cluster.asks()[slot]),
                 }
             }
         }
     }
 
-    pub(super) fn reroute_app(&mut self, app: AppSlot, out: &mut Outbox) {
-        self.apps.asks_of(app).into_iter().for_each(|ask| self.reroute(ask, out));
+    pub(super) fn review_app(&mut self, app: AppSlot, out: &mut Outbox) {
+        self.apps.asks_of(app).into_iter().for_each(|ask| self.review_ask(ask, out));
     }
 
-    /// Gives an ask the routes that it should have now, tells its app if it is stuck, and drops
-    /// the claims that it may no longer keep.
-    pub(crate) fn reroute(&mut self, slot: AskSlot, out: &mut Outbox) {
+    /// Gives an ask the candidates that it should have now, tells its app if it is unschedulable, and drops
+    /// the reservations that it may no longer keep.
+    pub(crate) fn review_ask(&mut self, slot: AskSlot, out: &mut Outbox) {
         self.withdraw(slot);
         let ask = &self.asks()[slot];
         let app = &self.apps[ask.app];
@@ -74,16 +74,16 @@ impl Local {
                 };
             self.refresh_bounds();
             self.look_up(slot);
-            if !self.note_if_stuck(slot, out) && served {
+            if !self.note_if_unschedulable(slot, out) && served {
                 self.serve_ask(slot);
             }
         } else {
-            self.cluster.apps.set_stuck(slot, false);
+            self.cluster.apps.set_unschedulable(slot, false);
         }
         self.wake(Change::AskReviewed);
         self.add_need(slot);
-        self.review_overdue_way(slot);
-        self.review_claims(slot, out);
+        self.review_overdue_scope(slot);
+        self.review_reservations(slot, out);
     }
 
     /// Looks up what an ask names, among the nodes that there are now.
@@ -92,9 +92,9 @@ impl Local {
         self.cluster.apps.set_preferences(slot, preferences);
     }
 
-    fn note_if_stuck(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
+    fn note_if_unschedulable(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
         let (obstacle, ask) = (self.lasting_obstacle(slot), &self.cluster.asks()[slot]);
-        let (app, id, told) = (ask.app, ask.id, ask.stuck || ask.immediate);
+        let (app, id, told) = (ask.app, ask.id, ask.unschedulable || ask.immediate);
         if obstacle.is_none() {
             self.waiting.note_feasible(ask);
         }
@@ -103,35 +103,40 @@ impl Local {
         if obstacle.is_some() || names_places {
             self.waiting.watch_nodes(slot);
         }
-        self.cluster.apps.set_stuck(slot, obstacle.is_some());
+        self.cluster.apps.set_unschedulable(slot, obstacle.is_some());
         if let Some(obstacle) = obstacle.filter(|_| !told) {
             if self.cx.is_member() && id != AskId::MASTER {
-                self.stuck.push(slot);
+                self.unschedulable.push(slot);
             } else {
-                self.tell_stuck(app, id, self.own_reason(self.explain(slot, obstacle)), out);
+                self.tell_unschedulable(
+                    app,
+                    id,
+                    self.own_reason(self.explain(slot, obstacle)),
+                    out,
+                );
             }
         }
         obstacle.is_some()
     }
 
-    pub(crate) fn tell_stuck(
+    pub(crate) fn tell_unschedulable(
         &mut self,
         app: AppSlot,
         ask: AskId,
         reason: Reason,
         out: &mut Outbox,
     ) {
-        self.warnings.log_stuck(self.cluster.apps[app].id, &reason);
+        self.warnings.log_unschedulable(self.cluster.apps[app].id, &reason);
         self.tell(app, EventKind::Stuck { ask, reason: Box::new(reason) }, out);
     }
 
     fn serve_ask(&mut self, slot: AskSlot) {
-        let mut ways = self.ways(slot, self.reach(slot));
+        let mut scopes = self.scopes(slot, self.locality(slot));
         // There is no point in holding out for places that are missing or closed to the queue.
-        while ways.is_empty() && self.widen(slot) {
-            ways = self.ways(slot, self.reach(slot));
+        while scopes.is_empty() && self.widen(slot) {
+            scopes = self.scopes(slot, self.locality(slot));
         }
-        self.cluster.apps.serve_in(slot, ways);
+        self.cluster.apps.serve_in(slot, scopes);
         self.waiting.add_ask(&self.cluster, slot);
         self.recount(slot);
     }
@@ -179,12 +184,16 @@ impl Local {
         });
     }
 
-    /// Takes an ask's reach one step further. False if it is already at its furthest.
+    /// Takes an ask's locality level one step further. False if it is already at its furthest.
     fn widen(&mut self, slot: AskSlot) -> bool {
-        let reach = self.reach(slot);
-        let widens = reach < self.full_reach(slot);
+        let locality = self.locality(slot);
+        let widens = locality < self.full_locality(slot);
         if widens {
-            let next = if reach == Reach::Nodes { Reach::Racks } else { Reach::Anywhere };
+            let next = if locality == LocalityLevel::Nodes {
+                LocalityLevel::Racks
+            } else {
+                LocalityLevel::Anywhere
+            };
             self.cluster.apps.hold_out(slot, next, self.cluster.cx.now);
         }
         widens
@@ -194,7 +203,7 @@ impl Local {
     pub(super) fn relax_if_due(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
         let due = self.relaxes_at(slot).is_some_and(|at| at <= self.cx.now) && self.widen(slot);
         if due {
-            self.reroute(slot, out);
+            self.review_ask(slot, out);
         }
         due
     }

@@ -5,12 +5,12 @@
 //! may be under several limits, so all are cut at once, for the apps that have waited longest.
 //!
 //! A cap is cut in the same way. A submission for which the home has no quota is refused, and leaves a
-//! bid for one. The engine submits it again after each beat.
+//! bid for one. The engine submits it again after each heartbeat.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::SubCluster;
-use crate::allocator::ids::{Admission, Holder};
+use crate::allocator::ids::{Admission, AppLimit};
 use crate::allocator::queues::{AppLimitQuota, scopes};
 use crate::model::federation::{AppBid, AppGroup, AppQuota, Member as Peer, Scope, View};
 use crate::model::{AppId, HashMap, SubClusterState};
@@ -37,13 +37,13 @@ impl SubCluster<'_> {
             let by_user = self
                 .local
                 .queues
-                .running_apps(self.local.env(), Holder::User, &app.spec.user)
+                .running_apps(self.local.env(), AppLimit::User, &app.spec.user)
                 .0
                 .is_some();
             let mut settings =
                 self.local.lineage(app.queue).map(|queue| &self.local.queues[queue].settings);
             let by_queue = self.local.cx.config.max_apps.is_some()
-                || settings.any(|own| own.max_apps.or(own.max_running_apps).is_some());
+                || settings.any(|queue| queue.max_apps.or(queue.max_running_apps).is_some());
             if !by_user && !by_queue {
                 continue;
             }
@@ -66,18 +66,18 @@ impl SubCluster<'_> {
 
     /// What it would run under each limit, if the free places went round the groups of all homes,
     /// from the one whose app has waited longest.
-    fn wanted_quotas(&self, own: &[AppGroup]) -> BTreeMap<Scope, AppLimitQuota> {
+    fn wanted_quotas(&self, groups: &[AppGroup]) -> BTreeMap<Scope, AppLimitQuota> {
         let of_queues = self.local.queues.iter().filter_map(|(_, queue)| {
             Some((queue.settings.max_running_apps?, Scope::Queue(queue.path.clone())))
         });
-        let of_users = own.iter().flat_map(|group| &group.user).filter_map(|user| {
+        let of_users = groups.iter().flat_map(|group| &group.user).filter_map(|user| {
             Some((
-                self.local.queues.running_apps(self.local.env(), Holder::User, user).0?,
+                self.local.queues.running_apps(self.local.env(), AppLimit::User, user).0?,
                 Scope::User(user.clone()),
             ))
         });
-        let sliced = self.local.queues.iter().filter(|_| !self.local.cx.config.hadoop_rules);
-        let caps = sliced.filter_map(|(id, queue)| {
+        let divided = self.local.queues.iter().filter(|_| !self.local.cx.config.hadoop_rules);
+        let caps = divided.filter_map(|(id, queue)| {
             Some((
                 self.local.queues.cap_of(self.local.env(), id)?.0,
                 Scope::Live(queue.path.clone()),
@@ -92,7 +92,8 @@ impl SubCluster<'_> {
             return local_quotas;
         }
         let theirs = self.peers().flat_map(|peer| &peer.info.report.app_quotas);
-        let mut free: HashMap<_, _> = theirs.map(|own| (own.scope.clone(), own.limit)).collect();
+        let mut free: HashMap<_, _> =
+            theirs.map(|quota| (quota.scope.clone(), quota.limit)).collect();
         free.extend(
             local_quotas.iter().map(|(scope, local_quota)| (scope.clone(), local_quota.limit)),
         );
@@ -100,8 +101,8 @@ impl SubCluster<'_> {
         let theirs = self.peers().flat_map(|peer| {
             peer.info.report.app_groups.iter().map(move |group| (Some(peer.state), group))
         });
-        let mut line = Vec::new();
-        for (peer, group) in own.iter().map(|group| (None, group)).chain(theirs) {
+        let mut ready = Vec::new();
+        for (peer, group) in groups.iter().map(|group| (None, group)).chain(theirs) {
             let limited = scopes(&group.queue, group.user.as_ref());
             let mut limited: Vec<_> = limited.filter(|scope| free.contains_key(scope)).collect();
             let count = |scope: &Scope| counted(group, scope);
@@ -109,7 +110,7 @@ impl SubCluster<'_> {
             limited.retain(|scope| matches!(scope, Scope::Queue(_) | Scope::User(_)));
             // A place that went to a silent home would stay empty.
             if group.waiting > 0 && peer != Some(SubClusterState::Silent) {
-                line.push((group.oldest, peer.is_none(), group.waiting, limited));
+                ready.push((group.oldest, peer.is_none(), group.waiting, limited));
             }
         }
         let running = self.peers().filter(|peer| peer.state != SubClusterState::Silent);
@@ -117,7 +118,7 @@ impl SubCluster<'_> {
         for (home, bids) in theirs.chain([(self.local.cx.number(), self.app_bids())]) {
             for AppBid { mut scopes, count, since } in bids {
                 scopes.retain(|scope| free.contains_key(scope));
-                line.push((
+                ready.push((
                     Some((since, AppId(home.into()))),
                     home == self.local.cx.number(),
                     count,
@@ -125,10 +126,10 @@ impl SubCluster<'_> {
                 ));
             }
         }
-        line.sort_by_key(|&(oldest, ..)| oldest);
+        ready.sort_by_key(|&(oldest, ..)| oldest);
         let mut contested = BTreeSet::new();
-        while !line.is_empty() {
-            line.retain_mut(|(_, is_own, waiting, limited)| {
+        while !ready.is_empty() {
+            ready.retain_mut(|(_, is_own, waiting, limited)| {
                 if limited.iter().any(|scope| free[scope] == 0) {
                     contested.extend(limited.drain(..).filter(|_| !*is_own));
                     return false;

@@ -18,12 +18,12 @@ const WINDOW: u64 = 1 << 15;
 
 /// What a restart may forget of a link. Counts are of messages since the link began.
 #[derive(Clone, Default)]
-pub(super) struct Wire {
+pub(super) struct LinkState {
     sent: u64,
-    /// What had been sent at the last beat. If any of it is unanswered at the next, it goes again.
+    /// What had been sent at the last heartbeat. If any of it is unanswered at the next, it goes again.
     due: u64,
     acknowledged: u64,
-    /// What had been acknowledged at the last beat.
+    /// What had been acknowledged at the last heartbeat.
     progress: u64,
     /// Whether the far end is to be told what has been received.
     owes_receipt: bool,
@@ -42,7 +42,7 @@ impl SubCluster<'_> {
 
     pub(super) fn send_reason(&mut self, to: u32, reason: (AppId, AskId, Reason)) {
         if self.member.books.links.contains_key(&to) && self.local.queues.view().is_some() {
-            self.member.wires.entry(to).or_default().reasons.push(reason);
+            self.member.link_states.entry(to).or_default().reasons.push(reason);
         }
     }
 
@@ -54,15 +54,16 @@ impl SubCluster<'_> {
             else {
                 continue;
             };
-            let wire = state.wires.entry(to).or_default();
-            wire.acknowledged = wire.acknowledged.max(link.acknowledged);
-            wire.sent = wire.sent.max(wire.acknowledged);
-            let end =
-                (link.acknowledged + link.outgoing.len() as u64).min(wire.acknowledged + WINDOW);
-            while wire.sent < end || wire.owes_receipt || !wire.reasons.is_empty() {
+            let link_state = state.link_states.entry(to).or_default();
+            link_state.acknowledged = link_state.acknowledged.max(link.acknowledged);
+            link_state.sent = link_state.sent.max(link_state.acknowledged);
+            let end = (link.acknowledged + link.outgoing.len() as u64)
+                .min(link_state.acknowledged + WINDOW);
+            while link_state.sent < end || link_state.owes_receipt || !link_state.reasons.is_empty()
+            {
                 let at = |count: u64| (count - link.acknowledged) as usize;
                 let mut bytes = 0;
-                let unsent = link.outgoing.range(at(wire.sent)..at(end.max(wire.sent)));
+                let unsent = link.outgoing.range(at(link_state.sent)..at(end.max(link_state.sent)));
                 let fits = |message: &&Message| {
                     let before = bytes;
                     bytes += message.weight();
@@ -72,13 +73,13 @@ impl SubCluster<'_> {
                     from,
                     to,
                     session: link.session,
-                    after: wire.sent,
+                    after: link_state.sent,
                     messages: unsent.take_while(fits).cloned().collect(),
                     received: link.received,
-                    reasons: std::mem::take(&mut wire.reasons),
+                    reasons: std::mem::take(&mut link_state.reasons),
                 };
-                wire.sent += batch.messages.len() as u64;
-                wire.owes_receipt = false;
+                link_state.sent += batch.messages.len() as u64;
+                link_state.owes_receipt = false;
                 out.host.push(ToHost::MessageBatch(member.info.clone(), Box::new(batch)));
             }
         }
@@ -87,17 +88,18 @@ impl SubCluster<'_> {
     pub(super) fn take_batch(&mut self, batch: MessageBatch, out: &mut Outbox) {
         let MessageBatch { from, to, session, after, messages, received, reasons } = batch;
         let link = self.member.books.links.get(&from);
-        let current = |own: Session| to == self.local.cx.number() && own == (session.1, session.0);
+        let current =
+            |stored: Session| to == self.local.cx.number() && stored == (session.1, session.0);
         let Some(link) = link.filter(|link| current(link.session)) else { return };
-        let wire = self.member.wires.entry(from).or_default();
+        let link_state = self.member.link_states.entry(from).or_default();
         let written = link.acknowledged + link.outgoing.len() as u64;
-        wire.acknowledged = wire.acknowledged.max(received.min(written));
-        wire.owes_receipt |= !messages.is_empty();
+        link_state.acknowledged = link_state.acknowledged.max(received.min(written));
+        link_state.owes_receipt |= !messages.is_empty();
         // After a gap nothing is taken, and the sender goes back to it.
-        if let Some(known) = (link.received + wire.inbox.len() as u64).checked_sub(after) {
+        if let Some(known) = (link.received + link_state.inbox.len() as u64).checked_sub(after) {
             let news: Vec<_> = messages.into_iter().skip(known as usize).collect();
             news.iter().for_each(|message| self.announce_remote_app(message, out));
-            self.member.wires.entry(from).or_default().inbox.extend(news);
+            self.member.link_states.entry(from).or_default().inbox.extend(news);
             self.read_inbox(from, out);
         }
         reasons.into_iter().for_each(|(app, id, reason)| self.hear_reason(from, (app, id), reason));
@@ -105,16 +107,16 @@ impl SubCluster<'_> {
 
     /// Acts on a link's messages, up to one that must wait for root.
     pub(super) fn read_inbox(&mut self, from: u32, out: &mut Outbox) {
-        let Some(wire) = self.member.wires.get_mut(&from) else { return };
-        let (mut inbox, mut count) = (std::mem::take(&mut wire.inbox), 0);
+        let Some(link_state) = self.member.link_states.get_mut(&from) else { return };
+        let (mut inbox, mut count) = (std::mem::take(&mut link_state.inbox), 0);
         while inbox.front().is_some_and(|next| self.is_remote_app_settled(next, out))
             && let Some(message) = inbox.pop_front()
         {
             count += 1;
             self.read_message(from, message, out);
         }
-        let wire = self.member.wires.entry(from).or_default();
-        (wire.inbox, wire.owes_receipt) = (inbox, wire.owes_receipt || count > 0);
+        let link_state = self.member.link_states.entry(from).or_default();
+        (link_state.inbox, link_state.owes_receipt) = (inbox, link_state.owes_receipt || count > 0);
         if let Some(link) = self.member.books.links.get(&from).filter(|_| count > 0) {
             self.note(Note::Received(from, link.received + count), out);
         }
@@ -139,22 +141,24 @@ impl SubCluster<'_> {
                 self.bar(from, (app, id), *reason);
                 self.take_back(from, (app, id), (0, count), None, out);
             }
-            Message::Left(app) => self.host_left(from, app, out),
+            Message::Left(app) => self.holder_left(from, app, out),
         }
     }
 
-    /// At each beat: drops what has been acknowledged, and goes back to what seems to be lost.
+    /// At each heartbeat: drops what has been acknowledged, and goes back to what seems to be lost.
     pub(super) fn tend_links(&mut self, out: &mut Outbox) {
         let mut notes = Vec::new();
         for (&peer, link) in &self.member.books.links {
-            let wire = self.member.wires.entry(peer).or_default();
-            if wire.acknowledged > link.acknowledged {
-                notes.push(Note::Acknowledged(peer, wire.acknowledged));
+            let link_state = self.member.link_states.entry(peer).or_default();
+            if link_state.acknowledged > link.acknowledged {
+                notes.push(Note::Acknowledged(peer, link_state.acknowledged));
             }
-            if wire.acknowledged < wire.due && wire.acknowledged == wire.progress {
-                wire.sent = wire.acknowledged;
+            if link_state.acknowledged < link_state.due
+                && link_state.acknowledged == link_state.progress
+            {
+                link_state.sent = link_state.acknowledged;
             }
-            (wire.due, wire.progress) = (wire.sent, wire.acknowledged);
+            (link_state.due, link_state.progress) = (link_state.sent, link_state.acknowledged);
         }
         notes.into_iter().for_each(|note| self.note(note, out));
         self.explain_to_homes();
@@ -163,17 +167,18 @@ impl SubCluster<'_> {
     /// Ends the links that a fence has cut, and starts those that are missing.
     pub(super) fn follow_members(&mut self, view: &View, out: &mut Outbox) {
         let number = self.local.cx.number();
-        let own = view.member_list.numbered(number).map_or(0, |own| own.info.incarnation);
+        let incarnation =
+            view.member_list.numbered(number).map_or(0, |member| member.info.incarnation);
         let session = |peer: u32| {
             let info = &view.member_list.numbered(peer)?.info;
-            (!info.lost && peer != number).then_some((own, info.incarnation))
+            (!info.lost && peer != number).then_some((incarnation, info.incarnation))
         };
         let links = self.member.books.links.iter();
         let cut = links.filter(|&(&peer, link)| session(peer) != Some(link.session));
         let cut: Vec<_> = cut.map(|(&peer, _)| peer).collect();
         for &peer in &cut {
             self.note(Note::Link(peer, None), out);
-            self.member.wires.remove(&peer);
+            self.member.link_states.remove(&peer);
             self.member.placements.retain(|app, _| app.home() != peer);
             for remote_app in self.remote_apps(|home| home == peer) {
                 self.local.end_app(remote_app, AppEnd::Killed, out);
@@ -186,6 +191,6 @@ impl SubCluster<'_> {
             }
         }
         // Only now, or a part could go by a new link and be written off with the old one.
-        orphans.into_iter().for_each(|(ask, count)| self.rehouse(ask, count, None, out));
+        orphans.into_iter().for_each(|(ask, count)| self.reassign(ask, count, None, out));
     }
 }

@@ -68,10 +68,10 @@ impl SubCluster<'_> {
         let limited = self.local.queues.iter().filter(|(_, queue)| {
             queue.settings.max != Amount::default() || !queue.settings.partitions.is_empty()
         });
-        let accounts =
-            limited.flat_map(|(id, _)| self.local.partition_ids().map(move |own| (id, own)));
-        let all = accounts.map(|(queue, own)| {
-            (queue, own, self.local.queues.whole_max(self.local.env(), queue, own))
+        let accounts = limited
+            .flat_map(|(id, _)| self.local.partition_ids().map(move |partition| (id, partition)));
+        let all = accounts.map(|(queue, partition)| {
+            (queue, partition, self.local.queues.whole_max(self.local.env(), queue, partition))
         });
         all.filter(|(.., whole)| *whole != Vector::UNLIMITED).collect()
     }
@@ -131,23 +131,24 @@ impl SubCluster<'_> {
     }
 
     /// A leaf keeps one ticket until a grant fits in all the quotas above it. So every member sees
-    /// the same line whenever it reads, and whoever is first in it is first at each level.
+    /// the same order whenever it reads, and whoever is first in it is first at each level.
     fn add_up_waits(&mut self) -> Waits {
         let members =
             self.local.queues.view().into_iter().flat_map(|view| view.member_list.present());
-        let taken = members.flat_map(|own| &own.info.report.quotas).filter_map(|own| own.ticket);
+        let taken =
+            members.flat_map(|member| &member.info.report.quotas).filter_map(|quota| quota.ticket);
         let next = taken.max().map_or(0, |last| last.saturating_add(1));
         let (mut waits, mut tickets) = (Waits::default(), HashMap::default());
         for (_, ask) in self.local.asks().iter() {
             let (leaf, step) = (self.local.apps[ask.app].queue, ask.size.times(ask.step()));
             let mut counted = Vec::new();
-            for lane in ask.ways.iter().map(|way| way.lane) {
-                let key = (leaf, lane.partition);
+            for mode in ask.scopes.iter().map(|scope| scope.mode) {
+                let key = (leaf, mode.partition);
                 let short = |queue| {
                     !step.fits(&self.local.queues.headroom_beside(
                         self.local.env(),
                         queue,
-                        lane,
+                        mode,
                         |_| Vector::ZERO,
                     ))
                 };
@@ -157,21 +158,21 @@ impl SubCluster<'_> {
                 let covering = |queue| {
                     self.local
                         .queues
-                        .covering(self.local.env(), lane.partition)
-                        .map(move |own| (queue, own))
+                        .covering(self.local.env(), mode.partition)
+                        .map(move |partition| (queue, partition))
                 };
                 for key in self.local.lineage(leaf).flat_map(covering) {
-                    if lane.borrows
-                        && key.1 == lane.partition
+                    if mode.borrows
+                        && key.1 == mode.partition
                         && !self.local.queues.limits_borrowing(self.local.env(), key.0, key.1)
                     {
                         continue;
                     }
-                    let own = waits.entry(key).or_default();
-                    own.ticket = own.ticket.into_iter().chain(ticket).min();
+                    let wait = waits.entry(key).or_default();
+                    wait.ticket = wait.ticket.into_iter().chain(ticket).min();
                     if !counted.contains(&key) {
                         counted.push(key);
-                        own.add(ask);
+                        wait.add(ask);
                     }
                 }
             }
@@ -194,8 +195,9 @@ impl SubCluster<'_> {
         for (queue, partition, whole) in self.divided() {
             let key = self.local.queues.quota_key(self.local.env(), queue, partition);
             let all = published.get(&(&key.0, &key.1)).map_or(&[][..], Vec::as_slice);
-            let own = all.iter().position(|&(member, _)| member == self.local.cx.number());
-            let Some((own, local_quota)) = own.zip(self.member.local_quotas.get_mut(&key)) else {
+            let place = all.iter().position(|&(member, _)| member == self.local.cx.number());
+            let Some((place, local_quota)) = place.zip(self.member.local_quotas.get_mut(&key))
+            else {
                 continue;
             };
             local_quota.quota = Resources::default();
@@ -205,14 +207,15 @@ impl SubCluster<'_> {
                     unit: quota.unit.get(name),
                     ticket: quota.ticket,
                 };
-                let target = cut(whole, &all.iter().map(demand).collect::<Vec<_>>())[own];
-                let others = all.iter().enumerate().filter(|&(at, _)| at != own);
-                let open =
-                    others.fold(whole, |left, (_, own)| left.saturating_sub(own.1.held.get(name)));
+                let target = cut(whole, &all.iter().map(demand).collect::<Vec<_>>())[place];
+                let others = all.iter().enumerate().filter(|&(at, _)| at != place);
+                let open = others
+                    .fold(whole, |left, (_, other)| left.saturating_sub(other.1.held.get(name)));
                 local_quota.claim.set(name, target.min(open));
-                local_quota.quota.set(name, target.min(open).min(all[own].1.held.get(name)));
-                let spare =
-                    all.iter().fold(whole, |left, own| left.saturating_sub(own.1.used.get(name)));
+                local_quota.quota.set(name, target.min(open).min(all[place].1.held.get(name)));
+                let spare = all
+                    .iter()
+                    .fold(whole, |left, published| left.saturating_sub(published.1.used.get(name)));
                 local_quota.spare.set(name, spare);
             }
         }
@@ -228,7 +231,7 @@ impl SubCluster<'_> {
             self.local
                 .queues
                 .covering(self.local.env(), ask.partition)
-                .filter_map(move |own| self.local_quota(queue, own))
+                .filter_map(move |partition| self.local_quota(queue, partition))
         });
         let figures = local_quotas.flat_map(|local_quota| local_quota.spare.iter());
         let counts = figures.filter_map(|(name, spare)| spare.checked_div(ask.spec.size.get(name)));

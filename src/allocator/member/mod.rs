@@ -20,7 +20,7 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use links::Wire;
+use links::LinkState;
 use maximums::LocalQuota;
 use moving::MoveHistory;
 use remote_apps::PlacementState;
@@ -41,8 +41,8 @@ pub(crate) struct Member {
     /// The only part that is stored. It changes through [`SubCluster::note`].
     books: Books,
     /// How many views it has had.
-    beats: u64,
-    wires: BTreeMap<u32, Wire>,
+    heartbeats: u64,
+    link_states: BTreeMap<u32, LinkState>,
     /// The remote apps that root has been asked to make or move.
     placements: HashMap<AppId, PlacementState>,
     move_histories: HashMap<(AppId, AskId), MoveHistory>,
@@ -80,7 +80,7 @@ impl Member {
         books.apps.len()
             + placements.len()
             + move_histories.len()
-            + usize::from(local.has_stuck())
+            + usize::from(local.has_unschedulable())
             + local.queues.remote_counts()
     }
 
@@ -112,7 +112,7 @@ impl SubCluster<'_> {
         }
     }
 
-    /// Takes up the stored books of a restored allocator.
+    /// Takes up the stored state of a restored allocator.
     pub(crate) fn restore(&mut self, books: &Books, out: &mut Outbox) {
         self.member.books = books.clone();
         for (&id, parts) in &books.apps {
@@ -120,7 +120,7 @@ impl SubCluster<'_> {
                 self.local.set_has_holders(app, true, out);
             }
         }
-        self.local.asks().slots().into_iter().for_each(|ask| self.tether(ask, out));
+        self.local.asks().slots().into_iter().for_each(|ask| self.note_remote_part(ask, out));
     }
 
     fn note(&mut self, note: Note, out: &mut Outbox) {
@@ -163,7 +163,7 @@ impl SubCluster<'_> {
             queues.set_view(env, view.clone());
             Change::Nothing
         });
-        self.member.beats += 1;
+        self.member.heartbeats += 1;
         self.member.taken = Default::default();
         self.set_touch(true, out);
         self.follow_members(&view, out);
@@ -206,7 +206,7 @@ impl SubCluster<'_> {
     /// Comes after a pass has made its grants.
     pub(crate) fn end_pass(&mut self, out: &mut Outbox) {
         self.member.taken.at_home.clear();
-        self.settle_stuck(out);
+        self.settle_unschedulable(out);
         self.relay(out);
         self.send_batches(out);
     }
@@ -214,9 +214,9 @@ impl SubCluster<'_> {
     /// The name of a sub-cluster, for a reason.
     fn member_name(&self, number: u32) -> Name {
         let known = self.local.queues.view().and_then(|view| view.member_list.numbered(number));
-        let own =
+        let here =
             self.local.cx.options.member.as_ref().filter(|_| number == self.local.cx.number());
-        let name = own.or(known.map(|member| &member.info.name)).cloned();
+        let name = here.or(known.map(|member| &member.info.name)).cloned();
         name.unwrap_or_else(|| format!("number {number}").into())
     }
 }

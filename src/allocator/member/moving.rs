@@ -7,13 +7,13 @@ use crate::federation::fill;
 use crate::model::{AppId, AskId, Reason, Time};
 use crate::protocol::Outbox;
 
-/// The most beats between moves of an ask that gets nothing from them. A move loses its
+/// The most heartbeats between moves of an ask that gets nothing from them. A move loses its
 /// reservations, so they must grow rare.
 const LONGEST_PAUSE: u64 = 64;
-/// Beats for which an ask stays where there is room, since a quota of a maximum may be on its way.
-const QUOTA_BEATS: u64 = 6;
-/// Beats after which a sub-cluster that could not serve an ask is tried again.
-const PARDON_BEATS: u64 = 30;
+/// Heartbeats for which an ask stays where there is room, since a quota of a maximum may be on its way.
+const QUOTA_HEARTBEATS: u64 = 6;
+/// Heartbeats after which a sub-cluster that could not serve an ask is tried again.
+const RETRY_HEARTBEATS: u64 = 30;
 /// Rounds of reports after which the view shows every node that had joined when they began.
 const SURE_ROUNDS: u64 = 3;
 
@@ -22,15 +22,15 @@ const SURE_ROUNDS: u64 = 3;
 pub(super) struct MoveHistory {
     since: Time,
     round: u64,
-    /// The beat of its last move.
+    /// The heartbeat of its last move.
     moved: u64,
-    /// Beats until it may move again.
+    /// Heartbeats until it may move again.
     pause: u64,
     /// How many it had been granted then.
     granted: u64,
-    /// The sub-clusters that could not serve it, the beat of the last refusal, and its reason.
+    /// The sub-clusters that could not serve it, the heartbeat of the last refusal, and its reason.
     barred: Option<(Vec<u32>, u64, Reason)>,
-    /// Whether its app was told that it is stuck.
+    /// Whether its app was told that it is unschedulable.
     told: bool,
     /// What each holder last said.
     pub(crate) reasons: Vec<(u32, Reason)>,
@@ -43,7 +43,7 @@ impl SubCluster<'_> {
         let new = || MoveHistory {
             since: self.local.cx.now,
             round,
-            moved: state.beats,
+            moved: state.heartbeats,
             pause: 1,
             ..MoveHistory::default()
         };
@@ -58,28 +58,28 @@ impl SubCluster<'_> {
     }
 
     pub(super) fn bar(&mut self, holder: u32, ask: (AppId, AskId), reason: Reason) {
-        let (beat, move_history) = (self.member.beats, self.move_history(ask));
+        let (heartbeat, move_history) = (self.member.heartbeats, self.move_history(ask));
         let mut members =
             move_history.barred.take().map(|(members, ..)| members).unwrap_or_default();
         members.push(holder);
-        move_history.barred = Some((members, beat, reason));
+        move_history.barred = Some((members, heartbeat, reason));
     }
 
     pub(super) fn hear_reason(&mut self, holder: u32, ask: (AppId, AskId), reason: Reason) {
         if self.find_ask(ask).is_some() {
             let reasons = &mut self.move_history(ask).reasons;
-            reasons.retain(|&(own, _)| own != holder);
+            reasons.retain(|&(other, _)| other != holder);
             reasons.push((holder, reason));
         }
     }
 
-    /// Sends away what the last pass found stuck: a remote app's to its home, and any other to whoever
+    /// Sends away what the last pass found unschedulable: a remote app's to its home, and any other to whoever
     /// has the nodes.
-    pub(super) fn settle_stuck(&mut self, out: &mut Outbox) {
-        for slot in self.local.take_stuck() {
-            match self.local.asks().get(slot).filter(|ask| ask.stuck && ask.pending() > 0) {
+    pub(super) fn settle_unschedulable(&mut self, out: &mut Outbox) {
+        for slot in self.local.take_unschedulable() {
+            match self.local.asks().get(slot).filter(|ask| ask.unschedulable && ask.pending() > 0) {
                 Some(ask) if self.local.cx.is_remote(self.local.apps[ask.app].id) => {
-                    self.bounce_stuck(slot, out)
+                    self.give_back_unschedulable(slot, out)
                 }
                 Some(_) => drop(self.evacuate(slot, out)),
                 None => {}
@@ -87,7 +87,7 @@ impl SubCluster<'_> {
         }
     }
 
-    /// Lends all of an ask that is stuck at home. False if no sub-cluster could serve it.
+    /// Lends all of an ask that is unschedulable at home. False if no sub-cluster could serve it.
     fn evacuate(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
         let count = self.local.asks()[slot].pending();
         let mut offers = self.offers(slot, count, false);
@@ -96,9 +96,9 @@ impl SubCluster<'_> {
         }
         let possible = !offers.is_empty();
         offers.retain(|offer| !offer.silent);
-        if self.may_lend(slot) && !offers.is_empty() {
+        if self.may_forward(slot) && !offers.is_empty() {
             let shares = self.shares_of(slot, count, &offers);
-            self.hand_out(slot, count, &shares, out);
+            self.forward_shares(slot, count, &shares, out);
         }
         possible
     }
@@ -107,55 +107,58 @@ impl SubCluster<'_> {
     pub(super) fn move_waiting(&mut self, out: &mut Outbox) {
         self.local.refresh(out);
         let mut waiting = self.local.asks().slots();
-        // A change of nodes can strand an ask that had a way to run.
+        // A change of nodes can strand an ask that could run.
         for &slot in &waiting {
-            if !self.local.asks()[slot].ways.is_empty()
+            if !self.local.asks()[slot].scopes.is_empty()
                 && self.local.lasting_obstacle(slot).is_some()
             {
-                self.local.reroute(slot, out);
+                self.local.review_ask(slot, out);
             }
         }
         waiting.retain(|&slot| {
             let (ask, app) =
                 (&self.local.asks()[slot], &self.local.apps[self.local.asks()[slot].app]);
-            let own = !(self.local.cx.is_remote(app.id) || ask.is_master() || ask.immediate);
-            own && app.ending.is_none()
-                && (ask.pending() > 0 || ask.abroad && self.whole_counts(slot).1 > 0)
+            let movable = !(self.local.cx.is_remote(app.id) || ask.is_master() || ask.immediate);
+            movable
+                && app.ending.is_none()
+                && (ask.pending() > 0 || ask.has_remote_part && self.whole_counts(slot).1 > 0)
         });
         waiting.sort_by_key(|&slot| self.local.asks()[slot].order);
         let mut old = std::mem::take(&mut self.member.move_histories);
         for slot in waiting {
             let name = self.name_of(slot);
             self.member.move_histories.extend(old.remove_entry(&name));
-            self.follow_move_history(slot, out);
+            self.review_remote_ask(slot, out);
         }
     }
 
-    fn follow_move_history(&mut self, slot: AskSlot, out: &mut Outbox) {
-        let (beat, (total, wanted)) = (self.member.beats, self.whole_counts(slot));
+    fn review_remote_ask(&mut self, slot: AskSlot, out: &mut Outbox) {
+        let (heartbeat, (total, wanted)) = (self.member.heartbeats, self.whole_counts(slot));
         let (holders, granted) = (self.parts_of(slot), total.saturating_sub(wanted));
         let move_history = self.move_history(self.name_of(slot));
-        move_history.barred.take_if(|(_, at, _)| beat >= *at + PARDON_BEATS);
-        move_history.reasons.retain(|(own, _)| holders.iter().any(|(holder, _)| holder == own));
+        move_history.barred.take_if(|(_, at, _)| heartbeat >= *at + RETRY_HEARTBEATS);
+        move_history
+            .reasons
+            .retain(|(source, _)| holders.iter().any(|(holder, _)| holder == source));
         if std::mem::replace(&mut move_history.granted, granted) != granted {
             (move_history.pause, move_history.told) = (1, false);
         }
         let (age, due) =
-            (beat - move_history.moved, beat >= move_history.moved + move_history.pause);
+            (heartbeat - move_history.moved, heartbeat >= move_history.moved + move_history.pause);
         if self.local.apps[self.local.asks()[slot].app].paused {
             for (holder, count) in holders
                 .into_iter()
-                .filter(|own| own.0 != self.local.cx.options.sub_cluster)
+                .filter(|part| part.0 != self.local.cx.options.sub_cluster)
                 .collect::<Vec<_>>()
             {
                 self.recall(slot, holder, count, None, out);
             }
-        } else if self.local.asks()[slot].stuck && !self.evacuate(slot, out) {
+        } else if self.local.asks()[slot].unschedulable && !self.evacuate(slot, out) {
             self.tell_if_sure(slot, out);
-        } else if due && self.may_lend(slot) && self.move_to_room(slot, age, out) {
+        } else if due && self.may_forward(slot) && self.move_to_room(slot, age, out) {
             let move_history = self.move_history(self.name_of(slot));
             (move_history.moved, move_history.pause) =
-                (beat, (move_history.pause * 2).min(LONGEST_PAUSE));
+                (heartbeat, (move_history.pause * 2).min(LONGEST_PAUSE));
         }
     }
 
@@ -167,25 +170,27 @@ impl SubCluster<'_> {
             && !std::mem::replace(&mut move_history.told, true)
         {
             let (app, ask) = (self.local.asks()[slot].app, self.local.asks()[slot].id);
-            let own = self
+            let local = self
                 .local
                 .lasting_obstacle(slot)
                 .map(|obstacle| self.local.explain(slot, obstacle));
-            if let Some(reason) = own.map(|own| self.reason_at_home(slot, own)) {
-                self.local.tell_stuck(app, ask, reason, out);
+            if let Some(reason) = local.map(|local| self.reason_at_home(slot, local)) {
+                self.local.tell_unschedulable(app, ask, reason, out);
             }
         }
     }
 
-    /// For a stuck ask, the word of a sub-cluster that seemed to have the nodes says more than the
+    /// For an unschedulable ask, the word of a sub-cluster that seemed to have the nodes says more than the
     /// home's own.
-    pub(super) fn reason_at_home(&self, slot: AskSlot, own: Reason) -> Reason {
+    pub(super) fn reason_at_home(&self, slot: AskSlot, local: Reason) -> Reason {
         let move_history = self.member.move_histories.get(&self.name_of(slot));
         let refusal = move_history
             .and_then(|move_history| move_history.barred.as_ref())
-            .filter(|_| self.local.asks()[slot].stuck);
-        refusal
-            .map_or_else(|| self.locate(own, self.local.cx.number()), |(.., reason)| reason.clone())
+            .filter(|_| self.local.asks()[slot].unschedulable);
+        refusal.map_or_else(
+            || self.locate(local, self.local.cx.number()),
+            |(.., reason)| reason.clone(),
+        )
     }
 
     /// Moves as much as others have room for. True if that was any.
@@ -198,11 +203,12 @@ impl SubCluster<'_> {
         let mut offers = self.offers(slot, largest, relaxed);
         let offer_of = |holder| offers.iter().find(|offer| offer.member == holder);
         let stays = |holder| {
-            offer_of(holder).is_some_and(|own| own.silent || own.roomy && age < QUOTA_BEATS)
+            offer_of(holder)
+                .is_some_and(|offer| offer.silent || offer.roomy && age < QUOTA_HEARTBEATS)
         };
         let all: Vec<_> = holders.iter().map(|&(holder, _)| holder).collect();
         holders.retain(|&(holder, count)| count > 0 && !stays(holder));
-        offers.retain(|own| own.bid.free > 0 && !own.silent && !all.contains(&own.member));
+        offers.retain(|offer| offer.bid.free > 0 && !offer.silent && !all.contains(&offer.member));
         if offers.is_empty() {
             return false;
         }
@@ -223,7 +229,7 @@ impl SubCluster<'_> {
             let grants: Vec<_> = room.iter_mut().map(take).collect();
             let shares = self.take_room_for(slot, count, &offers, &grants);
             if holder == home {
-                self.hand_out(slot, count, &shares, out);
+                self.forward_shares(slot, count, &shares, out);
             } else {
                 shares
                     .into_iter()

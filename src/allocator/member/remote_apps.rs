@@ -1,4 +1,4 @@
-//! Apps whose home is elsewhere. A remote app waits for what its home lends it, in the same queue as at
+//! Apps whose home is elsewhere. A remote app waits for what its home forwards to it, in the same queue as at
 //! home and under the same rules as any app here, except that nothing refuses it or holds it back:
 //! its home has already admitted it.
 
@@ -11,7 +11,7 @@ use crate::model::{
 };
 use crate::protocol::{AskMode, Outbox, ToRoot};
 
-/// Waiting asks of remote apps whose reasons are sent home at one beat. The others take their turn later.
+/// Waiting asks of remote apps whose reasons are sent home at one heartbeat. The others take their turn later.
 const REASONS: usize = 256;
 
 /// How far root has come with a remote app.
@@ -117,7 +117,7 @@ impl SubCluster<'_> {
             ),
             Err(why) => {
                 let reason = Reason::lasting(ReasonCode::SubCluster, why);
-                self.bounce((remote_app.app, id), spec.count, reason, out);
+                self.give_back((remote_app.app, id), spec.count, reason, out);
             }
         }
     }
@@ -135,7 +135,7 @@ impl SubCluster<'_> {
             let (id, count) = (self.local.asks()[slot].id, self.local.asks()[slot].pending());
             if count > 0 {
                 let reason = Reason::lasting(ReasonCode::SubCluster, refusal.to_string());
-                self.bounce((remote_app.app, id), count, reason, out);
+                self.give_back((remote_app.app, id), count, reason, out);
                 self.local.set_pending(slot, 0, out);
             }
         }
@@ -156,15 +156,21 @@ impl SubCluster<'_> {
         self.send(app.home(), Message::Returned { app, id, asked, count, to }, out);
     }
 
-    /// Gives back all that a remote app's stuck ask waits for.
-    pub(super) fn bounce_stuck(&mut self, slot: AskSlot, out: &mut Outbox) {
+    /// Gives back all that a remote app's unschedulable ask waits for.
+    pub(super) fn give_back_unschedulable(&mut self, slot: AskSlot, out: &mut Outbox) {
         let Some(obstacle) = self.local.lasting_obstacle(slot) else { return };
         let (ask, reason) = (&self.local.asks()[slot], self.local.explain(slot, obstacle));
-        self.bounce((self.local.apps[ask.app].id, ask.id), ask.pending(), reason, out);
+        self.give_back((self.local.apps[ask.app].id, ask.id), ask.pending(), reason, out);
         self.local.set_pending(slot, 0, out);
     }
 
-    fn bounce(&mut self, (app, id): (AppId, AskId), count: u64, reason: Reason, out: &mut Outbox) {
+    fn give_back(
+        &mut self,
+        (app, id): (AppId, AskId),
+        count: u64,
+        reason: Reason,
+        out: &mut Outbox,
+    ) {
         let reason = Box::new(self.locate(reason, self.local.cx.number()));
         self.send(app.home(), Message::Bounced { app, id, count, reason }, out);
     }

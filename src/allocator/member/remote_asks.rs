@@ -1,4 +1,4 @@
-//! The home's books of each ask: what waits here, what waits elsewhere, and what runs there.
+//! What the home knows of each ask: what waits here, what waits elsewhere, and what runs there.
 //!
 //! Every container that an ask wants is in exactly one place. It leaves a holder only by that
 //! holder's own word, or when their link is cut, so none is granted twice.
@@ -33,8 +33,8 @@ impl SubCluster<'_> {
     pub(crate) fn whole_counts(&self, slot: AskSlot) -> (u64, u64) {
         let (ask, none) = (&self.local.asks()[slot], RemoteAsk::default());
         let remote_ask = self.remote_ask(slot).unwrap_or(&none);
-        let lent = remote_ask.lent.saturating_sub(remote_ask.surplus);
-        (ask.total.saturating_add(lent), ask.pending().saturating_add(remote_ask.wanted()))
+        let forwarded = remote_ask.forwarded.saturating_sub(remote_ask.surplus);
+        (ask.total.saturating_add(forwarded), ask.pending().saturating_add(remote_ask.wanted()))
     }
 
     /// Sets how many an ask waits for in the whole federation. The ask may then be forgotten.
@@ -47,21 +47,21 @@ impl SubCluster<'_> {
                     (remote_ask.surplus, more) = (remote_ask.surplus - kept, more - kept);
                 });
             }
-            return self.deal(slot, more, out);
+            return self.split_ask(slot, more, out);
         }
         let fewer = wanted - count;
-        self.call_off(slot, fewer.saturating_sub(here), out);
+        self.recall_for_good(slot, fewer.saturating_sub(here), out);
         self.local.set_pending(slot, here.saturating_sub(fewer), out);
     }
 
     /// Recalls all that a cancelled ask waits for elsewhere.
     pub(crate) fn cancel(&mut self, slot: AskSlot, out: &mut Outbox) {
-        self.call_off(slot, u64::MAX, out);
-        self.tether(slot, out);
+        self.recall_for_good(slot, u64::MAX, out);
+        self.note_remote_part(slot, out);
     }
 
     /// Recalls `count` of what waits elsewhere, for good.
-    fn call_off(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
+    fn recall_for_good(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
         let Some(remote_ask) = self.remote_ask(slot).filter(|_| count > 0).cloned() else { return };
         let surplus = remote_ask.surplus.saturating_add(count.min(remote_ask.wanted()));
         let coming = remote_ask.parts.iter().map(|part| part.pending - part.movable());
@@ -86,31 +86,37 @@ impl SubCluster<'_> {
         change(&mut remote_ask);
         remote_ask.tidy();
         self.note(Note::RemoteAsk(app, id, Some(remote_ask)), out);
-        self.tether(slot, out);
+        self.note_remote_part(slot, out);
     }
 
     /// Notes whether any of an ask is elsewhere, and drops a remote ask that nothing will read again.
-    pub(super) fn tether(&mut self, slot: AskSlot, out: &mut Outbox) {
+    pub(super) fn note_remote_part(&mut self, slot: AskSlot, out: &mut Outbox) {
         let Some(remote_ask) = self.remote_ask(slot) else { return };
-        let (abroad, lent) =
-            (remote_ask.running > 0 || !remote_ask.parts.is_empty(), remote_ask.lent);
-        self.local.set_abroad(slot, abroad);
-        if !abroad && (self.local.asks()[slot].transient || lent == 0) {
+        let (has_remote_part, forwarded) =
+            (remote_ask.running > 0 || !remote_ask.parts.is_empty(), remote_ask.forwarded);
+        self.local.set_has_remote_part(slot, has_remote_part);
+        if !has_remote_part && (self.local.asks()[slot].transient || forwarded == 0) {
             let (app, id) = self.name_of(slot);
             self.note(Note::RemoteAsk(app, id, None), out);
         }
     }
 
     /// Has another sub-cluster wait for `count` more.
-    pub(super) fn lend(&mut self, slot: AskSlot, to: u32, count: u64, out: &mut Outbox) {
+    pub(super) fn forward(&mut self, slot: AskSlot, to: u32, count: u64, out: &mut Outbox) {
         let (remote_app, id) =
             (self.as_remote_app(self.local.asks()[slot].app), self.local.asks()[slot].id);
-        if self.member.books.apps.get(&remote_app.app).is_none_or(|own| !own.hosts.contains(&to)) {
+        if self
+            .member
+            .books
+            .apps
+            .get(&remote_app.app)
+            .is_none_or(|parts| !parts.hosts.contains(&to))
+        {
             self.note(Note::Host(remote_app.app, to, true), out);
             self.local.set_has_holders(self.local.asks()[slot].app, true, out);
         }
         self.change_remote_ask(slot, out, |remote_ask| {
-            remote_ask.lent = remote_ask.lent.saturating_add(count);
+            remote_ask.forwarded = remote_ask.forwarded.saturating_add(count);
             remote_ask.part(to).pending = remote_ask.part(to).pending.saturating_add(count);
         });
         let ask = Box::new(Ask { count, ..(*self.local.asks()[slot].spec).clone() });
@@ -146,7 +152,7 @@ impl SubCluster<'_> {
     ) {
         if let Some(slot) = self.find_ask(ask) {
             let wanted = self.settle_part(slot, holder, (asked, count), out);
-            self.rehouse(ask, wanted, to, out);
+            self.reassign(ask, wanted, to, out);
         }
     }
 
@@ -165,7 +171,7 @@ impl SubCluster<'_> {
             (part.pending, part.recalled) =
                 (part.pending - count, part.recalled.saturating_sub(asked));
             wanted = count.saturating_sub(remote_ask.surplus);
-            remote_ask.lent = remote_ask.lent.saturating_sub(count);
+            remote_ask.forwarded = remote_ask.forwarded.saturating_sub(count);
             remote_ask.surplus = remote_ask.surplus.saturating_sub(count);
         });
         if self.local.asks()[slot].cancelled { 0 } else { wanted }
@@ -181,7 +187,9 @@ impl SubCluster<'_> {
                 self.note(Note::RemoteContainer(container.id, Some(away)), out);
                 self.local.tell(app, event, out);
             }
-            EventKind::Ended { container, cause, .. } => self.end_away(container, cause, out),
+            EventKind::Ended { container, cause, .. } => {
+                self.end_remote_container(container, cause, out)
+            }
             EventKind::Notice { ref container, .. } | EventKind::Spared { ref container }
                 if let Some(&RemoteContainer { ask, .. }) =
                     self.member.books.containers.get(container) =>
@@ -197,7 +205,7 @@ impl SubCluster<'_> {
         }
     }
 
-    fn end_away(&mut self, container: ContainerId, cause: EndCause, out: &mut Outbox) {
+    fn end_remote_container(&mut self, container: ContainerId, cause: EndCause, out: &mut Outbox) {
         let Some(&RemoteContainer { app, ask, .. }) = self.member.books.containers.get(&container)
         else {
             return;
@@ -211,7 +219,7 @@ impl SubCluster<'_> {
                     out,
                 );
             }
-            self.tether(slot, out);
+            self.note_remote_part(slot, out);
             self.local.forget_if_done(slot, out);
         }
     }
@@ -221,7 +229,7 @@ impl SubCluster<'_> {
         let mut by_holder = BTreeMap::<u32, Vec<_>>::new();
         for &id in ids {
             if self.member.books.containers.contains_key(&id) {
-                self.end_away(id, EndCause::Released, out);
+                self.end_remote_container(id, EndCause::Released, out);
                 by_holder.entry(id.sub_cluster).or_default().push(id);
             } else {
                 self.report_release(id, out);
@@ -246,11 +254,11 @@ impl SubCluster<'_> {
     }
 
     fn hosts(&self, app: AppId) -> impl Iterator<Item = u32> {
-        self.member.books.apps.get(&app).into_iter().flat_map(|own| own.hosts.iter().copied())
+        self.member.books.apps.get(&app).into_iter().flat_map(|parts| parts.hosts.iter().copied())
     }
 
-    /// Tells an app's hosts that it is ending or, if it is not, which queue it is in.
-    pub(crate) fn tell_hosts(&mut self, app: AppId, out: &mut Outbox) {
+    /// Tells an app's holders that it is ending or, if it is not, which queue it is in.
+    pub(crate) fn tell_holders(&mut self, app: AppId, out: &mut Outbox) {
         let Some(slot) = self.local.apps.find(app) else { return };
         let ending = self.local.apps[slot].ending.is_some();
         for host in self.hosts(app).collect::<Vec<_>>() {
@@ -260,7 +268,7 @@ impl SubCluster<'_> {
         }
     }
 
-    pub(super) fn host_left(&mut self, host: u32, id: AppId, out: &mut Outbox) {
+    pub(super) fn holder_left(&mut self, host: u32, id: AppId, out: &mut Outbox) {
         // For a live app it is about a remote app that an earlier link left behind.
         if self.local.apps.find(id).is_some_and(|app| self.local.apps[app].ending.is_some()) {
             self.part_from(host, id, out);
@@ -271,9 +279,10 @@ impl SubCluster<'_> {
     fn part_from(&mut self, host: u32, id: AppId, out: &mut Outbox) {
         let first = |sub_cluster| ContainerId { sub_cluster, epoch: 0, serial: 0 };
         let remote_parts = self.member.books.apps.get(&id).into_iter();
-        let there = remote_parts.flat_map(|own| own.containers.range(first(host)..first(host + 1)));
+        let there =
+            remote_parts.flat_map(|parts| parts.containers.range(first(host)..first(host + 1)));
         for container in there.copied().collect::<Vec<_>>() {
-            self.end_away(container, EndCause::NodeLost, out);
+            self.end_remote_container(container, EndCause::NodeLost, out);
         }
         self.note(Note::Host(id, host, false), out);
         let (app, others) = (
@@ -283,7 +292,7 @@ impl SubCluster<'_> {
         self.local.set_has_holders(app, others, out);
     }
 
-    /// Takes back all that was lent by the links that are cut. Gives what now needs another place,
+    /// Takes back all that was forwarded over the links that are cut. Gives what now needs another place,
     /// in one sum for each ask, since an ask with nothing anywhere may be forgotten.
     pub(super) fn write_off(
         &mut self,

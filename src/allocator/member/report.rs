@@ -1,4 +1,4 @@
-//! What the allocator tells the rest of its federation at each beat.
+//! What the allocator tells the rest of its federation at each heartbeat.
 
 use super::SubCluster;
 use super::maximums::Waits;
@@ -12,7 +12,7 @@ use crate::policy::Ordering;
 impl SubCluster<'_> {
     pub(super) fn report(&mut self) -> Report {
         let (mut asked, mut waiting) = (Vector::ZERO, 0_u64);
-        for (_, ask) in self.local.asks().iter().filter(|(_, ask)| !ask.ways.is_empty()) {
+        for (_, ask) in self.local.asks().iter().filter(|(_, ask)| !ask.scopes.is_empty()) {
             asked = (asked + ask.size.times(ask.pending())).least(&Vector::UNLIMITED);
             waiting = waiting.saturating_add(ask.pending());
         }
@@ -31,7 +31,12 @@ impl SubCluster<'_> {
         self.local.refresh_bounds();
         Report {
             epoch: self.local.containers().epoch,
-            nodes: self.local.partitions().iter().map(|own| own.nodes.len() as u64).sum(),
+            nodes: self
+                .local
+                .partitions()
+                .iter()
+                .map(|partition| partition.nodes.len() as u64)
+                .sum(),
             apps: self.local.apps.iter().filter(|(_, app)| !self.local.cx.is_remote(app.id)).count()
                 as u64,
             waiting,
@@ -43,22 +48,23 @@ impl SubCluster<'_> {
             app_groups,
             app_quotas,
             app_bids: self.app_bids(),
-            roll: changed.then(|| self.node_list()),
+            node_list: changed.then(|| self.node_list()),
         }
     }
 
     fn room(&self, id: PartitionId) -> Option<Room> {
-        let own = &self.local.partitions()[id];
-        let largest = own.kinds.keys().map(|&(room, _)| room).reduce(|a, b| a.greatest(&b))?;
+        let partition = &self.local.partitions()[id];
+        let largest =
+            partition.kinds.keys().map(|&(room, _)| room).reduce(|a, b| a.greatest(&b))?;
         let (mut free, mut spot) = (Vector::ZERO, Vector::ZERO);
-        for node in own.open.matching(|room| *room != Summary::EMPTY) {
+        for node in partition.open.matching(|room| *room != Summary::EMPTY) {
             let left = self.local.nodes[NodeId(node)].free.greatest(&Vector::ZERO);
             (free, spot) = ((free + left).least(&Vector::UNLIMITED), spot.greatest(&left));
         }
         let named = |amount| self.local.cx.names.resources(amount);
         Some(Room {
-            label: own.label.clone(),
-            total: named(&own.total),
+            label: partition.label.clone(),
+            total: named(&partition.total),
             used: named(&self.local.account(QueueId::ROOT, id).used),
             free: named(&free),
             spot: named(&spot),
@@ -77,36 +83,36 @@ impl SubCluster<'_> {
     fn report_usage(&self) -> Vec<Usage> {
         let mut waits = Waits::default();
         for (_, ask) in self.local.asks().iter() {
-            let lanes = ask.ways.iter().map(|way| way.lane);
-            for lane in lanes.filter(|lane| !lane.borrows) {
+            let queues_by_mode = ask.scopes.iter().map(|scope| scope.mode);
+            for mode in queues_by_mode.filter(|mode| !mode.borrows) {
                 for queue in self.local.lineage(self.local.apps[ask.app].queue) {
-                    waits.entry((queue, lane.partition)).or_default().add(ask);
+                    waits.entry((queue, mode.partition)).or_default().add(ask);
                 }
             }
         }
-        let queues = self.local.queues.iter().filter(|(_, own)| own.apps > 0);
-        let accounts =
-            queues.flat_map(|(id, _)| self.local.partition_ids().map(move |own| (id, own)));
+        let queues = self.local.queues.iter().filter(|(_, queue)| queue.apps > 0);
+        let accounts = queues
+            .flat_map(|(id, _)| self.local.partition_ids().map(move |partition| (id, partition)));
         let usage = |(queue, partition)| {
             let (account, wait) =
                 (self.local.account(queue, partition), waits.get(&(queue, partition)));
             let room = (account.bounds.ceiling - account.used).greatest(&Vector::ZERO);
-            let own = &self.local.queues[queue];
-            let all = self.local.queues.whole(partition).and_then(|whole| whole.bounds(own));
+            let state = &self.local.queues[queue];
+            let all = self.local.queues.whole(partition).and_then(|whole| whole.bounds(state));
             let bounds = all.unwrap_or(&account.bounds);
             let by_guarantee =
-                matches!(self.local.queues[own.parent?].ordering, Ordering::Capacity { .. });
+                matches!(self.local.queues[state.parent?].ordering, Ordering::Capacity { .. });
             let named = |amount: Option<Vector>| {
-                amount.map(|own| self.local.cx.names.resources(&own)).unwrap_or_default()
+                amount.map(|amount| self.local.cx.names.resources(&amount)).unwrap_or_default()
             };
             (wait.is_some() || !account.used.is_zero()).then(|| Usage {
-                queue: own.path.clone(),
+                queue: state.path.clone(),
                 label: self.local.partitions()[partition].label.clone(),
                 used: named(Some(account.used)),
-                wanted: named(wait.map(|own| own.asked.least(&room))),
-                unit: named(wait.map(|own| own.unit)),
-                weight: if by_guarantee { bounds.fraction } else { own.weight },
-                guarantee: named(Some(bounds.guarantee).filter(|own| !own.is_zero())),
+                wanted: named(wait.map(|wait| wait.asked.least(&room))),
+                unit: named(wait.map(|wait| wait.unit)),
+                weight: if by_guarantee { bounds.fraction } else { state.weight },
+                guarantee: named(Some(bounds.guarantee).filter(|amount| !amount.is_zero())),
                 max: named(Some(bounds.max)),
             })
         };
@@ -115,7 +121,8 @@ impl SubCluster<'_> {
 
     /// For a report: those who hold or wait for anything under a user limit.
     fn report_users(&self) -> Vec<UserUsage> {
-        let limited = |own: &&UserState| self.local.queues[own.leaf].settings.user_limit.is_some();
+        let limited =
+            |user: &&UserState| self.local.queues[user.leaf].settings.user_limit.is_some();
         let usage = |user: &UserState| {
             let used = self.local.partition_ids().map(|id| (id, &user.account(id).used));
             let used = used.filter(|(_, used)| !used.is_zero()).map(|(id, used)| {
@@ -129,6 +136,6 @@ impl SubCluster<'_> {
             }
         };
         let all = self.local.users().iter().map(|(_, user)| user).filter(limited).map(usage);
-        all.filter(|own| own.active || !own.used.is_empty()).collect()
+        all.filter(|usage| usage.active || !usage.used.is_empty()).collect()
     }
 }

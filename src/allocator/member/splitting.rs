@@ -34,11 +34,11 @@ type Want<'a> = Option<&'a Name>;
 impl SubCluster<'_> {
     /// The containers in one grant of an ask.
     pub(super) fn unit(&self, slot: AskSlot) -> u64 {
-        u64::from(self.local.asks()[slot].batch).max(1)
+        u64::from(self.local.asks()[slot].gang_size).max(1)
     }
 
     /// Whether any of an ask may go elsewhere now. The home's limits decide when an app starts.
-    pub(super) fn may_lend(&self, slot: AskSlot) -> bool {
+    pub(super) fn may_forward(&self, slot: AskSlot) -> bool {
         let (ask, app) = (&self.local.asks()[slot], &self.local.apps[self.local.asks()[slot].app]);
         self.local.queues.is_in_touch()
             && app.started.is_some()
@@ -48,9 +48,9 @@ impl SubCluster<'_> {
     }
 
     /// Finds places for containers that are in none. The ask may then be forgotten.
-    pub(super) fn deal(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
+    pub(super) fn split_ask(&mut self, slot: AskSlot, count: u64, out: &mut Outbox) {
         let mut shares = Vec::new();
-        if count > 0 && self.may_lend(slot) {
+        if count > 0 && self.may_forward(slot) {
             shares.extend(self.finish_gang(slot, count));
             let rest = count - shares.first().map_or(0, |&(_, count)| count);
             let mut offers = self.offers(slot, rest, false);
@@ -61,11 +61,16 @@ impl SubCluster<'_> {
             }
             shares.extend(self.shares_of(slot, rest, &offers));
         }
-        self.hand_out(slot, self.local.asks()[slot].pending().saturating_add(count), &shares, out);
+        self.forward_shares(
+            slot,
+            self.local.asks()[slot].pending().saturating_add(count),
+            &shares,
+            out,
+        );
     }
 
-    /// As [`deal`](Self::deal), for what a holder has given back. It goes `to` one if it still can.
-    pub(super) fn rehouse(
+    /// As [`split_ask`](Self::split_ask), for what a holder has given back. It goes `to` one if it still can.
+    pub(super) fn reassign(
         &mut self,
         ask: (AppId, AskId),
         count: u64,
@@ -75,17 +80,17 @@ impl SubCluster<'_> {
         let Some(slot) = self.find_ask(ask) else { return };
         let open =
             |to: &u32| *to == self.local.cx.number() || self.member.books.links.contains_key(to);
-        match to.filter(|to| count > 0 && open(to) && self.may_lend(slot)) {
+        match to.filter(|to| count > 0 && open(to) && self.may_forward(slot)) {
             Some(to) => {
                 let here = self.local.asks()[slot].pending().saturating_add(count);
-                self.hand_out(slot, here, &[(to, count)], out);
+                self.forward_shares(slot, here, &[(to, count)], out);
             }
-            None => self.deal(slot, count, out),
+            None => self.split_ask(slot, count, out),
         }
     }
 
     /// Lends the others their shares of `count`, and waits here for the rest.
-    pub(super) fn hand_out(
+    pub(super) fn forward_shares(
         &mut self,
         slot: AskSlot,
         mut count: u64,
@@ -94,7 +99,7 @@ impl SubCluster<'_> {
     ) {
         let home = self.local.cx.number();
         for &(member, share) in shares.iter().filter(|&&(member, _)| member != home) {
-            self.lend(slot, member, share, out);
+            self.forward(slot, member, share, out);
             count -= share;
         }
         self.local.change_pending(slot, count, out);
@@ -103,8 +108,9 @@ impl SubCluster<'_> {
     /// A gang that is short of members gets the first of any more, so that it stays in one place.
     fn finish_gang(&self, slot: AskSlot, count: u64) -> Option<(u32, u64)> {
         let unit = self.unit(slot);
-        let open =
-            |own: &(u32, u64)| !own.1.is_multiple_of(unit) && !self.barred(slot).contains(&own.0);
+        let open = |part: &(u32, u64)| {
+            !part.1.is_multiple_of(unit) && !self.barred(slot).contains(&part.0)
+        };
         let (member, waiting) = self.parts_of(slot).into_iter().find(open)?;
         Some((member, count.min(unit - waiting % unit)))
     }
@@ -113,7 +119,7 @@ impl SubCluster<'_> {
     pub(super) fn parts_of(&self, slot: AskSlot) -> Vec<(u32, u64)> {
         let parts = self.remote_ask(slot).into_iter().flat_map(|remote_ask| &remote_ask.parts);
         let here = Some((self.local.cx.number(), self.local.asks()[slot].pending()))
-            .filter(|own| own.1 > 0);
+            .filter(|part| part.1 > 0);
         here.into_iter().chain(parts.map(|part| (part.holder, part.movable()))).collect()
     }
 
@@ -125,8 +131,9 @@ impl SubCluster<'_> {
         offers: &[Offer],
     ) -> Vec<(u32, u64)> {
         let grants = count.div_ceil(self.unit(slot));
-        let home =
-            offers.iter().position(|own| own.member == self.local.cx.number() && own.bid.free > 0);
+        let home = offers
+            .iter()
+            .position(|offer| offer.member == self.local.cx.number() && offer.bid.free > 0);
         let parts = match home.filter(|_| grants == 1) {
             // There is nothing to split, and at home it needs no message.
             Some(home) => (0..offers.len()).map(|at| u64::from(at == home)).collect(),
@@ -189,7 +196,7 @@ impl SubCluster<'_> {
             let (member, home) = (info.number, info.number == self.local.cx.number());
             let weight = if want.is_some() { route.for_asks(&info.name) } else { 1.0 };
             let linked = home || self.member.books.links.contains_key(&member);
-            if weight == 0.0 || !linked || barred.contains(&member) || home && ask.stuck {
+            if weight == 0.0 || !linked || barred.contains(&member) || home && ask.unschedulable {
                 return None;
             }
             let Taken { at_home, elsewhere } = &self.member.taken;
@@ -209,9 +216,11 @@ impl SubCluster<'_> {
             let silent = *state == SubClusterState::Silent && !home;
             (size >= unit).then_some(Offer { member, bid, roomy: free >= unit, silent })
         };
-        let offer = |own: &Peer| {
-            let any = anywhere.then(|| offer_on(own, Some(&label))).flatten();
-            any.or_else(|| named.contains(&own.info.number).then(|| offer_on(own, None)).flatten())
+        let offer = |peer: &Peer| {
+            let any = anywhere.then(|| offer_on(peer, Some(&label))).flatten();
+            any.or_else(|| {
+                named.contains(&peer.info.number).then(|| offer_on(peer, None)).flatten()
+            })
         };
         view.member_list.present().filter_map(offer).collect()
     }
@@ -222,18 +231,18 @@ impl SubCluster<'_> {
         let spec = &self.local.asks()[slot].spec;
         let (mut names, mut here) = (BTreeSet::new(), false);
         for node in &spec.nodes {
-            let own =
+            let is_here =
                 self.local.nodes.find(node).is_some_and(|id| self.local.nodes[id].is_running());
-            here |= own;
-            names.extend(view.locator.node(node).filter(|_| !own));
+            here |= is_here;
+            names.extend(view.locator.node(node).filter(|_| !is_here));
         }
         if racks || names.is_empty() && !here {
             here |= spec.racks.iter().any(|rack| self.local.nodes.rack(rack).is_some());
             names.extend(spec.racks.iter().flat_map(|rack| view.locator.rack(rack)));
         }
         let members =
-            view.member_list.present().filter(|own| names.contains(own.info.name.as_str()));
-        members.map(|own| own.info.number).chain(here.then(|| self.local.cx.number())).collect()
+            view.member_list.present().filter(|peer| names.contains(peer.info.name.as_str()));
+        members.map(|peer| peer.info.number).chain(here.then(|| self.local.cx.number())).collect()
     }
 
     fn may_take(&self, slot: AskSlot, want: Want, label: &Name) -> bool {
@@ -253,7 +262,7 @@ impl SubCluster<'_> {
         })
     }
 
-    /// As [`places_in`](Self::places_in), from the books themselves.
+    /// As [`places_in`](Self::places_in), from its own nodes.
     fn places_at_home(&self, slot: AskSlot, want: Want) -> (u64, u64) {
         let (ask, mut sums) = (&self.local.asks()[slot], (0_u64, 0_u64));
         for id in self
@@ -261,10 +270,10 @@ impl SubCluster<'_> {
             .partition_ids()
             .filter(|_| self.local.cx.unknown_resource(&ask.spec.size).is_none())
         {
-            let own = &self.local.partitions()[id];
-            let holds = own.kinds.keys().rev().any(|(room, _)| ask.size.fits(room));
-            if holds && self.may_take(slot, want, &own.label) {
-                let spot = Sketch::of(&ask.size).may_fit(&own.open.top().summary.0);
+            let partition = &self.local.partitions()[id];
+            let holds = partition.kinds.keys().rev().any(|(room, _)| ask.size.fits(room));
+            if holds && self.may_take(slot, want, &partition.label) {
+                let spot = Sketch::of(&ask.size).may_fit(&partition.open.top().summary.0);
                 let idle = self
                     .local
                     .queues
@@ -275,7 +284,7 @@ impl SubCluster<'_> {
                 } else {
                     0
                 };
-                let size = ask.size.count_in(&own.total.greatest(&self.local.cx.unenforced));
+                let size = ask.size.count_in(&partition.total.greatest(&self.local.cx.unenforced));
                 sums = (sums.0.saturating_add(now), sums.1.saturating_add(size));
             }
         }

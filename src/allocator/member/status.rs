@@ -13,9 +13,9 @@ impl SubCluster<'_> {
             return;
         };
         status.home = Some(self.member_name(app.id.home()).into());
-        for own in &mut status.waiting {
-            own.reason = self.reason_at_home(app.asks[&own.id], own.reason.clone());
-            own.sub_cluster = Some(self.member_name(self.local.cx.number()).into());
+        for ask in &mut status.waiting {
+            ask.reason = self.reason_at_home(app.asks[&ask.id], ask.reason.clone());
+            ask.sub_cluster = Some(self.member_name(self.local.cx.number()).into());
         }
         let remote_parts = self.member.books.apps.get(&app.id);
         for (&id, remote_ask) in
@@ -34,24 +34,24 @@ impl SubCluster<'_> {
                     id,
                     size: size.clone(),
                     pending,
-                    reason: self.reason_abroad(slot, part.holder),
+                    reason: self.reason_at_holder(slot, part.holder),
                     sub_cluster: Some(self.member_name(part.holder).into()),
                 }));
             }
         }
-        status.waiting.sort_by_key(|own| self.local.asks()[app.asks[&own.id]].key());
+        status.waiting.sort_by_key(|ask| self.local.asks()[app.asks[&ask.id]].key());
         status.reason = match status.reason.take() {
             Some(held) if status.started.is_none() => Some(self.local.own_reason(held)),
-            _ => status.waiting.first().map(|own| own.reason.clone()),
+            _ => status.waiting.first().map(|ask| ask.reason.clone()),
         };
     }
 
     /// The holder's own word if it has sent any, or else what its last report shows.
-    fn reason_abroad(&self, slot: AskSlot, holder: u32) -> Reason {
+    fn reason_at_holder(&self, slot: AskSlot, holder: u32) -> Reason {
         let member = self.local.queues.view().and_then(|view| view.member_list.numbered(holder));
         let move_history = self.member.move_histories.get(&self.name_of(slot));
         let heard = move_history
-            .and_then(|move_history| move_history.reasons.iter().find(|own| own.0 == holder));
+            .and_then(|move_history| move_history.reasons.iter().find(|heard| heard.0 == holder));
         let size = &self.local.asks()[slot].spec.size;
         let reason = match (member.filter(|_| self.local.queues.is_in_touch()), heard) {
             (None, _) => {

@@ -11,7 +11,7 @@ use best_fit::Scarcity;
 pub(crate) use partitions::{NodeKind, Partition, Partitions};
 
 use super::change::Change;
-use super::containers::Roster;
+use super::containers::ContainerList;
 use super::context::Context;
 use super::ids::PartitionId;
 use super::index::{Position, Slab};
@@ -32,7 +32,7 @@ pub(crate) struct NodeEntry {
     pub(crate) free: Vector,
     /// One over its size in each resource that it has and that is enforced; otherwise zero.
     unit: [f32; RESOURCE_KINDS],
-    pub(crate) roster: Roster,
+    pub(crate) container_list: ContainerList,
     /// The rank that it is sorted by, if it is. Its tag also says whether the slab's entry is taken, so every
     /// look-up reads it.
     sorted_as: Option<u64>,
@@ -168,7 +168,7 @@ impl Nodes {
         let node = NodeEntry {
             free: Vector::ZERO,
             unit: [0.0; RESOURCE_KINDS],
-            roster: Roster::default(),
+            container_list: ContainerList::default(),
             sorted_as: None,
             name,
             position: Position::default(),

@@ -46,7 +46,7 @@ impl Nodes {
         slot: ContainerSlot,
         containers: &Containers,
     ) {
-        self.table[id].roster.add(slot, containers);
+        self.table[id].container_list.add(slot, containers);
     }
 
     /// Gives back the room of a container that ran from `started` until `now`. The index learns of it at
@@ -60,7 +60,7 @@ impl Nodes {
         (started, now): (Time, Time),
     ) -> Change {
         let node = &mut self.table[id];
-        node.roster.live -= 1;
+        node.container_list.live -= 1;
         node.free += *size;
         if master {
             node.masters -= *size;

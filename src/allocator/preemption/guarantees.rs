@@ -118,10 +118,10 @@ fn level_of_apps(cluster: &Cluster, plan: &Plan, apps: &[AppSlot], ideal: &Vecto
     let mut held: Vec<_> = apps.iter().map(weigh).collect();
     held.sort_by(f64::total_cmp);
     let mut left = scale.dominant(ideal);
-    held.iter().enumerate().find_map(|(smaller, &own)| {
+    held.iter().enumerate().find_map(|(smaller, &share)| {
         let even = left / (apps.len() - smaller) as f64;
-        left -= own;
-        (own > even).then_some(even)
+        left -= share;
+        (share > even).then_some(even)
     })
 }
 
@@ -143,7 +143,8 @@ fn reachable_demand(
     for app in apps.iter().map(|&app| &cluster.apps[app]) {
         let (sum, pending) = (
             users.entry(app.user).or_default(),
-            app.seat(partition).map(|seat| seat.pending.demand(&Vector::ZERO)),
+            app.app_partition(partition)
+                .map(|app_partition| app_partition.pending.demand(&Vector::ZERO)),
         );
         *sum = (*sum + pending.unwrap_or_default()).least(&Vector::UNLIMITED);
     }
@@ -209,13 +210,13 @@ fn ideal_use(
         }
         // A maximum can cut an ideal in one resource alone. Containers give up the others with it.
         for child in children {
-            let (account, own) = (cluster.account(child, partition), ideal[&child]);
-            let cut = (0..cluster.cx.names.len()).filter(|&at| account.used[at] > own[at]);
+            let (account, due) = (cluster.account(child, partition), ideal[&child]);
+            let cut = (0..cluster.cx.names.len()).filter(|&at| account.used[at] > due[at]);
             if let Some(kept) =
-                cut.map(|at| own[at] as f64 / account.used[at] as f64).reduce(f64::min)
+                cut.map(|at| due[at] as f64 / account.used[at] as f64).reduce(f64::min)
             {
                 let least = account.used.scaled(kept + 1e-9).greatest(&account.bounds.guarantee);
-                ideal.insert(child, own.least(&least));
+                ideal.insert(child, due.least(&least));
             }
         }
     }

@@ -4,7 +4,7 @@ use super::plan::{Plan, Terms, loss_of};
 use super::shares::short_of;
 use crate::allocator::cluster::Cluster;
 use crate::allocator::containers::ContainerSlot;
-use crate::allocator::ids::{AppSlot, AskSlot, Lane};
+use crate::allocator::ids::{AppSlot, AskSlot, PartitionMode};
 use crate::model::{QueueId, Vector};
 
 /// The lowest of an app's queues whose maximum will leave no room for `size`.
@@ -19,7 +19,7 @@ pub(super) fn full_queue(
         !size.fits(&cluster.queues.headroom_beside(
             cluster.env(),
             id,
-            Lane::own(plan.partition),
+            PartitionMode::own(plan.partition),
             held,
         ))
     })
@@ -40,7 +40,7 @@ pub(super) fn distant_victims(
     if terms.is_for_guarantee() && cluster.queues[full].overall.is_some() {
         let below =
             cluster.apps.iter().filter(|(_, app)| cluster.lineage(app.queue).any(|id| id == full));
-        victims.extend(below.flat_map(|(_, app)| cluster.containers().iter(&app.roster)));
+        victims.extend(below.flat_map(|(_, app)| cluster.containers().iter(&app.container_list)));
         victims.retain(|&one| {
             cluster.nodes[cluster.containers()[one].node].partition != plan.partition
         });
@@ -48,8 +48,10 @@ pub(super) fn distant_victims(
     }
     victims.extend(plan.seeds.iter().rev());
     victims.retain(|&one| {
-        cluster.containers().get(one).is_some_and(|own| {
-            !own.doomed && own.stopping.is_none() && !cluster.asks()[own.ask].is_master()
+        cluster.containers().get(one).is_some_and(|container| {
+            !container.has_notice
+                && container.stopping.is_none()
+                && !cluster.asks()[container.ask].is_master()
         })
     });
     victims
@@ -65,7 +67,7 @@ pub(super) fn may_lose_under(
     terms: &impl Terms,
 ) -> bool {
     let ((app, loss), ask) = (loss_of(cluster, victim), &cluster.asks()[slot]);
-    let (leaf, own) = (cluster.apps[app].queue, cluster.apps[ask.app].queue);
+    let (leaf, claiming) = (cluster.apps[app].queue, cluster.apps[ask.app].queue);
     let partition = cluster.nodes[cluster.containers()[victim].node].partition;
     if app == ask.app || !cluster.lineage(leaf).any(|id| id == full) {
         return false;
@@ -78,9 +80,9 @@ pub(super) fn may_lose_under(
         short_of(&held, &cluster.account(id, partition).bounds.guarantee, size)
     };
     let mut apart =
-        cluster.lineage(leaf).take_while(|&id| !cluster.lineage(own).any(|above| above == id));
-    leaf != own
+        cluster.lineage(leaf).take_while(|&id| !cluster.lineage(claiming).any(|above| above == id));
+    leaf != claiming
         && cluster.queues[leaf].settings.preemption.preemptable != Some(false)
-        && is_owed(own, plan.partition, &Vector::ZERO, &ask.size)
+        && is_owed(claiming, plan.partition, &Vector::ZERO, &ask.size)
         && !apart.any(|id| is_owed(id, partition, &loss, &loss))
 }

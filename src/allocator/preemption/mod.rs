@@ -22,7 +22,7 @@ pub(crate) use within_queue::is_contested;
 
 use super::cluster::Cluster;
 use super::containers::ContainerSlot;
-use super::ids::{AskSlot, Lane, PartitionId};
+use super::ids::{AskSlot, PartitionId, PartitionMode};
 use crate::model::{HashMap, NodeId, QueueId, Time, Vector};
 
 /// The victims that have notice, and when the next plan is due.
@@ -137,11 +137,12 @@ impl Preemption {
 
     /// The victims on a node that its remaining reservations can do without, the oldest first.
     pub(crate) fn needless_victims(&self, cluster: &Cluster, node: NodeId) -> Vec<ContainerSlot> {
-        let preempts = |node| cluster.reservations.on(node).iter().filter(|claim| claim.preempts);
-        let lane = Lane::own(cluster.nodes[node].partition);
-        let limited = preempts(node).any(|claim| {
-            !cluster.asks()[claim.ask].ways.is_empty()
-                && cluster.broken_limit(claim.ask, lane, 1).is_some()
+        let preempts =
+            |node| cluster.reservations.on(node).iter().filter(|reservation| reservation.preempts);
+        let mode = PartitionMode::own(cluster.nodes[node].partition);
+        let limited = preempts(node).any(|reservation| {
+            !cluster.asks()[reservation.ask].scopes.is_empty()
+                && cluster.broken_limit(reservation.ask, mode, 1).is_some()
         });
         let (mut room, mut needless) = (room_after_evictions(cluster, node), Vec::new());
         for victim in leaving(cluster, node) {
@@ -186,7 +187,7 @@ fn room_after_evictions(cluster: &Cluster, id: NodeId) -> Vector {
     let node = &cluster.nodes[id];
     let leaving =
         leaving(cluster, id).map(|slot| cluster.asks()[cluster.containers()[slot].ask].size);
-    let holds = cluster.reservations.on(id).iter().filter(|claim| claim.preempts);
+    let holds = cluster.reservations.on(id).iter().filter(|reservation| reservation.preempts);
     holds.fold(leaving.fold(node.free, |room, size| room + size), |room, hold| {
         room - cluster.asks()[hold.ask].size
     })
@@ -195,7 +196,7 @@ fn room_after_evictions(cluster: &Cluster, id: NodeId) -> Vector {
 /// The containers of a node that have notice or are stopping.
 fn leaving(cluster: &Cluster, node: NodeId) -> impl DoubleEndedIterator<Item = ContainerSlot> {
     let leaves = |&slot: &ContainerSlot| {
-        cluster.containers()[slot].doomed || cluster.containers()[slot].stopping.is_some()
+        cluster.containers()[slot].has_notice || cluster.containers()[slot].stopping.is_some()
     };
-    cluster.containers().iter(&cluster.nodes[node].roster).filter(leaves)
+    cluster.containers().iter(&cluster.nodes[node].container_list).filter(leaves)
 }

@@ -8,7 +8,7 @@ use super::maximums::{distant_victims, full_queue, may_lose_under};
 use super::{Preemption, leaving, room_after_evictions};
 use crate::allocator::cluster::{Cluster, Limit};
 use crate::allocator::containers::ContainerSlot;
-use crate::allocator::ids::{AppSlot, AskSlot, Lane, PartitionId, UserSlot, Way};
+use crate::allocator::ids::{AppSlot, AskSlot, NodeScope, PartitionId, PartitionMode, UserSlot};
 use crate::allocator::index::Sketch;
 use crate::model::{HashMap, NodeId, QueueId, Vector};
 
@@ -92,12 +92,14 @@ impl Plan {
         };
         let mut victims: BTreeSet<_> = victims.distant.keys().copied().collect();
         for &node in cluster.partitions().iter().flat_map(|partition| &partition.reserved) {
-            let own = cluster.nodes[node].partition;
-            for claim in cluster.reservations.on(node).iter().filter(|claim| claim.preempts) {
-                let ask = &cluster.asks()[claim.ask];
-                match own == partition {
+            let there = cluster.nodes[node].partition;
+            for reservation in
+                cluster.reservations.on(node).iter().filter(|reservation| reservation.preempts)
+            {
+                let ask = &cluster.asks()[reservation.ask];
+                match there == partition {
                     true => count(&mut plan.gained, cluster, ask.app, ask.size),
-                    false => plan.count_elsewhere(cluster, ask.app, own, ask.size),
+                    false => plan.count_elsewhere(cluster, ask.app, there, ask.size),
                 }
             }
             victims.extend(leaving(cluster, node));
@@ -158,9 +160,9 @@ impl Plan {
     /// What an app, user or queue will hold.
     pub(crate) fn will_hold(&self, cluster: &Cluster, holder: Party) -> Vector {
         let now = match holder {
-            Party::App(app) => {
-                cluster.apps[app].seat(self.partition).map_or(Vector::ZERO, |seat| seat.used)
-            }
+            Party::App(app) => cluster.apps[app]
+                .app_partition(self.partition)
+                .map_or(Vector::ZERO, |app_partition| app_partition.used),
             Party::User(user) => cluster.users()[user].account(self.partition).used,
             Party::Queue(queue) => cluster.account(queue, self.partition).used,
             Party::ActiveUsers(leaf) => cluster.account(leaf, self.partition).active_used,
@@ -175,7 +177,7 @@ impl Plan {
     /// Sets the apps whose containers the next searches start from.
     pub(crate) fn take_from(&mut self, cluster: &Cluster, apps: impl Iterator<Item = AppSlot>) {
         let containers =
-            apps.flat_map(|app| cluster.containers().iter(&cluster.apps[app].roster).rev());
+            apps.flat_map(|app| cluster.containers().iter(&cluster.apps[app].container_list).rev());
         self.seeds = containers
             .filter(|&slot| {
                 cluster.nodes[cluster.containers()[slot].node].partition == self.partition
@@ -219,32 +221,33 @@ pub(crate) fn plan_grant(
     plan: &mut Plan,
     terms: &impl Terms,
 ) -> Option<(AskSlot, Draft)> {
-    let lane = Lane::own(plan.partition);
+    let mode = PartitionMode::own(plan.partition);
     let capped = !cluster.cx.config.hadoop_rules
         && cluster
             .lineage(cluster.apps[app].queue)
-            .any(|id| cluster.queues.has_maximum(id, lane.partition));
+            .any(|id| cluster.queues.has_maximum(id, mode.partition));
     for slot in
         if plan.seeds.is_empty() && !capped { Vec::new() } else { cluster.apps.asks_of(app) }
     {
         let ask = &cluster.asks()[slot];
-        let Some(&way) = ask.ways.iter().find(|way| way.lane == lane) else { continue };
-        let kind = (ask.preferences.is_none() && ask.batch == 0)
+        let Some(&scope) = ask.scopes.iter().find(|scope| scope.mode == mode) else { continue };
+        let kind = (ask.preferences.is_none() && ask.gang_size == 0)
             .then_some((cluster.apps[app].queue, ask.size));
         let wanted = !ask.immediate
             && u64::from(cluster.reservations.preempting(slot)) + ask.step() <= ask.pending()
             && kind.is_none_or(|kind| !plan.fruitless.contains(&kind))
-            && cluster.broken_limit(slot, lane, 1).is_none_or(Limit::yields_to_preemption)
+            && cluster.broken_limit(slot, mode, 1).is_none_or(Limit::yields_to_preemption)
             && !(cluster.is_guarded(slot)
-                && (cluster.hindrance_with_room(slot, lane).is_some()
+                && (cluster.master_conflict_with_room(slot, mode).is_some()
                     || cluster.has_only_hopeless_tasks(app)))
             && terms.may_gain(cluster, plan, app, &ask.size.times(ask.step()));
         if !wanted {
             continue;
         }
-        let draft = draft_grant(cluster, slot, way, Vec::new(), plan, terms).or_else(|| {
+        let draft = draft_grant(cluster, slot, scope, Vec::new(), plan, terms).or_else(|| {
             let distant = capped.then(|| distant_victims(cluster, slot, plan, terms))?;
-            (!distant.is_empty()).then(|| draft_grant(cluster, slot, way, distant, plan, terms))?
+            (!distant.is_empty())
+                .then(|| draft_grant(cluster, slot, scope, distant, plan, terms))?
         });
         match draft {
             Some(draft) => {
@@ -279,7 +282,7 @@ pub(super) fn user_may_gain(cluster: &Cluster, plan: &Plan, app: AppSlot) -> boo
 fn draft_grant(
     cluster: &Cluster,
     slot: AskSlot,
-    way: Way,
+    scope: NodeScope,
     distant: Vec<ContainerSlot>,
     plan: &mut Plan,
     terms: &impl Terms,
@@ -315,7 +318,7 @@ fn draft_grant(
         let node = free.last().map(|&node| NodeId(node)).or(seed.map(|seed| seed.node));
         let found = node.filter(|node| {
             !tried.contains(node)
-                && cluster.matches(slot, way, cluster.reach(slot), *node)
+                && cluster.matches(slot, scope, cluster.locality(slot), *node)
                 && cluster.objection(&guard, slot, *node).is_none()
         });
         let found = found.filter(|&node| {
@@ -367,7 +370,7 @@ fn clear_room(
     terms: &impl Terms,
 ) -> bool {
     let ask = &cluster.asks()[slot];
-    let roster = &cluster.nodes[node].roster;
+    let container_list = &cluster.nodes[node].container_list;
     let taken = ask.size.times(draft.holds.iter().filter(|&&held| held == node).count() as u64);
     let base = room_after_evictions(cluster, node) - taken;
     let goes = |draft: &Draft, one: ContainerSlot| {
@@ -377,11 +380,12 @@ fn clear_room(
         })
     };
     let stays = |one: &ContainerSlot| {
-        !cluster.containers()[*one].doomed && cluster.containers()[*one].stopping.is_none()
+        !cluster.containers()[*one].has_notice && cluster.containers()[*one].stopping.is_none()
     };
     let size = |one: ContainerSlot| cluster.asks()[cluster.containers()[one].ask].size;
     let has_room = |draft: &Draft| {
-        let going = cluster.containers().iter(roster).filter(|one| stays(one) && goes(draft, *one));
+        let going =
+            cluster.containers().iter(container_list).filter(|one| stays(one) && goes(draft, *one));
         ask.size.fits(&going.fold(base, |room, one| room + size(one)))
     };
     let enough = |draft: &Draft, plan: &Plan| {
@@ -395,7 +399,7 @@ fn clear_room(
     let first = draft.victims.len();
     let is_master =
         |one: &ContainerSlot| cluster.asks()[cluster.containers()[*one].ask].is_master();
-    let newest = || cluster.containers().iter(roster).rev().filter(stays);
+    let newest = || cluster.containers().iter(container_list).rev().filter(stays);
     let mut candidates = newest()
         .filter(|one| !is_master(one))
         .chain(newest().filter(|one| masters && is_master(one)));

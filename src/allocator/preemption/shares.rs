@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::plan::{Party, Plan, Terms, user_may_gain};
 use super::{Preemption, Round};
-use crate::allocator::apps::{AppState, Seat};
+use crate::allocator::apps::{AppPartition, AppState};
 use crate::allocator::cluster::Cluster;
 use crate::allocator::ids::{Admission, AppSlot, PartitionId, UserSlot};
 use crate::model::{AppId, HashMap, QueueId, Time, Vector};
@@ -66,13 +66,13 @@ impl Terms for OwedShare<'_> {
         victim: AppSlot,
         size: &Vector,
     ) -> bool {
-        let (leaf, own) = (cluster.apps[victim].queue, cluster.apps[claimant].queue);
+        let (leaf, claiming) = (cluster.apps[victim].queue, cluster.apps[claimant].queue);
         let rules = &cluster.queues[leaf].settings.preemption;
         let measure = |amount: &Vector| weigh_in_leaf(cluster, leaf, plan.partition, amount);
         let keeps = |holder, floor: &Vector| {
             measure(&(plan.will_hold(cluster, holder) - *size)) >= measure(floor)
         };
-        let allowed = if leaf == own {
+        let allowed = if leaf == claiming {
             let (gainer, loser) = (&cluster.apps[claimant], &cluster.apps[victim]);
             let outranks =
                 loser.grouped && loser.user == gainer.user && loser.priority > gainer.priority;
@@ -92,7 +92,7 @@ impl Terms for OwedShare<'_> {
                 None => cluster.lineage(leaf).all(|queue| {
                     let guarantee = &cluster.account(queue, plan.partition).bounds.guarantee;
                     let left = plan.will_hold(cluster, Party::Queue(queue)) - *size;
-                    cluster.lineage(own).any(|above| above == queue)
+                    cluster.lineage(claiming).any(|above| above == queue)
                         || !short_of(&left, guarantee, size)
                 }),
             }
@@ -183,13 +183,17 @@ impl Preemption {
                 };
                 shares.insert(slot, share);
                 let app = &cluster.apps[slot];
-                let waits = |seat: &&Seat| seat.used != seat.pending.demand(&seat.used);
-                let Some(seat) = app.seat(partition).filter(waits) else { continue };
+                let waits = |app_partition: &&AppPartition| {
+                    app_partition.used != app_partition.pending.demand(&app_partition.used)
+                };
+                let Some(app_partition) = app.app_partition(partition).filter(waits) else {
+                    continue;
+                };
                 let target = share.scaled(rules.share_threshold.unwrap_or(DEFAULT_THRESHOLD));
                 let weigh = |amount: &Vector| weigh_in_leaf(cluster, *leaf, partition, amount);
                 // What a user's lower priorities are owed is not owed again once a higher one has taken it.
                 let group = groups.get(&app.user);
-                let short = weigh(&seat.used) < weigh(&target)
+                let short = weigh(&app_partition.used) < weigh(&target)
                     && group
                         .is_none_or(|group| weigh(&group.held) < weigh(&target.times(group.apps)));
                 let outranks = group.is_some_and(|group| group.lowest_running < app.priority);
@@ -263,7 +267,9 @@ pub(crate) fn apps_by_leaf(
     partition: PartitionId,
 ) -> Vec<(QueueId, Vec<AppSlot>)> {
     let present = |app: &AppState| {
-        app.seat(partition).is_some_and(|seat| !seat.pending.demand(&seat.used).is_zero())
+        app.app_partition(partition).is_some_and(|app_partition| {
+            !app_partition.pending.demand(&app_partition.used).is_zero()
+        })
     };
     let apps =
         cluster.apps.iter().filter(|(_, app)| app.admission == Admission::Active && present(app));
@@ -289,7 +295,7 @@ fn sum_up_groups(
         let new = GroupSum { apps: 0, held: Vector::ZERO, lowest_running: i32::MAX };
         let (group, held) = (
             groups.entry(app.user).or_insert(new),
-            app.seat(partition).map_or(Vector::ZERO, |seat| seat.used),
+            app.app_partition(partition).map_or(Vector::ZERO, |app_partition| app_partition.used),
         );
         (group.apps, group.held) = (group.apps + 1, group.held + held);
         if !held.is_zero() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Env, Queues};
-use crate::allocator::ids::Holder;
+use crate::allocator::ids::AppLimit;
 use crate::config::Setting;
 use crate::model::federation::Scope;
 use crate::model::{AppId, Error, Figures, Name, QueueId, Reason, ReasonCode};
@@ -19,7 +19,7 @@ pub(super) struct Cap {
 
 /// A user's apps over all queues.
 #[derive(Clone, Default)]
-pub(super) struct Runner {
+pub(super) struct UserApps {
     pub(crate) runnable: u64,
     held: Held,
 }
@@ -70,20 +70,22 @@ impl Queues {
 
     fn app_caps(&self, env: Env<'_>, id: QueueId) -> AppCaps {
         let queue = &self.table[id];
-        let fraction = queue.accounts.iter().map(|own| own.bounds.fraction).fold(0.0, f64::max);
+        let fraction =
+            queue.accounts.iter().map(|account| account.bounds.fraction).fold(0.0, f64::max);
         app_caps(&env.cx.config, &queue.settings, queue.leaf, fraction)
     }
 
     /// The cap on the apps in or below a queue, and the setting that it comes from.
     pub(crate) fn cap_of(&self, env: Env<'_>, id: QueueId) -> Option<(u64, Setting<'_>)> {
-        let own = self
+        let of_queue = self
             .app_caps(env, id)
             .queue
             .map(|cap| (cap, Setting::MaxApps { queue: &self.table[id].path }));
         let cluster = env.cx.config.max_apps.filter(|_| id == QueueId::ROOT);
-        own.into_iter()
+        of_queue
+            .into_iter()
             .chain(cluster.map(|cap| (cap, Setting::ClusterMaxApps)))
-            .min_by_key(|own| own.0)
+            .min_by_key(|cap| cap.0)
     }
 
     /// The caps of one queue that an app of `user` counts against.
@@ -100,9 +102,9 @@ impl Queues {
             .map(|(limit, _)| cap(limit, Scope::Live(queue.path.clone()), queue.apps));
         let of_user = self.app_caps(env, id).per_user.filter(|_| queue.leaf).map(|limit| {
             // As in Hadoop, apps that are held back count for the queue but not for their user.
-            let own = queue.users.get(user).map(|&user| &self.users[user]);
-            let own = own.map_or(0, |user| (user.apps.len() - user.held.len()) as u64);
-            cap(limit, Scope::UserIn(queue.path.clone(), user.clone()), own)
+            let apps = queue.users.get(user).map(|&user| &self.users[user]);
+            let apps = apps.map_or(0, |user| (user.apps.len() - user.held.len()) as u64);
+            cap(limit, Scope::UserIn(queue.path.clone(), user.clone()), apps)
         });
         whole.into_iter().chain(of_user)
     }
@@ -122,65 +124,70 @@ impl Queues {
     pub(crate) fn running_apps(
         &self,
         env: Env<'_>,
-        holder: Holder,
+        holder: AppLimit,
         user: &Name,
     ) -> (Option<u64>, u64) {
         let (limit, here) = match holder {
-            Holder::Queue(queue) => {
+            AppLimit::Queue(queue) => {
                 (self.table[queue].settings.max_running_apps, self.table[queue].runnable)
             }
-            Holder::User => (
+            AppLimit::User => (
                 env.cx
                     .config
                     .users_max_running_apps
                     .get(user)
                     .copied()
                     .or(env.cx.config.user_max_running_apps),
-                self.runners.get(user).map_or(0, |runner| runner.runnable),
+                self.user_apps.get(user).map_or(0, |user_apps| user_apps.runnable),
             ),
         };
         (limit, self.running_everywhere(env, holder, user, here))
     }
 
-    pub(crate) fn is_full(&self, env: Env<'_>, holder: Holder, user: &Name) -> bool {
+    pub(crate) fn is_full(&self, env: Env<'_>, holder: AppLimit, user: &Name) -> bool {
         let (limit, running) = self.running_apps(env, holder, user);
         limit.is_some_and(|limit| running >= limit)
     }
 
-    fn holders(&self, leaf: QueueId) -> impl Iterator<Item = Holder> {
-        [Holder::User].into_iter().chain(self.lineage(leaf).map(Holder::Queue))
+    fn holders(&self, leaf: QueueId) -> impl Iterator<Item = AppLimit> {
+        [AppLimit::User].into_iter().chain(self.lineage(leaf).map(AppLimit::Queue))
     }
 
     /// The limit that would hold an app of `user` in `leaf` back. One that is reached says more than a quota of one.
-    pub(crate) fn holder_of(&self, env: Env<'_>, leaf: QueueId, user: &Name) -> Option<Holder> {
+    pub(crate) fn limit_on_apps(
+        &self,
+        env: Env<'_>,
+        leaf: QueueId,
+        user: &Name,
+    ) -> Option<AppLimit> {
         let full = self.holders(leaf).find(|&holder| self.is_full(env, holder, user));
         full.or_else(|| self.holders(leaf).find(|&holder| self.fills_quota(env, holder, user)))
     }
 
     /// Lists an app, by its turn and id, among those that a limit holds back.
-    pub(crate) fn hold(&mut self, holder: Holder, user: &Name, app: (AppId, AppId)) {
+    pub(crate) fn hold(&mut self, holder: AppLimit, user: &Name, app: (AppId, AppId)) {
         self.held_by(holder, user).insert(app);
     }
 
-    pub(crate) fn unhold(&mut self, holder: Holder, user: &Name, app: (AppId, AppId)) {
+    pub(crate) fn unhold(&mut self, holder: AppLimit, user: &Name, app: (AppId, AppId)) {
         self.held_by(holder, user).remove(&app);
-        self.forget_idle_runner(user);
+        self.forget_idle_user(user);
     }
 
-    fn held_by(&mut self, holder: Holder, user: &Name) -> &mut Held {
+    fn held_by(&mut self, holder: AppLimit, user: &Name) -> &mut Held {
         match holder {
-            Holder::Queue(queue) => &mut self.table[queue].held,
-            Holder::User => &mut self.runners.entry(user.clone()).or_default().held,
+            AppLimit::Queue(queue) => &mut self.table[queue].held,
+            AppLimit::User => &mut self.user_apps.entry(user.clone()).or_default().held,
         }
     }
 
-    fn forget_idle_runner(&mut self, user: &Name) {
+    fn forget_idle_user(&mut self, user: &Name) {
         if self
-            .runners
+            .user_apps
             .get(user)
-            .is_some_and(|runner| runner.runnable == 0 && runner.held.is_empty())
+            .is_some_and(|user_apps| user_apps.runnable == 0 && user_apps.held.is_empty())
         {
-            self.runners.remove(user);
+            self.user_apps.remove(user);
         }
     }
 
@@ -194,9 +201,9 @@ impl Queues {
         change: i64,
     ) {
         self.count_in_federation(env, app, leaf, user, change);
-        let runner = self.runners.entry(user.clone()).or_default();
-        runner.runnable = runner.runnable.strict_add_signed(change);
-        self.forget_idle_runner(user);
+        let user_apps = self.user_apps.entry(user.clone()).or_default();
+        user_apps.runnable = user_apps.runnable.strict_add_signed(change);
+        self.forget_idle_user(user);
         let mut next = Some(leaf);
         while let Some(queue) = next {
             let queue = &mut self.table[queue];
@@ -212,8 +219,8 @@ impl Queues {
     /// The app that has waited longest under a limit of `user` or `leaf` that now has a place free.
     pub(crate) fn next_to_admit(&self, env: Env<'_>, leaf: QueueId, user: &Name) -> Option<AppId> {
         let oldest = |holder| match holder {
-            Holder::Queue(queue) => self.table[queue].held.first(),
-            Holder::User => self.runners.get(user)?.held.first(),
+            AppLimit::Queue(queue) => self.table[queue].held.first(),
+            AppLimit::User => self.user_apps.get(user)?.held.first(),
         };
         let open = self.holders(leaf).filter_map(|holder| Some((*oldest(holder)?, holder)));
         let open = open.filter(|&(_, holder)| {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::admission::{Cap, app_figures};
-use super::federated_usage::Whole;
+use super::federated_usage::GlobalPartition;
 use super::{Env, Queues};
-use crate::allocator::ids::{Holder, PartitionId};
+use crate::allocator::ids::{AppLimit, PartitionId};
 use crate::config::{Amount, Portion, lineage};
 use crate::model::federation::{Room, Scope, SubClusterInfo, View};
 use crate::model::{
@@ -20,7 +20,7 @@ pub(super) struct Federated {
     /// Its own info in the view before that.
     pub(super) earlier: Option<Arc<SubClusterInfo>>,
     /// By partition, from its first view on.
-    pub(super) wholes: Vec<Whole>,
+    pub(super) wholes: Vec<GlobalPartition>,
     /// Whether the view's time has yet to run out. If not, others may have taken over.
     in_touch: bool,
     /// What it may use of each maximum that is a figure, by the queue's path and the label.
@@ -52,10 +52,11 @@ pub(crate) fn scopes<'a>(
     path: &'a Name,
     user: Option<&'a Name>,
 ) -> impl Iterator<Item = Scope> + 'a {
-    let own = |user: &Name| [Scope::User(user.clone()), Scope::UserIn(path.clone(), user.clone())];
+    let of_user =
+        |user: &Name| [Scope::User(user.clone()), Scope::UserIn(path.clone(), user.clone())];
     let queues =
         lineage(path).flat_map(|path| [Scope::Queue(path.into()), Scope::Live(path.into())]);
-    queues.chain(user.into_iter().flat_map(own))
+    queues.chain(user.into_iter().flat_map(of_user))
 }
 
 impl Queues {
@@ -102,23 +103,24 @@ impl Queues {
     pub(crate) fn whole_max(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
         let label = &env.partitions[partition].label;
         let lineage: Vec<_> = self.lineage(queue).collect();
-        let (mut above, mut own) = (Vector::UNLIMITED, Vector::UNLIMITED);
+        let (mut above, mut most) = (Vector::UNLIMITED, Vector::UNLIMITED);
         for &id in lineage.iter().rev() {
             let settings = &self.table[id].settings;
-            let labelled = settings.partitions.get(label).map(|own| (&own.guarantee, &own.max));
+            let labelled =
+                settings.partitions.get(label).map(|limits| (&limits.guarantee, &limits.max));
             let amounts = if label.is_empty() {
                 Some((&settings.guarantee, &settings.max))
             } else {
                 labelled
             };
-            (above, own) = (above.least(&own), Vector::UNLIMITED);
+            (above, most) = (above.least(&most), Vector::UNLIMITED);
             for (at, name) in env.cx.names.iter().enumerate() {
-                own[at] = amounts
-                    .and_then(|own| figure(own, name, above[at]))
+                most[at] = amounts
+                    .and_then(|amounts| figure(amounts, name, above[at]))
                     .unwrap_or(Vector::NO_LIMIT);
             }
         }
-        own.greatest(&env.cx.unenforced)
+        most.greatest(&env.cx.unenforced)
     }
 
     /// The partitions that a queue's maximum in one of them counts.
@@ -128,7 +130,7 @@ impl Queues {
         partition: PartitionId,
     ) -> impl Iterator<Item = PartitionId> + use<> {
         let is_plain = partition == PartitionId::UNLABELLED && !env.cx.config.hadoop_rules;
-        env.partitions.ids().filter(move |&own| is_plain || own == partition)
+        env.partitions.ids().filter(move |&other| is_plain || other == partition)
     }
 
     /// The partitions whose maximums count what is held in this one.
@@ -138,7 +140,7 @@ impl Queues {
         partition: PartitionId,
     ) -> impl Iterator<Item = PartitionId> + use<> {
         let plain = Some(PartitionId::UNLABELLED)
-            .filter(|&own| own != partition && !env.cx.config.hadoop_rules);
+            .filter(|&other| other != partition && !env.cx.config.hadoop_rules);
         plain.into_iter().chain([partition])
     }
 
@@ -147,8 +149,8 @@ impl Queues {
         if !env.cx.is_member() {
             return Vector::UNLIMITED;
         }
-        let quotas = self.covering(env, partition).map(|own| self.quota_of(env, queue, own));
-        quotas.fold(Vector::UNLIMITED, |most, own| most.least(&own))
+        let quotas = self.covering(env, partition).map(|other| self.quota_of(env, queue, other));
+        quotas.fold(Vector::UNLIMITED, |most, quota| most.least(&quota))
     }
 
     fn quota_of(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
@@ -197,10 +199,10 @@ impl Queues {
         self.federated.apps_elsewhere.get(scope).copied().unwrap_or(0)
     }
 
-    fn scope(&self, holder: Holder, user: &Name) -> Scope {
+    fn scope(&self, holder: AppLimit, user: &Name) -> Scope {
         match holder {
-            Holder::Queue(queue) => Scope::Queue(self.table[queue].path.clone()),
-            Holder::User => Scope::User(user.clone()),
+            AppLimit::Queue(queue) => Scope::Queue(self.table[queue].path.clone()),
+            AppLimit::User => Scope::User(user.clone()),
         }
     }
 
@@ -223,7 +225,7 @@ impl Queues {
     pub(super) fn running_everywhere(
         &self,
         env: Env<'_>,
-        holder: Holder,
+        holder: AppLimit,
         user: &Name,
         here: u64,
     ) -> u64 {
@@ -275,14 +277,14 @@ impl Queues {
     }
 
     /// This home's quota of a limit on running apps, and how many of its own apps count against it.
-    fn app_quota(&self, env: Env<'_>, holder: Holder, user: &Name) -> Option<(u64, u64)> {
+    fn app_quota(&self, env: Env<'_>, holder: AppLimit, user: &Name) -> Option<(u64, u64)> {
         let (limit, running) = env.cx.is_member().then(|| self.running_apps(env, holder, user))?;
         let (limit, scope) = (limit?, self.scope(holder, user));
         let quota = self.federated.app_quotas.get(&scope).map_or(0, |part| part.quota.min(limit));
         Some((quota, running - self.apps_elsewhere(&scope)))
     }
 
-    pub(super) fn fills_quota(&self, env: Env<'_>, holder: Holder, user: &Name) -> bool {
+    pub(super) fn fills_quota(&self, env: Env<'_>, holder: AppLimit, user: &Name) -> bool {
         self.app_quota(env, holder, user).is_some_and(|(quota, running)| running >= quota)
     }
 
@@ -290,33 +292,33 @@ impl Queues {
     pub(crate) fn explain_quota(
         &self,
         env: Env<'_>,
-        (who, holder): (&str, Holder),
+        (who, holder): (&str, AppLimit),
         user: &Name,
     ) -> Option<(String, Figures)> {
-        let (quota, own) = self.app_quota(env, holder, user)?;
+        let (quota, here) = self.app_quota(env, holder, user)?;
         let (limit, running) = self.running_apps(env, holder, user);
         let limit = limit.filter(|&limit| running < limit)?;
         let text = format!(
-            "{who} has {own} running apps with their home here, and its quota of its limit of {limit} is {quota}"
+            "{who} has {here} running apps with their home here, and its quota of its limit of {limit} is {quota}"
         );
-        Some((text + self.out_of_touch(), app_figures(quota, own)))
+        Some((text + self.out_of_touch(), app_figures(quota, here)))
     }
 }
 
 /// A maximum in one resource, if it is a figure or a part of the figure `above` it.
 fn figure((guarantee, max): (&Amount, &Amount), resource: &str, above: i64) -> Option<i64> {
     let absolute = |figure: u64| figure.min(Vector::NO_LIMIT as u64) as i64;
-    let own = match max.portion(resource)? {
+    let most = match max.portion(resource)? {
         Portion::Absolute(figure) => absolute(figure),
         Portion::PercentOfParent(part) if part < 100.0 && above < Vector::NO_LIMIT => {
             // Under `capacity`, a part too small for one unit leaves only its parent's limit.
-            Some((above as f64 * part / 100.0) as i64).filter(|&own| own > 0 || part == 0.0)?
+            Some((above as f64 * part / 100.0) as i64).filter(|&most| most > 0 || part == 0.0)?
         }
         _ => return None,
     };
     // As in one cluster, a guarantee lifts a lower maximum.
     Some(match guarantee.portion(resource) {
-        Some(Portion::Absolute(figure)) => own.max(absolute(figure)),
-        _ => own,
+        Some(Portion::Absolute(figure)) => most.max(absolute(figure)),
+        _ => most,
     })
 }

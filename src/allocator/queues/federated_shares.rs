@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use super::federated_usage::Whole;
+use super::federated_usage::GlobalPartition;
 use super::{Env, QueueState, Queues};
 use crate::allocator::ids::PartitionId;
-use crate::federation::{Claim, Place, parts};
+use crate::federation::{Place, QueueShare, parts};
 use crate::model::federation::SubClusterInfo;
 use crate::model::limits::RESOURCE_KINDS;
 use crate::model::{Name, QueueId, Vector};
@@ -14,7 +14,7 @@ use crate::policy::Scale;
 use crate::policy::bounds::{Bounds, Partition, Sibling};
 use crate::policy::shares::Claimant;
 
-/// A queue that is owed something, as in a [`Claim`]. It has no id if only other sub-clusters have it.
+/// A queue that is owed something, as in a [`QueueShare`]. It has no id if only other sub-clusters have it.
 struct Owed<'a> {
     id: Option<QueueId>,
     path: &'a Name,
@@ -24,25 +24,26 @@ struct Owed<'a> {
 
 impl Queues {
     /// A partition's size over all sub-clusters, with this one as it is now.
-    pub(super) fn size_up(&self, env: Env<'_>, partition: PartitionId) -> Whole {
-        let own = &env.partitions[partition];
-        let mut whole = Whole { names: env.cx.names.clone(), ..Whole::default() };
+    pub(super) fn size_up(&self, env: Env<'_>, partition: PartitionId) -> GlobalPartition {
+        let here = &env.partitions[partition];
+        let mut whole =
+            GlobalPartition { names: env.cx.names.clone(), ..GlobalPartition::default() };
         let rooms = self.infos(env).flat_map(|(info, _)| &info.report.rooms);
         // A resource past the limit of one scheduler does not count.
         let resources = rooms.flat_map(|room| room.total.iter());
         resources.for_each(|(name, _)| drop(whole.names.learn([name].into_iter())));
         let member = |(info, is_own): (&SubClusterInfo, bool)| {
-            let room = info.report.rooms.iter().find(|room| room.label == own.label);
+            let room = info.report.rooms.iter().find(|room| room.label == here.label);
             let total = room.map_or(Vector::ZERO, |room| whole.vector(&room.total));
-            (info.number, if is_own { own.total } else { total })
+            (info.number, if is_own { here.total } else { total })
         };
         whole.members = self.infos(env).map(member).collect();
-        let add = |sum: Vector, own: &(u32, Vector)| (sum + own.1).least(&Vector::UNLIMITED);
+        let add = |sum: Vector, member: &(u32, Vector)| (sum + member.1).least(&Vector::UNLIMITED);
         whole.total = whole.members.iter().fold(Vector::ZERO, add);
         whole.scale = Scale::new(&whole.total, &whole.names, &env.cx.config.resources);
-        whole.is_shared = whole.members.iter().filter(|own| !own.1.is_zero()).count() > 1;
+        whole.is_shared = whole.members.iter().filter(|member| !member.1.is_zero()).count() > 1;
         whole.own = self.infos(env).position(|(_, is_own)| is_own).unwrap_or(0);
-        whole.part = whole.scale.dominant(&own.total);
+        whole.part = whole.scale.dominant(&here.total);
         whole
     }
 
@@ -55,26 +56,26 @@ impl Queues {
         }
     }
 
-    fn bound(&self, env: Env<'_>, partition: PartitionId, order: &[QueueId]) -> Whole {
+    fn bound(&self, env: Env<'_>, partition: PartitionId, order: &[QueueId]) -> GlobalPartition {
         let mut whole = self.size_up(env, partition);
         let label = &env.partitions[partition].label;
         let rules =
             Partition { config: &env.cx.config, names: &whole.names, label, total: whole.total };
         whole.bounds.insert(self.table[QueueId::ROOT].arrival, rules.root());
-        for parent in order.iter().map(|&id| &self.table[id]).filter(|own| !own.leaf) {
+        for parent in order.iter().map(|&id| &self.table[id]).filter(|queue| !queue.leaf) {
             let (draining, live): (Vec<_>, Vec<_>) =
                 parent.children().partition(|&id| self.table[id].draining);
             for children in draining.chunks(1).chain([&live[..]]) {
                 let siblings = children
                     .iter()
                     .map(|&id| &self.table[id])
-                    .map(|own| Sibling { queue: &own.settings, dynamic: own.dynamic });
+                    .map(|queue| Sibling { queue: &queue.settings, dynamic: queue.dynamic });
                 let above = (&*parent.settings, &whole.bounds[&parent.arrival]);
                 let bounds = rules.children(above, &siblings.collect::<Vec<_>>());
                 for (&id, bounds) in children.iter().zip(bounds) {
-                    let plain = self.covering(env, partition).find(|&own| own != partition);
-                    let bounds =
-                        plain.map_or(bounds, |own| bounds.within(&self.whole_max(env, id, own)));
+                    let plain = self.covering(env, partition).find(|&plain| plain != partition);
+                    let bounds = plain
+                        .map_or(bounds, |plain| bounds.within(&self.whole_max(env, id, plain)));
                     whole.bounds.insert(self.table[id].arrival, bounds);
                 }
             }
@@ -85,13 +86,13 @@ impl Queues {
     /// What a guarantee may lift a maximum to here. A maximum that is a percentage goes by size, so
     /// a guarantee that is a figure would otherwise lift it by the whole figure in each sub-cluster.
     pub(super) fn most_lift(&self, env: Env<'_>, id: QueueId, partition: PartitionId) -> Vector {
-        let bounds = |whole| Some((whole, Whole::bounds(whole, &self.table[id])?));
+        let bounds = |whole| Some((whole, GlobalPartition::bounds(whole, &self.table[id])?));
         let Some((whole, all)) = self.whole(partition).and_then(bounds) else {
             return Vector::UNLIMITED;
         };
-        let (sliced, here) = (self.whole_max(env, id, partition), env.partitions[partition].total);
+        let (divided, here) = (self.whole_max(env, id, partition), env.partitions[partition].total);
         Vector::from_fn(|at| {
-            if sliced[at] < Vector::NO_LIMIT || all.max[at] >= Vector::NO_LIMIT {
+            if divided[at] < Vector::NO_LIMIT || all.max[at] >= Vector::NO_LIMIT {
                 return Vector::NO_LIMIT;
             }
             (all.max[at] as f64 * here[at] as f64 / whole.total[at].max(1) as f64).ceil() as i64
@@ -119,26 +120,34 @@ impl Queues {
     }
 
     /// This sub-cluster's parts of what some siblings are owed in all.
-    fn own_parts(&self, whole: &Whole, mut siblings: Vec<Owed<'_>>) -> Vec<(QueueId, Vector)> {
+    fn own_parts(
+        &self,
+        whole: &GlobalPartition,
+        mut siblings: Vec<Owed<'_>>,
+    ) -> Vec<(QueueId, Vector)> {
         // Every sub-cluster must take them in the same order.
-        siblings.sort_by_key(|own| own.path);
-        let totals: Vec<_> = whole.members.iter().map(|own| own.1).collect();
+        siblings.sort_by_key(|sibling| sibling.path);
+        let totals: Vec<_> = whole.members.iter().map(|member| member.1).collect();
         let idle = vec![Place::default(); totals.len()];
-        let claim = |&Owed { path, owed, agreed, .. }: &Owed<'_>| Claim {
+        let claim = |&Owed { path, owed, agreed, .. }: &Owed<'_>| QueueShare {
             owed,
             agreed,
-            places: whole.queues.get(path).map_or(&idle, |own| &own.places),
+            places: whole.queues.get(path).map_or(&idle, |busy| &busy.places),
         };
         let parts = parts(&totals, &siblings.iter().map(claim).collect::<Vec<_>>());
         siblings
             .iter()
             .zip(parts)
-            .filter_map(|(own, all)| Some((own.id?, all[whole.own])))
+            .filter_map(|(sibling, all)| Some((sibling.id?, all[whole.own])))
             .collect()
     }
 
     /// A queue's busy children that only other sub-clusters have.
-    fn children_elsewhere<'a>(&self, whole: &'a Whole, parent: &QueueState) -> Vec<&'a Name> {
+    fn children_elsewhere<'a>(
+        &self,
+        whole: &'a GlobalPartition,
+        parent: &QueueState,
+    ) -> Vec<&'a Name> {
         let Some(busy) = whole.children.get(&parent.path) else { return Vec::new() };
         let here: BTreeSet<_> = parent.children().map(|id| &self.table[id].path).collect();
         busy.iter().filter(|path| !here.contains(path)).collect()
@@ -153,15 +162,15 @@ impl Queues {
                 self.children_elsewhere(whole, parent).into_iter().map(|path| (None, path));
             let siblings = here.chain(others).filter_map(|(id, path)| {
                 let bounds = id.and_then(|id| whole.bounds(&self.table[id]));
-                let owed = bounds.map_or(Vector::ZERO, |own| own.guarantee);
-                let agreed = whole.queues.get(path).map_or(owed, |own| own.guarantee);
+                let owed = bounds.map_or(Vector::ZERO, |bounds| bounds.guarantee);
+                let agreed = whole.queues.get(path).map_or(owed, |busy| busy.guarantee);
                 let had = id.is_some_and(|id| self.account(id, partition).guaranteed);
                 (had || !(owed + agreed).is_zero()).then_some(Owed { id, path, owed, agreed })
             });
             parts.extend(self.own_parts(whole, siblings.collect()));
         }
         let fractions =
-            self.table.iter().filter_map(|(id, own)| Some((id, whole.bounds(own)?.fraction)));
+            self.table.iter().filter_map(|(id, queue)| Some((id, whole.bounds(queue)?.fraction)));
         for (id, fraction) in fractions.collect::<Vec<_>>() {
             self.account_mut(id, partition).bounds.fraction = fraction;
         }
@@ -197,13 +206,13 @@ impl Queues {
     /// The claims, in one resource, of a queue's busy children that only other sub-clusters have.
     pub(super) fn claimants_elsewhere(
         &self,
-        whole: &Whole,
+        whole: &GlobalPartition,
         parent: &QueueState,
         at: usize,
     ) -> Vec<Claimant> {
         let others =
-            self.children_elsewhere(whole, parent).into_iter().map(|own| &whole.queues[own]);
-        others.map(|own| Claimant { weight: own.weight, min: 0, max: own.max[at] }).collect()
+            self.children_elsewhere(whole, parent).into_iter().map(|path| &whole.queues[path]);
+        others.map(|busy| Claimant { weight: busy.weight, min: 0, max: busy.max[at] }).collect()
     }
 
     /// The fair share that a leaf's master limit is a part of. Masters run only at home, so the
@@ -218,7 +227,8 @@ impl Queues {
         let Some(whole) = self.whole(partition) else { return share };
         let all = whole.shares.get(&self.table[leaf].arrival).copied().unwrap_or_default();
         let quotas = self.lineage(leaf).map(|queue| self.account(queue, partition).max);
-        let most = quotas.fold(self.ceiling(env, leaf, partition), |most, own| most.least(&own));
+        let most =
+            quotas.fold(self.ceiling(env, leaf, partition), |most, quota| most.least(&quota));
         share.greatest(&all.scaled(whole.part).least(&most))
     }
 

@@ -1,6 +1,6 @@
-//! What each queue holds in the whole federation, which decides its place in line.
+//! What each queue holds in the whole federation, which decides its place in the order.
 //!
-//! Every sub-cluster publishes what each queue holds. Between two beats each knows only of its own
+//! Every sub-cluster publishes what each queue holds. Between two heartbeats each knows only of its own
 //! grants, and takes it that the others do as it does. Otherwise all would make up the same
 //! shortfall in full.
 
@@ -16,12 +16,12 @@ use crate::model::{HashMap, Name, QueueId, ResourceNames, Resources, Vector};
 use crate::policy::bounds::Bounds;
 use crate::policy::{Child, Scale};
 
-/// What a sub-cluster reads is up to two beats old, so it goes only half way at each.
+/// What a sub-cluster reads is up to two heartbeats old, so it goes only half way at each.
 const DAMPING: f64 = 2.0;
 
 /// One partition, over all sub-clusters.
 #[derive(Clone, Default)]
-pub(crate) struct Whole {
+pub(crate) struct GlobalPartition {
     /// This allocator's own, and then those that only others have.
     pub(crate) names: ResourceNames,
     pub(crate) total: Vector,
@@ -82,7 +82,7 @@ impl Estimate<'_> {
     }
 }
 
-impl Whole {
+impl GlobalPartition {
     /// The figures of a report, which may be anything.
     pub(crate) fn vector(&self, resources: &Resources) -> Vector {
         let most = Vector::from_fn(|_| crate::model::limits::CLUSTER_TOTAL as i64);
@@ -113,7 +113,7 @@ impl Whole {
     }
 
     pub(super) fn holding(&self, path: &Name) -> Holding {
-        self.queues.get(path).map(|own| own.holding).unwrap_or_default()
+        self.queues.get(path).map(|busy| busy.holding).unwrap_or_default()
     }
 }
 
@@ -124,7 +124,7 @@ impl Holding {
         (self.everywhere + change).greatest(&Vector::ZERO).least(&Vector::UNLIMITED)
     }
 
-    /// Keeps its reach only if this sub-cluster was known to be part of it a beat ago.
+    /// Keeps its reach only if this sub-cluster was known to be part of it a heartbeat ago.
     pub(super) fn confirm(&mut self, known: bool) {
         self.reach = if known { self.reach } else { 0.0 };
     }
@@ -133,7 +133,7 @@ impl Holding {
 impl Queues {
     /// `None` outside a federation.
     #[inline]
-    pub(crate) fn whole(&self, partition: PartitionId) -> Option<&Whole> {
+    pub(crate) fn whole(&self, partition: PartitionId) -> Option<&GlobalPartition> {
         self.federated.wholes.get(partition.index())
     }
 
@@ -178,18 +178,20 @@ impl Queues {
         let whole = &self.federated.wholes[partition.index()];
         let label = &env.partitions[partition].label;
         let earlier = self.federated.earlier.iter().flat_map(|info| &info.report.usage);
-        let earlier: HashMap<_, _> =
-            earlier.filter(|own| own.label == *label).map(|own| (&own.queue, own)).collect();
+        let earlier: HashMap<_, _> = earlier
+            .filter(|usage| usage.label == *label)
+            .map(|usage| (&usage.queue, usage))
+            .collect();
         let mut sudden = Vec::new();
         let (mut queues, mut known) = (HashMap::<_, Busy>::default(), BTreeSet::new());
         for (at, (info, is_own)) in self.infos(env).enumerate() {
-            for usage in info.report.usage.iter().filter(|own| own.label == *label) {
+            for usage in info.report.usage.iter().filter(|usage| usage.label == *label) {
                 let [used, wanted, unit] =
-                    [&usage.used, &usage.wanted, &usage.unit].map(|own| whole.vector(own));
+                    [&usage.used, &usage.wanted, &usage.unit].map(|amount| whole.vector(amount));
                 let queue = queues.entry(usage.queue.clone()).or_insert_with(|| {
                     let mut max = Vector::UNLIMITED;
                     for (at, name) in whole.names.iter().enumerate() {
-                        max[at] = usage.max.stated(name).map_or(max[at], |own| own as i64);
+                        max[at] = usage.max.stated(name).map_or(max[at], |stated| stated as i64);
                     }
                     let places = vec![Place::default(); whole.members.len()];
                     Busy {
@@ -204,8 +206,8 @@ impl Queues {
                 whole.add(&mut queue.holding, (at, is_own), used);
                 if is_own {
                     let before = earlier.get(&usage.queue);
-                    known.extend(before.map(|own| &own.queue));
-                    if before.is_none_or(|own| own.wanted.is_zero()) {
+                    known.extend(before.map(|usage| &usage.queue));
+                    if before.is_none_or(|usage| usage.wanted.is_zero()) {
                         sudden.push((&usage.queue, wanted));
                     }
                 } else {
@@ -215,12 +217,12 @@ impl Queues {
         }
         // What has just begun to wait here may wait in those that have yet to report it too.
         for (path, wanted) in sudden {
-            let places = queues.get_mut(path).into_iter().flat_map(|own| &mut own.places);
+            let places = queues.get_mut(path).into_iter().flat_map(|busy| &mut busy.places);
             for (place, (_, total)) in places.zip(&whole.members) {
                 place.wanted = place.wanted.greatest(&wanted.least(total));
             }
         }
-        queues.iter_mut().for_each(|(path, own)| own.holding.confirm(known.contains(path)));
+        queues.iter_mut().for_each(|(path, busy)| busy.holding.confirm(known.contains(path)));
         queues
     }
 
@@ -235,15 +237,15 @@ impl Queues {
         let (whole, queue) = (self.whole(partition)?, &self.table[queue]);
         let busy = whole.queues.get(&queue.path);
         let (holding, wanted) =
-            busy.map(|own| (own.holding, own.wanted_elsewhere)).unwrap_or_default();
+            busy.map(|busy| (busy.holding, busy.wanted_elsewhere)).unwrap_or_default();
         let all = holding.estimate(used, whole.multiple(&holding));
-        let guarantee = whole.bounds(queue).map(|own| &own.guarantee);
+        let guarantee = whole.bounds(queue).map(|bounds| &bounds.guarantee);
         let more = |demand: &Vector| (*demand - *used).greatest(&Vector::ZERO).least(&whole.total);
         Some(Estimate {
             used: all,
             scale: &whole.scale,
-            guarantee: guarantee.filter(|own| !own.is_zero()),
-            demand: demand.map(|own| all + wanted + more(own)),
+            guarantee: guarantee.filter(|amount| !amount.is_zero()),
+            demand: demand.map(|demand| all + wanted + more(demand)),
         })
     }
 }

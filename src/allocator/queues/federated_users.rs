@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::federated_usage::{Holding, Whole};
+use super::federated_usage::{GlobalPartition, Holding};
 use super::users::{Leaf, MILLIONTHS, UserCeiling};
 use super::{Env, QueueState, Queues};
 use crate::allocator::ids::{PartitionId, UserSlot};
@@ -22,13 +22,13 @@ pub(super) struct Users {
 }
 
 impl Users {
-    fn as_reported<'a>(&self, whole: &'a Whole, leaf: &QueueState) -> Leaf<'a> {
+    fn as_reported<'a>(&self, whole: &'a GlobalPartition, leaf: &QueueState) -> Leaf<'a> {
         let bounds = whole.bounds(leaf);
         Leaf {
             scale: &whole.scale,
             total: whole.total,
-            guarantee: bounds.map_or(Vector::ZERO, |own| own.guarantee),
-            ceiling: bounds.map_or(whole.total, |own| own.ceiling),
+            guarantee: bounds.map_or(Vector::ZERO, |bounds| bounds.guarantee),
+            ceiling: bounds.map_or(whole.total, |bounds| bounds.ceiling),
             used: whole.holding(&leaf.path).everywhere,
             active_used: self.active.everywhere,
             active_weight: leaf.active_weight as f64 / MILLIONTHS + self.weight_elsewhere.max(0.0),
@@ -52,7 +52,7 @@ impl Queues {
         let whole = &self.federated.wholes[partition.index()];
         let (label, none) = (&env.partitions[partition].label, Resources::default());
         let earlier = self.federated.earlier.iter().flat_map(|info| &info.report.users);
-        let earlier: BTreeSet<_> = earlier.map(|own| (&own.queue, &own.user)).collect();
+        let earlier: BTreeSet<_> = earlier.map(|usage| (&usage.queue, &usage.user)).collect();
         let (mut leaves, mut known) = (HashMap::<_, Users>::default(), BTreeSet::new());
         for (at, (info, is_own)) in self.infos(env).enumerate() {
             for UserUsage { queue, user, active, used } in &info.report.users {
@@ -77,7 +77,7 @@ impl Queues {
                     users.active.everywhere += holding.everywhere;
                     users.weight_elsewhere += weight;
                 }
-                if leaf.users.get(name).is_some_and(|&own| self.users[own].is_active()) {
+                if leaf.users.get(name).is_some_and(|&user| self.users[user].is_active()) {
                     users.count(name, weight, 1);
                 }
             }
@@ -88,12 +88,18 @@ impl Queues {
 
     /// An excess that is too small to divide would stay for ever. So a user who is past their limit
     /// counts as holding one more grant wherever another waits too.
-    fn charge_excess(&self, env: Env<'_>, whole: &Whole, leaf: &QueueState, users: &mut Users) {
+    fn charge_excess(
+        &self,
+        env: Env<'_>,
+        whole: &GlobalPartition,
+        leaf: &QueueState,
+        users: &mut Users,
+    ) {
         let Some(busy) = whole.queues.get(&leaf.path).filter(|_| leaf.active_users > 1) else {
             return;
         };
         let (grant, all) = (busy.places[whole.own].unit, users.as_reported(whole, leaf));
-        for (name, &user) in leaf.users.iter().filter(|own| self.users[*own.1].is_active()) {
+        for (name, &user) in leaf.users.iter().filter(|user| self.users[*user.1].is_active()) {
             if let Some((holding, _)) = users.each.get_mut(name)
                 && let Some(ceiling) = self.user_ceiling_in(env, user, &all)
                 && whole.scale.compare(&holding.everywhere, &ceiling.limit).is_gt()
@@ -108,7 +114,8 @@ impl Queues {
     pub(super) fn count_active_in_federation(&mut self, user: UserSlot, sign: i64) {
         let user = &self.users[user];
         let path = &self.table[user.leaf].path;
-        for users in self.federated.wholes.iter_mut().filter_map(|own| own.users.get_mut(path)) {
+        for users in self.federated.wholes.iter_mut().filter_map(|whole| whole.users.get_mut(path))
+        {
             users.count(&user.name, user.weight, sign);
         }
     }
@@ -123,10 +130,10 @@ impl Queues {
         here: &Leaf<'_>,
     ) -> Option<UserCeiling> {
         let (whole, user) =
-            (self.whole(partition).filter(|own| own.part > 0.0)?, &self.users[slot]);
+            (self.whole(partition).filter(|whole| whole.part > 0.0)?, &self.users[slot]);
         let (queue, none) = (&self.table[user.leaf], Users::default());
         let users = whole.users.get(&queue.path).unwrap_or(&none);
-        let holding = users.each.get(&user.name).map(|own| own.0).unwrap_or_default();
+        let holding = users.each.get(&user.name).map(|user| user.0).unwrap_or_default();
         let multiple = whole.multiple(&holding);
         let all = Leaf {
             used: whole.holding(&queue.path).estimate(&here.used, multiple),

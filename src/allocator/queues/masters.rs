@@ -100,8 +100,8 @@ impl Queues {
         let leaf = self.users[user].leaf;
         let settings = &self.table[leaf].settings;
         let MasterLimit { share, of } = settings.master_limit?;
-        let own = settings.partitions.get(&env.partitions[partition].label);
-        let share = own.and_then(|limits| limits.master_share).unwrap_or(share);
+        let labelled = settings.partitions.get(&env.partitions[partition].label);
+        let share = labelled.and_then(|limits| limits.master_share).unwrap_or(share);
         let passed = |of_user, limit: Vector, used: Vector| {
             let limit = limit.greatest(&env.cx.unenforced);
             (!(used + *size).fits(&limit)).then_some(MasterExcess { of_user, limit, used })
@@ -123,9 +123,9 @@ impl Queues {
         let limit = env.cx.rounded_up(&self.master_base_amount(env, leaf, partition), share);
         let of_user = || {
             let part = self.user_master_part(user)?;
-            let own =
+            let most =
                 env.cx.rounded_up(&self.guarantee_for_masters(env, leaf, partition), share * part);
-            passed(true, own, self.users[user].account(partition).masters)
+            passed(true, most, self.users[user].account(partition).masters)
         };
         passed(false, limit, account.masters).or_else(of_user)
     }

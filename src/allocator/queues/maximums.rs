@@ -3,7 +3,7 @@
 
 use super::{Env, Queues};
 use crate::allocator::change::Change;
-use crate::allocator::ids::{Lane, PartitionId};
+use crate::allocator::ids::{PartitionId, PartitionMode};
 use crate::config::Amount;
 use crate::model::{QueueId, Vector};
 use crate::policy::bounds;
@@ -131,17 +131,20 @@ impl Queues {
             .fold(total, |most, queue| most.least(&self.account(queue, partition).bounds.max))
     }
 
-    /// How much more a queue may be granted in a lane. It is negative if the queue is past a maximum.
+    /// How much more a queue may be granted in a partition mode. It is negative if the queue is past a maximum.
     #[inline]
-    pub(crate) fn headroom(&self, env: Env<'_>, id: QueueId, lane: Lane) -> Vector {
+    pub(crate) fn headroom(&self, env: Env<'_>, id: QueueId, mode: PartitionMode) -> Vector {
         let queue = &self.table[id];
-        let account = &queue.accounts[lane.partition.index()];
-        let own = if lane.borrows && !self.limits_borrowing(env, id, lane.partition) {
+        let account = &queue.accounts[mode.partition.index()];
+        let in_partition = if mode.borrows && !self.limits_borrowing(env, id, mode.partition) {
             Vector::UNLIMITED
         } else {
             account.max - account.used
         };
-        queue.overall.as_ref().map_or(own, |overall| own.least(&(overall.quota - overall.used)))
+        queue
+            .overall
+            .as_ref()
+            .map_or(in_partition, |overall| in_partition.least(&(overall.quota - overall.used)))
     }
 
     #[inline]
@@ -152,8 +155,13 @@ impl Queues {
 
     /// The headroom that a queue would have if all of its tasks ended. Masters stay until their tasks
     /// have run, so no ask may wait for their room.
-    pub(crate) fn headroom_beside_masters(&self, env: Env<'_>, id: QueueId, lane: Lane) -> Vector {
-        self.headroom_beside(env, id, lane, |partition| self.account(id, partition).held_by_masters)
+    pub(crate) fn headroom_beside_masters(
+        &self,
+        env: Env<'_>,
+        id: QueueId,
+        mode: PartitionMode,
+    ) -> Vector {
+        self.headroom_beside(env, id, mode, |partition| self.account(id, partition).held_by_masters)
     }
 
     /// The headroom that a queue would have if it held only `held` in each partition.
@@ -161,16 +169,16 @@ impl Queues {
         &self,
         env: Env<'_>,
         id: QueueId,
-        lane: Lane,
+        mode: PartitionMode,
         held: impl Fn(PartitionId) -> Vector,
     ) -> Vector {
-        let own = if lane.borrows && !self.limits_borrowing(env, id, lane.partition) {
+        let in_partition = if mode.borrows && !self.limits_borrowing(env, id, mode.partition) {
             Vector::UNLIMITED
         } else {
-            self.account(id, lane.partition).max - held(lane.partition)
+            self.account(id, mode.partition).max - held(mode.partition)
         };
-        let Some(overall) = &self.table[id].overall else { return own };
-        own.least(
+        let Some(overall) = &self.table[id].overall else { return in_partition };
+        in_partition.least(
             &env.partitions.ids().fold(overall.quota, |left, partition| left - held(partition)),
         )
     }
@@ -188,12 +196,12 @@ impl Queues {
         !env.cx.config.hadoop_rules && limits.is_some_and(|limits| limits.max != Amount::default())
     }
 
-    /// The most that a queue could ever hold in a lane, whatever its quota of that is just now.
-    pub(crate) fn lasting_max_in(&self, env: Env<'_>, id: QueueId, lane: Lane) -> Vector {
-        if lane.borrows && !self.limits_borrowing(env, id, lane.partition) {
+    /// The most that a queue could ever hold in a partition mode, whatever its quota of that is just now.
+    pub(crate) fn lasting_max_in(&self, env: Env<'_>, id: QueueId, mode: PartitionMode) -> Vector {
+        if mode.borrows && !self.limits_borrowing(env, id, mode.partition) {
             self.table[id].overall.as_ref().map_or(Vector::UNLIMITED, |overall| overall.max)
         } else {
-            self.lasting_max(env, id, lane.partition)
+            self.lasting_max(env, id, mode.partition)
         }
     }
 

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use accounts::Account;
-use admission::Runner;
+use admission::UserApps;
 pub(crate) use admission::{Held, app_figures};
 use federated::Federated;
 pub(crate) use federated::{AppLimitQuota, scopes};
@@ -125,7 +125,7 @@ pub(crate) struct Queues {
     /// A user's standing in one leaf.
     users: Slab<UserSlot, UserState>,
     /// A user's standing in the whole cluster.
-    runners: HashMap<Name, Runner>,
+    user_apps: HashMap<Name, UserApps>,
     features: Features,
     departed: Departed,
     federated: Federated,
@@ -315,7 +315,7 @@ impl Queues {
 
 /// Checks the policy of every template at or below `queue`. No queue is made from one yet.
 fn check_templates(queue: &Queue, policies: &Policies) -> Result<(), Error> {
-    let others = queue.other_queues.iter().chain(&queue.other_parents).map(|own| &**own);
+    let others = queue.other_queues.iter().chain(&queue.other_parents).map(|template| &**template);
     for template in others.chain(queue.presets.values()) {
         Ordering::of(template, "a queue made on demand", policies)?;
         check_templates(template, policies)?;

@@ -1,7 +1,7 @@
 //! Fair and steady shares. They are computed when something reads them, and only below the queues
 //! whose active children or bounds have changed.
 
-use super::federated_usage::Whole;
+use super::federated_usage::GlobalPartition;
 use super::{Env, QueueState, Queues};
 use crate::allocator::change::Change;
 use crate::allocator::ids::PartitionId;
@@ -80,13 +80,14 @@ impl Queues {
         partition: PartitionId,
         whole: &Vector,
         counts_idle: bool,
-        federation: Option<&Whole>,
+        federation: Option<&GlobalPartition>,
     ) -> Vec<(QueueId, Vector)> {
         let mut shares: Vec<_> = parent.children().map(|child| (child, Vector::ZERO)).collect();
         let scale = &env.partitions[partition].scale;
         let label = &env.partitions[partition].label;
-        let busy =
-            |own: &QueueState| own.runnable > 0 || federation.is_some_and(|all| all.is_busy(own));
+        let busy = |queue: &QueueState| {
+            queue.runnable > 0 || federation.is_some_and(|all| all.is_busy(queue))
+        };
         let mut sharing: Vec<_> = shares
             .iter_mut()
             .map(|(child, share)| (&self.table[*child], share))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{Env, Queues};
 use crate::allocator::change::Change;
-use crate::allocator::ids::{Admission, AppSlot, Lane, PartitionId, UserSlot};
+use crate::allocator::ids::{Admission, AppSlot, PartitionId, PartitionMode, UserSlot};
 use crate::allocator::index::Slab;
 use crate::model::{AppId, Name, QueueId, Vector};
 use crate::policy::Scale;
@@ -194,8 +194,8 @@ impl Queues {
         queue.active_users = queue.active_users.strict_add_signed(sign);
         queue.active_weight =
             queue.active_weight.wrapping_add_signed(sign * (user.weight * MILLIONTHS) as i64);
-        for (account, own) in queue.accounts.iter_mut().zip(&user.accounts) {
-            account.active_used += Vector::from_fn(|at| sign * own.used[at]);
+        for (account, held) in queue.accounts.iter_mut().zip(&user.accounts) {
+            account.active_used += Vector::from_fn(|at| sign * held.used[at]);
         }
         self.count_active_in_federation(slot, sign);
         Change::ActiveUsers(leaf)
@@ -215,7 +215,7 @@ impl Queues {
         let excused = || {
             !(ceiling.by_factor || env.cx.config.hadoop_rules || used.is_zero())
                 && used == running_masters
-                && !self.passes_user_factor(env, user, Lane::own(partition), used)
+                && !self.passes_user_factor(env, user, PartitionMode::own(partition), used)
         };
         (scale.compare(used, &ceiling.limit).is_gt() && !excused()).then_some(ceiling)
     }
@@ -241,7 +241,7 @@ impl Queues {
         active_gain: &Vector,
     ) -> Option<UserCeiling> {
         let id = self.users[user].leaf;
-        let queue = Some(&self.table[id]).filter(|own| own.settings.user_limit.is_some())?;
+        let queue = Some(&self.table[id]).filter(|leaf| leaf.settings.user_limit.is_some())?;
         let account = &queue.accounts[partition.index()];
         let leaf = Leaf {
             scale: &env.partitions[partition].scale,
@@ -299,16 +299,16 @@ impl Queues {
         &self,
         env: Env<'_>,
         user: UserSlot,
-        lane: Lane,
+        mode: PartitionMode,
         held: &Vector,
     ) -> bool {
         let user = &self.users[user];
-        let account = self.account(user.leaf, lane.partition);
+        let account = self.account(user.leaf, mode.partition);
         let factor =
             self.table[user.leaf].settings.user_limit.as_ref().and_then(|rule| rule.factor);
-        factor.filter(|_| account.guaranteed && !lane.borrows).is_some_and(|factor| {
+        factor.filter(|_| account.guaranteed && !mode.borrows).is_some_and(|factor| {
             let most = account.bounds.guarantee.scaled(factor * user.weight);
-            env.partitions[lane.partition].scale.compare(held, &most).is_gt()
+            env.partitions[mode.partition].scale.compare(held, &most).is_gt()
         })
     }
 }

@@ -6,7 +6,7 @@ mod status;
 use std::ops::Deref;
 
 use super::cluster::{Cluster, Limit, Obstacle};
-use super::ids::{Admission, AskSlot, Lane};
+use super::ids::{Admission, AskSlot, PartitionMode};
 use super::waiting::Waiting;
 use crate::model::QueueId;
 
@@ -44,7 +44,7 @@ impl<'a> Reasons<'a> {
         };
         match app.admission {
             Admission::Held(holder) => Obstacle::Held(holder),
-            Admission::Inactive => master_excess().map_or(Obstacle::InLine, |excess| {
+            Admission::Inactive => master_excess().map_or(Obstacle::Ready, |excess| {
                 Obstacle::MasterLimit { of_user: excess.of_user }
             }),
             _ if app.paused => Obstacle::NotReading,
@@ -58,36 +58,36 @@ impl<'a> Reasons<'a> {
 
     fn obstacle_to_grant(&self, slot: AskSlot) -> Obstacle {
         let ask = &self.asks()[slot];
-        let mut ways = self.ways(slot, self.reach(slot));
-        // What stands in a way that leads nowhere is not what the ask waits for.
-        ways.retain(|way| self.dead_end(slot, *way, self.reach(slot)).is_none());
-        if ways.is_empty() {
+        let mut scopes = self.scopes(slot, self.locality(slot));
+        // An obstacle in a scope that could never serve the ask is not what it waits for.
+        scopes.retain(|scope| self.dead_end(slot, *scope, self.locality(slot)).is_none());
+        if scopes.is_empty() {
             return Obstacle::Locality;
         }
-        ways.sort_by_key(|way| (way.lane.borrows, !way.any));
-        let obstacles = ways.iter().map(|&way| {
-            if let Some(limit) = self.broken_limit(slot, way.lane, ask.step()) {
-                return Obstacle::Limit(limit, way.lane);
+        scopes.sort_by_key(|scope| (scope.mode.borrows, !scope.any));
+        let obstacles = scopes.iter().map(|&scope| {
+            if let Some(limit) = self.broken_limit(slot, scope.mode, ask.step()) {
+                return Obstacle::Limit(limit, scope.mode);
             }
-            let room = self.obstacle_to_room(slot, way, self.waiting.freed(way.lane.partition));
-            match (room, self.headroom_keeper(slot, way.lane)) {
-                (Obstacle::InLine, Some((queue, other))) => Obstacle::Headroom(queue, other),
+            let room = self.obstacle_to_room(slot, scope, self.waiting.freed(scope.mode.partition));
+            match (room, self.headroom_keeper(slot, scope.mode)) {
+                (Obstacle::Ready, Some((queue, other))) => Obstacle::Headroom(queue, other),
                 (obstacle, _) => obstacle,
             }
         });
         // Where headroom is kept, for it or from it, that says more than a lack of room elsewhere.
         let rank = |obstacle: &Obstacle| match *obstacle {
-            Obstacle::InLine => 0,
-            Obstacle::Limit(Limit::Max(queue), lane)
-                if self.waiting.kept_for(queue, lane.partition) == Some(slot) =>
+            Obstacle::Ready => 0,
+            Obstacle::Limit(Limit::Max(queue), mode)
+                if self.waiting.headroom_reserved_for(queue, mode.partition) == Some(slot) =>
             {
                 1
             }
             Obstacle::Headroom(..) | Obstacle::Limit(Limit::Progress(_), _) => 2,
             _ => 3,
         };
-        match obstacles.min_by_key(rank).unwrap_or(Obstacle::InLine) {
-            Obstacle::InLine => Obstacle::InLine,
+        match obstacles.min_by_key(rank).unwrap_or(Obstacle::Ready) {
+            Obstacle::Ready => Obstacle::Ready,
             _ if self.reservations.preempting(slot) > 0 => Obstacle::Preempting,
             Obstacle::NoRoom(_) | Obstacle::Reserved(..) | Obstacle::Gang(_)
                 if self.relaxes_at(slot).is_some() =>
@@ -99,12 +99,14 @@ impl<'a> Reasons<'a> {
     }
 
     /// The queue, in or above a leaf, whose headroom is kept for an ask other than `slot`.
-    fn headroom_keeper(&self, slot: AskSlot, lane: Lane) -> Option<(QueueId, AskSlot)> {
+    fn headroom_keeper(&self, slot: AskSlot, mode: PartitionMode) -> Option<(QueueId, AskSlot)> {
         let lineage =
-            self.lineage(self.apps[self.asks()[slot].app].queue).filter(|_| !lane.borrows);
+            self.lineage(self.apps[self.asks()[slot].app].queue).filter(|_| !mode.borrows);
         lineage
-            .filter_map(|queue| Some((queue, self.waiting.kept_for(queue, lane.partition)?)))
+            .filter_map(|queue| {
+                Some((queue, self.waiting.headroom_reserved_for(queue, mode.partition)?))
+            })
             .find(|&(_, other)| other != slot)
-            .or_else(|| self.reserved_headroom(slot, lane))
+            .or_else(|| self.reserved_headroom(slot, mode))
     }
 }

@@ -38,8 +38,9 @@ impl Reasons<'_> {
         let partition = |partition| {
             let account = self.account(id, partition);
             let quotas = self.lineage(id).map(|above| self.account(above, partition).max);
-            let max = quotas
-                .fold(self.queues.ceiling(self.env(), id, partition), |most, own| most.least(&own));
+            let max = quotas.fold(self.queues.ceiling(self.env(), id, partition), |most, quota| {
+                most.least(&quota)
+            });
             PartitionStatus {
                 label: self.partitions()[partition].label.to_string(),
                 used: self.cx.names.resources(&account.used),
@@ -66,7 +67,8 @@ impl Reasons<'_> {
 
     pub(crate) fn node_status(&self, id: NodeId) -> Option<NodeStatus> {
         let node = self.nodes.get(id)?;
-        let claimants = self.reservations.on(id).iter().map(|claim| &self.asks()[claim.ask]);
+        let claimants =
+            self.reservations.on(id).iter().map(|reservation| &self.asks()[reservation.ask]);
         Some(NodeStatus {
             name: node.name.to_string(),
             rack: node.spec.rack.to_string(),
@@ -74,7 +76,7 @@ impl Reasons<'_> {
             state: node.state,
             size: node.spec.size.clone(),
             used: self.cx.names.resources(&node.used()),
-            containers: node.roster.live.into(),
+            containers: node.container_list.live.into(),
             reserved_for: claimants.map(|ask| (self.apps[ask.app].id, ask.id)).collect(),
         })
     }
@@ -124,10 +126,11 @@ impl Reasons<'_> {
             priority: app.priority,
             submitted: app.submitted,
             started: app.started,
-            used: self
-                .cx
-                .names
-                .resources(&app.seats.iter().fold(Vector::ZERO, |sum, seat| sum + seat.used)),
+            used: self.cx.names.resources(
+                &app.app_partitions
+                    .iter()
+                    .fold(Vector::ZERO, |sum, app_partition| sum + app_partition.used),
+            ),
             running: tasks.map(|ask| u64::from(ask.running)).sum(),
             pending: asks
                 .iter()

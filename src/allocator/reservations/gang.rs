@@ -1,18 +1,18 @@
 //! Room that is kept for a gang, or for the overdue ask.
 //!
-//! A partition has at most one booking, so no two gangs can each hold a part of what the other
+//! A partition has at most one gang reservation, so no two gangs can each hold a part of what the other
 //! needs. It names no nodes: it counts the places that members will have at the time when there are
 //! first enough, and lets any grant through that ends by then or leaves enough. That is EASY backfilling.
 
 use super::Reservations;
 use crate::allocator::change::Change;
-use crate::allocator::ids::{AskSlot, PartitionId, Way};
+use crate::allocator::ids::{AskSlot, NodeScope, PartitionId};
 use crate::model::{HashMap, NodeId, Time, Vector};
 
 #[derive(Clone)]
-pub(crate) struct Booking {
+pub(crate) struct GangReservation {
     pub(crate) ask: AskSlot,
-    pub(crate) way: Way,
+    pub(crate) scope: NodeScope,
     /// When the gang will fit; `None` if that depends on containers with no estimate.
     pub(crate) start: Option<Time>,
     /// Whether it was made with nothing free to keep. The order is then decided afresh when something is.
@@ -25,7 +25,7 @@ pub(crate) struct Booking {
     pub(crate) spare: i128,
 }
 
-impl Booking {
+impl GangReservation {
     /// Changes what a node will have free.
     pub(crate) fn set(&mut self, node: NodeId, free: Vector) {
         let before = self.free.insert(node, free).map_or(0, |before| self.size.count_in(&before));
@@ -35,71 +35,82 @@ impl Booking {
 
 impl Reservations {
     #[inline]
-    pub(crate) fn booking(&self, partition: PartitionId) -> Option<&Booking> {
-        self.partitions[partition.index()].booking.as_ref()
+    pub(crate) fn gang_reservation(&self, partition: PartitionId) -> Option<&GangReservation> {
+        self.partitions[partition.index()].gang_reservation.as_ref()
     }
 
-    pub(crate) fn bookings(&self) -> impl Iterator<Item = &Booking> {
-        self.partitions.iter().filter_map(|kept| kept.booking.as_ref())
+    pub(crate) fn gang_reservations(&self) -> impl Iterator<Item = &GangReservation> {
+        self.partitions.iter().filter_map(|kept| kept.gang_reservation.as_ref())
     }
 
-    /// Sets a partition's booking, in place of any other.
-    pub(crate) fn set_booking(
+    /// Sets a partition's gang reservation, in place of any other.
+    pub(crate) fn set_gang_reservation(
         &mut self,
         partition: PartitionId,
-        booking: Option<Booking>,
+        gang_reservation: Option<GangReservation>,
     ) -> Change {
-        let old = std::mem::replace(&mut self.partitions[partition.index()].booking, booking);
+        let old = std::mem::replace(
+            &mut self.partitions[partition.index()].gang_reservation,
+            gang_reservation,
+        );
         Change::GangReservation(partition).only_if(old.is_some())
     }
 
-    /// Replaces a booking by a newer plan for the same ask, while its partition's room is being offered anyway.
-    pub(crate) fn replan_booking(&mut self, partition: PartitionId, booking: Option<Booking>) {
-        self.partitions[partition.index()].booking = booking;
-    }
-
-    /// Ends a partition's booking if `which` picks it.
-    #[inline]
-    pub(crate) fn end_booking(
+    /// Replaces a gang reservation by a newer plan for the same ask, while its partition's room is being offered anyway.
+    pub(crate) fn replan_gang_reservation(
         &mut self,
         partition: PartitionId,
-        which: impl FnOnce(&Booking) -> bool,
+        gang_reservation: Option<GangReservation>,
+    ) {
+        self.partitions[partition.index()].gang_reservation = gang_reservation;
+    }
+
+    /// Ends a partition's gang reservation if `which` picks it.
+    #[inline]
+    pub(crate) fn end_gang_reservation(
+        &mut self,
+        partition: PartitionId,
+        which: impl FnOnce(&GangReservation) -> bool,
     ) -> Change {
-        let ended = self.partitions[partition.index()].booking.take_if(|booking| which(booking));
+        let ended = self.partitions[partition.index()]
+            .gang_reservation
+            .take_if(|gang_reservation| which(gang_reservation));
         Change::GangReservation(partition).only_if(ended.is_some())
     }
 
-    /// Keeps a booking when room comes free, whoever is then first.
-    pub(crate) fn confirm_booking(&mut self, partition: PartitionId) {
+    /// Keeps a gang reservation when room comes free, whoever is then first.
+    pub(crate) fn confirm_gang_reservation(&mut self, partition: PartitionId) {
         self.partitions[partition.index()]
-            .booking
+            .gang_reservation
             .iter_mut()
-            .for_each(|booking| booking.provisional = false);
+            .for_each(|gang_reservation| gang_reservation.provisional = false);
     }
 
-    /// Follows an ask that is now served in these ways. Its booking ends unless one leads into the partition.
-    pub(crate) fn review_booking(
+    /// Follows an ask that is now served in these scopes. Its gang reservation ends unless one leads into the partition.
+    pub(crate) fn review_gang_reservation(
         &mut self,
         partition: PartitionId,
         ask: AskSlot,
-        ways: &[Way],
+        scopes: &[NodeScope],
     ) -> Change {
-        let kept = &mut self.partitions[partition.index()].booking;
-        let Some(booking) = kept.as_mut().filter(|booking| booking.ask == ask) else {
+        let kept = &mut self.partitions[partition.index()].gang_reservation;
+        let Some(gang_reservation) =
+            kept.as_mut().filter(|gang_reservation| gang_reservation.ask == ask)
+        else {
             return Change::Nothing;
         };
-        match ways.iter().find(|way| way.lane == booking.way.lane) {
-            Some(&way) => booking.way = way,
+        match scopes.iter().find(|scope| scope.mode == gang_reservation.scope.mode) {
+            Some(&scope) => gang_reservation.scope = scope,
             None => *kept = None,
         }
         Change::GangReservation(partition)
     }
 
-    /// Changes what a partition's booking expects a node to have free.
+    /// Changes what a partition's gang reservation expects a node to have free.
     pub(crate) fn expect_free(&mut self, partition: PartitionId, node: NodeId, free: Vector) {
         self.partitions[partition.index()]
-            .booking
+            .gang_reservation
             .iter_mut()
-            .for_each(|booking| booking.set(node, free));
+            .for_each(|gang_reservation| gang_reservation.set(node, free));
     }
 }

@@ -1,10 +1,10 @@
-//! Room that is kept for asks that do not fit yet: on single nodes, for a [gang](Booking), and for the
+//! Room that is kept for asks that do not fit yet: on single nodes, for a [gang](GangReservation), and for the
 //! ask that is [overdue](OverduePlan). Whether to keep any is decided elsewhere.
 
 mod gang;
 mod overdue;
 
-pub(crate) use gang::Booking;
+pub(crate) use gang::GangReservation;
 use overdue::Overdue;
 pub(crate) use overdue::OverduePlan;
 
@@ -14,7 +14,7 @@ use crate::model::{HashMap, NodeId, Time};
 
 /// Room on a node that is kept for one container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Claim {
+pub(crate) struct NodeReservation {
     pub(crate) ask: AskSlot,
     /// Whether containers are evicted for it.
     pub(crate) preempts: bool,
@@ -30,7 +30,7 @@ struct OfAsk {
 
 #[derive(Clone, Default)]
 struct InPartition {
-    booking: Option<Booking>,
+    gang_reservation: Option<GangReservation>,
     /// Whether room may be kept for an ask, on nodes or under a maximum.
     keeps_room: bool,
     /// When a container last ended or, before that, when room was first kept.
@@ -41,7 +41,7 @@ struct InPartition {
 
 #[derive(Clone, Default)]
 pub(crate) struct Reservations {
-    by_node: HashMap<NodeId, Vec<Claim>>,
+    by_node: HashMap<NodeId, Vec<NodeReservation>>,
     by_ask: HashMap<AskSlot, OfAsk>,
     /// How many nodes each app has reserved without evicting anybody.
     by_app: HashMap<AppSlot, usize>,
@@ -59,11 +59,11 @@ impl Reservations {
     pub(crate) fn is_empty(&self) -> bool {
         self.by_node.is_empty()
             && self.overdue_ask().is_none()
-            && self.partitions.iter().all(|kept| kept.booking.is_none())
+            && self.partitions.iter().all(|kept| kept.gang_reservation.is_none())
     }
 
     #[inline]
-    pub(crate) fn on(&self, node: NodeId) -> &[Claim] {
+    pub(crate) fn on(&self, node: NodeId) -> &[NodeReservation] {
         self.by_node.get(&node).map_or(&[], Vec::as_slice)
     }
 
@@ -84,39 +84,50 @@ impl Reservations {
     }
 
     /// One of an ask's reservations on a node; one that evicts nobody, if it has both kinds.
-    pub(crate) fn find(&self, ask: AskSlot, node: NodeId) -> Option<Claim> {
+    pub(crate) fn find(&self, ask: AskSlot, node: NodeId) -> Option<NodeReservation> {
         self.on(node)
             .iter()
             .copied()
-            .filter(|claim| claim.ask == ask)
-            .min_by_key(|claim| claim.preempts)
+            .filter(|reservation| reservation.ask == ask)
+            .min_by_key(|reservation| reservation.preempts)
     }
 
-    pub(crate) fn add(&mut self, node: NodeId, claim: Claim, app: AppSlot, partition: PartitionId) {
-        self.by_node.entry(node).or_default().push(claim);
-        let of_ask = self.by_ask.entry(claim.ask).or_default();
+    pub(crate) fn add(
+        &mut self,
+        node: NodeId,
+        reservation: NodeReservation,
+        app: AppSlot,
+        partition: PartitionId,
+    ) {
+        self.by_node.entry(node).or_default().push(reservation);
+        let of_ask = self.by_ask.entry(reservation.ask).or_default();
         of_ask.nodes.push(node);
-        of_ask.preempting += u32::from(claim.preempts);
-        if !claim.preempts {
+        of_ask.preempting += u32::from(reservation.preempts);
+        if !reservation.preempts {
             *self.by_app.entry(app).or_default() += 1;
             self.note_kept(partition);
         }
     }
 
-    pub(crate) fn remove(&mut self, node: NodeId, claim: Claim, app: AppSlot) -> Change {
+    pub(crate) fn remove(
+        &mut self,
+        node: NodeId,
+        reservation: NodeReservation,
+        app: AppSlot,
+    ) -> Change {
         const LISTED: &str = "both sides list a reservation";
         let on_node = self.by_node.get_mut(&node).expect(LISTED);
-        on_node.remove(on_node.iter().position(|&other| other == claim).expect(LISTED));
+        on_node.remove(on_node.iter().position(|&other| other == reservation).expect(LISTED));
         if on_node.is_empty() {
             self.by_node.remove(&node);
         }
-        let of_ask = self.by_ask.get_mut(&claim.ask).expect(LISTED);
+        let of_ask = self.by_ask.get_mut(&reservation.ask).expect(LISTED);
         of_ask.nodes.remove(of_ask.nodes.iter().rposition(|&other| other == node).expect(LISTED));
-        of_ask.preempting -= u32::from(claim.preempts);
+        of_ask.preempting -= u32::from(reservation.preempts);
         if of_ask.nodes.is_empty() {
-            self.by_ask.remove(&claim.ask);
+            self.by_ask.remove(&reservation.ask);
         }
-        if !claim.preempts
+        if !reservation.preempts
             && let Some(count @ 2..) = self.by_app.remove(&app)
         {
             self.by_app.insert(app, count - 1);
@@ -157,7 +168,7 @@ impl Reservations {
     /// Keeps no further room in a partition until something ends there.
     pub(crate) fn stall(&mut self, partition: PartitionId) -> Change {
         let kept = &mut self.partitions[partition.index()];
-        (kept.keeps_room, kept.stalled, kept.booking) = (false, true, None);
+        (kept.keeps_room, kept.stalled, kept.gang_reservation) = (false, true, None);
         Change::ReservationsDropped(partition)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Reservations;
-use crate::allocator::ids::{AskSlot, Way};
+use crate::allocator::ids::{AskSlot, NodeScope};
 use crate::model::{NodeId, Time, Vector};
 
 #[derive(Clone, Default)]
@@ -21,7 +21,7 @@ pub(super) struct Overdue {
 #[derive(Clone)]
 pub(crate) struct OverduePlan {
     pub(crate) ask: AskSlot,
-    pub(crate) way: Way,
+    pub(crate) scope: NodeScope,
     /// The nodes that it waits for, and what each will have free.
     pub(crate) nodes: BTreeMap<NodeId, Vector>,
     /// When it is reviewed even if nothing ends.
@@ -56,13 +56,13 @@ impl Reservations {
     }
 
     #[inline]
-    pub(crate) fn overdue_ask(&self) -> Option<(AskSlot, Way)> {
-        self.overdue.plan.as_ref().map(|plan| (plan.ask, plan.way))
+    pub(crate) fn overdue_ask(&self) -> Option<(AskSlot, NodeScope)> {
+        self.overdue.plan.as_ref().map(|plan| (plan.ask, plan.scope))
     }
 
     /// The asks that masters must leave room for.
-    pub(crate) fn overdue_asks(&self) -> impl Iterator<Item = (AskSlot, Way)> {
-        self.plans().map(|plan| (plan.ask, plan.way))
+    pub(crate) fn overdue_asks(&self) -> impl Iterator<Item = (AskSlot, NodeScope)> {
+        self.plans().map(|plan| (plan.ask, plan.scope))
     }
 
     /// If an ask is overdue: the nodes that it waits for, and what each will have free.
@@ -87,13 +87,14 @@ impl Reservations {
         self.overdue.behind_masters.get_or_insert(plan);
     }
 
-    /// Ends the plans of the asks and ways that `which` picks, and gives those asks.
+    /// Ends the plans of the asks and scopes that `which` picks, and gives those asks.
     #[inline]
     pub(crate) fn end_overdue(
         &mut self,
-        which: impl Fn(AskSlot, Way) -> bool,
+        which: impl Fn(AskSlot, NodeScope) -> bool,
     ) -> [Option<AskSlot>; 2] {
         let Overdue { plan, behind_masters, .. } = &mut self.overdue;
-        [plan, behind_masters].map(|plan| Some(plan.take_if(|plan| which(plan.ask, plan.way))?.ask))
+        [plan, behind_masters]
+            .map(|plan| Some(plan.take_if(|plan| which(plan.ask, plan.scope))?.ask))
     }
 }

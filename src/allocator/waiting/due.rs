@@ -9,7 +9,7 @@ use crate::model::{HashMap, NodeId, Time};
 
 #[derive(Clone, Default)]
 pub(super) struct Due {
-    /// Guarantees and maximums have changed, and with them every key and what is stuck.
+    /// Guarantees and maximums have changed, and with them every key and what is unschedulable.
     pub(super) bounds: bool,
     /// Nodes have come, gone or changed.
     pub(super) nodes: bool,
@@ -17,7 +17,7 @@ pub(super) struct Due {
     pub(super) queues: bool,
     /// A limit may have eased, or room that was kept from some asks may no longer be.
     pub(super) limits: bool,
-    /// Any ask may now be served in other ways.
+    /// Any ask may now be served in other scopes.
     pub(super) all_asks: bool,
     /// These asks may.
     pub(super) asks: Vec<AskSlot>,
@@ -88,7 +88,7 @@ impl Waiting {
         !self.parked.limited_leaves.is_empty()
     }
 
-    /// Whether every route that waits for room in a partition is about to try again.
+    /// Whether every candidate that waits for room in a partition is about to try again.
     pub(crate) fn is_reopened(&self, partition: PartitionId) -> bool {
         self.partitions[partition.index()].reopened
     }
@@ -98,7 +98,7 @@ impl Waiting {
         &self.partitions[partition.index()].freed
     }
 
-    /// Moves those nodes to `freed`. `None` if there is nothing to offer; otherwise whether every route that
+    /// Moves those nodes to `freed`. `None` if there is nothing to offer; otherwise whether every candidate that
     /// waits for room must try again.
     pub(crate) fn take_freed(
         &mut self,
@@ -133,7 +133,7 @@ impl Waiting {
         (changed, asks)
     }
 
-    /// Single asks that may be served in other ways, if they still exist.
+    /// Single asks that may be served in other scopes, if they still exist.
     pub(crate) fn take_asks(&mut self) -> Vec<AskSlot> {
         std::mem::take(&mut self.due.asks)
     }
@@ -149,8 +149,8 @@ impl Waiting {
     }
 
     /// All that was given to [`Self::watch_limit_on`].
-    pub(crate) fn take_limited_holds(&mut self) -> BTreeSet<(NodeId, AskSlot)> {
-        std::mem::take(&mut self.parked.limited_holds)
+    pub(crate) fn take_preempted_nodes(&mut self) -> BTreeSet<(NodeId, AskSlot)> {
+        std::mem::take(&mut self.parked.preempted_nodes)
     }
 
     /// The ask that next stops holding out for its preferred places, and when.
@@ -166,7 +166,7 @@ impl Waiting {
     }
 
     pub(crate) fn arm_relaxation(&mut self, cluster: &Cluster, slot: AskSlot) {
-        if cluster.asks().get(slot).is_some_and(|ask| !ask.ways.is_empty())
+        if cluster.asks().get(slot).is_some_and(|ask| !ask.scopes.is_empty())
             && let Some(at) = cluster.relaxes_at(slot)
         {
             self.timers.set(slot, Some(at));

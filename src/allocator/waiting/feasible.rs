@@ -1,4 +1,4 @@
-//! Tells whether an ask may have become stuck because nodes have left or shrunk. Every ask is looked at
+//! Tells whether an ask may have become unschedulable because nodes have left or shrunk. Every ask is looked at
 //! only if what has gone could matter to the largest that waits.
 
 use super::Waiting;
@@ -54,7 +54,7 @@ impl Waiting {
         feasible.whole = feasible.whole.greatest(&ask.size.times(ask.step()));
     }
 
-    /// Whether any of those may have become stuck. All are then forgotten, and must be counted again.
+    /// Whether any of those may have become unschedulable. All are then forgotten, and must be counted again.
     pub(crate) fn take_doubt(&mut self, partitions: &Partitions) -> bool {
         let withdrawn = std::mem::take(&mut self.feasible.withdrawn);
         let doubt = self.feasible.max_fell

@@ -8,7 +8,7 @@
 
 use super::Waiting;
 use crate::allocator::cluster::Cluster;
-use crate::allocator::ids::Lane;
+use crate::allocator::ids::PartitionMode;
 use crate::model::QueueId;
 use crate::model::limits::RESOURCE_KINDS;
 
@@ -34,22 +34,25 @@ impl Outlook {
 
 impl Waiting {
     /// Brings the keys of the children of `hdrf` queues up to date.
-    pub(super) fn weigh_hierarchy(&mut self, cluster: &Cluster, lane: Lane) {
+    pub(super) fn weigh_hierarchy(&mut self, cluster: &Cluster, mode: PartitionMode) {
         let idle =
-            cluster.queues.idle(cluster.env(), lane.partition).greatest(&cluster.cx.unenforced);
-        let classes = &self.partitions[lane.partition.index()].classes[lane.side()];
+            cluster.queues.idle(cluster.env(), mode.partition).greatest(&cluster.cx.unenforced);
+        let classes = &self.partitions[mode.partition.index()].classes[mode.side()];
         let too_large =
             classes.list.iter().enumerate().filter(|(_, class)| !class.size.fits(&idle));
         let least_asked = |at| {
-            let asked =
-                classes.list.iter().filter(|class| class.routes > 0).map(|class| class.size[at]);
+            let asked = classes
+                .list
+                .iter()
+                .filter(|class| class.candidates > 0)
+                .map(|class| class.size[at]);
             asked.filter(|&figure| figure > 0).min().unwrap_or(1)
         };
         let outlook = Outlook {
             classes: too_large.fold(!classes.hidden, |open, (bit, _)| open & !(1 << bit)),
             exhausted: std::array::from_fn(|at| idle[at] < least_asked(at)),
         };
-        self.weigh(cluster, QueueId::ROOT, lane, &outlook);
+        self.weigh(cluster, QueueId::ROOT, mode, &outlook);
         self.publish(cluster);
     }
 
@@ -58,22 +61,23 @@ impl Waiting {
         &mut self,
         cluster: &Cluster,
         id: QueueId,
-        lane: Lane,
+        mode: PartitionMode,
         outlook: &Outlook,
     ) -> (Parts, bool) {
         self.visited += 1;
         let queue = &cluster.queues[id];
-        let account = &queue.accounts[lane.partition.index()];
-        let line = &self.entry(id, lane.partition).lines[lane.side()];
-        let grows = line.children.top().summary.classes & !line.hidden & outlook.classes != 0;
-        let scale = &cluster.partitions()[lane.partition].scale;
-        let estimate = cluster.queues.estimate((id, lane.partition), &account.used, None);
-        let (scale, used) = estimate.map_or((scale, account.used), |own| (own.scale, own.used));
+        let account = &queue.accounts[mode.partition.index()];
+        let ready = &self.entry(id, mode.partition).ready[mode.side()];
+        let grows = ready.children.top().summary.classes & !ready.hidden & outlook.classes != 0;
+        let scale = &cluster.partitions()[mode.partition].scale;
+        let estimate = cluster.queues.estimate((id, mode.partition), &account.used, None);
+        let (scale, used) =
+            estimate.map_or((scale, account.used), |estimate| (estimate.scale, estimate.used));
         let mut parts: Parts = std::array::from_fn(|at| scale.part(&used, at));
         if grows && !queue.leaf {
             let children: Vec<_> = queue.children().collect();
             let weighed = |child| {
-                let (parts, grows) = self.weigh(cluster, child, lane, outlook);
+                let (parts, grows) = self.weigh(cluster, child, mode, outlook);
                 (
                     parts,
                     grows.then(|| {
@@ -93,10 +97,10 @@ impl Waiting {
             });
         }
         let share = outlook.dominant(&parts);
-        if std::mem::replace(&mut self.entry_mut(id, lane.partition).hierarchical_share, share)
+        if std::mem::replace(&mut self.entry_mut(id, mode.partition).hierarchical_share, share)
             != share
         {
-            self.touch_queue(id, lane.partition);
+            self.touch_queue(id, mode.partition);
         }
         (parts, grows)
     }

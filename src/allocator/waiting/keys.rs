@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::virtual_time::{Head, Update};
-use super::{QueueEntry, RouteSlot, Waiting};
+use super::{CandidateSlot, QueueEntry, Waiting};
 use crate::allocator::cluster::Cluster;
 use crate::allocator::ids::{AppSlot, PartitionId};
 use crate::allocator::index::{Entry, Slot};
@@ -25,18 +25,18 @@ pub(super) struct Stale {
 }
 
 impl Waiting {
-    /// Puts a route among its app's ready ones, or takes it out.
-    pub(super) fn set_ready(&mut self, cluster: &Cluster, slot: RouteSlot, ready: bool) {
-        let route = &mut self.routes[slot];
-        let (ask, lane) = (&cluster.asks()[route.ask], route.way.lane);
+    /// Puts a candidate among its app's ready ones, or takes it out.
+    pub(super) fn set_ready(&mut self, cluster: &Cluster, slot: CandidateSlot, ready: bool) {
+        let candidate = &mut self.candidates[slot];
+        let (ask, mode) = (&cluster.asks()[candidate.ask], candidate.scope.mode);
         let item =
-            ready.then(|| Entry { key: ask.key(), summary: route.class, item: slot.number() });
+            ready.then(|| Entry { key: ask.key(), summary: candidate.class, item: slot.number() });
         let mut entries = self.apps[ask.app.number() as usize].entries.iter_mut();
         let entry = entries
-            .find(|entry| entry.partition == lane.partition)
-            .expect("a route's app has a seat");
-        entry.routes[lane.side()].set(&mut route.ready, item);
-        entry.steps[lane.side()] = 0.0;
+            .find(|entry| entry.partition == mode.partition)
+            .expect("a candidate's app has an entry");
+        entry.candidates[mode.side()].set(&mut candidate.ready, item);
+        entry.steps[mode.side()] = 0.0;
         self.touch_app(ask.app);
     }
 
@@ -111,69 +111,71 @@ impl Waiting {
         let (app, order) = (&cluster.apps[slot], self.app_mut(slot));
         order.stale = false;
         order.follow(app);
-        for at in 0..app.seats.len() {
-            self.publish_seat(cluster, slot, at);
+        for at in 0..app.app_partitions.len() {
+            self.publish_app_partition(cluster, slot, at);
         }
     }
 
     #[inline]
-    fn publish_seat(&mut self, cluster: &Cluster, slot: AppSlot, at: usize) {
+    fn publish_app_partition(&mut self, cluster: &Cluster, slot: AppSlot, at: usize) {
         let (app, entry) =
             (&cluster.apps[slot], &mut self.apps[slot.number() as usize].entries[at]);
-        let (leaf, seat, now) = (&cluster.queues[app.queue], &app.seats[at], cluster.cx.now);
+        let (leaf, app_partition, now) =
+            (&cluster.queues[app.queue], &app.app_partitions[at], cluster.cx.now);
         let (partition, features) =
-            (&cluster.partitions()[seat.partition], cluster.queues.features());
+            (&cluster.partitions()[app_partition.partition], cluster.queues.features());
         let scale = &partition.scale;
         let mut heads = [None; 2];
         for (side, head) in heads.iter_mut().enumerate() {
-            let (top, mut step) = (entry.routes[side].top(), entry.steps[side]);
+            let (top, mut step) = (entry.candidates[side].top(), entry.steps[side]);
             if top.summary == 0 {
                 continue;
             } else if step == 0.0 {
-                let ask = &cluster.asks()[self.routes[RouteSlot::new(top.item)].ask];
+                let ask = &cluster.asks()[self.candidates[CandidateSlot::new(top.item)].ask];
                 step = (leaf.ordering.share_of(&ask.size, scale) * ask.step() as f64) as f32;
                 // A gang's last grant may be smaller.
-                entry.steps[side] = if ask.batch == 0 { step } else { 0.0 };
+                entry.steps[side] = if ask.gang_size == 0 { step } else { 0.0 };
             }
             *head = Some(Head { classes: top.summary, tie: top.key as u32, step });
         }
         if !leaf.timed && !entry.standing.waits() && heads.iter().all(Option::is_none) {
             return;
         }
-        let reserved = seat.reserves.then(|| seat.used + seat.reserved);
+        let reserved = app_partition.reserves.then(|| app_partition.used + app_partition.reserved);
         let by_size = scale.memory().filter(|_| features.demand && leaf.settings.size_based_weight);
         let half_life = features.half_life(&leaf.settings);
         let child = Child {
             name: &app.spec.name,
-            used: reserved.as_ref().unwrap_or(&seat.used),
+            used: reserved.as_ref().unwrap_or(&app_partition.used),
             guarantee: None,
             demand: None,
             past: half_life.map_or(0.0, |half_life| {
-                seat.history.mean(now, half_life, scale.dominant(&seat.used))
+                app_partition.history.mean(now, half_life, scale.dominant(&app_partition.used))
             }),
             weight: by_size.map_or(1.0, |memory| {
-                (seat.pending.demand(&seat.used)[memory] as f64 + 1.0).log2()
+                (app_partition.pending.demand(&app_partition.used)[memory] as f64 + 1.0).log2()
             }),
             priority: app.priority,
             arrival: app.id.0,
             scale,
         };
-        let (key, reserved) = (leaf.ordering.key(&child), seat.reserves.then_some(&seat.reserved));
+        let (key, reserved) =
+            (leaf.ordering.key(&child), app_partition.reserves.then_some(&app_partition.reserved));
         let rank = rank(&leaf.ordering, &child, key, half_life.is_some(), reserved);
         let (item, usual_run) = (slot.number(), partition.runs.usual);
-        let parked = heads.iter().all(Option::is_none) && seat.waiting_asks > 0;
+        let parked = heads.iter().all(Option::is_none) && app_partition.waiting_asks > 0;
         let update = Update { item, heads, rank, now, usual_run, parked };
         if app.grouped {
             return self.publish_in_group(cluster, slot, at, update);
         }
-        let above = &mut self.queues[app.queue].entries[seat.partition.index()];
-        let lanes = above.lines.each_mut().map(|line| &mut line.children);
+        let above = &mut self.queues[app.queue].entries[app_partition.partition.index()];
+        let queues_by_mode = above.ready.each_mut().map(|ready| &mut ready.children);
         match leaf.timed {
-            true => entry.standing.enter(lanes, &mut above.clock, update),
-            false => entry.standing.enter_by_key(lanes, item, heads, rank.key),
+            true => entry.standing.enter(queues_by_mode, &mut above.clock, update),
+            false => entry.standing.enter_by_key(queues_by_mode, item, heads, rank.key),
         }
         if !std::mem::replace(&mut above.stale, true) {
-            self.stale.queues.push_back((app.queue, seat.partition));
+            self.stale.queues.push_back((app.queue, app_partition.partition));
         }
     }
 
@@ -189,7 +191,7 @@ impl Waiting {
         let Some(parent) = parent else { return };
         let (entry, account, above) =
             (self.entry(id, partition), cluster.account(id, partition), &cluster.queues[parent]);
-        let mut heads = entry.lines.each_ref().map(|line| Head::of(&line.children, line.hidden));
+        let mut heads = entry.ready.each_ref().map(|ready| Head::of(&ready.children, ready.hidden));
         if matches!(above.ordering, Ordering::Capacity { .. }) {
             // Between equally full queues, the larger goes first.
             let tie = !(account.bounds.fraction as f32).to_bits();
@@ -207,16 +209,16 @@ impl Waiting {
             let parked = heads.iter().all(Option::is_none) && account.waiting_asks > 0;
             let (now, usual_run) = (cluster.cx.now, cluster.partitions()[partition].runs.usual);
             let pair = self.queues.pair_mut(id, parent);
-            let [QueueEntry { standing, .. }, QueueEntry { lines, clock, .. }] =
+            let [QueueEntry { standing, .. }, QueueEntry { ready, clock, .. }] =
                 pair.map(|queue| &mut queue.entries[partition.index()]);
-            let lanes = lines.each_mut().map(|line| &mut line.children);
+            let queues_by_mode = ready.each_mut().map(|ready| &mut ready.children);
             match above.timed {
                 true => standing.enter(
-                    lanes,
+                    queues_by_mode,
                     clock,
                     Update { item, heads, rank, now, usual_run, parked },
                 ),
-                false => standing.enter_by_key(lanes, item, heads, rank.key),
+                false => standing.enter_by_key(queues_by_mode, item, heads, rank.key),
             }
         }
         if parent != QueueId::ROOT {

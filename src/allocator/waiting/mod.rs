@@ -1,6 +1,6 @@
 //! The asks that wait: the order in which they are served, and what each of the others waits for.
 //!
-//! An ask that is being served has one *route* for each lane that could serve it. A route is either
+//! An ask that is being served has one *candidate* for each partition mode that could serve it. A candidate is either
 //! ready, and then has a place in the scheduling order, or is parked until its obstacle changes.
 //! `wake.rs` has every rule for that.
 
@@ -23,27 +23,27 @@ use credit::Credit;
 use due::{Due, Timers};
 use feasible::Feasible;
 use keys::Stale;
-use order::Line;
+use order::ReadyQueue;
 use parking::{Classes, Parked, Waitlist};
 use priorities::Group;
 use virtual_time::{Clock, Standing};
 
 use super::apps::AppState;
 use super::cluster::Cluster;
-use super::ids::{AppSlot, AskSlot, Lane, PartitionId, UserSlot, Way};
+use super::ids::{AppSlot, AskSlot, NodeScope, PartitionId, PartitionMode, UserSlot};
 use super::index::{Position, Slab, Slot, Smallest, Tournament, grown, slot_type};
 use super::queues::QueueState;
 use crate::model::{HashMap, NodeId, QueueId};
 
-slot_type!(RouteSlot);
+slot_type!(CandidateSlot);
 
 #[derive(Clone)]
-pub(crate) struct Route {
+pub(crate) struct Candidate {
     pub(crate) ask: AskSlot,
-    pub(crate) way: Way,
-    /// The bit of its class in the lane.
+    pub(crate) scope: NodeScope,
+    /// The bit of its class in the partition mode.
     class: u64,
-    /// Its place among its app's routes, while it is ready.
+    /// Its place among its app's candidates, while it is ready.
     ready: Position,
     /// Its place in the partition's `awaiting_room`, while it is parked there.
     awaiting_room: Position,
@@ -56,7 +56,7 @@ pub(crate) struct Route {
 struct AppOrder {
     /// Whether its leaf has yet to learn of a change.
     stale: bool,
-    /// One for each of the app's seats, in their order. Those past the end have never waited.
+    /// One for each of the app's entrys, in their order. Those past the end have never waited.
     entries: SmallVec<[AppEntry; 1]>,
 }
 
@@ -64,12 +64,12 @@ struct AppOrder {
 #[derive(Clone, Default)]
 struct AppEntry {
     partition: PartitionId,
-    /// For each lane, the part of the partition that its next grant is; zero if that must be worked out.
+    /// For each partition mode, the part of the partition that its next grant is; zero if that must be worked out.
     steps: [f32; 2],
     /// With its leaf or, if it is grouped, with its user.
     standing: Standing,
-    /// Its routes that are ready, for each lane.
-    routes: [Tournament<u128, u64>; 2],
+    /// Its candidates that are ready, for each partition mode.
+    candidates: [Tournament<u128, u64>; 2],
 }
 
 #[derive(Clone)]
@@ -93,17 +93,17 @@ struct QueueEntry {
     /// Whether anything is hidden or parked at one of its limits.
     blocks: bool,
     /// For its own asks, and for those that borrow.
-    lines: [Line; 2],
+    ready: [ReadyQueue; 2],
     /// For its children.
     clock: Clock,
     /// With its parent.
     standing: Standing,
     /// Users who are parked at their limit.
     limited_users: Vec<UserSlot>,
-    /// Routes that are parked alone at one of its limits.
+    /// Candidates that are parked alone at one of its limits.
     waitlist: Waitlist,
     /// The ask that its headroom is kept for.
-    kept_for: Option<AskSlot>,
+    headroom_reserved_for: Option<AskSlot>,
     credit: Credit,
     /// Its dominant share as an `hdrf` parent sees it.
     hierarchical_share: f64,
@@ -111,15 +111,15 @@ struct QueueEntry {
 
 #[derive(Clone, Default)]
 struct PartitionOrder {
-    /// For each lane.
+    /// For each partition mode.
     classes: [Classes; 2],
-    /// Routes that are parked until any node has room for their size.
+    /// Candidates that are parked until any node has room for their size.
     awaiting_room: Tournament<u64, Smallest>,
     /// Nodes that have gained room since the last pass.
     freed: Vec<NodeId>,
     /// Whether a master was kept from a node that had room for it.
     guarded: bool,
-    /// Whether every route that waits for room must try again.
+    /// Whether every candidate that waits for room must try again.
     reopened: bool,
 }
 
@@ -128,9 +128,9 @@ pub(crate) struct FormerQueues(Slab<QueueId, QueueOrder>);
 
 #[derive(Clone, Default)]
 pub(crate) struct Waiting {
-    routes: Slab<RouteSlot, Route>,
+    candidates: Slab<CandidateSlot, Candidate>,
     /// By ask; those past the end have none.
-    asks: Vec<SmallVec<[RouteSlot; 2]>>,
+    asks: Vec<SmallVec<[CandidateSlot; 2]>>,
     /// By app.
     apps: Vec<AppOrder>,
     queues: Slab<QueueId, QueueOrder>,
@@ -146,12 +146,12 @@ pub(crate) struct Waiting {
     visited: u64,
 }
 
-impl Index<RouteSlot> for Waiting {
-    type Output = Route;
+impl Index<CandidateSlot> for Waiting {
+    type Output = Candidate;
 
     #[inline]
-    fn index(&self, slot: RouteSlot) -> &Route {
-        &self.routes[slot]
+    fn index(&self, slot: CandidateSlot) -> &Candidate {
+        &self.candidates[slot]
     }
 }
 
@@ -161,11 +161,12 @@ impl AppOrder {
         self.entries.iter().find(|entry| entry.partition == partition)
     }
 
-    /// Gives it an entry for each seat that the app has.
+    /// Gives it an entry for each entry that the app has.
     #[inline]
     fn follow(&mut self, app: &AppState) {
-        for seat in &app.seats[self.entries.len()..] {
-            self.entries.push(AppEntry { partition: seat.partition, ..AppEntry::default() });
+        for app_partition in &app.app_partitions[self.entries.len()..] {
+            self.entries
+                .push(AppEntry { partition: app_partition.partition, ..AppEntry::default() });
         }
     }
 }
@@ -200,8 +201,8 @@ impl Waiting {
         PartitionId::first(self.partitions.len())
     }
 
-    fn routes_of(&self, ask: AskSlot) -> &[RouteSlot] {
-        self.asks.get(ask.number() as usize).map_or(&[], |routes| routes)
+    fn candidates_of(&self, ask: AskSlot) -> &[CandidateSlot] {
+        self.asks.get(ask.number() as usize).map_or(&[], |candidates| candidates)
     }
 
     /// Reads the memory that a grant to an ask will touch.
@@ -210,12 +211,15 @@ impl Waiting {
         let order = self.app(app);
         let entry = order.entries.first().map_or(0, |entry| {
             entry.standing.level.to_bits()
-                ^ entry.routes[0].top().summary
-                ^ entry.routes[1].top().summary
+                ^ entry.candidates[0].top().summary
+                ^ entry.candidates[1].top().summary
         });
         entry
             ^ u64::from(order.stale)
-            ^ self.routes_of(ask).first().map_or(0, |&route| self.routes[route].class)
+            ^ self
+                .candidates_of(ask)
+                .first()
+                .map_or(0, |&candidate| self.candidates[candidate].class)
     }
 
     pub(crate) fn add_partition(&mut self) {
@@ -269,25 +273,25 @@ impl Waiting {
         *grown(&mut self.apps, slot.number() as usize) = AppOrder::default();
     }
 
-    /// Gives an ask a ready route for each way in which it is now served.
+    /// Gives an ask a ready candidate for each scope in which it is now served.
     pub(crate) fn add_ask(&mut self, cluster: &Cluster, slot: AskSlot) {
         let ask = &cluster.asks()[slot];
         let app = &cluster.apps[ask.app];
         self.app_mut(ask.app).follow(app);
-        for &way in &ask.ways {
-            let class = self.join_class(cluster, slot, way.lane);
+        for &scope in &ask.scopes {
+            let class = self.join_class(cluster, slot, scope.mode);
             let (ready, awaiting_room) = Default::default();
-            let route = self.routes.insert(Route {
+            let candidate = self.candidates.insert(Candidate {
                 ask: slot,
-                way,
+                scope,
                 class,
                 ready,
                 awaiting_room,
                 ticket: 0,
             });
-            grown(&mut self.asks, slot.number() as usize).push(route);
-            self.set_ready(cluster, route, true);
-            self.reopen_headroom(cluster, app.queue, way.lane.partition);
+            grown(&mut self.asks, slot.number() as usize).push(candidate);
+            self.set_ready(cluster, candidate, true);
+            self.reopen_headroom(cluster, app.queue, scope.mode.partition);
         }
         if cluster.relaxes_at(slot).is_some() {
             self.timers.unarmed.push(slot);
@@ -296,34 +300,38 @@ impl Waiting {
 
     /// Takes an ask out of the order and off every list.
     pub(crate) fn remove_ask(&mut self, cluster: &Cluster, slot: AskSlot) {
-        let routes = self.asks.get_mut(slot.number() as usize).map(std::mem::take);
-        for route in routes.unwrap_or_default() {
-            self.unpark(route);
-            self.set_ready(cluster, route, false);
-            let Route { class, way, .. } = self.routes.remove(route);
-            self.leave_class(class, way.lane);
+        let candidates = self.asks.get_mut(slot.number() as usize).map(std::mem::take);
+        for candidate in candidates.unwrap_or_default() {
+            self.unpark(candidate);
+            self.set_ready(cluster, candidate, false);
+            let Candidate { class, scope, .. } = self.candidates.remove(candidate);
+            self.leave_class(class, scope.mode);
             self.reopen_headroom(
                 cluster,
                 cluster.apps[cluster.asks()[slot].app].queue,
-                way.lane.partition,
+                scope.mode.partition,
             );
         }
         self.parked.watching_nodes.remove(&slot);
         self.timers.set(slot, None);
     }
 
-    /// Enters an ask's routes again under its new age.
+    /// Enters an ask's candidates again under its new age.
     pub(crate) fn rekey_ask(&mut self, cluster: &Cluster, slot: AskSlot) {
-        for route in self.routes_of(slot).to_vec() {
-            self.set_ready(cluster, route, self.routes[route].ready.is_in());
+        for candidate in self.candidates_of(slot).to_vec() {
+            self.set_ready(cluster, candidate, self.candidates[candidate].ready.is_in());
         }
     }
 
-    /// An ask's route in a lane, if that is ready.
-    pub(crate) fn ready_route(&self, ask: AskSlot, lane: Lane) -> Option<RouteSlot> {
-        self.routes_of(ask)
-            .iter()
-            .copied()
-            .find(|&route| self.routes[route].way.lane == lane && self.routes[route].ready.is_in())
+    /// An ask's candidate in a partition mode, if that is ready.
+    pub(crate) fn ready_candidate(
+        &self,
+        ask: AskSlot,
+        mode: PartitionMode,
+    ) -> Option<CandidateSlot> {
+        self.candidates_of(ask).iter().copied().find(|&candidate| {
+            self.candidates[candidate].scope.mode == mode
+                && self.candidates[candidate].ready.is_in()
+        })
     }
 }

@@ -1,39 +1,39 @@
 //! The scheduling order. Each queue keeps a ready queue of its children that have something ready, and
-//! each app one of its routes. The next ask is found by following the head of each from root.
+//! each app one of its candidates. The next ask is found by following the head of each from root.
 
 use std::time::Duration;
 
 use super::priorities::user_of;
 use super::virtual_time::{Children, Clock, Standing, first};
-use super::{Route, RouteSlot, Waiting};
+use super::{Candidate, CandidateSlot, Waiting};
 use crate::allocator::cluster::Cluster;
-use crate::allocator::ids::{AppSlot, AskSlot, Lane, PartitionId};
+use crate::allocator::ids::{AppSlot, AskSlot, PartitionId, PartitionMode};
 use crate::allocator::index::Slot;
 use crate::model::{QueueId, Vector};
 use crate::policy::SortKey;
 
-/// One queue in one lane.
+/// One queue in one partition mode.
 #[derive(Clone, Default)]
-pub(super) struct Line {
+pub(super) struct ReadyQueue {
     pub(crate) children: Children,
     /// The classes that its own limits rule out for now.
     pub(crate) hidden: u64,
 }
 
 impl Waiting {
-    /// The most deserving route of a lane that is not known to be blocked, by the keys as last published.
+    /// The most deserving candidate of a partition mode that is not known to be blocked, by the keys as last published.
     #[inline]
-    pub(crate) fn next_route(&mut self, lane: Lane) -> Option<RouteSlot> {
-        let mut wanted = !self.partitions[lane.partition.index()].classes[lane.side()].hidden;
+    pub(crate) fn next_candidate(&mut self, mode: PartitionMode) -> Option<CandidateSlot> {
+        let mut wanted = !self.partitions[mode.partition.index()].classes[mode.side()].hidden;
         let mut id = QueueId::ROOT;
         let mut child = loop {
             let queue = &mut self.queues[id];
-            let entry = &mut queue.entries[lane.partition.index()];
-            let line = &entry.lines[lane.side()];
-            wanted &= !line.hidden;
+            let entry = &mut queue.entries[mode.partition.index()];
+            let ready = &entry.ready[mode.side()];
+            wanted &= !ready.hidden;
             let child = match queue.timed {
-                true => entry.clock.choose(&line.children, wanted)?,
-                false => first(&line.children, wanted)?.1,
+                true => entry.clock.choose(&ready.children, wanted)?,
+                false => first(&ready.children, wanted)?.1,
             };
             if queue.leaf {
                 break child;
@@ -41,76 +41,94 @@ impl Waiting {
             id = QueueId(child);
         };
         if let Some(user) = user_of(child) {
-            let group = self.groups.get_mut(&(user, lane.partition))?;
-            child = group.clock.choose(&group.apps[lane.side()], wanted)?;
+            let group = self.groups.get_mut(&(user, mode.partition))?;
+            child = group.clock.choose(&group.apps[mode.side()], wanted)?;
         }
         self.descents += 1;
-        self.first_route(AppSlot::new(child), lane, wanted)
+        self.first_candidate(AppSlot::new(child), mode, wanted)
     }
 
     /// The same, with all that the policies of the whole tree have to say.
     #[inline]
-    pub(crate) fn next_in_order(&mut self, cluster: &Cluster, lane: Lane) -> Option<RouteSlot> {
+    pub(crate) fn next_in_order(
+        &mut self,
+        cluster: &Cluster,
+        mode: PartitionMode,
+    ) -> Option<CandidateSlot> {
         if cluster.queues.features().hdrf {
-            self.weigh_hierarchy(cluster, lane);
+            self.weigh_hierarchy(cluster, mode);
         }
-        let route = self.next_route(lane)?;
+        let candidate = self.next_candidate(mode)?;
         if self.partitions.len() == 1 {
-            return Some(route);
+            return Some(candidate);
         }
         Some(
-            self.needier_lane(cluster, route)
-                .and_then(|other| self.next_route(other))
-                .unwrap_or(route),
+            self.needier_partition(cluster, candidate)
+                .and_then(|other| self.next_candidate(other))
+                .unwrap_or(candidate),
         )
     }
 
-    /// An app's first ready route of a `wanted` class.
+    /// An app's first ready candidate of a `wanted` class.
     #[inline]
-    fn first_route(&self, app: AppSlot, lane: Lane, wanted: u64) -> Option<RouteSlot> {
-        let routes = &self.app(app).entry(lane.partition)?.routes[lane.side()];
-        if routes.top().summary & !wanted == 0 {
-            return Some(RouteSlot::new(routes.top().item));
+    fn first_candidate(
+        &self,
+        app: AppSlot,
+        mode: PartitionMode,
+        wanted: u64,
+    ) -> Option<CandidateSlot> {
+        let candidates = &self.app(app).entry(mode.partition)?.candidates[mode.side()];
+        if candidates.top().summary & !wanted == 0 {
+            return Some(CandidateSlot::new(candidates.top().item));
         }
-        routes
+        candidates
             .search(|classes| classes & wanted != 0, |_| true, usize::MAX, &mut 0)
-            .map(RouteSlot::new)
+            .map(CandidateSlot::new)
     }
 
     /// The ask with the lowest keys below a queue, of those that are not known to be blocked.
-    fn first_ask_below(&self, cluster: &Cluster, top: QueueId, lane: Lane) -> Option<AskSlot> {
-        let line = |id| &self.entry(id, lane.partition).lines[lane.side()];
-        let hidden = self.partitions[lane.partition.index()].classes[lane.side()].hidden;
-        let mut wanted = !cluster.lineage(top).fold(hidden, |hidden, id| hidden | line(id).hidden);
-        let (mut id, mut child) = (top, first(&line(top).children, wanted)?.1);
+    fn first_ask_below(
+        &self,
+        cluster: &Cluster,
+        top: QueueId,
+        mode: PartitionMode,
+    ) -> Option<AskSlot> {
+        let ready = |id| &self.entry(id, mode.partition).ready[mode.side()];
+        let hidden = self.partitions[mode.partition.index()].classes[mode.side()].hidden;
+        let mut wanted = !cluster.lineage(top).fold(hidden, |hidden, id| hidden | ready(id).hidden);
+        let (mut id, mut child) = (top, first(&ready(top).children, wanted)?.1);
         while !self.queues[id].leaf {
             id = QueueId(child);
-            wanted &= !line(id).hidden;
-            child = first(&line(id).children, wanted)?.1;
+            wanted &= !ready(id).hidden;
+            child = first(&ready(id).children, wanted)?.1;
         }
         if let Some(user) = user_of(child) {
-            child = first(&self.groups.get(&(user, lane.partition))?.apps[lane.side()], wanted)?.1;
+            child = first(&self.groups.get(&(user, mode.partition))?.apps[mode.side()], wanted)?.1;
         }
-        Some(self.routes[self.first_route(AppSlot::new(child), lane, wanted)?].ask)
+        Some(self.candidates[self.first_candidate(AppSlot::new(child), mode, wanted)?].ask)
     }
 
     /// Partitions are served one after another, so the first would take all that comes free under a
-    /// maximum that they share. This is a lane in which an ask has a better claim to that than `route`.
-    fn needier_lane(&self, cluster: &Cluster, route: RouteSlot) -> Option<Lane> {
-        let Route { ask, way, .. } = self.routes[route];
+    /// maximum that they share. This is a partition mode in which an ask has a better claim to that than `candidate`.
+    fn needier_partition(
+        &self,
+        cluster: &Cluster,
+        candidate: CandidateSlot,
+    ) -> Option<PartitionMode> {
+        let Candidate { ask, scope, .. } = self.candidates[candidate];
         let mut queues = cluster
             .lineage(cluster.apps[cluster.asks()[ask].app].queue)
-            .filter(|_| !way.lane.borrows);
+            .filter(|_| !scope.mode.borrows);
         queues.find_map(|id| {
             let overall = cluster.queues[id].overall.as_ref()?;
-            let others = cluster.partition_ids().filter(|&own| own != way.lane.partition);
-            others.map(Lane::own).find(|&lane| {
-                self.first_ask_below(cluster, id, lane).is_some_and(|rival| {
+            let others = cluster.partition_ids().filter(|&other| other != scope.mode.partition);
+            others.map(PartitionMode::own).find(|&mode| {
+                self.first_ask_below(cluster, id, mode).is_some_and(|rival| {
                     outranks_under(
                         cluster,
                         &overall.max,
-                        (rival, lane.partition),
-                        (ask, way.lane.partition),
+                        (rival, mode.partition),
+                        (ask, scope.mode.partition),
                     )
                 })
             })
@@ -118,33 +136,33 @@ impl Waiting {
     }
 
     /// Whether an app has the lowest key at every level, even among those whose asks are hidden.
-    pub(crate) fn is_first(&self, cluster: &Cluster, slot: AppSlot, lane: Lane) -> bool {
-        let (app, side) = (&cluster.apps[slot], lane.side());
-        let Some(mut standing) = self.app(slot).entry(lane.partition).map(|entry| &entry.standing)
+    pub(crate) fn is_first(&self, cluster: &Cluster, slot: AppSlot, mode: PartitionMode) -> bool {
+        let (app, side) = (&cluster.apps[slot], mode.side());
+        let Some(mut standing) = self.app(slot).entry(mode.partition).map(|entry| &entry.standing)
         else {
             return false;
         };
         cluster.lineage(app.queue).all(|id| {
-            let queue = self.entry(id, lane.partition);
-            let (children, position) = (&queue.lines[side].children, standing.positions[side]);
+            let queue = self.entry(id, mode.partition);
+            let (children, position) = (&queue.ready[side].children, standing.positions[side]);
             standing = &queue.standing;
             !app.grouped
                 && children.get(position).is_some_and(|entry| entry.key == children.top().key)
         })
     }
 
-    /// Whether it is right that others in a lane go before an ask for now. A setting may put them ahead: a
+    /// Whether it is right that others in a partition mode go before an ask for now. A setting may put them ahead: a
     /// higher priority, a guarantee, a weight above zero, or `fifo`. Or the ask's app or queue has had
     /// more than its due, by more than it would use in `slack`.
     pub(crate) fn is_outranked(
         &self,
         cluster: &Cluster,
         slot: AskSlot,
-        lane: Lane,
+        mode: PartitionMode,
         slack: Duration,
     ) -> bool {
         let ask = &cluster.asks()[slot];
-        let (side, app) = (lane.side(), &cluster.apps[ask.app]);
+        let (side, app) = (mode.side(), &cluster.apps[ask.app]);
         let tier = |key: u128| SortKey::unpacked(key).tier();
         // Masters alone may be more than is due, and they only end once their tasks have run. So in the end
         // not even a setting holds those tasks back.
@@ -163,23 +181,25 @@ impl Waiting {
                 None => top >> 32 < entry.key >> 32,
             })
         };
-        let Some((seat, entry)) =
-            app.seat(lane.partition).zip(self.app(ask.app).entry(lane.partition))
+        let Some((app_partition, entry)) =
+            app.app_partition(mode.partition).zip(self.app(ask.app).entry(mode.partition))
         else {
             return false;
         };
-        let (mut standing, mut only_masters) =
-            (&entry.standing, !seat.used.is_zero() && seat.used == seat.master);
-        let mut outranked = tier(entry.routes[side].top().key) < tier(ask.key());
-        if let Some(group) = self.groups.get(&(app.user, lane.partition)) {
+        let (mut standing, mut only_masters) = (
+            &entry.standing,
+            !app_partition.used.is_zero() && app_partition.used == app_partition.master,
+        );
+        let mut outranked = tier(entry.candidates[side].top().key) < tier(ask.key());
+        if let Some(group) = self.groups.get(&(app.user, mode.partition)) {
             outranked |= behind(&group.apps[side], Some(&group.clock), standing, only_masters);
             standing = &group.standing;
         }
         for id in cluster.lineage(app.queue) {
             let (queue, account) =
-                (self.entry(id, lane.partition), cluster.account(id, lane.partition));
+                (self.entry(id, mode.partition), cluster.account(id, mode.partition));
             let clock = self.queues[id].timed.then_some(&queue.clock);
-            outranked |= behind(&queue.lines[side].children, clock, standing, only_masters);
+            outranked |= behind(&queue.ready[side].children, clock, standing, only_masters);
             standing = &queue.standing;
             only_masters |= !account.used.is_zero() && account.used == account.held_by_masters;
         }
@@ -193,7 +213,7 @@ fn outranks_under(
     cluster: &Cluster,
     max: &Vector,
     rival: (AskSlot, PartitionId),
-    own: (AskSlot, PartitionId),
+    ask: (AskSlot, PartitionId),
 ) -> bool {
     let leaf = |ask: AskSlot| cluster.apps[cluster.asks()[ask].app].queue;
     let rank = |(ask, partition): (AskSlot, PartitionId), other: AskSlot| {
@@ -201,17 +221,23 @@ fn outranks_under(
         let (owed, weight, used) = match cluster.lineage(leaf(ask)).take_while(apart).last() {
             Some(id) => {
                 let (queue, account) = (&cluster.queues[id], cluster.account(id, partition));
-                let used = queue.accounts.iter().fold(Vector::ZERO, |sum, own| sum + own.used);
+                let used =
+                    queue.accounts.iter().fold(Vector::ZERO, |sum, account| sum + account.used);
                 (!account.bounds.guarantee.fits(&account.used), queue.weight, used)
             }
             None => {
-                let seats = cluster.apps[cluster.asks()[ask].app].seats.iter();
-                (false, 1.0, seats.fold(Vector::ZERO, |sum, seat| sum + seat.used))
+                let app_partitions = cluster.apps[cluster.asks()[ask].app].app_partitions.iter();
+                (
+                    false,
+                    1.0,
+                    app_partitions
+                        .fold(Vector::ZERO, |sum, app_partition| sum + app_partition.used),
+                )
             }
         };
         let parts = used.0.iter().zip(max.0).map(|(&used, max)| used as f64 / max.max(1) as f64);
         let level = if weight > 0.0 { parts.fold(0.0, f64::max) / weight } else { f64::MAX };
         (!owed, level, cluster.asks()[ask].waiting_since)
     };
-    rank(rival, own.0) < rank(own, rival.0)
+    rank(rival, ask.0) < rank(ask, rival.0)
 }

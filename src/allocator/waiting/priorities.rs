@@ -1,24 +1,24 @@
 //! Priority among one user's apps in a leaf that shares fairly.
 //!
-//! Once a user's apps there differ in priority, they stand in the leaf's line as one group, at the mean
+//! Once a user's apps there differ in priority, they stand in the leaf's ready queue as one group, at the mean
 //! of their levels. The group's turns go to its highest priority first. So the user gets no more in all
 //! than the same apps would with no priorities.
 
 use super::Waiting;
 use super::virtual_time::{Children, Clock, Head, Standing, Update};
-use crate::allocator::apps::Seat;
+use crate::allocator::apps::AppPartition;
 use crate::allocator::cluster::Cluster;
 use crate::allocator::ids::{AppSlot, PartitionId, UserSlot};
 use crate::allocator::index::Slot;
 use crate::policy::{Rank, SortKey};
 
-/// Marks the items of a leaf's line that are users, not apps.
+/// Marks the items of a leaf's ready queue that are users, not apps.
 const GROUP: u32 = 1 << 31;
 
 /// One user's apps in one leaf and partition.
 #[derive(Clone, Default)]
 pub(super) struct Group {
-    /// For each lane.
+    /// For each partition mode.
     pub(crate) apps: [Children; 2],
     pub(crate) clock: Clock,
     pub(crate) standing: Standing,
@@ -54,7 +54,7 @@ impl Group {
     }
 }
 
-/// The user that an item of a leaf's line stands for, unless it is an app.
+/// The user that an item of a leaf's ready queue stands for, unless it is an app.
 #[inline]
 pub(super) fn user_of(item: u32) -> Option<UserSlot> {
     (item & GROUP != 0).then(|| UserSlot::new(item & !GROUP))
@@ -76,28 +76,28 @@ impl Waiting {
     pub(crate) fn restart_standings(&mut self, cluster: &Cluster, slot: AppSlot) {
         let app = &cluster.apps[slot];
         self.app_mut(slot).follow(app);
-        for (at, Seat { partition, .. }) in app.seats.iter().enumerate() {
+        for (at, AppPartition { partition, .. }) in app.app_partitions.iter().enumerate() {
             let positions = std::mem::take(&mut self.app_mut(slot).entries[at].standing).positions;
-            for (line, mut position) in
-                self.entry_mut(app.queue, *partition).lines.iter_mut().zip(positions)
+            for (ready, mut position) in
+                self.entry_mut(app.queue, *partition).ready.iter_mut().zip(positions)
             {
-                line.children.remove(&mut position);
+                ready.children.remove(&mut position);
             }
             self.touch_queue(app.queue, *partition);
         }
         self.touch_app(slot);
     }
 
-    /// Brings one seat of a grouped app up to date, in its group and so in its leaf.
+    /// Brings one entry of a grouped app up to date, in its group and so in its leaf.
     pub(super) fn publish_in_group(
         &mut self,
         cluster: &Cluster,
         slot: AppSlot,
-        seat: usize,
+        app_partition: usize,
         mut update: Update,
     ) {
         let (app, entry) =
-            (&cluster.apps[slot], &mut self.apps[slot.number() as usize].entries[seat]);
+            (&cluster.apps[slot], &mut self.apps[slot.number() as usize].entries[app_partition]);
         let (partition, old) = (entry.partition, entry.standing);
         let group = self.groups.entry((app.user, partition)).or_default();
         let tier = SortKey::by_priority(app.priority, 0).tier();
@@ -123,8 +123,8 @@ impl Waiting {
             usual_run: cluster.partitions()[partition].runs.usual,
         };
         let entry = &mut self.queues[leaf].entries[partition.index()];
-        let lanes = entry.lines.each_mut().map(|line| &mut line.children);
-        group.standing.enter(lanes, &mut entry.clock, update);
+        let queues_by_mode = entry.ready.each_mut().map(|ready| &mut ready.children);
+        group.standing.enter(queues_by_mode, &mut entry.clock, update);
         self.touch_queue(leaf, partition);
     }
 }

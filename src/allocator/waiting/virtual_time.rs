@@ -26,13 +26,13 @@ pub(crate) const PATIENCE: usize = 16;
 /// fine, the second that it is below its guarantee.
 const IS_FINE: u32 = 1;
 const IS_OWED: u32 = 2;
-/// The children of one queue that wait in one lane.
+/// The children of one queue that wait in one partition mode.
 pub(crate) type Children = Tournament<u128, Waiters>;
 
 /// What an entry knows of the waiting children below it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Waiters {
-    /// The classes of their routes.
+    /// The classes of their candidates.
     pub(crate) classes: u64,
     /// The least lag.
     lag: f64,
@@ -61,7 +61,7 @@ impl Summary for Waiters {
     }
 }
 
-/// What a child waits for in one lane.
+/// What a child waits for in one partition mode.
 #[derive(Clone, Copy)]
 pub(crate) struct Head {
     pub(crate) classes: u64,
@@ -89,7 +89,7 @@ pub(crate) struct Clock {
     at: Time,
     /// The level of the neediest child; `None` while nobody waits.
     pace: Option<f64>,
-    /// The neediest child that is known to wait out of line, and its level.
+    /// The neediest child that is known to be parked, and its level.
     parked: Option<(u32, f64)>,
     /// When it last started from zero.
     since: Time,
@@ -102,7 +102,7 @@ pub(crate) struct Clock {
 /// One child's standing with its parent, in one partition.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Standing {
-    /// Its place among the waiting children, for each lane.
+    /// Its place among the waiting children, for each partition mode.
     pub(crate) positions: [Position; 2],
     lag: f64,
     pub(crate) level: f64,
@@ -121,7 +121,7 @@ pub(crate) struct Update {
     pub(crate) now: Time,
     /// How many milliseconds the partition's containers run for, at a low guess.
     pub(crate) usual_run: f64,
-    /// Whether it waits out of line, until an obstacle goes.
+    /// Whether it is parked, until an obstacle goes.
     pub(crate) parked: bool,
 }
 
@@ -140,11 +140,11 @@ impl Standing {
         now: Time,
         slack: Duration,
     ) -> bool {
-        let (mut own, mut clock) = (*self, *clock);
-        own.charge(&mut clock, &Rank { owed: self.owed, ..Rank::plain(self.level) }, now);
+        let (mut standing, mut clock) = (*self, *clock);
+        standing.charge(&mut clock, &Rank { owed: self.owed, ..Rank::plain(self.level) }, now);
         let rise =
             children.get(self.positions[side]).map_or(0.0, |entry| entry.summary.rise.into());
-        !self.owed && own.lag - clock.floor > (self.level + rise) * slack.as_secs_f64() * 1e3
+        !self.owed && standing.lag - clock.floor > (self.level + rise) * slack.as_secs_f64() * 1e3
     }
 
     /// Takes over the lag of the same queue from before a reload.
@@ -156,12 +156,14 @@ impl Standing {
     #[inline]
     pub(super) fn enter_by_key(
         &mut self,
-        lanes: [&mut Children; 2],
+        queues_by_mode: [&mut Children; 2],
         item: u32,
         heads: [Option<Head>; 2],
         key: SortKey,
     ) {
-        for ((children, position), head) in lanes.into_iter().zip(&mut self.positions).zip(heads) {
+        for ((children, position), head) in
+            queues_by_mode.into_iter().zip(&mut self.positions).zip(heads)
+        {
             let entry = |Head { classes, tie, step }| {
                 let summary = Waiters { classes, step, lag: 0.0, rise: 0.0 };
                 Entry { key: key.packed(tie), summary, item }
@@ -173,11 +175,16 @@ impl Standing {
     /// Charges a child for the time since its last update. Then enters it among those that wait, or
     /// takes it out.
     #[inline]
-    pub(crate) fn enter(&mut self, lanes: [&mut Children; 2], clock: &mut Clock, update: Update) {
+    pub(crate) fn enter(
+        &mut self,
+        queues_by_mode: [&mut Children; 2],
+        clock: &mut Clock,
+        update: Update,
+    ) {
         let Update { item, heads, rank, now, usual_run, parked } = update;
         let rise = |head: &Head| f64::from(head.step) * rank.per_share;
         let was_idle = !self.waits() && self.at < now;
-        if let Some((_, least)) = clock.chosen.take_if(|(own, _)| *own == item)
+        if let Some((_, least)) = clock.chosen.take_if(|(child, _)| *child == item)
             && rank.level > self.level
         {
             clock.floor = clock.floor.max(least);
@@ -188,16 +195,18 @@ impl Standing {
             .filter(|_| !self.waits() && !self.parked && self.lag <= clock.floor)
         {
             // If newcomers started at the floor, a stream of them would keep it from ever rising.
-            let least = rise(&head).min(lanes[0].top().summary.rise.into());
+            let least = rise(&head).min(queues_by_mode[0].top().summary.rise.into());
             self.lag = clock.floor + if was_idle { least * usual_run } else { 0.0 };
         }
         self.parked = parked;
-        clock.parked.take_if(|(own, _)| *own == item);
+        clock.parked.take_if(|(child, _)| *child == item);
         if parked && clock.parked.is_none_or(|(_, least)| rank.level < least) {
             clock.parked = Some((item, rank.level));
         }
         clock.pace = clock.parked.map(|(_, level)| level);
-        for ((children, position), head) in lanes.into_iter().zip(&mut self.positions).zip(heads) {
+        for ((children, position), head) in
+            queues_by_mode.into_iter().zip(&mut self.positions).zip(heads)
+        {
             if let Some(head) = head {
                 let rise = if rank.owed { 0.0 } else { rise(&head) };
                 let flags = match rank.owed {
@@ -243,7 +252,7 @@ fn millis(from: Time, to: Time) -> f64 {
     to.as_millis().saturating_sub(from.as_millis()) as i64 as f64
 }
 
-/// The first by key of the children that have a route of a `wanted` class.
+/// The first by key of the children that have a candidate of a `wanted` class.
 #[inline]
 pub(crate) fn first(children: &Children, wanted: u64) -> Option<(u128, u32)> {
     let top = children.top();
@@ -266,7 +275,7 @@ impl Clock {
         }
     }
 
-    /// The child to serve, of those that have a route of a `wanted` class.
+    /// The child to serve, of those that have a candidate of a `wanted` class.
     #[inline]
     pub(super) fn choose(&mut self, children: &Children, wanted: u64) -> Option<u32> {
         let (key, item) = first(children, wanted)?;

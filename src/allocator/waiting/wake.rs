@@ -4,7 +4,7 @@
 
 use super::due::Changed;
 use super::parking::{Waitlist, bits};
-use super::{RouteSlot, Waiting};
+use super::{CandidateSlot, Waiting};
 use crate::allocator::change::Change;
 use crate::allocator::cluster::Cluster;
 use crate::allocator::ids::{PartitionId, UserSlot};
@@ -189,10 +189,10 @@ impl Waiting {
             for partition in
                 self.partition_ids().filter(|&partition| everywhere || partition == freed)
             {
-                let kept_for = self.kept_for(id, partition);
-                self.due
-                    .keepers
-                    .extend(kept_for.map(|ask| (ask, cluster.asks()[ask].order, partition)));
+                let headroom_reserved_for = self.headroom_reserved_for(id, partition);
+                self.due.keepers.extend(
+                    headroom_reserved_for.map(|ask| (ask, cluster.asks()[ask].order, partition)),
+                );
             }
             if everywhere {
                 self.unblock_everywhere(cluster, id)
@@ -211,7 +211,7 @@ impl Waiting {
     ) {
         if self.parked.keeps_headroom {
             for queue in cluster.lineage(leaf) {
-                if self.kept_for(queue, partition).is_some() {
+                if self.headroom_reserved_for(queue, partition).is_some() {
                     self.unblock_queue(cluster, queue, partition);
                 }
             }
@@ -231,15 +231,15 @@ impl Waiting {
     fn unblock_queue(&mut self, cluster: &Cluster, queue: QueueId, partition: PartitionId) {
         let entry = self.entry_mut(queue, partition);
         if std::mem::take(&mut entry.blocks) {
-            entry.kept_for = None;
-            entry.lines.iter_mut().for_each(|line| line.hidden = 0);
+            entry.headroom_reserved_for = None;
+            entry.ready.iter_mut().for_each(|ready| ready.hidden = 0);
             let waitlist = std::mem::take(&mut entry.waitlist);
             self.wake_all(cluster, waitlist);
         }
         self.touch_queue(queue, partition);
     }
 
-    /// Wakes the routes that name a node that has gained room, or its rack.
+    /// Wakes the candidates that name a node that has gained room, or its rack.
     #[inline]
     fn wake_near(&mut self, cluster: &Cluster, id: NodeId) {
         if !self.parked.at_nodes.is_empty()
@@ -264,33 +264,33 @@ impl Waiting {
             classes.hidden = back.fold(classes.hidden, |hidden, at| hidden & !(1 << at));
         }
         if partition.awaiting_room.top().summary != Smallest::EMPTY {
-            for route in partition.awaiting_room.matching(|size| may_fit(&size.0)) {
-                self.wake(cluster, RouteSlot::new(route));
+            for candidate in partition.awaiting_room.matching(|size| may_fit(&size.0)) {
+                self.wake(cluster, CandidateSlot::new(candidate));
             }
         }
     }
 
-    /// Brings back every class, and the oldest route that is parked for room, so that they can
+    /// Brings back every class, and the oldest candidate that is parked for room, so that they can
     /// reserve a node on which they do not fit yet.
     fn wake_to_reserve(&mut self, cluster: &Cluster, id: PartitionId) {
         let partition = &mut self.partitions[id.index()];
         partition.classes.iter_mut().for_each(|classes| classes.hidden = 0);
         let oldest = *partition.awaiting_room.top();
         if oldest.summary != Smallest::EMPTY {
-            self.wake(cluster, RouteSlot::new(oldest.item));
+            self.wake(cluster, CandidateSlot::new(oldest.item));
         }
     }
 
     fn wake_all(&mut self, cluster: &Cluster, waitlist: Waitlist) {
-        for (route, ticket) in waitlist.0 {
-            if self.routes.get(route).is_some_and(|route| route.ticket == ticket) {
-                self.wake(cluster, route);
+        for (candidate, ticket) in waitlist.0 {
+            if self.candidates.get(candidate).is_some_and(|candidate| candidate.ticket == ticket) {
+                self.wake(cluster, candidate);
             }
         }
     }
 
-    pub(crate) fn wake(&mut self, cluster: &Cluster, route: RouteSlot) {
-        self.unpark(route);
-        self.set_ready(cluster, route, true);
+    pub(crate) fn wake(&mut self, cluster: &Cluster, candidate: CandidateSlot) {
+        self.unpark(candidate);
+        self.set_ready(cluster, candidate, true);
     }
 }

@@ -42,7 +42,8 @@ pub(crate) struct RemoteParts {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RemoteAsk {
     /// Containers that were granted elsewhere, or wait there.
-    pub(crate) lent: u64,
+    #[serde(rename = "lent")]
+    pub(crate) forwarded: u64,
     pub(crate) running: u64,
     /// How many of those that are recalled are no longer wanted.
     pub(crate) surplus: u64,

@@ -62,7 +62,7 @@ pub(crate) struct Report {
     pub(crate) app_bids: Vec<AppBid>,
     /// Its nodes with their racks, if they have changed. They go to a row of their own.
     #[serde(skip)]
-    pub(crate) roll: Option<Vec<(Name, Name)>>,
+    pub(crate) node_list: Option<Vec<(Name, Name)>>,
 }
 
 /// The running nodes of one label.

@@ -185,7 +185,7 @@ impl Local {
         let asks = ledger.saved.asks.range((id, AskId(0))..(id, AskId::MASTER));
         let asks = asks.map(|(&(_, ask), saved)| {
             let remote_ask = books.remote_ask(id, ask).cloned().unwrap_or_default();
-            let forwarded = remote_ask.lent.saturating_sub(remote_ask.surplus);
+            let forwarded = remote_ask.forwarded.saturating_sub(remote_ask.surplus);
             AskView {
                 id: ask.0,
                 total: saved.ask.count.saturating_add(forwarded),

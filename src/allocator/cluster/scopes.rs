@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::Cluster;
 use crate::allocator::apps::Preferences;
-use crate::allocator::ids::{AskSlot, Lane, PartitionId, Reach, Way};
+use crate::allocator::ids::{AskSlot, LocalityLevel, NodeScope, PartitionId, PartitionMode};
 use crate::allocator::index::Sketch;
 use crate::model::{LabelExpression, Name, NodeId, Time, Vector};
 
@@ -14,8 +14,8 @@ impl Cluster {
     /// An ask's own label expression, or else its queue's default.
     pub(crate) fn expression_of(&self, slot: AskSlot) -> LabelExpression {
         let (ask, queue) = (&self.asks()[slot], self.apps[self.asks()[slot].app].queue);
-        let own = ask.spec.label.as_ref().filter(|text| !text.trim().is_empty());
-        let text = own.or(self.queues[queue].settings.default_label.as_ref());
+        let stated = ask.spec.label.as_ref().filter(|text| !text.trim().is_empty());
+        let text = stated.or(self.queues[queue].settings.default_label.as_ref());
         text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default()
     }
 
@@ -36,25 +36,25 @@ impl Cluster {
             nodes.iter().filter(|_| !spec.strict).map(|&node| self.nodes[node].spec.rack.clone());
         let racks = sorted(spec.racks.iter().cloned().chain(near));
         let first = match (spec.strict, spec.nodes.is_empty(), spec.racks.is_empty()) {
-            (false, false, _) => Reach::Nodes,
-            (false, true, true) => Reach::Anywhere,
-            _ => Reach::Racks,
+            (false, false, _) => LocalityLevel::Nodes,
+            (false, true, true) => LocalityLevel::Anywhere,
+            _ => LocalityLevel::Racks,
         };
-        let (reach, since) =
-            ask.preferences.as_ref().map_or((first, self.cx.now), |old| (old.reach, old.since));
-        Some(Box::new(Preferences { expression, nodes, racks, avoid, reach, since }))
+        let (locality, since) =
+            ask.preferences.as_ref().map_or((first, self.cx.now), |old| (old.locality, old.since));
+        Some(Box::new(Preferences { expression, nodes, racks, avoid, locality, since }))
     }
 
-    pub(crate) fn reach(&self, slot: AskSlot) -> Reach {
+    pub(crate) fn locality(&self, slot: AskSlot) -> LocalityLevel {
         self.asks()[slot]
             .preferences
             .as_ref()
-            .map_or(Reach::Anywhere, |preferences| preferences.reach)
+            .map_or(LocalityLevel::Anywhere, |preferences| preferences.locality)
     }
 
     /// The furthest that an ask will ever reach.
-    pub(crate) fn full_reach(&self, slot: AskSlot) -> Reach {
-        if self.asks()[slot].spec.strict { Reach::Racks } else { Reach::Anywhere }
+    pub(crate) fn full_locality(&self, slot: AskSlot) -> LocalityLevel {
+        if self.asks()[slot].spec.strict { LocalityLevel::Racks } else { LocalityLevel::Anywhere }
     }
 
     /// The label that an ask requires of any node that it does not name.
@@ -65,8 +65,12 @@ impl Cluster {
             .map_or("", |preferences| &preferences.expression.label)
     }
 
-    /// The lanes in which an ask could be served with this reach.
-    pub(crate) fn ways(&self, slot: AskSlot, reach: Reach) -> SmallVec<[Way; 2]> {
+    /// The partition modes in which an ask could be served at this locality level.
+    pub(crate) fn scopes(
+        &self,
+        slot: AskSlot,
+        locality: LocalityLevel,
+    ) -> SmallVec<[NodeScope; 2]> {
         let ask = &self.asks()[slot];
         let settings = &self.queues[self.apps[ask.app].queue].settings;
         let label = self.label_of(slot);
@@ -79,48 +83,59 @@ impl Cluster {
             let racks = preferences.racks.iter().filter_map(|rack| self.nodes.rack(rack));
             named.extend(
                 racks
-                    .filter(|_| reach >= Reach::Racks)
+                    .filter(|_| locality >= LocalityLevel::Racks)
                     .flat_map(|rack| rack.partitions.keys().copied()),
             );
         }
-        let mut ways = SmallVec::new();
+        let mut scopes = SmallVec::new();
         for partition in self.partition_ids() {
             let state = &self.partitions()[partition];
             let (usable, named) = (settings.may_use(&state.label), named.contains(&partition));
-            let any = reach == Reach::Anywhere;
-            let own = Way {
-                lane: Lane { partition, borrows: false },
+            let any = locality == LocalityLevel::Anywhere;
+            let own = NodeScope {
+                mode: PartitionMode { partition, borrows: false },
                 named,
                 any: any && state.label == label,
             };
-            let borrowed =
-                Way { lane: Lane { partition, borrows: true }, named: named && !usable, any };
+            let borrowed = NodeScope {
+                mode: PartitionMode { partition, borrows: true },
+                named: named && !usable,
+                any,
+            };
             let open = [(own, usable), (borrowed, state.shared && may_borrow)];
-            ways.extend(
+            scopes.extend(
                 open.into_iter()
-                    .filter(|(way, open)| *open && (way.named || way.any))
-                    .map(|(way, _)| way),
+                    .filter(|(scope, open)| *open && (scope.named || scope.any))
+                    .map(|(scope, _)| scope),
             );
         }
-        ways
+        scopes
     }
 
-    /// Whether an ask may use a node by this way and reach, room aside.
-    pub(crate) fn matches(&self, slot: AskSlot, way: Way, reach: Reach, id: NodeId) -> bool {
+    /// Whether an ask may use a node in this scope and at this locality level, room aside.
+    pub(crate) fn matches(
+        &self,
+        slot: AskSlot,
+        scope: NodeScope,
+        locality: LocalityLevel,
+        id: NodeId,
+    ) -> bool {
         let Some(node) = self
             .nodes
             .get(id)
-            .filter(|node| node.is_running() && node.partition == way.lane.partition)
+            .filter(|node| node.is_running() && node.partition == scope.mode.partition)
         else {
             return false;
         };
-        let Some(preferences) = &self.asks()[slot].preferences else { return way.any };
-        let in_racks =
-            || reach >= Reach::Racks && preferences.racks.binary_search(&node.spec.rack).is_ok();
+        let Some(preferences) = &self.asks()[slot].preferences else { return scope.any };
+        let in_racks = || {
+            locality >= LocalityLevel::Racks
+                && preferences.racks.binary_search(&node.spec.rack).is_ok()
+        };
         let named = || preferences.nodes.binary_search(&id).is_ok() || in_racks();
         preferences.avoid.binary_search(&id).is_err()
-            && (way.any && preferences.expression.allows(&node.spec.attributes)
-                || way.named && named())
+            && (scope.any && preferences.expression.allows(&node.spec.attributes)
+                || scope.named && named())
     }
 
     /// When an ask will reach further, if it ever does.
@@ -129,20 +144,27 @@ impl Cluster {
         let preferences = ask
             .preferences
             .as_ref()
-            .filter(|preferences| preferences.reach < self.full_reach(slot))?;
+            .filter(|preferences| preferences.locality < self.full_locality(slot))?;
         let waits = &self.cx.config.locality;
-        let wait =
-            if preferences.reach == Reach::Nodes { waits.node_wait } else { waits.rack_wait };
+        let wait = if preferences.locality == LocalityLevel::Nodes {
+            waits.node_wait
+        } else {
+            waits.rack_wait
+        };
         Some(if ask.immediate { preferences.since } else { preferences.since + wait })
     }
 
-    /// The nodes that an ask names and, with reach enough, those of its racks. Some may come twice.
-    pub(super) fn named_nodes(&self, slot: AskSlot, reach: Reach) -> impl Iterator<Item = NodeId> {
+    /// The nodes that an ask names and, at a wide enough locality level, those of its racks. Some may come twice.
+    pub(super) fn named_nodes(
+        &self,
+        slot: AskSlot,
+        locality: LocalityLevel,
+    ) -> impl Iterator<Item = NodeId> {
         self.asks()[slot].preferences.iter().flat_map(move |preferences| {
             let racks = preferences
                 .racks
                 .iter()
-                .filter(move |_| reach >= Reach::Racks)
+                .filter(move |_| locality >= LocalityLevel::Racks)
                 .filter_map(|rack| self.nodes.rack(rack));
             let nodes = preferences.nodes.iter().filter(|&&node| self.nodes.get(node).is_some());
             nodes.chain(racks.flat_map(|rack| &rack.nodes)).copied()
@@ -153,52 +175,55 @@ impl Cluster {
     pub(super) fn barred_label(&self, slot: AskSlot) -> Option<&str> {
         let ask = &self.asks()[slot];
         let settings = &self.queues[self.apps[ask.app].queue].settings;
-        let named =
-            self.named_nodes(slot, Reach::Racks).map(|node| self.nodes[node].spec.label.as_str());
+        let named = self
+            .named_nodes(slot, LocalityLevel::Racks)
+            .map(|node| self.nodes[node].spec.label.as_str());
         let mut labels = (!ask.spec.strict).then(|| self.label_of(slot)).into_iter().chain(named);
         labels.find(|label| !settings.may_use(label))
     }
 
-    /// The ways by which an ask could run on an empty cluster, those that do not borrow first.
-    pub(super) fn viable_ways(&self, slot: AskSlot) -> impl Iterator<Item = Way> + Clone {
-        let reach = self.full_reach(slot);
-        let mut ways = self.ways(slot, reach);
-        ways.sort_by_key(|way| (way.lane.borrows, !way.any));
-        ways.into_iter().filter(move |&way| {
-            self.dead_end(slot, way, reach).is_none() && !self.is_behind_own_masters(slot, way.lane)
+    /// The scopes in which an ask could run on an empty cluster, those that do not borrow first.
+    pub(super) fn viable_scopes(&self, slot: AskSlot) -> impl Iterator<Item = NodeScope> + Clone {
+        let locality = self.full_locality(slot);
+        let mut scopes = self.scopes(slot, locality);
+        scopes.sort_by_key(|scope| (scope.mode.borrows, !scope.any));
+        scopes.into_iter().filter(move |&scope| {
+            self.dead_end(slot, scope, locality).is_none()
+                && !self.is_behind_own_masters(slot, scope.mode)
         })
     }
 
-    /// The nodes that an ask may ever use by one way, the last to be packed first.
-    pub(crate) fn nodes_of(&self, slot: AskSlot, way: Way) -> impl Iterator<Item = NodeId> {
-        let reach = self.full_reach(slot);
-        let named: BTreeSet<_> = self.named_nodes(slot, reach).take_while(|_| !way.any).collect();
-        let all = self.partitions()[way.lane.partition].nodes.iter().rev().copied();
-        let nodes = named.into_iter().chain(all.take_while(move |_| way.any));
-        nodes.filter(move |&node| self.matches(slot, way, reach, node))
+    /// The nodes that an ask may ever use in one scope, the last to be packed first.
+    pub(crate) fn nodes_of(&self, slot: AskSlot, scope: NodeScope) -> impl Iterator<Item = NodeId> {
+        let locality = self.full_locality(slot);
+        let named: BTreeSet<_> =
+            self.named_nodes(slot, locality).take_while(|_| !scope.any).collect();
+        let all = self.partitions()[scope.mode.partition].nodes.iter().rev().copied();
+        let nodes = named.into_iter().chain(all.take_while(move |_| scope.any));
+        nodes.filter(move |&node| self.matches(slot, scope, locality, node))
     }
 
-    /// Whether an ask may have a node in this pass, room and claims aside.
-    pub(crate) fn is_candidate(&self, slot: AskSlot, way: Way, node: NodeId) -> bool {
-        self.matches(slot, way, self.reach(slot), node)
+    /// Whether an ask may have a node in this pass, room and reservations aside.
+    pub(crate) fn may_use_now(&self, slot: AskSlot, scope: NodeScope, node: NodeId) -> bool {
+        self.matches(slot, scope, self.locality(slot), node)
             && self.cx.offered.as_ref().is_none_or(|offered| offered.binary_search(&node).is_ok())
     }
 
-    /// The best unclaimed candidate that `accept` takes. It has at least `free`.
+    /// The best unreserved candidate that `accept` takes. It has at least `free`.
     pub(crate) fn search(
         &self,
         slot: AskSlot,
-        way: Way,
+        scope: NodeScope,
         free: &Vector,
         accept: impl Fn(NodeId) -> bool,
         visits: &mut u64,
     ) -> Option<NodeId> {
         let accept = |node| {
             self.nodes.get(node).is_some_and(|entry| free.fits(&entry.free) && !entry.reserved)
-                && self.is_candidate(slot, way, node)
+                && self.may_use_now(slot, scope, node)
                 && accept(node)
         };
-        let partition = &self.partitions()[way.lane.partition];
+        let partition = &self.partitions()[scope.mode.partition];
         let best = |nodes: &mut dyn Iterator<Item = &NodeId>, visits: &mut u64| {
             let accepted = nodes.inspect(|_| *visits += 1).copied().filter(|&node| accept(node));
             accepted.min_by_key(|&node| {
@@ -210,11 +235,12 @@ impl Cluster {
             let accept = |node| within(NodeId(node)) && accept(NodeId(node));
             open.search(|room| sketch.may_fit(&room.0), accept, PATIENCE, visits).map(NodeId)
         };
-        if let Some(preferences) = self.asks()[slot].preferences.as_ref().filter(|_| way.named) {
+        if let Some(preferences) = self.asks()[slot].preferences.as_ref().filter(|_| scope.named) {
             if let Some(node) = best(&mut preferences.nodes.iter(), visits) {
                 return Some(node);
             }
-            let racks = preferences.racks.iter().filter(|_| preferences.reach >= Reach::Racks);
+            let racks =
+                preferences.racks.iter().filter(|_| preferences.locality >= LocalityLevel::Racks);
             let racks = racks.filter_map(|rack| self.nodes.rack(rack));
             let found = if racks.clone().all(|rack| rack.nodes.len() <= SMALL_RACK) {
                 best(&mut racks.flat_map(|rack| &rack.nodes), visits)
@@ -229,7 +255,7 @@ impl Cluster {
             }
         }
         match &self.cx.offered {
-            _ if !way.any => None,
+            _ if !scope.any => None,
             Some(offered) if offered.len() <= SMALL_RACK => best(&mut offered.iter(), visits),
             _ => indexed(&|_| true, visits),
         }
