@@ -1,4 +1,5 @@
-//! Rules about the source itself: the machines are pure, and imports point one way.
+//! Rules about the source itself: the machines are pure, imports point one way, and each part of the
+//! allocator alone changes its state.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -126,5 +127,149 @@ fn only_the_engine_knows_actix() {
     for source in sources().iter().filter(|source| source.module != "engine") {
         let found = words(&source.code).find(|word| word.starts_with("actix"));
         assert_eq!(found, None, "in {}", source.path.display());
+    }
+}
+
+/// The allocator's parts. Each may name only those of the rows before its own. ARCHITECTURE.md has this order.
+const PARTS: [&[&str]; 11] = [
+    &["index"],
+    &["ids", "context", "usage"],
+    &["containers", "change"],
+    &["nodes", "apps", "reservations"],
+    &["queues"],
+    &["progress"],
+    &["cluster"],
+    &["waiting", "preemption", "warnings"],
+    &["reasons"],
+    &["local"],
+    &["member", "audit"],
+];
+
+/// The types that own the allocator's state.
+const OWNERS: [&str; 10] = [
+    "Nodes",
+    "Apps",
+    "Queues",
+    "Reservations",
+    "Progress",
+    "Waiting",
+    "Preemption",
+    "Warnings",
+    "Local",
+    "Member",
+];
+
+/// The files below a module's `mod.rs`, each with the file or folder of the module that it is in.
+fn parts_of(module: &str) -> Vec<(String, Source)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module);
+    let part = |source: Source| {
+        let first = Path::new(source.path.strip_prefix(&root).ok()?.iter().next()?);
+        Some((first.file_stem()?.to_string_lossy().into_owned(), source))
+    };
+    sources().into_iter().filter_map(part).filter(|(part, _)| part != "mod").collect()
+}
+
+/// What a file of `part` names right below its module: other parts, or what `mod.rs` has.
+fn siblings<'a>(part: &str, source: &'a Source) -> Vec<&'a str> {
+    let is_nested =
+        source.path.parent().unwrap().ends_with(part) && !source.path.ends_with("mod.rs");
+    let parent = if is_nested { "super::super::" } else { "super::" };
+    let absolute = format!("crate::{}::", source.module);
+    let paths = source.code.split(parent).skip(1).chain(source.code.split(&absolute).skip(1));
+    let names = |path: &'a str| match path.strip_prefix('{') {
+        Some(group) => {
+            words(group.split(';').next().unwrap()).filter(|word| !word.is_empty()).collect()
+        }
+        None => vec![words(path).next().unwrap()],
+    };
+    paths.flat_map(names).collect()
+}
+
+#[test]
+fn the_allocators_parts_import_one_way() {
+    let row = |part: &str| PARTS.iter().position(|row| row.contains(&part));
+    for (part, source) in parts_of("allocator") {
+        let own = row(&part).unwrap_or_else(|| panic!("give {part} a place in PARTS"));
+        for used in siblings(&part, &source).into_iter().filter(|&used| used != part) {
+            assert!(
+                row(used).is_some_and(|used| used < own),
+                "{} names {used}",
+                source.path.display()
+            );
+        }
+    }
+}
+
+/// A method that another part added could be called with no import, and so hide a circle.
+#[test]
+fn only_its_own_part_adds_methods_to_a_type() {
+    let parts = parts_of("allocator");
+    for (part, source) in &parts {
+        let blocks =
+            source.code.lines().filter(|line| line.starts_with("impl") && !line.contains(" for "));
+        for line in blocks {
+            let generics = line.strip_prefix("impl<").map(|rest| rest.split_once("> ").unwrap().1);
+            let name = words(generics.unwrap_or(&line["impl ".len()..])).next().unwrap();
+            let defines = |code: &str| {
+                let words: Vec<_> = words(code).collect();
+                words
+                    .windows(2)
+                    .any(|pair| ["struct", "enum"].contains(&pair[0]) && pair[1] == name)
+            };
+            let is_own = parts.iter().any(|(other, source)| other == part && defines(&source.code));
+            assert!(is_own, "{} adds methods to {name}", source.path.display());
+        }
+    }
+}
+
+#[test]
+fn an_owner_hands_out_no_way_to_change_its_state() {
+    let parts = parts_of("allocator");
+    for owner in OWNERS {
+        let header = format!("struct {owner} {{");
+        let (part, source) =
+            parts.iter().find(|(_, source)| source.code.contains(&header)).unwrap();
+        let fields = source.code.split(&header).nth(1).unwrap().split("\n}").next().unwrap();
+        assert!(
+            !words(fields).any(|word| word == "pub"),
+            "{owner} has a field that is not private"
+        );
+        for (_, Source { path, code, .. }) in parts.iter().filter(|(other, _)| other == part) {
+            for block in code
+                .split("\nimpl")
+                .filter(|block| words(block.split('{').next().unwrap()).any(|word| word == owner))
+            {
+                assert!(!block.contains("fn index_mut"), "{}: {owner} lends a row", path.display());
+                let methods = block.split("\n}").next().unwrap().split("pub(crate) fn ").skip(1);
+                for signature in methods.map(|method| method.split('{').next().unwrap()) {
+                    let lends = signature
+                        .rsplit_once("->")
+                        .is_some_and(|(_, result)| result.contains("&mut"));
+                    assert!(!lends, "{}: {signature}", path.display());
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn no_circle_of_imports_joins_the_engines_files() {
+    let mut parts = parts_of("engine");
+    let names: Vec<_> = parts.iter().map(|(part, _)| part.clone()).collect();
+    for (part, source) in &parts {
+        let stray =
+            siblings(part, source).into_iter().find(|used| !names.iter().any(|name| name == used));
+        assert_eq!(stray, None, "{} must name the file that defines it", source.path.display());
+    }
+    // Takes away the parts that import none of the rest, until only circles and their users are left.
+    while !parts.is_empty() {
+        let is_left = |used: &str| parts.iter().any(|(part, _)| part == used);
+        let imports = |(part, source): &&(String, Source)| {
+            siblings(part, source).iter().any(|used| used != part && is_left(used))
+        };
+        let waiting: Vec<_> = parts.iter().filter(imports).map(|(part, _)| part.clone()).collect();
+        let before = parts.len();
+        parts.retain(|(part, _)| waiting.contains(part));
+        assert!(parts.len() < before, "a circle joins some of {waiting:?}");
     }
 }

@@ -89,7 +89,7 @@ impl App {
         Self { groups: groups.into_iter().map(Name::new).collect(), ..self }
     }
 
-    /// Higher goes first in a `fifo` queue.
+    /// Higher goes first in a `fifo` leaf, and among one user's apps in any other.
     pub fn priority(self, priority: i32) -> Self {
         Self { priority: Some(priority), ..self }
     }
