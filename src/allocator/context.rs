@@ -85,6 +85,9 @@ impl Context {
 
 /// Forgives the error of a product such as 0.1 times 30, which would otherwise round up to 4.
 pub(crate) fn round_up(figure: f64, step: i64) -> i64 {
+    if figure == 0.0 {
+        return 0;
+    }
     let steps = (figure / step as f64 * (1.0 - 1e-12)).ceil() as i64;
     steps.saturating_mul(step).min(Vector::NO_LIMIT)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::world::{World, brief};
 use crate::model::status::{AppStatus, Status};
-use crate::model::{AppEnd, AppId, Ask, AskId, EndCause, Name, Reason, ReasonCode};
+use crate::model::{AppEnd, AppId, Ask, AskId, EndCause, Name, Reason, ReasonCode, ReasonKind};
 use crate::protocol::{AppCall, AskMode};
 use crate::scheduler::{Scheduler, Setup};
 
@@ -177,10 +177,8 @@ impl World {
         let exempt =
             queues.iter().any(|queue| queue.settings.preemption.preemptable == Some(false));
         let by_setting = |reason: &Reason| {
-            matches!(
-                reason.code,
-                QueueRunningApps | UserRunningApps | MasterLimit | UserMasterLimit | UserLimit
-            ) || reason.code == RoomForTasks && reason.key.is_some()
+            reason.code.kind() == ReasonKind::Limit && reason.code != QueueMax
+                || reason.code == RoomForTasks && reason.key.is_some()
         };
         let held = |app: &AppStatus| {
             app.reason.iter().chain(app.waiting.iter().map(|ask| &ask.reason)).any(by_setting)

@@ -252,7 +252,7 @@ impl Cluster {
         // A maximum that waiting cannot help with says more than one that it can.
         let binds = |overall: &&Overall| {
             !asked.fits(&overall.max)
-                || asked.fits(&self.queues.lasting_max_in(self.env(), queue, mode))
+                || asked.fits(&self.queues.lasting_max_in(self.basis(), queue, mode))
         };
         if let Some(overall) = self.queues.overall_excess(queue, asked).filter(binds) {
             return self.explain_overall(queue, overall, asked);
@@ -262,7 +262,7 @@ impl Cluster {
         }
         let partition = mode.partition;
         let (path, account) = (self.queues[queue].path.as_str(), self.account(queue, partition));
-        let most = self.queues.lasting_max(self.env(), queue, partition);
+        let most = self.queues.lasting_max(self.basis(), queue, partition);
         let divided = (account.used + *asked).fits(&most);
         let figures =
             self.figures(if divided { &account.max } else { &most }, &account.used, asked);
@@ -300,10 +300,10 @@ impl Cluster {
             AppLimit::Queue(_) => (path, Setting::MaxRunningApps { queue: path }),
             AppLimit::User => (user.as_str(), Setting::UserMaxRunningApps { user }),
         };
-        let (limit, running) = self.queues.running_apps(self.env(), holder, user);
+        let (limit, running) = self.queues.running_apps(self.basis(), holder, user);
         let limit = limit.unwrap_or(running);
         let (text, figures) =
-            self.queues.explain_quota(self.env(), (who, holder), user).unwrap_or_else(|| {
+            self.queues.explain_quota(self.basis(), (who, holder), user).unwrap_or_else(|| {
                 let text = format!("{who} is at its limit of running apps: {running} of {limit}");
                 (text, app_figures(limit, running))
             });
@@ -321,7 +321,7 @@ impl Cluster {
         let (partition, size) = self.master_of(slot).expect("only a master meets the master limit");
         let excess = self
             .queues
-            .master_excess(self.env(), app.user, partition, &size)
+            .master_excess(self.basis(), app.user, partition, &size)
             .expect("the obstacle was just found");
         let figures = self.figures(&excess.limit, &excess.used, &size);
         let whose = if excess.of_user {
@@ -336,7 +336,7 @@ impl Cluster {
         // A fair share is at most what the queue can hold, or its guarantee if that is more.
         let most = self
             .queues
-            .ceiling(self.env(), app.queue, partition)
+            .ceiling(self.basis(), app.queue, partition)
             .greatest(&queue.accounts[partition.index()].bounds.guarantee);
         let by_share =
             queue.settings.master_limit.filter(|limit| limit.of == MasterBase::FairShare);
@@ -355,7 +355,7 @@ impl Cluster {
         let queue = self.queues[app.queue].path.as_str();
         let ceiling = self
             .queues
-            .user_ceiling(self.env(), app.user, partition)
+            .user_ceiling(self.basis(), app.user, partition)
             .expect("the obstacle was just found");
         let used = &self.users()[app.user].account(partition).used;
         let figures = self.figures(
@@ -369,7 +369,7 @@ impl Cluster {
             figures.used,
             self.on_label(partition),
             figures.limit,
-            self.queues.part_of_limit(self.env())
+            self.queues.part_of_limit(self.basis())
         );
         let setting = if ceiling.by_factor {
             Setting::UserLimitFactor { queue }
@@ -420,7 +420,7 @@ impl Cluster {
     ) -> Option<Reason> {
         let all = self.queues[id].overall.as_ref()?;
         if (all.used + *asked).fits(&all.quota)
-            || !asked.fits(&self.queues.lasting_max_in(self.env(), id, mode))
+            || !asked.fits(&self.queues.lasting_max_in(self.basis(), id, mode))
         {
             return None;
         }

@@ -131,7 +131,7 @@ impl Cluster {
         let under = |id| {
             let held = |partition| in_queues.get(&(id, partition)).copied().unwrap_or_default();
             ask.size.times(ask.step()).fits(&self.queues.headroom_beside(
-                self.env(),
+                self.basis(),
                 id,
                 scope.mode,
                 held,

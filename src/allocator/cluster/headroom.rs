@@ -23,11 +23,11 @@ impl Cluster {
         let (ask, mode) = (&self.asks()[slot], scope.mode);
         let needed = ask.size.times(ask.step());
         let could_hold =
-            |queue| needed.fits(&self.queues.headroom_beside_masters(self.env(), queue, mode));
+            |queue| needed.fits(&self.queues.headroom_beside_masters(self.basis(), queue, mode));
         self.cx.config.reservations.total > 0.0
             && !self.reservations.is_stalled(mode.partition)
             && !ask.immediate
-            && self.least_part_of(&ask.size).fits(&self.queues.headroom(self.env(), queue, mode))
+            && self.least_part_of(&ask.size).fits(&self.queues.headroom(self.basis(), queue, mode))
             && self.lineage(self.apps[ask.app].queue).all(could_hold)
             && self.dead_end(slot, scope, self.locality(slot)).is_none()
             && !mode.borrows
@@ -68,7 +68,7 @@ impl Cluster {
             other != slot
                 && below(other)
                 && whole(&self.asks()[other]).fits(&self.queues.headroom_beside_masters(
-                    self.env(),
+                    self.basis(),
                     id,
                     scope.mode,
                 ))
@@ -93,7 +93,7 @@ impl Cluster {
                 here.fold(used, |sum, holder| sum + whole(&self.asks()[holder.0]))
             };
             whole(ask).fits(
-                &self.queues.headroom_beside(self.env(), id, mode, held).greatest(&Vector::ZERO),
+                &self.queues.headroom_beside(self.basis(), id, mode, held).greatest(&Vector::ZERO),
             )
         };
         if leaves_enough(&holders, &reserved) {

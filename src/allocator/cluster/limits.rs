@@ -76,14 +76,14 @@ impl Cluster {
         let app = &self.apps[ask.app];
         if ask.is_master() && self.queues.limits_master_grants(app.queue) {
             let (partition, size) = self.master_of(ask.app)?;
-            if self.queues.master_excess(self.env(), app.user, partition, &size).is_some() {
+            if self.queues.master_excess(self.basis(), app.user, partition, &size).is_some() {
                 return Some(Limit::Masters);
             }
         }
         let size = if count == 1 { ask.size } else { ask.size.times(count) };
         let passes = |&id: &QueueId| {
             self.queues.has_maximum(id, mode.partition)
-                && !size.fits(&self.queues.headroom(self.env(), id, mode))
+                && !size.fits(&self.queues.headroom(self.basis(), id, mode))
         };
         if let Some(id) = self.lineage(app.queue).find(passes) {
             return Some(Limit::Max(id));
@@ -91,7 +91,7 @@ impl Cluster {
         // Borrowed room is room that nobody with a right to it wants, so users need not share it.
         if app.user_limited
             && !mode.borrows
-            && self.queues.user_excess(self.env(), app.user, mode.partition).is_some()
+            && self.queues.user_excess(self.basis(), app.user, mode.partition).is_some()
         {
             return Some(Limit::User);
         }
@@ -121,7 +121,7 @@ impl Cluster {
         let state = &self.apps[app];
         for queue in self.queues.entered(to, Some(state.queue)).filter(|_| state.started.is_some())
         {
-            if self.queues.is_full(self.env(), AppLimit::Queue(queue), &state.spec.user) {
+            if self.queues.is_full(self.basis(), AppLimit::Queue(queue), &state.spec.user) {
                 return Err(self.explain_hold(app, AppLimit::Queue(queue)).into());
             }
             for app_partition in
@@ -129,7 +129,7 @@ impl Cluster {
             {
                 let account = self.account(queue, app_partition.partition);
                 if !(account.used + app_partition.used).fits(&self.queues.lasting_max(
-                    self.env(),
+                    self.basis(),
                     queue,
                     app_partition.partition,
                 )) {

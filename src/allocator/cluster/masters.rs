@@ -63,7 +63,7 @@ impl Cluster {
         master: AskSlot,
         mode: PartitionMode,
     ) -> Option<MasterConflict> {
-        let idle = self.queues.idle(self.env(), mode.partition).greatest(&self.cx.unenforced);
+        let idle = self.queues.idle(self.basis(), mode.partition).greatest(&self.cx.unenforced);
         self.asks()[master]
             .size
             .fits(&idle)
@@ -80,15 +80,15 @@ impl Cluster {
         let lineage: SmallVec<[_; 4]> = self.lineage(app.queue).collect();
         let held = self.users()[app.user].account(mode.partition).running_masters;
         if !held.is_zero()
-            && self.queues.passes_user_factor(self.env(), app.user, mode, &(held + *size))
+            && self.queues.passes_user_factor(self.basis(), app.user, mode, &(held + *size))
         {
             return Some(MasterConflict::UserLimit(lineage[0]));
         }
         let (leaf, partition) = (lineage[0], mode.partition);
         let favoured = app.urgent || self.account(leaf, partition).held_by_masters.is_zero();
-        let mut room = self.queues.idle(self.env(), partition).greatest(&self.cx.unenforced);
+        let mut room = self.queues.idle(self.basis(), partition).greatest(&self.cx.unenforced);
         lineage.into_iter().rev().find_map(|id| {
-            room = room.least(&self.queues.headroom(self.env(), id, mode));
+            room = room.least(&self.queues.headroom(self.basis(), id, mode));
             if let Some(ask) = self.spoilt_under_max(id, master, partition) {
                 return Some(MasterConflict::UnderMax(id, ask));
             }
@@ -127,8 +127,11 @@ impl Cluster {
             };
             let scale = &self.partitions()[mode.partition].scale;
             let past = |ceiling: UserCeiling| scale.compare(&held, &ceiling.limit).is_gt();
-            self.queues.passes_user_factor(self.env(), app.user, mode, &held)
-                && self.queues.user_ceiling(self.env(), app.user, mode.partition).is_some_and(past)
+            self.queues.passes_user_factor(self.basis(), app.user, mode, &held)
+                && self
+                    .queues
+                    .user_ceiling(self.basis(), app.user, mode.partition)
+                    .is_some_and(past)
         })
     }
 
@@ -146,8 +149,8 @@ impl Cluster {
         let held = |other| self.account(id, other).held_by_masters + more(other);
         // Whether it spoils the place of a need at all, and whether that fitted until now.
         let spoils = |mode: PartitionMode, whole: Vector| {
-            let before = self.queues.headroom_beside_masters(self.env(), id, mode);
-            let after = self.queues.headroom_beside(self.env(), id, mode, held);
+            let before = self.queues.headroom_beside_masters(self.basis(), id, mode);
+            let after = self.queues.headroom_beside(self.basis(), id, mode, held);
             let short = (0..RESOURCE_KINDS).any(|at| after[at] < before[at].min(whole[at]));
             short.then(|| whole.fits(&before))
         };

@@ -24,7 +24,7 @@ use super::ids::{AskSlot, PartitionId, UserSlot};
 use super::index::Slab;
 use super::nodes::{Nodes, Partitions};
 use super::progress::Progress;
-use super::queues::{Account, Env, Queues, UserState};
+use super::queues::{Account, Basis, Queues, UserState};
 use super::reservations::Reservations;
 use crate::model::QueueId;
 
@@ -77,13 +77,13 @@ impl Cluster {
     }
 
     #[inline]
-    pub(crate) fn env(&self) -> Env<'_> {
-        Env { cx: &self.cx, partitions: self.partitions() }
+    pub(crate) fn basis(&self) -> Basis<'_> {
+        Basis { cx: &self.cx, partitions: self.partitions() }
     }
 
     /// For a write to the queues that needs the partitions' sizes.
     #[inline]
-    pub(crate) fn queues_mut(&mut self) -> (&mut Queues, Env<'_>) {
-        (&mut self.queues, Env { cx: &self.cx, partitions: self.nodes.partitions() })
+    pub(crate) fn queues_mut(&mut self) -> (&mut Queues, Basis<'_>) {
+        (&mut self.queues, Basis { cx: &self.cx, partitions: self.nodes.partitions() })
     }
 }

@@ -129,12 +129,13 @@ impl Cluster {
     ) -> bool {
         let ask = &self.asks()[slot];
         let whole = ask.size.times(ask.step());
-        let under =
-            |id| {
-                whole.fits(&self.queues.headroom_beside(self.env(), id, scope.mode, |partition| {
+        let under = |id| {
+            whole.fits(
+                &self.queues.headroom_beside(self.basis(), id, scope.mode, |partition| {
                     in_queue(id, partition)
-                }))
-            };
+                }),
+            )
+        };
         self.lineage(self.apps[ask.app].queue).all(under)
     }
 

@@ -105,8 +105,8 @@ impl Cluster {
         let ask = &self.asks()[slot];
         let whole = ask.size.times(ask.step());
         let too_small = |&queue: &QueueId| {
-            !whole.fits(&self.queues.headroom(self.env(), queue, scope.mode))
-                && !whole.fits(&self.queues.lasting_max_in(self.env(), queue, scope.mode))
+            !whole.fits(&self.queues.headroom(self.basis(), queue, scope.mode))
+                && !whole.fits(&self.queues.lasting_max_in(self.basis(), queue, scope.mode))
         };
         Some(match self.places_when_empty(slot, scope, locality) {
             None => Obstacle::NoMatchingNode,

@@ -31,7 +31,8 @@ impl Cluster {
             && partition.reserved.len() < self.node_count(id, self.cx.config.reservations.total)
     }
 
-    /// The node that an ask which does not fit should reserve, if it may and one is worth it.
+    /// The node that an ask which does not fit should reserve, if it may and one is worth it. Its partition
+    /// must [allow](Self::may_reserve_in) one more.
     pub(crate) fn node_to_reserve(
         &self,
         slot: AskSlot,
@@ -43,7 +44,6 @@ impl Cluster {
         let allowed = ask.gang_size == 0
             && self.may_keep_room(slot, scope)
             && wanted <= ask.pending()
-            && self.may_reserve_in(partition)
             && self.reservations.count_of(ask.app)
                 < self.node_count(partition, self.cx.config.reservations.per_app)
             && self.broken_limit(slot, scope.mode, wanted).is_none()

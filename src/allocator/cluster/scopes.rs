@@ -224,13 +224,14 @@ impl Cluster {
                 && accept(node)
         };
         let partition = &self.partitions()[scope.mode.partition];
+        let (open, sketch) = (&partition.open, Sketch::of(free));
         let best = |nodes: &mut dyn Iterator<Item = &NodeId>, visits: &mut u64| {
-            let accepted = nodes.inspect(|_| *visits += 1).copied().filter(|&node| accept(node));
+            let nodes = nodes.inspect(|_| *visits += 1).copied();
+            let accepted = nodes.filter(|&node| self.nodes.may_have(node, &sketch) && accept(node));
             accepted.min_by_key(|&node| {
                 self.nodes[node].rank(self.cx.config.packing, &partition.best_fit.scarcity)
             })
         };
-        let (open, sketch) = (&partition.open, Sketch::of(free));
         let indexed = |within: &dyn Fn(NodeId) -> bool, visits: &mut u64| {
             let accept = |node| within(NodeId(node)) && accept(NodeId(node));
             open.search(|room| sketch.may_fit(&room.0), accept, PATIENCE, visits).map(NodeId)

@@ -7,7 +7,7 @@ use super::Local;
 use crate::allocator::apps::AppState;
 use crate::allocator::cluster::Cluster;
 use crate::allocator::ids::{Admission, AppLimit, AppSlot, PartitionId};
-use crate::allocator::queues::Env;
+use crate::allocator::queues::Basis;
 use crate::config::MasterBase;
 use crate::model::{AskId, Error, Name, QueueId, Vector, limits};
 use crate::protocol::Outbox;
@@ -24,13 +24,13 @@ impl Local {
         if self.cx.config.divide_max_apps {
             self.refresh_bounds();
         }
-        let (queues, env) = self.cluster.queues_mut();
-        queues.check_caps(env, user, leaf, from)
+        let (queues, basis) = self.cluster.queues_mut();
+        queues.check_caps(basis, user, leaf, from)
     }
 
     /// The limit on running apps that would hold an app back.
     fn limit_on_app(&self, app: AppSlot) -> Option<AppLimit> {
-        self.queues.limit_on_apps(self.env(), self.apps[app].queue, &self.apps[app].spec.user)
+        self.queues.limit_on_apps(self.basis(), self.apps[app].queue, &self.apps[app].spec.user)
     }
 
     fn set_admission(&mut self, slot: AppSlot, admission: Admission) {
@@ -73,14 +73,14 @@ impl Local {
 
     fn count_runnable(&mut self, slot: AppSlot, change: i64) {
         let Cluster { cx, nodes, queues, apps, .. } = &mut self.cluster;
-        let (app, env) = (&apps[slot], Env { cx, partitions: nodes.partitions() });
-        queues.count_runnable(env, app.id, app.queue, &app.spec.user, change);
+        let (app, basis) = (&apps[slot], Basis { cx, partitions: nodes.partitions() });
+        queues.count_runnable(basis, app.id, app.queue, &app.spec.user, change);
     }
 
     /// Admits, oldest first, the apps that waited for one of `user` to leave `leaf`.
     pub(super) fn admit_held(&mut self, leaf: QueueId, user: &Name, out: &mut Outbox) {
         while let Some(app) =
-            self.queues.next_to_admit(self.env(), leaf, user).and_then(|id| self.apps.find(id))
+            self.queues.next_to_admit(self.basis(), leaf, user).and_then(|id| self.apps.find(id))
         {
             self.readmit(app, out);
         }
@@ -167,7 +167,7 @@ impl Local {
     pub(super) fn activate_waiting(&mut self, leaf: QueueId, out: &mut Outbox) {
         self.refresh_bounds();
         while let Some(app) =
-            self.queues.next_to_activate(self.env(), leaf).and_then(|id| self.apps.find(id))
+            self.queues.next_to_activate(self.basis(), leaf).and_then(|id| self.apps.find(id))
         {
             self.deactivate(app);
             self.set_active(app, out);

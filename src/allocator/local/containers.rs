@@ -150,8 +150,8 @@ impl Local {
             self.cluster.queues.charge_user(user, partition, change);
         }
         if self.queues.features().history.is_some() {
-            let (queues, env) = self.cluster.queues_mut();
-            queues.age(env, queue, partition, &mut self.unrecorded);
+            let (queues, basis) = self.cluster.queues_mut();
+            queues.age(basis, queue, partition, &mut self.unrecorded);
         }
         self.apply(|cluster| cluster.queues.charge(queue, partition, change, fell));
     }

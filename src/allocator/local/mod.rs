@@ -153,8 +153,8 @@ impl Local {
     /// The same, with all that a status shows brought up to date.
     pub(crate) fn fresh_reasons(&mut self) -> Reasons<'_> {
         self.refresh_shares();
-        let (queues, env) = self.cluster.queues_mut();
-        queues.refresh_steady_shares(env);
+        let (queues, basis) = self.cluster.queues_mut();
+        queues.refresh_steady_shares(basis);
         self.reasons()
     }
 

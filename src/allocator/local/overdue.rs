@@ -143,7 +143,7 @@ impl Local {
         !matches!(self.broken_limit(slot, mode, ask.step()), None | Some(Limit::Max(_)))
             || self.is_guarded(slot) && self.master_conflict_with_room(slot, mode).is_some()
             || !mode.borrows
-                && self.queues.user_excess(self.env(), app.user, mode.partition).is_some()
+                && self.queues.user_excess(self.basis(), app.user, mode.partition).is_some()
             || self.dead_end(slot, scope, self.locality(slot)).is_some()
             || self.waiting.is_outranked(&self.cluster, slot, mode, slack)
     }

@@ -206,7 +206,7 @@ impl Local {
             let user = self.apps[self.asks()[ask].app].user;
             // Headroom is no use to a user who is past their limit.
             if !scope.mode.borrows
-                && self.queues.user_excess(self.env(), user, scope.mode.partition).is_some()
+                && self.queues.user_excess(self.basis(), user, scope.mode.partition).is_some()
             {
                 limit = Limit::User;
             } else if self.may_keep_headroom(ask, scope, queue) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Local;
 use crate::allocator::change::Change;
-use crate::allocator::queues::{Env, Queues};
+use crate::allocator::queues::{Basis, Queues};
 use crate::allocator::waiting::FormerQueues;
 use crate::config::Config;
 use crate::model::record::{Fact, Override};
@@ -41,8 +41,8 @@ impl Local {
         apps.sort_unstable_by_key(|&app| (self.apps[app].started.is_none(), self.apps[app].id));
         apps.iter().for_each(|&app| self.detach(app));
         self.publish();
-        let (queues, env) = self.cluster.queues_mut();
-        let (paths, former) = (queues.clear(env, &config), self.waiting.clear_queues());
+        let (queues, basis) = self.cluster.queues_mut();
+        let (paths, former) = (queues.clear(basis, &config), self.waiting.clear_queues());
         self.end_overdue(|_, _| true);
 
         self.cluster.cx.config = config;
@@ -71,8 +71,8 @@ impl Local {
 
     fn insert_queue(&mut self, definition: QueueDefinition, former: Option<&FormerQueues>) {
         let (id, counted) = (definition.id, self.queues.features().demand);
-        let (queues, env) = self.cluster.queues_mut();
-        queues.add(env, definition);
+        let (queues, basis) = self.cluster.queues_mut();
+        queues.add(basis, definition);
         self.waiting.add_queue(id, &self.cluster.queues[id], former);
         if self.queues.features().demand && !counted {
             self.start_counting_demand();
@@ -81,8 +81,8 @@ impl Local {
 
     pub(crate) fn remove_queue(&mut self, id: QueueId) {
         self.publish();
-        let (queues, env) = self.cluster.queues_mut();
-        queues.remove(env, id);
+        let (queues, basis) = self.cluster.queues_mut();
+        queues.remove(basis, id);
         self.waiting.remove_queue(id);
     }
 
@@ -101,10 +101,10 @@ impl Local {
     }
 
     /// As [`Self::apply`], for a write to the queues that needs the partitions' sizes.
-    pub(crate) fn change_queues(&mut self, write: impl FnOnce(&mut Queues, Env<'_>) -> Change) {
+    pub(crate) fn change_queues(&mut self, write: impl FnOnce(&mut Queues, Basis<'_>) -> Change) {
         self.apply(|cluster| {
-            let (queues, env) = cluster.queues_mut();
-            write(queues, env)
+            let (queues, basis) = cluster.queues_mut();
+            write(queues, basis)
         });
     }
 

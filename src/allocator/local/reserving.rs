@@ -12,7 +12,9 @@ use crate::protocol::Outbox;
 impl Local {
     /// Reserves a node for an ask that does not fit. False if it may not, or no node is worth it.
     pub(crate) fn reserve(&mut self, slot: AskSlot, scope: NodeScope) -> bool {
-        if self.waiting.hides_smaller_than(scope.mode, &self.asks()[slot].size) {
+        if !self.may_reserve_in(scope.mode.partition)
+            || self.waiting.hides_smaller_than(scope.mode, &self.asks()[slot].size)
+        {
             return false;
         }
         let node = self.cluster.node_to_reserve(slot, scope, &mut self.work.nodes_visited);

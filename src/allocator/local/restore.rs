@@ -124,7 +124,7 @@ impl Local {
             }
         }
         self.unrecorded.clear();
-        let (queues, env) = self.cluster.queues_mut();
-        queues.restore_history(env, saved);
+        let (queues, basis) = self.cluster.queues_mut();
+        queues.restore_history(basis, saved);
     }
 }

@@ -37,7 +37,7 @@ impl SubCluster<'_> {
             let by_user = self
                 .local
                 .queues
-                .running_apps(self.local.env(), AppLimit::User, &app.spec.user)
+                .running_apps(self.local.basis(), AppLimit::User, &app.spec.user)
                 .0
                 .is_some();
             let mut settings =
@@ -72,14 +72,14 @@ impl SubCluster<'_> {
         });
         let of_users = groups.iter().flat_map(|group| &group.user).filter_map(|user| {
             Some((
-                self.local.queues.running_apps(self.local.env(), AppLimit::User, user).0?,
+                self.local.queues.running_apps(self.local.basis(), AppLimit::User, user).0?,
                 Scope::User(user.clone()),
             ))
         });
         let divided = self.local.queues.iter().filter(|_| !self.local.cx.config.hadoop_rules);
         let caps = divided.filter_map(|(id, queue)| {
             Some((
-                self.local.queues.cap_of(self.local.env(), id)?.0,
+                self.local.queues.cap_of(self.local.basis(), id)?.0,
                 Scope::Live(queue.path.clone()),
             ))
         });

@@ -49,7 +49,7 @@ impl Wait {
 impl SubCluster<'_> {
     fn local_quota(&self, queue: QueueId, partition: PartitionId) -> Option<&LocalQuota> {
         self.member.local_quotas.get(&self.local.queues.quota_key(
-            self.local.env(),
+            self.local.basis(),
             queue,
             partition,
         ))
@@ -71,7 +71,7 @@ impl SubCluster<'_> {
         let accounts = limited
             .flat_map(|(id, _)| self.local.partition_ids().map(move |partition| (id, partition)));
         let all = accounts.map(|(queue, partition)| {
-            (queue, partition, self.local.queues.whole_max(self.local.env(), queue, partition))
+            (queue, partition, self.local.queues.whole_max(self.local.basis(), queue, partition))
         });
         all.filter(|(.., whole)| *whole != Vector::UNLIMITED).collect()
     }
@@ -85,19 +85,19 @@ impl SubCluster<'_> {
         let waits = if divided.is_empty() { Waits::default() } else { self.add_up_waits() };
         let mut old = std::mem::take(&mut self.member.local_quotas);
         let report = |(queue, partition, _)| {
-            let key = self.local.queues.quota_key(self.local.env(), queue, partition);
+            let key = self.local.queues.quota_key(self.local.basis(), queue, partition);
             let local_quota = old.remove(&key).unwrap_or_default();
             let Wait { asked, unit, ticket } =
                 waits.get(&(queue, partition)).copied().unwrap_or_default();
             let (mut used, mut usable) = (Vector::ZERO, Vector::ZERO);
-            for partition in self.local.queues.covered(self.local.env(), partition) {
+            for partition in self.local.queues.covered(self.local.basis(), partition) {
                 let account = self.local.account(queue, partition);
                 used += account.used;
                 // More than it could place would only be kept from the others.
                 usable += self
                     .local
                     .queues
-                    .idle(self.local.env(), partition)
+                    .idle(self.local.basis(), partition)
                     .greatest(&(account.share - account.used))
                     .greatest(&Vector::ZERO);
             }
@@ -146,7 +146,7 @@ impl SubCluster<'_> {
                 let key = (leaf, mode.partition);
                 let short = |queue| {
                     !step.fits(&self.local.queues.headroom_beside(
-                        self.local.env(),
+                        self.local.basis(),
                         queue,
                         mode,
                         |_| Vector::ZERO,
@@ -158,13 +158,13 @@ impl SubCluster<'_> {
                 let covering = |queue| {
                     self.local
                         .queues
-                        .covering(self.local.env(), mode.partition)
+                        .covering(self.local.basis(), mode.partition)
                         .map(move |partition| (queue, partition))
                 };
                 for key in self.local.lineage(leaf).flat_map(covering) {
                     if mode.borrows
                         && key.1 == mode.partition
-                        && !self.local.queues.limits_borrowing(self.local.env(), key.0, key.1)
+                        && !self.local.queues.limits_borrowing(self.local.basis(), key.0, key.1)
                     {
                         continue;
                     }
@@ -193,7 +193,7 @@ impl SubCluster<'_> {
             }
         }
         for (queue, partition, whole) in self.divided() {
-            let key = self.local.queues.quota_key(self.local.env(), queue, partition);
+            let key = self.local.queues.quota_key(self.local.basis(), queue, partition);
             let all = published.get(&(&key.0, &key.1)).map_or(&[][..], Vec::as_slice);
             let place = all.iter().position(|&(member, _)| member == self.local.cx.number());
             let Some((place, local_quota)) = place.zip(self.member.local_quotas.get_mut(&key))
@@ -230,7 +230,7 @@ impl SubCluster<'_> {
         let local_quotas = self.local.lineage(self.local.apps[ask.app].queue).flat_map(|queue| {
             self.local
                 .queues
-                .covering(self.local.env(), ask.partition)
+                .covering(self.local.basis(), ask.partition)
                 .filter_map(move |partition| self.local_quota(queue, partition))
         });
         let figures = local_quotas.flat_map(|local_quota| local_quota.spare.iter());

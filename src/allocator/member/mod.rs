@@ -159,8 +159,8 @@ impl SubCluster<'_> {
             return;
         }
         let view = Arc::new(view);
-        self.local.change_queues(|queues, env| {
-            queues.set_view(env, view.clone());
+        self.local.change_queues(|queues, basis| {
+            queues.set_view(basis, view.clone());
             Change::Nothing
         });
         self.member.heartbeats += 1;

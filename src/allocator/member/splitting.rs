@@ -277,7 +277,7 @@ impl SubCluster<'_> {
                 let idle = self
                     .local
                     .queues
-                    .idle(self.local.env(), id)
+                    .idle(self.local.basis(), id)
                     .greatest(&self.local.cx.unenforced);
                 let now = if spot || self.local.has_freed_room(id) {
                     ask.size.count_in(&idle)

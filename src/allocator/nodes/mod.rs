@@ -14,7 +14,7 @@ use super::change::Change;
 use super::containers::ContainerList;
 use super::context::Context;
 use super::ids::PartitionId;
-use super::index::{Position, Slab};
+use super::index::{Position, Sketch, Slab};
 use crate::config::{Config, Packing};
 use crate::model::limits::RESOURCE_KINDS;
 use crate::model::{HashMap, Name, Node, NodeId, NodeState, Vector};
@@ -101,6 +101,8 @@ pub(crate) struct Nodes {
     ids: HashMap<Name, NodeId>,
     racks: HashMap<Name, Rack>,
     partitions: Partitions,
+    /// By node: what the index last saw it have free. Unlike the table, this stays in cache.
+    sketches: Vec<Sketch>,
     packing: Packing,
     /// Rises whenever a node comes, goes or changes.
     version: u64,
@@ -140,6 +142,12 @@ impl Nodes {
     #[inline]
     pub(crate) fn partitions(&self) -> &Partitions {
         &self.partitions
+    }
+
+    /// False if a node surely lacks this much, as far as its room has been offered.
+    #[inline]
+    pub(crate) fn may_have(&self, id: NodeId, free: &Sketch) -> bool {
+        self.sketches.get(id.index()).is_some_and(|room| free.may_fit(room))
     }
 
     pub(crate) fn version(&self) -> u64 {
@@ -184,6 +192,7 @@ impl Nodes {
             spec: Box::new(spec),
         };
         self.table.put(id, node);
+        self.sketches.resize(self.sketches.len().max(id.index() + 1), Sketch::of(&Vector::ZERO));
     }
 
     /// Changes a node that is [withdrawn](Self::withdraw).

@@ -112,6 +112,7 @@ impl Nodes {
         let node = &mut self.table[id];
         let partition = &mut self.partitions[node.partition];
         let sketch = Sketch::of(&node.free);
+        self.sketches[id.index()] = sketch;
         // Leaving out full nodes keeps the busy part of the index small enough to stay in cache.
         if node.is_running() && !node.reserved && !node.free.fits(&Vector::ZERO) {
             let rank = node.rank(self.packing, &partition.best_fit.scarcity);

@@ -153,7 +153,7 @@ fn reachable_demand(
         let gain = pending.least(&cluster.partitions()[partition].total);
         let headroom = cluster
             .queues
-            .user_ceiling_after(cluster.env(), user, partition, &gain, &gain)
+            .user_ceiling_after(cluster.basis(), user, partition, &gain, &gain)
             .map_or(pending, |ceiling| (ceiling.limit - used).greatest(&Vector::ZERO));
         (sum + pending.least(&headroom)).least(&Vector::UNLIMITED)
     })

@@ -17,7 +17,7 @@ pub(super) fn full_queue(
     cluster.lineage(cluster.apps[app].queue).find(|&id| {
         let held = |partition| plan.will_hold_in(cluster, id, partition);
         !size.fits(&cluster.queues.headroom_beside(
-            cluster.env(),
+            cluster.basis(),
             id,
             PartitionMode::own(plan.partition),
             held,

@@ -271,8 +271,13 @@ pub(super) fn user_may_gain(cluster: &Cluster, plan: &Plan, app: AppSlot) -> boo
     let account = cluster.account(leaf, plan.partition);
     let gain = plan.will_hold(cluster, Party::Queue(leaf)) - account.used;
     let active_gain = plan.will_hold(cluster, Party::ActiveUsers(leaf)) - account.active_used;
-    let ceiling =
-        cluster.queues.user_ceiling_after(cluster.env(), user, plan.partition, &gain, &active_gain);
+    let ceiling = cluster.queues.user_ceiling_after(
+        cluster.basis(),
+        user,
+        plan.partition,
+        &gain,
+        &active_gain,
+    );
     ceiling.is_none_or(|ceiling| {
         scale.compare(&plan.will_hold(cluster, Party::User(user)), &ceiling.limit).is_le()
     })

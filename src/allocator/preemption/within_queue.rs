@@ -52,7 +52,7 @@ impl Terms for WithinQueue {
             > weigh(held(gainer.user)) * weight(loser.user)
             && cluster
                 .queues
-                .user_ceiling(cluster.env(), loser.user, plan.partition)
+                .user_ceiling(cluster.basis(), loser.user, plan.partition)
                 .is_some_and(|ceiling| over(ceiling.limit))
     }
 }

@@ -1,6 +1,6 @@
 //! What each queue holds and waits for in each partition.
 
-use super::{Env, Queues};
+use super::{Basis, Queues};
 use crate::allocator::change::Change;
 use crate::allocator::ids::{PartitionId, UserSlot};
 use crate::allocator::usage::{History, Pending};
@@ -49,8 +49,8 @@ impl Queues {
     }
 
     /// The room that no container holds, which is negative if nodes have left or shrunk.
-    pub(crate) fn idle(&self, env: Env<'_>, id: PartitionId) -> Vector {
-        env.partitions[id].total - self.account(crate::model::QueueId::ROOT, id).used
+    pub(crate) fn idle(&self, basis: Basis<'_>, id: PartitionId) -> Vector {
+        basis.partitions[id].total - self.account(crate::model::QueueId::ROOT, id).used
     }
 
     /// Adds `change` to what a leaf and the queues above it hold. `fell` says that it is negative.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Env, Queues};
+use super::{Basis, Queues};
 use crate::allocator::ids::AppLimit;
 use crate::config::Setting;
 use crate::model::federation::Scope;
@@ -40,19 +40,19 @@ impl Queues {
     /// Refuses one more app of `user` in `leaf`. `from` is where it is now, if it moves.
     pub(crate) fn check_caps(
         &mut self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         user: &Name,
         leaf: QueueId,
         from: Option<QueueId>,
     ) -> Result<(), Error> {
         let caps: Vec<_> =
-            self.entered(leaf, from).flat_map(|id| self.caps_in(env, id, user)).collect();
+            self.entered(leaf, from).flat_map(|id| self.caps_in(basis, id, user)).collect();
         let Some(Cap { queue, scope, limit, held }) = caps.iter().find(|cap| cap.held >= cap.limit)
         else {
-            return self.check_cap_quotas(env, caps);
+            return self.check_cap_quotas(basis, caps);
         };
         let path = self.table[*queue].path.as_str();
-        let (holder, setting) = match (scope, self.cap_of(env, *queue)) {
+        let (holder, setting) = match (scope, self.cap_of(basis, *queue)) {
             (Scope::Live(_), Some((_, Setting::ClusterMaxApps))) => {
                 ("the cluster".into(), Setting::ClusterMaxApps)
             }
@@ -63,25 +63,25 @@ impl Queues {
         let reason = Reason { waiting_helps: *limit > 0, ..Reason::wait(ReasonCode::AppCap, text) };
         Err(reason
             .in_queue(path)
-            .with_key(env.cx.config.key(setting))
+            .with_key(basis.cx.config.key(setting))
             .with_figures(app_figures(*limit, *held))
             .into())
     }
 
-    fn app_caps(&self, env: Env<'_>, id: QueueId) -> AppCaps {
+    fn app_caps(&self, basis: Basis<'_>, id: QueueId) -> AppCaps {
         let queue = &self.table[id];
         let fraction =
             queue.accounts.iter().map(|account| account.bounds.fraction).fold(0.0, f64::max);
-        app_caps(&env.cx.config, &queue.settings, queue.leaf, fraction)
+        app_caps(&basis.cx.config, &queue.settings, queue.leaf, fraction)
     }
 
     /// The cap on the apps in or below a queue, and the setting that it comes from.
-    pub(crate) fn cap_of(&self, env: Env<'_>, id: QueueId) -> Option<(u64, Setting<'_>)> {
+    pub(crate) fn cap_of(&self, basis: Basis<'_>, id: QueueId) -> Option<(u64, Setting<'_>)> {
         let of_queue = self
-            .app_caps(env, id)
+            .app_caps(basis, id)
             .queue
             .map(|cap| (cap, Setting::MaxApps { queue: &self.table[id].path }));
-        let cluster = env.cx.config.max_apps.filter(|_| id == QueueId::ROOT);
+        let cluster = basis.cx.config.max_apps.filter(|_| id == QueueId::ROOT);
         of_queue
             .into_iter()
             .chain(cluster.map(|cap| (cap, Setting::ClusterMaxApps)))
@@ -89,18 +89,23 @@ impl Queues {
     }
 
     /// The caps of one queue that an app of `user` counts against.
-    fn caps_in(&self, env: Env<'_>, id: QueueId, user: &Name) -> impl Iterator<Item = Cap> + use<> {
+    fn caps_in(
+        &self,
+        basis: Basis<'_>,
+        id: QueueId,
+        user: &Name,
+    ) -> impl Iterator<Item = Cap> + use<> {
         let queue = &self.table[id];
         let cap = |limit, scope: Scope, here| Cap {
             queue: id,
             limit,
-            held: self.count_everywhere(env, here, || scope.clone()),
+            held: self.count_everywhere(basis, here, || scope.clone()),
             scope,
         };
         let whole = self
-            .cap_of(env, id)
+            .cap_of(basis, id)
             .map(|(limit, _)| cap(limit, Scope::Live(queue.path.clone()), queue.apps));
-        let of_user = self.app_caps(env, id).per_user.filter(|_| queue.leaf).map(|limit| {
+        let of_user = self.app_caps(basis, id).per_user.filter(|_| queue.leaf).map(|limit| {
             // As in Hadoop, apps that are held back count for the queue but not for their user.
             let apps = queue.users.get(user).map(|&user| &self.users[user]);
             let apps = apps.map_or(0, |user| (user.apps.len() - user.held.len()) as u64);
@@ -123,7 +128,7 @@ impl Queues {
     /// A limit on running apps, if it is set, and what counts against it.
     pub(crate) fn running_apps(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         holder: AppLimit,
         user: &Name,
     ) -> (Option<u64>, u64) {
@@ -132,20 +137,21 @@ impl Queues {
                 (self.table[queue].settings.max_running_apps, self.table[queue].runnable)
             }
             AppLimit::User => (
-                env.cx
+                basis
+                    .cx
                     .config
                     .users_max_running_apps
                     .get(user)
                     .copied()
-                    .or(env.cx.config.user_max_running_apps),
+                    .or(basis.cx.config.user_max_running_apps),
                 self.user_apps.get(user).map_or(0, |user_apps| user_apps.runnable),
             ),
         };
-        (limit, self.running_everywhere(env, holder, user, here))
+        (limit, self.running_everywhere(basis, holder, user, here))
     }
 
-    pub(crate) fn is_full(&self, env: Env<'_>, holder: AppLimit, user: &Name) -> bool {
-        let (limit, running) = self.running_apps(env, holder, user);
+    pub(crate) fn is_full(&self, basis: Basis<'_>, holder: AppLimit, user: &Name) -> bool {
+        let (limit, running) = self.running_apps(basis, holder, user);
         limit.is_some_and(|limit| running >= limit)
     }
 
@@ -156,12 +162,12 @@ impl Queues {
     /// The limit that would hold an app of `user` in `leaf` back. One that is reached says more than a quota of one.
     pub(crate) fn limit_on_apps(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         leaf: QueueId,
         user: &Name,
     ) -> Option<AppLimit> {
-        let full = self.holders(leaf).find(|&holder| self.is_full(env, holder, user));
-        full.or_else(|| self.holders(leaf).find(|&holder| self.fills_quota(env, holder, user)))
+        let full = self.holders(leaf).find(|&holder| self.is_full(basis, holder, user));
+        full.or_else(|| self.holders(leaf).find(|&holder| self.fills_quota(basis, holder, user)))
     }
 
     /// Lists an app, by its turn and id, among those that a limit holds back.
@@ -194,13 +200,13 @@ impl Queues {
     /// Notes that an app has become runnable, or with `-1` ceased to be.
     pub(crate) fn count_runnable(
         &mut self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         app: AppId,
         leaf: QueueId,
         user: &Name,
         change: i64,
     ) {
-        self.count_in_federation(env, app, leaf, user, change);
+        self.count_in_federation(basis, app, leaf, user, change);
         let user_apps = self.user_apps.entry(user.clone()).or_default();
         user_apps.runnable = user_apps.runnable.strict_add_signed(change);
         self.forget_idle_user(user);
@@ -217,14 +223,19 @@ impl Queues {
     }
 
     /// The app that has waited longest under a limit of `user` or `leaf` that now has a place free.
-    pub(crate) fn next_to_admit(&self, env: Env<'_>, leaf: QueueId, user: &Name) -> Option<AppId> {
+    pub(crate) fn next_to_admit(
+        &self,
+        basis: Basis<'_>,
+        leaf: QueueId,
+        user: &Name,
+    ) -> Option<AppId> {
         let oldest = |holder| match holder {
             AppLimit::Queue(queue) => self.table[queue].held.first(),
             AppLimit::User => self.user_apps.get(user)?.held.first(),
         };
         let open = self.holders(leaf).filter_map(|holder| Some((*oldest(holder)?, holder)));
         let open = open.filter(|&(_, holder)| {
-            !self.fills_quota(env, holder, user) && !self.is_full(env, holder, user)
+            !self.fills_quota(basis, holder, user) && !self.is_full(basis, holder, user)
         });
         open.map(|(app, _)| app).min().map(|(_, id)| id)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::admission::{Cap, app_figures};
 use super::federated_usage::GlobalPartition;
-use super::{Env, Queues};
+use super::{Basis, Queues};
 use crate::allocator::ids::{AppLimit, PartitionId};
 use crate::config::{Amount, Portion, lineage};
 use crate::model::federation::{Room, Scope, SubClusterInfo, View};
@@ -79,10 +79,10 @@ impl Queues {
         members.flat_map(|member| &member.info.report.rooms)
     }
 
-    pub(crate) fn set_view(&mut self, env: Env<'_>, view: Arc<View>) {
+    pub(crate) fn set_view(&mut self, basis: Basis<'_>, view: Arc<View>) {
         let earlier = self.federated.view.replace(view);
-        self.federated.earlier =
-            earlier.and_then(|view| Some(view.member_list.numbered(env.cx.number())?.info.clone()));
+        self.federated.earlier = earlier
+            .and_then(|view| Some(view.member_list.numbered(basis.cx.number())?.info.clone()));
     }
 
     /// Out of touch, it has no quota of any limit on apps.
@@ -100,8 +100,13 @@ impl Queues {
     }
 
     /// A queue's maximum, in the resources where it does not grow with the cluster.
-    pub(crate) fn whole_max(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
-        let label = &env.partitions[partition].label;
+    pub(crate) fn whole_max(
+        &self,
+        basis: Basis<'_>,
+        queue: QueueId,
+        partition: PartitionId,
+    ) -> Vector {
+        let label = &basis.partitions[partition].label;
         let lineage: Vec<_> = self.lineage(queue).collect();
         let (mut above, mut most) = (Vector::UNLIMITED, Vector::UNLIMITED);
         for &id in lineage.iter().rev() {
@@ -114,49 +119,50 @@ impl Queues {
                 labelled
             };
             (above, most) = (above.least(&most), Vector::UNLIMITED);
-            for (at, name) in env.cx.names.iter().enumerate() {
+            for (at, name) in basis.cx.names.iter().enumerate() {
                 most[at] = amounts
                     .and_then(|amounts| figure(amounts, name, above[at]))
                     .unwrap_or(Vector::NO_LIMIT);
             }
         }
-        most.greatest(&env.cx.unenforced)
+        most.greatest(&basis.cx.unenforced)
     }
 
     /// The partitions that a queue's maximum in one of them counts.
     pub(crate) fn covered(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         partition: PartitionId,
     ) -> impl Iterator<Item = PartitionId> + use<> {
-        let is_plain = partition == PartitionId::UNLABELLED && !env.cx.config.hadoop_rules;
-        env.partitions.ids().filter(move |&other| is_plain || other == partition)
+        let is_plain = partition == PartitionId::UNLABELLED && !basis.cx.config.hadoop_rules;
+        basis.partitions.ids().filter(move |&other| is_plain || other == partition)
     }
 
     /// The partitions whose maximums count what is held in this one.
     pub(crate) fn covering(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         partition: PartitionId,
     ) -> impl Iterator<Item = PartitionId> + use<> {
         let plain = Some(PartitionId::UNLABELLED)
-            .filter(|&other| other != partition && !env.cx.config.hadoop_rules);
+            .filter(|&other| other != partition && !basis.cx.config.hadoop_rules);
         plain.into_iter().chain([partition])
     }
 
     /// What a queue may hold here of its maximums; no limit where none is sliced.
-    pub(super) fn quota(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
-        if !env.cx.is_member() {
+    pub(super) fn quota(&self, basis: Basis<'_>, queue: QueueId, partition: PartitionId) -> Vector {
+        if !basis.cx.is_member() {
             return Vector::UNLIMITED;
         }
-        let quotas = self.covering(env, partition).map(|other| self.quota_of(env, queue, other));
+        let quotas =
+            self.covering(basis, partition).map(|other| self.quota_of(basis, queue, other));
         quotas.fold(Vector::UNLIMITED, |most, quota| most.least(&quota))
     }
 
-    fn quota_of(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
-        let whole = self.whole_max(env, queue, partition);
-        let quota = self.federated.quotas.get(&self.quota_key(env, queue, partition));
-        let quota = quota.map_or(Vector::ZERO, |quota| env.cx.names.vector(quota));
+    fn quota_of(&self, basis: Basis<'_>, queue: QueueId, partition: PartitionId) -> Vector {
+        let whole = self.whole_max(basis, queue, partition);
+        let quota = self.federated.quotas.get(&self.quota_key(basis, queue, partition));
+        let quota = quota.map_or(Vector::ZERO, |quota| basis.cx.names.vector(quota));
         Vector::from_fn(|at| {
             if whole[at] < Vector::NO_LIMIT { quota[at].min(whole[at]) } else { whole[at] }
         })
@@ -164,11 +170,11 @@ impl Queues {
 
     pub(crate) fn quota_key(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         queue: QueueId,
         partition: PartitionId,
     ) -> (Name, Name) {
-        (self.table[queue].path.clone(), env.partitions[partition].label.clone())
+        (self.table[queue].path.clone(), basis.partitions[partition].label.clone())
     }
 
     pub(crate) fn app_quotas(&self) -> &BTreeMap<Scope, AppLimitQuota> {
@@ -209,11 +215,11 @@ impl Queues {
     /// Turns a count of the apps that are here into one of all homes' own.
     pub(super) fn count_everywhere(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         here: u64,
         scope: impl FnOnce() -> Scope,
     ) -> u64 {
-        if !env.cx.is_member() {
+        if !basis.cx.is_member() {
             return here;
         }
         let scope = scope();
@@ -224,21 +230,25 @@ impl Queues {
     /// The runnable apps that count against a limit, of which there are `here` in this allocator.
     pub(super) fn running_everywhere(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         holder: AppLimit,
         user: &Name,
         here: u64,
     ) -> u64 {
-        self.count_everywhere(env, here, || self.scope(holder, user))
+        self.count_everywhere(basis, here, || self.scope(holder, user))
     }
 
     /// Refuses one more app unless this home has a quota left of each cap, and then bids for those.
-    pub(super) fn check_cap_quotas(&mut self, env: Env<'_>, caps: Vec<Cap>) -> Result<(), Error> {
+    pub(super) fn check_cap_quotas(
+        &mut self,
+        basis: Basis<'_>,
+        caps: Vec<Cap>,
+    ) -> Result<(), Error> {
         let is_spent = |cap: &&Cap| {
             let quota = self.federated.app_quotas.get(&cap.scope).map_or(0, |part| part.quota);
             cap.held - self.apps_elsewhere(&cap.scope) >= quota
         };
-        let divided = env.cx.is_member() && !env.cx.config.hadoop_rules;
+        let divided = basis.cx.is_member() && !basis.cx.config.hadoop_rules;
         let Some(Cap { queue, limit, .. }) = caps.iter().filter(|_| divided).find(is_spent) else {
             return Ok(());
         };
@@ -248,7 +258,7 @@ impl Queues {
             Reason::wait(ReasonCode::SubCluster, text + self.out_of_touch()).in_queue(path);
         if self.is_in_touch() {
             let caps = caps.into_iter().map(|cap| (cap.scope, cap.limit)).collect();
-            self.federated.bids.entry(caps).or_insert((0, env.cx.now)).0 += 1;
+            self.federated.bids.entry(caps).or_insert((0, basis.cx.now)).0 += 1;
         }
         Err(reason.into())
     }
@@ -256,18 +266,18 @@ impl Queues {
     /// Notes that an app has become runnable, or with `-1` ceased to be.
     pub(super) fn count_in_federation(
         &mut self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         app: AppId,
         leaf: QueueId,
         user: &Name,
         change: i64,
     ) {
-        if !env.cx.is_member() {
+        if !basis.cx.is_member() {
             return;
         }
         let Federated { remote_apps, app_quotas, .. } = &mut self.federated;
         for scope in scopes(&self.table[leaf].path, Some(user)) {
-            if env.cx.is_remote(app) {
+            if basis.cx.is_remote(app) {
                 let count = remote_apps.remove(&scope).unwrap_or(0).strict_add_signed(change);
                 remote_apps.extend((count > 0).then_some((scope, count)));
             } else if let Some(part) = app_quotas.get_mut(&scope).filter(|_| change < 0) {
@@ -277,26 +287,27 @@ impl Queues {
     }
 
     /// This home's quota of a limit on running apps, and how many of its own apps count against it.
-    fn app_quota(&self, env: Env<'_>, holder: AppLimit, user: &Name) -> Option<(u64, u64)> {
-        let (limit, running) = env.cx.is_member().then(|| self.running_apps(env, holder, user))?;
+    fn app_quota(&self, basis: Basis<'_>, holder: AppLimit, user: &Name) -> Option<(u64, u64)> {
+        let (limit, running) =
+            basis.cx.is_member().then(|| self.running_apps(basis, holder, user))?;
         let (limit, scope) = (limit?, self.scope(holder, user));
         let quota = self.federated.app_quotas.get(&scope).map_or(0, |part| part.quota.min(limit));
         Some((quota, running - self.apps_elsewhere(&scope)))
     }
 
-    pub(super) fn fills_quota(&self, env: Env<'_>, holder: AppLimit, user: &Name) -> bool {
-        self.app_quota(env, holder, user).is_some_and(|(quota, running)| running >= quota)
+    pub(super) fn fills_quota(&self, basis: Basis<'_>, holder: AppLimit, user: &Name) -> bool {
+        self.app_quota(basis, holder, user).is_some_and(|(quota, running)| running >= quota)
     }
 
     /// Why an app waits under a limit that the whole federation has yet to reach.
     pub(crate) fn explain_quota(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         (who, holder): (&str, AppLimit),
         user: &Name,
     ) -> Option<(String, Figures)> {
-        let (quota, here) = self.app_quota(env, holder, user)?;
-        let (limit, running) = self.running_apps(env, holder, user);
+        let (quota, here) = self.app_quota(basis, holder, user)?;
+        let (limit, running) = self.running_apps(basis, holder, user);
         let limit = limit.filter(|&limit| running < limit)?;
         let text = format!(
             "{who} has {here} running apps with their home here, and its quota of its limit of {limit} is {quota}"

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::federated_usage::GlobalPartition;
-use super::{Env, QueueState, Queues};
+use super::{Basis, QueueState, Queues};
 use crate::allocator::ids::PartitionId;
 use crate::federation::{Place, QueueShare, parts};
 use crate::model::federation::SubClusterInfo;
@@ -24,11 +24,11 @@ struct Owed<'a> {
 
 impl Queues {
     /// A partition's size over all sub-clusters, with this one as it is now.
-    pub(super) fn size_up(&self, env: Env<'_>, partition: PartitionId) -> GlobalPartition {
-        let here = &env.partitions[partition];
+    pub(super) fn size_up(&self, basis: Basis<'_>, partition: PartitionId) -> GlobalPartition {
+        let here = &basis.partitions[partition];
         let mut whole =
-            GlobalPartition { names: env.cx.names.clone(), ..GlobalPartition::default() };
-        let rooms = self.infos(env).flat_map(|(info, _)| &info.report.rooms);
+            GlobalPartition { names: basis.cx.names.clone(), ..GlobalPartition::default() };
+        let rooms = self.infos(basis).flat_map(|(info, _)| &info.report.rooms);
         // A resource past the limit of one scheduler does not count.
         let resources = rooms.flat_map(|room| room.total.iter());
         resources.for_each(|(name, _)| drop(whole.names.learn([name].into_iter())));
@@ -37,30 +37,35 @@ impl Queues {
             let total = room.map_or(Vector::ZERO, |room| whole.vector(&room.total));
             (info.number, if is_own { here.total } else { total })
         };
-        whole.members = self.infos(env).map(member).collect();
+        whole.members = self.infos(basis).map(member).collect();
         let add = |sum: Vector, member: &(u32, Vector)| (sum + member.1).least(&Vector::UNLIMITED);
         whole.total = whole.members.iter().fold(Vector::ZERO, add);
-        whole.scale = Scale::new(&whole.total, &whole.names, &env.cx.config.resources);
+        whole.scale = Scale::new(&whole.total, &whole.names, &basis.cx.config.resources);
         whole.is_shared = whole.members.iter().filter(|member| !member.1.is_zero()).count() > 1;
-        whole.own = self.infos(env).position(|(_, is_own)| is_own).unwrap_or(0);
+        whole.own = self.infos(basis).position(|(_, is_own)| is_own).unwrap_or(0);
         whole.part = whole.scale.dominant(&here.total);
         whole
     }
 
     /// Comes before the bounds are worked out for this sub-cluster alone. `order` has every queue,
     /// parents first.
-    pub(super) fn bound_in_federation(&mut self, env: Env<'_>, order: &[QueueId]) {
+    pub(super) fn bound_in_federation(&mut self, basis: Basis<'_>, order: &[QueueId]) {
         if self.view().is_some() {
             self.federated.wholes =
-                env.partitions.ids().map(|id| self.bound(env, id, order)).collect();
+                basis.partitions.ids().map(|id| self.bound(basis, id, order)).collect();
         }
     }
 
-    fn bound(&self, env: Env<'_>, partition: PartitionId, order: &[QueueId]) -> GlobalPartition {
-        let mut whole = self.size_up(env, partition);
-        let label = &env.partitions[partition].label;
+    fn bound(
+        &self,
+        basis: Basis<'_>,
+        partition: PartitionId,
+        order: &[QueueId],
+    ) -> GlobalPartition {
+        let mut whole = self.size_up(basis, partition);
+        let label = &basis.partitions[partition].label;
         let rules =
-            Partition { config: &env.cx.config, names: &whole.names, label, total: whole.total };
+            Partition { config: &basis.cx.config, names: &whole.names, label, total: whole.total };
         whole.bounds.insert(self.table[QueueId::ROOT].arrival, rules.root());
         for parent in order.iter().map(|&id| &self.table[id]).filter(|queue| !queue.leaf) {
             let (draining, live): (Vec<_>, Vec<_>) =
@@ -73,9 +78,9 @@ impl Queues {
                 let above = (&*parent.settings, &whole.bounds[&parent.arrival]);
                 let bounds = rules.children(above, &siblings.collect::<Vec<_>>());
                 for (&id, bounds) in children.iter().zip(bounds) {
-                    let plain = self.covering(env, partition).find(|&plain| plain != partition);
+                    let plain = self.covering(basis, partition).find(|&plain| plain != partition);
                     let bounds = plain
-                        .map_or(bounds, |plain| bounds.within(&self.whole_max(env, id, plain)));
+                        .map_or(bounds, |plain| bounds.within(&self.whole_max(basis, id, plain)));
                     whole.bounds.insert(self.table[id].arrival, bounds);
                 }
             }
@@ -85,12 +90,18 @@ impl Queues {
 
     /// What a guarantee may lift a maximum to here. A maximum that is a percentage goes by size, so
     /// a guarantee that is a figure would otherwise lift it by the whole figure in each sub-cluster.
-    pub(super) fn most_lift(&self, env: Env<'_>, id: QueueId, partition: PartitionId) -> Vector {
+    pub(super) fn most_lift(
+        &self,
+        basis: Basis<'_>,
+        id: QueueId,
+        partition: PartitionId,
+    ) -> Vector {
         let bounds = |whole| Some((whole, GlobalPartition::bounds(whole, &self.table[id])?));
         let Some((whole, all)) = self.whole(partition).and_then(bounds) else {
             return Vector::UNLIMITED;
         };
-        let (divided, here) = (self.whole_max(env, id, partition), env.partitions[partition].total);
+        let (divided, here) =
+            (self.whole_max(basis, id, partition), basis.partitions[partition].total);
         Vector::from_fn(|at| {
             if divided[at] < Vector::NO_LIMIT || all.max[at] >= Vector::NO_LIMIT {
                 return Vector::NO_LIMIT;
@@ -102,13 +113,13 @@ impl Queues {
     /// A queue's bounds in this sub-cluster alone, with a lifted maximum cut to [`Self::most_lift`].
     pub(super) fn lift_once(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         id: QueueId,
         partition: PartitionId,
         mut bounds: Bounds,
     ) -> Bounds {
-        if env.cx.is_member() && !bounds.guarantee.is_zero() {
-            let most = self.most_lift(env, id, partition);
+        if basis.cx.is_member() && !bounds.guarantee.is_zero() {
+            let most = self.most_lift(basis, id, partition);
             for at in (0..RESOURCE_KINDS).filter(|&at| bounds.guarantee[at] > most[at]) {
                 if bounds.max[at] == bounds.guarantee[at] {
                     (bounds.max[at], bounds.ceiling[at]) =
@@ -183,14 +194,14 @@ impl Queues {
     /// The fair shares here of a queue's children. `None` outside a federation.
     pub(super) fn divide_share(
         &mut self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         (id, partition): (QueueId, PartitionId),
         counts_idle: bool,
     ) -> Option<Vec<(QueueId, Vector)>> {
         let (whole, parent) = (self.whole(partition)?, &self.table[id]);
         let share = whole.shares.get(&parent.arrival).copied().unwrap_or_default();
         let share = if id == QueueId::ROOT { whole.total } else { share };
-        let shares = self.divide_among(env, parent, partition, &share, counts_idle, Some(whole));
+        let shares = self.divide_among(basis, parent, partition, &share, counts_idle, Some(whole));
         let creditor = |&(id, owed): &(QueueId, Vector)| Owed {
             id: Some(id),
             path: &self.table[id].path,
@@ -219,7 +230,7 @@ impl Queues {
     /// limit must not shrink there when the leaf's tasks run elsewhere.
     pub(super) fn share_for_masters(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         leaf: QueueId,
         partition: PartitionId,
     ) -> Vector {
@@ -228,7 +239,7 @@ impl Queues {
         let all = whole.shares.get(&self.table[leaf].arrival).copied().unwrap_or_default();
         let quotas = self.lineage(leaf).map(|queue| self.account(queue, partition).max);
         let most =
-            quotas.fold(self.ceiling(env, leaf, partition), |most, quota| most.least(&quota));
+            quotas.fold(self.ceiling(basis, leaf, partition), |most, quota| most.least(&quota));
         share.greatest(&all.scaled(whole.part).least(&most))
     }
 
@@ -236,11 +247,11 @@ impl Queues {
     /// run only at home.
     pub(super) fn guarantee_for_masters(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         leaf: QueueId,
         partition: PartitionId,
     ) -> Vector {
-        let total = env.partitions[partition].total;
+        let total = basis.partitions[partition].total;
         let by_size = self.whole(partition).and_then(|whole| {
             let all = whole.bounds.get(&self.table[leaf].arrival)?.guarantee;
             let part = |at| i128::from(all[at]) * i128::from(total[at]);

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::federated_users::Users;
-use super::{Env, QueueState, Queues};
+use super::{Basis, QueueState, Queues};
 use crate::allocator::change::Change;
 use crate::allocator::ids::PartitionId;
 use crate::federation::Place;
@@ -138,29 +138,29 @@ impl Queues {
     }
 
     /// The infos of its last view, with whether each is its own.
-    pub(super) fn infos(&self, env: Env<'_>) -> impl Iterator<Item = (&SubClusterInfo, bool)> {
+    pub(super) fn infos(&self, basis: Basis<'_>) -> impl Iterator<Item = (&SubClusterInfo, bool)> {
         let all = self.view().into_iter().flat_map(|view| view.member_list.present());
-        all.map(|member| (&*member.info, member.info.number == env.cx.number()))
+        all.map(|member| (&*member.info, member.info.number == basis.cx.number()))
     }
 
     /// Takes in the use that a new view reports. It only marks the bounds as stale if a sub-cluster's size has changed.
-    pub(crate) fn follow_usage(&mut self, env: Env<'_>) -> Change {
+    pub(crate) fn follow_usage(&mut self, basis: Basis<'_>) -> Change {
         let resized =
-            |id| self.whole(id).is_none_or(|old| old.members != self.size_up(env, id).members);
-        self.stale_bounds |= env.partitions.ids().any(resized);
+            |id| self.whole(id).is_none_or(|old| old.members != self.size_up(basis, id).members);
+        self.stale_bounds |= basis.partitions.ids().any(resized);
         if self.stale_bounds {
             return Change::Nothing;
         }
-        self.read_usage(env);
+        self.read_usage(basis);
         let parents = self.table.iter().filter(|(_, queue)| !queue.leaf);
         self.stale_shares.extend(parents.map(|(id, _)| id));
         Change::FederatedUse
     }
 
     /// Works out all that depends on what the sub-clusters hold.
-    pub(super) fn read_usage(&mut self, env: Env<'_>) {
-        for partition in env.partitions.ids().take(self.federated.wholes.len()) {
-            let queues = self.read_queues(env, partition);
+    pub(super) fn read_usage(&mut self, basis: Basis<'_>) {
+        for partition in basis.partitions.ids().take(self.federated.wholes.len()) {
+            let queues = self.read_queues(basis, partition);
             let whole = &mut self.federated.wholes[partition.index()];
             whole.shares.clear();
             whole.children.clear();
@@ -170,13 +170,13 @@ impl Queues {
             }
             whole.queues = queues;
             self.divide_guarantees(partition);
-            self.read_users(env, partition);
+            self.read_users(basis, partition);
         }
     }
 
-    fn read_queues(&self, env: Env<'_>, partition: PartitionId) -> HashMap<Name, Busy> {
+    fn read_queues(&self, basis: Basis<'_>, partition: PartitionId) -> HashMap<Name, Busy> {
         let whole = &self.federated.wholes[partition.index()];
-        let label = &env.partitions[partition].label;
+        let label = &basis.partitions[partition].label;
         let earlier = self.federated.earlier.iter().flat_map(|info| &info.report.usage);
         let earlier: HashMap<_, _> = earlier
             .filter(|usage| usage.label == *label)
@@ -184,7 +184,7 @@ impl Queues {
             .collect();
         let mut sudden = Vec::new();
         let (mut queues, mut known) = (HashMap::<_, Busy>::default(), BTreeSet::new());
-        for (at, (info, is_own)) in self.infos(env).enumerate() {
+        for (at, (info, is_own)) in self.infos(basis).enumerate() {
             for usage in info.report.usage.iter().filter(|usage| usage.label == *label) {
                 let [used, wanted, unit] =
                     [&usage.used, &usage.wanted, &usage.unit].map(|amount| whole.vector(amount));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::federated_usage::{GlobalPartition, Holding};
 use super::users::{Leaf, MILLIONTHS, UserCeiling};
-use super::{Env, QueueState, Queues};
+use super::{Basis, QueueState, Queues};
 use crate::allocator::ids::{PartitionId, UserSlot};
 use crate::model::federation::UserUsage;
 use crate::model::{HashMap, Name, Resources, Vector};
@@ -48,13 +48,13 @@ impl Users {
 }
 
 impl Queues {
-    pub(super) fn read_users(&mut self, env: Env<'_>, partition: PartitionId) {
+    pub(super) fn read_users(&mut self, basis: Basis<'_>, partition: PartitionId) {
         let whole = &self.federated.wholes[partition.index()];
-        let (label, none) = (&env.partitions[partition].label, Resources::default());
+        let (label, none) = (&basis.partitions[partition].label, Resources::default());
         let earlier = self.federated.earlier.iter().flat_map(|info| &info.report.users);
         let earlier: BTreeSet<_> = earlier.map(|usage| (&usage.queue, &usage.user)).collect();
         let (mut leaves, mut known) = (HashMap::<_, Users>::default(), BTreeSet::new());
-        for (at, (info, is_own)) in self.infos(env).enumerate() {
+        for (at, (info, is_own)) in self.infos(basis).enumerate() {
             for UserUsage { queue, user, active, used } in &info.report.users {
                 let users = &mut leaves.entry(queue.clone()).or_default().each;
                 let (sum, elsewhere) = users.entry(user.clone()).or_default();
@@ -81,7 +81,7 @@ impl Queues {
                     users.count(name, weight, 1);
                 }
             }
-            self.charge_excess(env, whole, leaf, users);
+            self.charge_excess(basis, whole, leaf, users);
         }
         self.federated.wholes[partition.index()].users = leaves;
     }
@@ -90,7 +90,7 @@ impl Queues {
     /// counts as holding one more grant wherever another waits too.
     fn charge_excess(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         whole: &GlobalPartition,
         leaf: &QueueState,
         users: &mut Users,
@@ -101,7 +101,7 @@ impl Queues {
         let (grant, all) = (busy.places[whole.own].unit, users.as_reported(whole, leaf));
         for (name, &user) in leaf.users.iter().filter(|user| self.users[*user.1].is_active()) {
             if let Some((holding, _)) = users.each.get_mut(name)
-                && let Some(ceiling) = self.user_ceiling_in(env, user, &all)
+                && let Some(ceiling) = self.user_ceiling_in(basis, user, &all)
                 && whole.scale.compare(&holding.everywhere, &ceiling.limit).is_gt()
             {
                 holding.here -= grant;
@@ -124,7 +124,7 @@ impl Queues {
     /// leaves them in all. `None` outside a federation.
     pub(super) fn user_ceiling_in_federation(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         slot: UserSlot,
         partition: PartitionId,
         here: &Leaf<'_>,
@@ -140,9 +140,9 @@ impl Queues {
             active_used: users.active.estimate(&here.active_used, multiple),
             ..users.as_reported(whole, queue)
         };
-        let UserCeiling { limit, by_factor } = self.user_ceiling_in(env, slot, &all)?;
+        let UserCeiling { limit, by_factor } = self.user_ceiling_in(basis, slot, &all)?;
         // What the leaf's maximum forbids anyway need not be approached a step at a time.
-        if all.ceiling.fits(&limit.greatest(&env.cx.unenforced)) {
+        if all.ceiling.fits(&limit.greatest(&basis.cx.unenforced)) {
             return Some(UserCeiling { limit: here.total, by_factor });
         }
         let used = user.account(partition).used;
@@ -159,7 +159,7 @@ impl Queues {
     }
 
     /// What to add to the reason of a user who is past their limit.
-    pub(crate) fn part_of_limit(&self, env: Env<'_>) -> &'static str {
-        if env.cx.is_member() { " here, given what they hold in other sub-clusters" } else { "" }
+    pub(crate) fn part_of_limit(&self, basis: Basis<'_>) -> &'static str {
+        if basis.cx.is_member() { " here, given what they hold in other sub-clusters" } else { "" }
     }
 }

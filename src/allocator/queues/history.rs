@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Env, Queues};
+use super::{Basis, Queues};
 use crate::allocator::ids::PartitionId;
 use crate::allocator::usage::History;
 use crate::model::record::{Fact, Saved, UseOf};
@@ -55,17 +55,17 @@ impl Queues {
     /// Brings the past use of a leaf and the queues above it up to date, before their use changes.
     pub(crate) fn age(
         &mut self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         leaf: QueueId,
         id: PartitionId,
         unrecorded: &mut Vec<Fact>,
     ) {
-        let (mut next, partition) = (leaf, &env.partitions[id]);
+        let (mut next, partition) = (leaf, &basis.partitions[id]);
         while let Some(parent) = self.table[next].parent {
             let (half_life, queue) = (self.table[parent].settings.half_life, &mut self.table[next]);
             let account = &mut queue.accounts[id.index()];
             if account.history.advance(
-                env.cx.now,
+                basis.cx.now,
                 half_life,
                 partition.scale.dominant(&account.used),
             ) {
@@ -78,10 +78,10 @@ impl Queues {
     }
 
     /// Keeps the past use of a queue that holds nothing and is about to go.
-    pub(super) fn shelve_history(&mut self, env: Env<'_>, id: QueueId) {
+    pub(super) fn shelve_history(&mut self, basis: Basis<'_>, id: QueueId) {
         let queue = &self.table[id];
         let half_life = queue.parent.and_then(|parent| self.table[parent].settings.half_life);
-        for (account, partition) in queue.accounts.iter().zip(env.partitions.iter()) {
+        for (account, partition) in queue.accounts.iter().zip(basis.partitions.iter()) {
             if account.history.mean > 0.0 || account.history.recorded > Time::ZERO {
                 let key = (queue.path.clone(), partition.label.clone());
                 self.departed.shelve(key, account.history, half_life);
@@ -90,9 +90,9 @@ impl Queues {
     }
 
     /// Gives a new queue the past use that was kept under its path.
-    pub(super) fn recall_history(&mut self, env: Env<'_>, id: QueueId) {
+    pub(super) fn recall_history(&mut self, basis: Basis<'_>, id: QueueId) {
         let queue = &mut self.table[id];
-        for (account, partition) in queue.accounts.iter_mut().zip(env.partitions.iter()) {
+        for (account, partition) in queue.accounts.iter_mut().zip(basis.partitions.iter()) {
             if let Some(history) =
                 self.departed.recall((queue.path.clone(), partition.label.clone()))
             {
@@ -108,7 +108,7 @@ impl Queues {
     }
 
     /// What runs now is taken to have run since each record was made.
-    pub(crate) fn restore_history(&mut self, env: Env<'_>, saved: &Saved) {
+    pub(crate) fn restore_history(&mut self, basis: Basis<'_>, saved: &Saved) {
         self.departed = Departed::default();
         // Putting the containers back has brought these to the present.
         let accounts = self.table.values_mut().flat_map(|queue| &mut queue.accounts);
@@ -125,7 +125,7 @@ impl Queues {
             let half_life = parent.copied().unwrap_or(self.features.history);
             self.departed.shelve((path.clone(), label.clone()), past.into(), half_life);
         }
-        self.table.slots().into_iter().for_each(|queue| self.recall_history(env, queue));
+        self.table.slots().into_iter().for_each(|queue| self.recall_history(basis, queue));
     }
 }
 

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Env, Queues};
+use super::{Basis, Queues};
 use crate::allocator::change::Change;
 use crate::allocator::context::round_up;
 use crate::allocator::ids::{PartitionId, UserSlot};
@@ -64,10 +64,10 @@ impl Queues {
     }
 
     /// The inactive app of a leaf whose master now fits, the first by priority and then by age.
-    pub(crate) fn next_to_activate(&self, env: Env<'_>, leaf: QueueId) -> Option<AppId> {
+    pub(crate) fn next_to_activate(&self, basis: Basis<'_>, leaf: QueueId) -> Option<AppId> {
         let groups = self.table[leaf].inactive.iter();
         let fitting = groups.filter(|((user, partition, size), _)| {
-            self.master_excess(env, *user, *partition, size).is_none()
+            self.master_excess(basis, *user, *partition, size).is_none()
         });
         fitting.filter_map(|(_, group)| group.first()).min().map(|&(_, id)| id)
     }
@@ -92,7 +92,7 @@ impl Queues {
     /// fresh.
     pub(crate) fn master_excess(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         user: UserSlot,
         partition: PartitionId,
         size: &Vector,
@@ -100,16 +100,16 @@ impl Queues {
         let leaf = self.users[user].leaf;
         let settings = &self.table[leaf].settings;
         let MasterLimit { share, of } = settings.master_limit?;
-        let labelled = settings.partitions.get(&env.partitions[partition].label);
+        let labelled = settings.partitions.get(&basis.partitions[partition].label);
         let share = labelled.and_then(|limits| limits.master_share).unwrap_or(share);
         let passed = |of_user, limit: Vector, used: Vector| {
-            let limit = limit.greatest(&env.cx.unenforced);
+            let limit = limit.greatest(&basis.cx.unenforced);
             (!(used + *size).fits(&limit)).then_some(MasterExcess { of_user, limit, used })
         };
         let account = self.account(leaf, partition);
         if of == MasterBase::FairShare {
-            let reachable = self.idle(env, partition).least(&account.max).greatest(&Vector::ZERO);
-            let fair = self.share_for_masters(env, leaf, partition);
+            let reachable = self.idle(basis, partition).least(&account.max).greatest(&Vector::ZERO);
+            let fair = self.share_for_masters(basis, leaf, partition);
             let base = Vector::from_fn(|at| if fair[at] > 0 { fair[at] } else { reachable[at] });
             return passed(
                 false,
@@ -120,29 +120,35 @@ impl Queues {
         if account.masters.is_zero() {
             return None;
         }
-        let limit = env.cx.rounded_up(&self.master_base_amount(env, leaf, partition), share);
+        let limit = basis.cx.rounded_up(&self.master_base_amount(basis, leaf, partition), share);
         let of_user = || {
             let part = self.user_master_part(user)?;
-            let most =
-                env.cx.rounded_up(&self.guarantee_for_masters(env, leaf, partition), share * part);
+            let most = basis
+                .cx
+                .rounded_up(&self.guarantee_for_masters(basis, leaf, partition), share * part);
             passed(true, most, self.users[user].account(partition).masters)
         };
         passed(false, limit, account.masters).or_else(of_user)
     }
 
     /// The greater of a leaf's guarantee and what it could grow to now.
-    fn master_base_amount(&self, env: Env<'_>, leaf: QueueId, partition: PartitionId) -> Vector {
+    fn master_base_amount(
+        &self,
+        basis: Basis<'_>,
+        leaf: QueueId,
+        partition: PartitionId,
+    ) -> Vector {
         let account = self.account(leaf, partition);
-        let guarantee = self.guarantee_for_masters(env, leaf, partition);
+        let guarantee = self.guarantee_for_masters(basis, leaf, partition);
         if partition != PartitionId::UNLABELLED {
             return guarantee;
         }
         let headroom = self.lineage(leaf).map(|queue| self.account(queue, partition));
-        let headroom = headroom.fold(self.idle(env, partition), |room, above| {
+        let headroom = headroom.fold(self.idle(basis, partition), |room, above| {
             room.least(&(above.bounds.max - above.used))
         });
         let reach = account.used + headroom;
-        let covers = guarantee.fits(&reach.greatest(&env.cx.unenforced));
+        let covers = guarantee.fits(&reach.greatest(&basis.cx.unenforced));
         if covers { reach } else { guarantee }
     }
 

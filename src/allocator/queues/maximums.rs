@@ -1,7 +1,7 @@
 //! Each queue's guarantee and maximums, and what those leave it: the maximum for one partition, and the one
 //! for all of them together.
 
-use super::{Env, Queues};
+use super::{Basis, Queues};
 use crate::allocator::change::Change;
 use crate::allocator::ids::{PartitionId, PartitionMode};
 use crate::config::Amount;
@@ -37,24 +37,24 @@ impl Queues {
     }
 
     /// Brings guarantees and maximums in line with the cluster's size and the tree.
-    pub(crate) fn refresh_bounds(&mut self, env: Env<'_>) -> Change {
+    pub(crate) fn refresh_bounds(&mut self, basis: Basis<'_>) -> Change {
         (self.stale_bounds, self.lowered) = (false, Vector::UNLIMITED);
         let order = self.top_down();
-        self.bound_in_federation(env, &order);
-        for partition in env.partitions.ids() {
-            let root = Self::bounds_in(env, partition).root();
-            self.set_bounds(env, QueueId::ROOT, partition, root);
+        self.bound_in_federation(basis, &order);
+        for partition in basis.partitions.ids() {
+            let root = Self::bounds_in(basis, partition).root();
+            self.set_bounds(basis, QueueId::ROOT, partition, root);
             for &queue in &order {
                 // A draining queue is no longer part of what its siblings divide.
                 let (draining, live): (Vec<_>, Vec<_>) =
                     self.table[queue].children().partition(|&child| self.table[child].draining);
-                self.bound_children(env, queue, &live, partition);
+                self.bound_children(basis, queue, &live, partition);
                 draining
                     .chunks(1)
-                    .for_each(|child| self.bound_children(env, queue, child, partition));
+                    .for_each(|child| self.bound_children(basis, queue, child, partition));
             }
         }
-        self.read_usage(env);
+        self.read_usage(basis);
         self.stale_shares.extend(order);
         Change::Bounds
     }
@@ -64,11 +64,11 @@ impl Queues {
         self.lowered = self.lowered.least(&Vector::from_fn(fell));
     }
 
-    fn bounds_in(env: Env<'_>, partition: PartitionId) -> bounds::Partition<'_> {
-        let partition = &env.partitions[partition];
+    fn bounds_in(basis: Basis<'_>, partition: PartitionId) -> bounds::Partition<'_> {
+        let partition = &basis.partitions[partition];
         bounds::Partition {
-            config: &env.cx.config,
-            names: &env.cx.names,
+            config: &basis.cx.config,
+            names: &basis.cx.names,
             label: &partition.label,
             total: partition.total,
         }
@@ -76,7 +76,7 @@ impl Queues {
 
     pub(super) fn bound_children(
         &mut self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         parent: QueueId,
         children: &[QueueId],
         partition: PartitionId,
@@ -90,17 +90,24 @@ impl Queues {
         };
         let siblings: Vec<_> = children.iter().map(sibling).collect();
         let parent = (&*self.table[parent].settings, &self.account(parent, partition).bounds);
-        let bounds = Self::bounds_in(env, partition).children(parent, &siblings);
+        let bounds = Self::bounds_in(basis, partition).children(parent, &siblings);
         for (&child, bounds) in children.iter().zip(bounds) {
-            self.set_bounds(env, child, partition, bounds);
+            self.set_bounds(basis, child, partition, bounds);
         }
     }
 
-    fn set_bounds(&mut self, env: Env<'_>, queue: QueueId, partition: PartitionId, bounds: Bounds) {
+    fn set_bounds(
+        &mut self,
+        basis: Basis<'_>,
+        queue: QueueId,
+        partition: PartitionId,
+        bounds: Bounds,
+    ) {
         self.visited += 1;
-        let bounds = self.lift_once(env, queue, partition, bounds);
-        let bounds = self.narrow_to_overall(env, queue, partition, bounds);
-        let max = bounds.max.least(&self.quota(env, queue, partition)).greatest(&env.cx.unenforced);
+        let bounds = self.lift_once(basis, queue, partition, bounds);
+        let bounds = self.narrow_to_overall(basis, queue, partition, bounds);
+        let max =
+            bounds.max.least(&self.quota(basis, queue, partition)).greatest(&basis.cx.unenforced);
         let before = self.account(queue, partition).bounds.max;
         self.note_max(&before, &bounds.max);
         let account = self.account_mut(queue, partition);
@@ -112,31 +119,36 @@ impl Queues {
     /// A queue's own maximum in the enforced resources, whatever its quota of it is just now.
     pub(crate) fn lasting_max(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         queue: QueueId,
         partition: PartitionId,
     ) -> Vector {
-        let whole = if env.cx.is_member() {
-            self.whole_max(env, queue, partition)
+        let whole = if basis.cx.is_member() {
+            self.whole_max(basis, queue, partition)
         } else {
             Vector::UNLIMITED
         };
-        self.account(queue, partition).bounds.max.least(&whole).greatest(&env.cx.unenforced)
+        self.account(queue, partition).bounds.max.least(&whole).greatest(&basis.cx.unenforced)
     }
 
     /// The most that a queue can hold: its own maximum, its ancestors' and the partition's total.
-    pub(crate) fn ceiling(&self, env: Env<'_>, queue: QueueId, partition: PartitionId) -> Vector {
-        let total = env.partitions[partition].total;
+    pub(crate) fn ceiling(
+        &self,
+        basis: Basis<'_>,
+        queue: QueueId,
+        partition: PartitionId,
+    ) -> Vector {
+        let total = basis.partitions[partition].total;
         self.lineage(queue)
             .fold(total, |most, queue| most.least(&self.account(queue, partition).bounds.max))
     }
 
     /// How much more a queue may be granted in a partition mode. It is negative if the queue is past a maximum.
     #[inline]
-    pub(crate) fn headroom(&self, env: Env<'_>, id: QueueId, mode: PartitionMode) -> Vector {
+    pub(crate) fn headroom(&self, basis: Basis<'_>, id: QueueId, mode: PartitionMode) -> Vector {
         let queue = &self.table[id];
         let account = &queue.accounts[mode.partition.index()];
-        let in_partition = if mode.borrows && !self.limits_borrowing(env, id, mode.partition) {
+        let in_partition = if mode.borrows && !self.limits_borrowing(basis, id, mode.partition) {
             Vector::UNLIMITED
         } else {
             account.max - account.used
@@ -157,29 +169,31 @@ impl Queues {
     /// have run, so no ask may wait for their room.
     pub(crate) fn headroom_beside_masters(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         id: QueueId,
         mode: PartitionMode,
     ) -> Vector {
-        self.headroom_beside(env, id, mode, |partition| self.account(id, partition).held_by_masters)
+        self.headroom_beside(basis, id, mode, |partition| {
+            self.account(id, partition).held_by_masters
+        })
     }
 
     /// The headroom that a queue would have if it held only `held` in each partition.
     pub(crate) fn headroom_beside(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         id: QueueId,
         mode: PartitionMode,
         held: impl Fn(PartitionId) -> Vector,
     ) -> Vector {
-        let in_partition = if mode.borrows && !self.limits_borrowing(env, id, mode.partition) {
+        let in_partition = if mode.borrows && !self.limits_borrowing(basis, id, mode.partition) {
             Vector::UNLIMITED
         } else {
             self.account(id, mode.partition).max - held(mode.partition)
         };
         let Some(overall) = &self.table[id].overall else { return in_partition };
         in_partition.least(
-            &env.partitions.ids().fold(overall.quota, |left, partition| left - held(partition)),
+            &basis.partitions.ids().fold(overall.quota, |left, partition| left - held(partition)),
         )
     }
 
@@ -187,21 +201,27 @@ impl Queues {
     /// config does not name may be closed, and is still open to borrowers.
     pub(crate) fn limits_borrowing(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         id: QueueId,
         partition: PartitionId,
     ) -> bool {
-        let label = &env.partitions[partition].label;
+        let label = &basis.partitions[partition].label;
         let limits = self.table[id].settings.partitions.get(label);
-        !env.cx.config.hadoop_rules && limits.is_some_and(|limits| limits.max != Amount::default())
+        !basis.cx.config.hadoop_rules
+            && limits.is_some_and(|limits| limits.max != Amount::default())
     }
 
     /// The most that a queue could ever hold in a partition mode, whatever its quota of that is just now.
-    pub(crate) fn lasting_max_in(&self, env: Env<'_>, id: QueueId, mode: PartitionMode) -> Vector {
-        if mode.borrows && !self.limits_borrowing(env, id, mode.partition) {
+    pub(crate) fn lasting_max_in(
+        &self,
+        basis: Basis<'_>,
+        id: QueueId,
+        mode: PartitionMode,
+    ) -> Vector {
+        if mode.borrows && !self.limits_borrowing(basis, id, mode.partition) {
             self.table[id].overall.as_ref().map_or(Vector::UNLIMITED, |overall| overall.max)
         } else {
-            self.lasting_max(env, id, mode.partition)
+            self.lasting_max(basis, id, mode.partition)
         }
     }
 
@@ -214,13 +234,13 @@ impl Queues {
     /// first, and a parent before its children.
     fn narrow_to_overall(
         &mut self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         id: QueueId,
         partition: PartitionId,
         bounds: Bounds,
     ) -> Bounds {
         if partition == PartitionId::UNLABELLED {
-            let overall = self.new_overall(env, id, &bounds);
+            let overall = self.new_overall(basis, id, &bounds);
             let old = std::mem::replace(&mut self.table[id].overall, overall);
             if let Some(max) = self.table[id].overall.as_ref().map(|new| new.max) {
                 self.note_max(&old.map_or(Vector::UNLIMITED, |old| old.max), &max);
@@ -230,26 +250,34 @@ impl Queues {
         self.table[id].overall.as_ref().map_or(bounds, |overall| bounds.within(&overall.max))
     }
 
-    fn new_overall(&self, env: Env<'_>, id: QueueId, unlabelled: &Bounds) -> Option<Box<Overall>> {
+    fn new_overall(
+        &self,
+        basis: Basis<'_>,
+        id: QueueId,
+        unlabelled: &Bounds,
+    ) -> Option<Box<Overall>> {
         let queue = &self.table[id];
         let plain = &queue.settings.max;
-        if env.cx.config.hadoop_rules || env.partitions.len() == 1 || *plain == Amount::default() {
+        if basis.cx.config.hadoop_rules
+            || basis.partitions.len() == 1
+            || *plain == Amount::default()
+        {
             return None;
         }
-        let total = env.partitions.total();
+        let total = basis.partitions.total();
         let above = self.lineage(id).skip(1).filter_map(|id| self.table[id].overall.as_ref());
         let above = above.fold(total, |most, overall| most.least(&overall.max));
         let mut max =
-            overall_max(plain, &env.cx.names, &total, &above).greatest(&env.cx.unenforced);
+            overall_max(plain, &basis.cx.names, &total, &above).greatest(&basis.cx.unenforced);
         if id != QueueId::ROOT {
             max = max.greatest(&unlabelled.guarantee.least(&self.most_lift(
-                env,
+                basis,
                 id,
                 PartitionId::UNLABELLED,
             )));
         }
         let used = queue.accounts.iter().fold(Vector::ZERO, |sum, account| sum + account.used);
-        let quota = max.least(&self.quota(env, id, PartitionId::UNLABELLED));
+        let quota = max.least(&self.quota(basis, id, PartitionId::UNLABELLED));
         Some(Box::new(Overall { used, max, quota }))
     }
 }

@@ -40,7 +40,7 @@ use crate::protocol::QueueDefinition;
 
 /// What queues are measured against.
 #[derive(Clone, Copy)]
-pub(crate) struct Env<'a> {
+pub(crate) struct Basis<'a> {
     pub(crate) cx: &'a Context,
     pub(crate) partitions: &'a Partitions,
 }
@@ -213,27 +213,27 @@ impl Queues {
     }
 
     /// Removes every queue, once all apps are detached, to make way for those of a new config. Gives their paths.
-    pub(crate) fn clear(&mut self, env: Env<'_>, next: &Config) -> HashMap<QueueId, Name> {
-        self.table.slots().into_iter().for_each(|queue| self.shelve_history(env, queue));
+    pub(crate) fn clear(&mut self, basis: Basis<'_>, next: &Config) -> HashMap<QueueId, Name> {
+        self.table.slots().into_iter().for_each(|queue| self.shelve_history(basis, queue));
         self.stale_shares.clear();
         self.stale_bounds = true;
         self.features = Features { demand: next.preemption.is_some(), ..Features::default() };
         std::mem::take(&mut self.table).iter().map(|(id, queue)| (id, queue.path.clone())).collect()
     }
 
-    pub(crate) fn add(&mut self, env: Env<'_>, definition: QueueDefinition) {
+    pub(crate) fn add(&mut self, basis: Basis<'_>, definition: QueueDefinition) {
         let QueueDefinition { id, parent, path, settings, leaf, dynamic, draining } = definition;
         // A reload has checked the policies of all templates.
-        let ordering =
-            Ordering::of(&settings, &path, &env.cx.options.policies).unwrap_or(Ordering::Dominant);
+        let ordering = Ordering::of(&settings, &path, &basis.cx.options.policies)
+            .unwrap_or(Ordering::Dominant);
         self.last_arrival += 1;
         let (arrival, alone) = (self.last_arrival, bounds::stands_alone(&settings));
         self.note_features(&settings, parent);
         let queue = QueueState {
             parent,
-            accounts: vec![Account::default(); env.partitions.len()],
+            accounts: vec![Account::default(); basis.partitions.len()],
             overall: None,
-            timed: ordering.measures_use() && !env.cx.config.hadoop_rules,
+            timed: ordering.measures_use() && !basis.cx.config.hadoop_rules,
             ordering,
             priority: settings.priority,
             weight: settings.weight,
@@ -258,14 +258,15 @@ impl Queues {
         };
         self.table.put(id, queue);
         let Some(parent) = parent else { return };
-        self.recall_history(env, id);
+        self.recall_history(basis, id);
         self.table[parent].children.insert((arrival, id));
         if self.stale_bounds || !alone {
             self.stale_bounds = true;
         } else {
-            env.partitions
+            basis
+                .partitions
                 .ids()
-                .for_each(|partition| self.bound_children(env, parent, &[id], partition));
+                .for_each(|partition| self.bound_children(basis, parent, &[id], partition));
         }
         self.stale_shares.insert(parent);
     }
@@ -278,8 +279,8 @@ impl Queues {
         self.features.history = self.features.history.into_iter().chain(settings.half_life).min();
     }
 
-    pub(crate) fn remove(&mut self, env: Env<'_>, id: QueueId) {
-        self.shelve_history(env, id);
+    pub(crate) fn remove(&mut self, basis: Basis<'_>, id: QueueId) {
+        self.shelve_history(basis, id);
         let queue = self.table.take(id).expect("root removes a queue once");
         assert!(
             queue.apps == 0 && queue.children.is_empty(),

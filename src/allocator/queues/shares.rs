@@ -2,7 +2,7 @@
 //! whose active children or bounds have changed.
 
 use super::federated_usage::GlobalPartition;
-use super::{Env, QueueState, Queues};
+use super::{Basis, QueueState, Queues};
 use crate::allocator::change::Change;
 use crate::allocator::ids::PartitionId;
 use crate::config::PolicyName;
@@ -12,7 +12,7 @@ use crate::policy::shares::{Claimant, divide};
 
 impl Queues {
     /// Bounds must be fresh.
-    pub(crate) fn refresh_shares(&mut self, env: Env<'_>) -> Change {
+    pub(crate) fn refresh_shares(&mut self, basis: Basis<'_>) -> Change {
         let mut changed = false;
 
         if self.stale_shares.is_empty() {
@@ -23,17 +23,17 @@ impl Queues {
         let mut stale: std::collections::BTreeSet<_> =
             stale.map(|id| (self.table[id].arrival, id)).collect();
         while let Some((_, id)) = stale.pop_first() {
-            for partition in env.partitions.ids() {
+            for partition in basis.partitions.ids() {
                 if id == QueueId::ROOT {
-                    self.account_mut(id, partition).share = env.partitions[partition].total;
+                    self.account_mut(id, partition).share = basis.partitions[partition].total;
                 }
                 let queue = &self.table[id];
                 let counts_idle = matches!(queue.policy(), PolicyName::Fair | PolicyName::Drf);
                 let whole = queue.accounts[partition.index()].share;
                 let shares =
-                    self.divide_share(env, (id, partition), counts_idle).unwrap_or_else(|| {
+                    self.divide_share(basis, (id, partition), counts_idle).unwrap_or_else(|| {
                         self.divide_among(
-                            env,
+                            basis,
                             &self.table[id],
                             partition,
                             &whole,
@@ -56,15 +56,15 @@ impl Queues {
     }
 
     /// Nothing but a report reads steady shares, so they are computed afresh for each.
-    pub(crate) fn refresh_steady_shares(&mut self, env: Env<'_>) {
+    pub(crate) fn refresh_steady_shares(&mut self, basis: Basis<'_>) {
         let order = self.top_down();
-        for partition in env.partitions.ids() {
+        for partition in basis.partitions.ids() {
             self.account_mut(QueueId::ROOT, partition).steady_share =
-                env.partitions[partition].total;
+                basis.partitions[partition].total;
             for &id in &order {
                 let whole = self.account(id, partition).steady_share;
                 for (child, share) in
-                    self.divide_among(env, &self.table[id], partition, &whole, true, None)
+                    self.divide_among(basis, &self.table[id], partition, &whole, true, None)
                 {
                     self.account_mut(child, partition).steady_share = share;
                 }
@@ -75,7 +75,7 @@ impl Queues {
     /// With `federation`, `whole` and the shares are those of all sub-clusters together.
     pub(super) fn divide_among(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         parent: &QueueState,
         partition: PartitionId,
         whole: &Vector,
@@ -83,8 +83,8 @@ impl Queues {
         federation: Option<&GlobalPartition>,
     ) -> Vec<(QueueId, Vector)> {
         let mut shares: Vec<_> = parent.children().map(|child| (child, Vector::ZERO)).collect();
-        let scale = &env.partitions[partition].scale;
-        let label = &env.partitions[partition].label;
+        let scale = &basis.partitions[partition].scale;
+        let label = &basis.partitions[partition].label;
         let busy = |queue: &QueueState| {
             queue.runnable > 0 || federation.is_some_and(|all| all.is_busy(queue))
         };
@@ -96,7 +96,7 @@ impl Queues {
             .collect();
         let only = scale.memory().filter(|_| matches!(parent.ordering, Ordering::Memory));
         let by_guarantee = matches!(parent.ordering, Ordering::Capacity { .. });
-        for at in (0..env.cx.names.len()).filter(|&at| only.is_none_or(|only| only == at)) {
+        for at in (0..basis.cx.names.len()).filter(|&at| only.is_none_or(|only| only == at)) {
             let claimant = |child: &QueueState| {
                 let bounds = &child.accounts[partition.index()].bounds;
                 let bounds = federation.and_then(|all| all.bounds(child)).unwrap_or(bounds);

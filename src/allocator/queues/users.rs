@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::{Env, Queues};
+use super::{Basis, Queues};
 use crate::allocator::change::Change;
 use crate::allocator::ids::{Admission, AppSlot, PartitionId, PartitionMode, UserSlot};
 use crate::allocator::index::Slab;
@@ -204,18 +204,18 @@ impl Queues {
     /// The user's limit if they are past it. As in Hadoop, a grant may take them past it.
     pub(crate) fn user_excess(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         user: UserSlot,
         partition: PartitionId,
     ) -> Option<UserCeiling> {
         let UserAccount { used, running_masters, .. } = self.users[user].account(partition);
-        let scale = &env.partitions[partition].scale;
-        let ceiling = self.user_ceiling(env, user, partition)?;
+        let scale = &basis.partitions[partition].scale;
+        let ceiling = self.user_ceiling(basis, user, partition)?;
         // Masters alone can be more than an even part, and only their tasks can end them.
         let excused = || {
-            !(ceiling.by_factor || env.cx.config.hadoop_rules || used.is_zero())
+            !(ceiling.by_factor || basis.cx.config.hadoop_rules || used.is_zero())
                 && used == running_masters
-                && !self.passes_user_factor(env, user, PartitionMode::own(partition), used)
+                && !self.passes_user_factor(basis, user, PartitionMode::own(partition), used)
         };
         (scale.compare(used, &ceiling.limit).is_gt() && !excused()).then_some(ceiling)
     }
@@ -224,17 +224,17 @@ impl Queues {
     /// queue, but no more than the factor allows; then scaled by the user's weight.
     pub(crate) fn user_ceiling(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         user: UserSlot,
         partition: PartitionId,
     ) -> Option<UserCeiling> {
-        self.user_ceiling_after(env, user, partition, &Vector::ZERO, &Vector::ZERO)
+        self.user_ceiling_after(basis, user, partition, &Vector::ZERO, &Vector::ZERO)
     }
 
     /// The same, once the leaf has gained `gain`, and its active users `active_gain`.
     pub(crate) fn user_ceiling_after(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         user: UserSlot,
         partition: PartitionId,
         gain: &Vector,
@@ -244,21 +244,21 @@ impl Queues {
         let queue = Some(&self.table[id]).filter(|leaf| leaf.settings.user_limit.is_some())?;
         let account = &queue.accounts[partition.index()];
         let leaf = Leaf {
-            scale: &env.partitions[partition].scale,
-            total: env.partitions[partition].total,
+            scale: &basis.partitions[partition].scale,
+            total: basis.partitions[partition].total,
             guarantee: account.bounds.guarantee,
-            ceiling: self.ceiling(env, id, partition),
+            ceiling: self.ceiling(basis, id, partition),
             used: account.used + *gain,
             active_used: account.active_used + *active_gain,
             active_weight: queue.active_weight as f64 / MILLIONTHS,
         };
-        let federated = self.user_ceiling_in_federation(env, user, partition, &leaf);
-        federated.or_else(|| self.user_ceiling_in(env, user, &leaf))
+        let federated = self.user_ceiling_in_federation(basis, user, partition, &leaf);
+        federated.or_else(|| self.user_ceiling_in(basis, user, &leaf))
     }
 
     pub(super) fn user_ceiling_in(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         user: UserSlot,
         leaf: &Leaf<'_>,
     ) -> Option<UserCeiling> {
@@ -266,29 +266,29 @@ impl Queues {
         let rule = self.table[user.leaf].settings.user_limit.as_ref()?;
         let greater = |a: Vector, b: Vector| if scale.compare(&a, &b).is_ge() { a } else { b };
 
-        let guarantee = greater(leaf.guarantee, env.cx.minimum);
-        let consumed = env.cx.rounded_up(&leaf.total, scale.dominant(&leaf.used));
+        let guarantee = greater(leaf.guarantee, basis.cx.minimum);
+        let consumed = basis.cx.rounded_up(&leaf.total, scale.dominant(&leaf.used));
         let size = if scale.compare(&consumed, &guarantee).is_lt() {
             guarantee
         } else {
-            consumed + env.cx.minimum
+            consumed + basis.cx.minimum
         };
         let weights = leaf.active_weight.max(1.0 / MILLIONTHS);
-        let even = env.cx.rounded_up(&(leaf.active_used + env.cx.minimum), 1.0 / weights);
-        let shared = greater(even, env.cx.rounded_up(&size, rule.min_percent / 100.0));
+        let even = basis.cx.rounded_up(&(leaf.active_used + basis.cx.minimum), 1.0 / weights);
+        let shared = greater(even, basis.cx.rounded_up(&size, rule.min_percent / 100.0));
         let most = match rule.factor {
             Some(factor) if !leaf.guarantee.is_zero() => {
                 // Hadoop's single precision shows: 1.4 times 80 is 111.
-                env.cx.rounded_up(&guarantee.scaled(f64::from(factor as f32)), 1.0)
+                basis.cx.rounded_up(&guarantee.scaled(f64::from(factor as f32)), 1.0)
             }
-            _ => env.cx.rounded_down(&leaf.ceiling),
+            _ => basis.cx.rounded_down(&leaf.ceiling),
         };
         let by_factor = scale.compare(&shared, &most).is_ge();
         let limit = if by_factor { most } else { shared };
         let limit = if user.weight == 1.0 {
             limit
         } else {
-            env.cx.rounded_down(&limit.scaled(user.weight))
+            basis.cx.rounded_down(&limit.scaled(user.weight))
         };
         Some(UserCeiling { limit, by_factor })
     }
@@ -297,7 +297,7 @@ impl Queues {
     /// the factor counts here.
     pub(crate) fn passes_user_factor(
         &self,
-        env: Env<'_>,
+        basis: Basis<'_>,
         user: UserSlot,
         mode: PartitionMode,
         held: &Vector,
@@ -308,7 +308,7 @@ impl Queues {
             self.table[user.leaf].settings.user_limit.as_ref().and_then(|rule| rule.factor);
         factor.filter(|_| account.guaranteed && !mode.borrows).is_some_and(|factor| {
             let most = account.bounds.guarantee.scaled(factor * user.weight);
-            env.partitions[mode.partition].scale.compare(held, &most).is_gt()
+            basis.partitions[mode.partition].scale.compare(held, &most).is_gt()
         })
     }
 }

@@ -39,7 +39,7 @@ impl<'a> Reasons<'a> {
         }
         let master_excess = || {
             self.master_of(ask.app).and_then(|(partition, size)| {
-                self.queues.master_excess(self.env(), app.user, partition, &size)
+                self.queues.master_excess(self.basis(), app.user, partition, &size)
             })
         };
         match app.admission {

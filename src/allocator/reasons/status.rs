@@ -38,9 +38,10 @@ impl Reasons<'_> {
         let partition = |partition| {
             let account = self.account(id, partition);
             let quotas = self.lineage(id).map(|above| self.account(above, partition).max);
-            let max = quotas.fold(self.queues.ceiling(self.env(), id, partition), |most, quota| {
-                most.least(&quota)
-            });
+            let max = quotas
+                .fold(self.queues.ceiling(self.basis(), id, partition), |most, quota| {
+                    most.least(&quota)
+                });
             PartitionStatus {
                 label: self.partitions()[partition].label.to_string(),
                 used: self.cx.names.resources(&account.used),

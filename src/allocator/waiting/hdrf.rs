@@ -36,7 +36,7 @@ impl Waiting {
     /// Brings the keys of the children of `hdrf` queues up to date.
     pub(super) fn weigh_hierarchy(&mut self, cluster: &Cluster, mode: PartitionMode) {
         let idle =
-            cluster.queues.idle(cluster.env(), mode.partition).greatest(&cluster.cx.unenforced);
+            cluster.queues.idle(cluster.basis(), mode.partition).greatest(&cluster.cx.unenforced);
         let classes = &self.partitions[mode.partition.index()].classes[mode.side()];
         let too_large =
             classes.list.iter().enumerate().filter(|(_, class)| !class.size.fits(&idle));

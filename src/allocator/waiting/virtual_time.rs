@@ -282,26 +282,35 @@ impl Clock {
         if key as u32 & IS_FINE != 0 {
             return Some(item);
         }
-        self.choose_by_lag(children, wanted, SortKey::unpacked(key).tier())
+        self.choose_by_lag(children, wanted, SortKey::unpacked(key))
     }
 
+    /// The child with the least lag, of those within one grant of the neediest. `first` is the lowest key.
     #[inline(never)]
-    fn choose_by_lag(&mut self, children: &Children, wanted: u64, tier: u32) -> Option<u32> {
+    fn choose_by_lag(&mut self, children: &Children, wanted: u64, first: SortKey) -> Option<u32> {
         let rival = |entry: &Entry<u128, Waiters>| {
-            entry.summary.classes & wanted != 0 && SortKey::unpacked(entry.key).tier() <= tier
+            entry.summary.classes & wanted != 0
+                && SortKey::unpacked(entry.key).tier() <= first.tier()
         };
-        let reached = |entry: &Entry<u128, Waiters>| {
-            SortKey::unpacked(entry.key).value() + NEARLY * f64::from(entry.summary.rise)
+        let least_lag = |last: u128| {
+            let within = |entry: &Entry<u128, Waiters>| rival(entry) && entry.key <= last;
+            children
+                .cheapest(PATIENCE, |entry| within(entry).then_some((entry.summary.lag, entry.key)))
         };
-        let (level, _) =
-            children.cheapest(PATIENCE, |entry| rival(entry).then(|| reached(entry)))?;
-        let (least, _) =
-            children.cheapest(PATIENCE, |entry| rival(entry).then_some(entry.summary.lag))?;
-        let last = SortKey::new(tier, level).packed(u32::MAX);
-        let within = |entry: &Entry<u128, Waiters>| rival(entry) && entry.key <= last;
-        let turn = children
-            .cheapest(PATIENCE, |entry| within(entry).then_some((entry.summary.lag, entry.key)));
-        self.chosen = turn.map(|(_, item)| (item, least));
-        turn.map(|(_, item)| item)
+        let reached = |key: SortKey, rise: f32| key.value() + NEARLY * f64::from(rise);
+        let last_key = |level| SortKey::new(first.tier(), level).packed(u32::MAX);
+        let ((least, key), mut item) = least_lag(u128::MAX)?;
+        // No child's next grant ends below this, so mostly one search is enough.
+        if key > last_key(reached(first, children.top().summary.rise)) {
+            let level = |entry: &Entry<u128, Waiters>| {
+                rival(entry).then(|| reached(SortKey::unpacked(entry.key), entry.summary.rise))
+            };
+            let last = last_key(children.cheapest(PATIENCE, level)?.0);
+            if key > last {
+                item = least_lag(last)?.1;
+            }
+        }
+        self.chosen = Some((item, least));
+        Some(item)
     }
 }

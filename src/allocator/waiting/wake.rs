@@ -129,7 +129,7 @@ impl Waiting {
     pub(super) fn wake_users(&mut self, cluster: &Cluster, leaf: QueueId, partition: PartitionId) {
         let mut users = std::mem::take(&mut self.entry_mut(leaf, partition).limited_users);
         users.retain(|&user| {
-            let limited = cluster.queues.user_excess(cluster.env(), user, partition).is_some();
+            let limited = cluster.queues.user_excess(cluster.basis(), user, partition).is_some();
             if !limited && let Some(waitlist) = self.parked.at_users.remove(&(user, partition)) {
                 self.wake_all(cluster, waitlist);
             }
