@@ -51,7 +51,7 @@ pub(crate) struct Basis<'a> {
 pub(crate) struct QueueState {
     pub(crate) parent: Option<QueueId>,
     pub(crate) leaf: bool,
-    /// Whether it is fair to its children [over time](super::virtual_time).
+    /// Whether it is fair to its children over time.
     pub(crate) timed: bool,
     /// As in its settings, which a grant then need not read.
     pub(crate) priority: i32,

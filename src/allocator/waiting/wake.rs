@@ -1,6 +1,6 @@
 //! Every rule for waking what waits. No other code needs to know who waits for a change.
 //!
-//! Most rules act at once. Those that need another part to act leave a mark in [`Due`], for the next pass.
+//! Most rules act at once. Those that need another part to act leave a mark in `due.rs`, for the next pass.
 
 use super::due::Changed;
 use super::parking::{Waitlist, bits};
