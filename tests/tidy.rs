@@ -104,16 +104,20 @@ fn exporter(name: &str) -> &str {
     }
 }
 
+/// The name, or the group of names, after each `crate::`.
+fn names_at_root(code: &str) -> impl Iterator<Item = &str> {
+    code.split("crate::").skip(1).map(|rest| match rest.strip_prefix('{') {
+        Some(group) => group.split(';').next().unwrap(),
+        None => words(rest).next().unwrap(),
+    })
+}
+
 #[test]
 fn imports_point_one_way() {
     let layer = |module: &str| LAYERS.iter().position(|layer| layer.contains(&module));
     for Source { path, module, code } in sources() {
         let own = layer(&module).unwrap_or_else(|| panic!("give {module} a place in LAYERS"));
-        for rest in code.split("crate::").skip(1) {
-            let names = match rest.strip_prefix('{') {
-                Some(group) => group.split(';').next().unwrap(),
-                None => words(rest).next().unwrap(),
-            };
+        for names in names_at_root(&code) {
             let others = words(names).map(exporter).filter(|&name| name != module);
             for used in others.filter_map(layer) {
                 assert!(used < own, "{} names crate::{names}", path.display());
@@ -167,6 +171,19 @@ fn parts_of(module: &str) -> Vec<(String, Source)> {
         Some((first.file_stem()?.to_string_lossy().into_owned(), source))
     };
     sources().into_iter().filter_map(part).filter(|(part, _)| part != "mod").collect()
+}
+
+/// A name that came through the crate's root would not show which part it is from.
+#[test]
+fn parts_name_each_other_by_a_plain_path() {
+    for module in ["allocator", "engine"] {
+        for (_, Source { path, code, .. }) in parts_of(module) {
+            for names in names_at_root(&code).filter(|&names| names != module) {
+                let hidden = words(names).find(|&name| exporter(name) == module);
+                assert_eq!(hidden, None, "{} must name the file that defines it", path.display());
+            }
+        }
+    }
 }
 
 /// What a file of `part` names right below its module: other parts, or what `mod.rs` has.
@@ -239,16 +256,42 @@ fn an_owner_hands_out_no_way_to_change_its_state() {
                 .split("\nimpl")
                 .filter(|block| words(block.split('{').next().unwrap()).any(|word| word == owner))
             {
-                assert!(!block.contains("fn index_mut"), "{}: {owner} lends a row", path.display());
+                let lends = block.contains("fn index_mut") || block.contains("fn deref_mut");
+                assert!(!lends, "{}: {owner} lends its state", path.display());
                 let methods = block.split("\n}").next().unwrap().split("pub(crate) fn ").skip(1);
                 for signature in methods.map(|method| method.split('{').next().unwrap()) {
                     let lends = signature
                         .rsplit_once("->")
-                        .is_some_and(|(_, result)| result.contains("&mut"));
+                        .is_some_and(|(_, result)| result.contains("&mut"))
+                        || ["Fn(&mut", "FnMut(&mut", "FnOnce(&mut"]
+                            .iter()
+                            .any(|closure| signature.contains(closure));
                     assert!(!lends, "{}: {signature}", path.display());
                 }
             }
         }
+    }
+}
+
+/// The engine's files. None may name one of a later row. ARCHITECTURE.md has this order.
+const ENGINE: [&[&str]; 8] = [
+    &["halt", "permits", "intake", "ask_ids", "dropped", "backpressure", "waiters", "stream"],
+    &["clock", "wait", "status_cache", "mail", "shared"],
+    &["resolver", "state_watcher"],
+    &["shell", "actors", "subscribers", "worker_channel", "dispatcher", "client"],
+    &["passes"],
+    &["ownership", "member"],
+    &["guards", "start"],
+    &["events", "grant", "worker", "app", "handle", "hosted", "router"],
+];
+
+#[test]
+fn the_engines_files_come_in_layers() {
+    let row = |part: &str| ENGINE.iter().position(|row| row.contains(&part));
+    for (part, source) in parts_of("engine") {
+        let own = row(&part).unwrap_or_else(|| panic!("give {part} a place in ENGINE"));
+        let later = siblings(&part, &source).into_iter().find(|used| row(used) > Some(own));
+        assert_eq!(later, None, "in {}", source.path.display());
     }
 }
 

@@ -71,7 +71,7 @@ async fn start(
     let mut last = String::new();
     loop {
         database.check_login().await.map_err(refusal)?;
-        match federated.gateway(config.clone()).await {
+        match federated.http_router(config.clone()).await {
             Err(Error::Failed(cause)) if is_unreachable(&cause) => {
                 if std::mem::replace(&mut last, cause.clone()) != last {
                     tracing::warn!(%cause, "waiting");

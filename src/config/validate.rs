@@ -118,7 +118,10 @@ impl Check {
         if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&beat) {
             self.refuse("beat", format!("{beat:?} is not between 1 ms and an hour"));
         } else if routing.lost_after < routing.least_lost_after() {
-            self.refuse("lost_after", format!("it must be at least 8 beats of {beat:?}"));
+            self.refuse(
+                "lost_after",
+                format!("it must be at least 8 times `beat`, which is {beat:?}"),
+            );
         }
         self.route(&routing.default);
         for (path, route) in &routing.queues {

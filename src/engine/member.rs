@@ -52,7 +52,7 @@ pub(crate) struct Joining {
 pub(crate) struct Inbox(AllocatorAddress);
 
 /// The state of the member's thread.
-pub(super) struct Member {
+pub(super) struct MemberThread {
     joining: Joining,
     membership: Membership,
     ownership: Ownership,
@@ -107,7 +107,7 @@ impl MemberHandle {
     }
 }
 
-impl Member {
+impl MemberThread {
     /// Gives `setup` the federation's config, and the sub-cluster's name and number.
     pub(super) fn enrol(
         joining: Joining,

@@ -4,8 +4,8 @@
 //! [`dispatcher`] carries it to one of the [`actors`]. It reaches the allocator in a batch
 //! ([`passes`]), and its events come back the same way to the [`subscribers`].
 //!
-//! The groups below are layers, the lowest first. No file imports from a later group, and no
-//! imports form a circle. Import a name from the file that defines it.
+//! The files come in the layers that ARCHITECTURE.md lists, and no imports form a circle. Import a
+//! name from the file that defines it.
 
 // What threads share. loom checks these files, so they synchronize only through `crate::sync`.
 mod ask_ids;

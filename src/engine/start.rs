@@ -13,7 +13,7 @@ use super::dispatcher::{Dispatcher, Parts};
 use super::guards::EngineGuard;
 use super::halt::catch;
 use super::mail::{AllocatorAddress, AllocatorMail};
-use super::member::{Joining, Member};
+use super::member::{Joining, MemberThread};
 use super::passes::{self, Passes, Sink, UNSTORED_PASSES};
 use super::resolver::ResolverHandle;
 use super::shared::Shared;
@@ -42,7 +42,8 @@ pub(super) fn start(
     let streams = durable.as_ref().is_none_or(|durable| durable.streams);
     let (saved, sink) = durable.map(|durable| (durable.saved, durable.sink)).unzip();
     (setup.options.records, setup.commands) = (sink.is_some(), streams);
-    let member = joining.map(|joining| Member::enrol(joining, &mut setup, saved)).transpose()?;
+    let member =
+        joining.map(|joining| MemberThread::enrol(joining, &mut setup, saved)).transpose()?;
     let sub_cluster = setup.options.sub_cluster;
     let span = tracing::info_span!("fairweave", sub_cluster);
     // A member uses its process's resolver, which outlives it.
@@ -52,7 +53,7 @@ pub(super) fn start(
     };
     let started_resolver =
         started_resolver.map_err(|error| Error::Invalid(error.to_string()))?.map(Arc::new);
-    let resolver = member.as_ref().map(Member::resolver).or(started_resolver.clone());
+    let resolver = member.as_ref().map(MemberThread::resolver).or(started_resolver.clone());
 
     let (clock, mut out) = (Clock::start(), Outbox::default());
     let now = clock.now();
@@ -77,7 +78,7 @@ pub(super) fn start(
     let shared = Arc::new(Shared::new(clock, ask_ids, address, root.config().clone()));
     let client = Client::new(shared.clone(), sender);
     let (subscribers, workers) = (Subscribers::new(streams), WorkerChannels::default());
-    let transport = member.as_ref().map(Member::transport);
+    let transport = member.as_ref().map(MemberThread::transport);
     let mut parts =
         Parts { root, queues, nodes, commands, directory, subscribers, workers, transport };
     if let Some(saved) = saved {

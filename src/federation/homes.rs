@@ -3,7 +3,7 @@
 use super::split::apportion;
 use crate::config::placement::DeclaredTree;
 use crate::config::{Config, Home, ROOT};
-use crate::model::federation::{Member, MemberList, NodeLocator, Room};
+use crate::model::federation::{MemberList, NodeLocator, PartitionReport, Peer};
 use crate::model::{App, Error, LabelExpression, Name, Resources, SubClusterState};
 
 /// Loads this close to the least count as equal, or all the apps between two heartbeats would go to
@@ -22,15 +22,15 @@ pub(crate) struct Choice<'a> {
 impl<'a> Choice<'a> {
     /// The home for an app that would like to be `near` these nodes or racks, and whether it has a
     /// node for the app's master, which runs nowhere else.
-    pub(crate) fn home(&self, app: &App, near: &[Name]) -> Result<(&'a Member, bool), Error> {
+    pub(crate) fn home(&self, app: &App, near: &[Name]) -> Result<(&'a Peer, bool), Error> {
         let queue = self.queue_of(app);
         let route = self.config.routing.of(&queue);
-        let weight = |member: &Member| route.for_homes(&member.info.name);
+        let weight = |member: &Peer| route.for_homes(&member.info.name);
         let open =
-            |member: &&Member| member.state == SubClusterState::Running && weight(member) > 0.0;
+            |member: &&Peer| member.state == SubClusterState::Running && weight(member) > 0.0;
         let mut members: Vec<_> = self.member_list.members.iter().filter(open).collect();
         let label = self.master_label(app, &queue);
-        let holds = |member: &Member| {
+        let holds = |member: &Peer| {
             let rooms = &member.info.report.rooms;
             app.master
                 .as_ref()
@@ -41,7 +41,7 @@ impl<'a> Choice<'a> {
         match route.home {
             Home::Weighted => {}
             Home::LeastLoaded => {
-                let load = |member: &&Member| member.info.report.load;
+                let load = |member: &&Peer| member.info.report.load;
                 let least = members.iter().map(load).fold(f64::INFINITY, f64::min);
                 members.retain(|member| load(member) <= least + LOAD_MARGIN);
             }
@@ -51,9 +51,8 @@ impl<'a> Choice<'a> {
                     None => self.locator.rack(name),
                 };
                 let votes: Vec<_> = near.iter().flat_map(places).collect();
-                let count = |member: &&Member| {
-                    votes.iter().filter(|&&name| member.info.name == name).count()
-                };
+                let count =
+                    |member: &&Peer| votes.iter().filter(|&&name| member.info.name == name).count();
                 let most = members.iter().map(count).max();
                 members.retain(|member| Some(count(member)) == most);
             }
@@ -82,7 +81,7 @@ impl<'a> Choice<'a> {
         text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default().label
     }
 
-    fn takes(&self, room: &Room, label: &str, size: &Resources) -> bool {
+    fn takes(&self, room: &PartitionReport, label: &str, size: &Resources) -> bool {
         self.config.opens(&room.label, label) && self.config.places(size, &room.largest) > 0
     }
 }

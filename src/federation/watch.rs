@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{StateStore, Table};
-use crate::model::federation::{Member, MemberList, SubClusterInfo};
+use crate::model::federation::{MemberList, Peer, SubClusterInfo};
 use crate::model::{HashMap, Name, SubClusterState, Time};
 
 /// A [`SubClusterInfo`] for each sub-cluster, by name.
@@ -88,7 +88,7 @@ impl Watch {
 }
 
 impl Seen {
-    fn member(&self, now: Time) -> Member {
+    fn member(&self, now: Time) -> Peer {
         let state = if self.info.lost {
             SubClusterState::Lost
         } else if now - self.since > SILENCE.1.max(self.info.beat.saturating_mul(SILENCE.0)) {
@@ -96,7 +96,7 @@ impl Seen {
         } else {
             SubClusterState::Running
         };
-        Member { info: self.info.clone(), state }
+        Peer { info: self.info.clone(), state }
     }
 }
 

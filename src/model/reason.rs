@@ -39,6 +39,14 @@ pub struct Figures {
     pub asked: Resources,
 }
 
+impl Figures {
+    /// The figures of a limit on a number of `things`, such as `apps`.
+    pub(crate) fn of_count(things: &str, limit: u64, used: u64, asked: u64) -> Self {
+        let count = |count| [(things, count)].into();
+        Self { limit: count(limit), used: count(used), asked: count(asked) }
+    }
+}
+
 /// What a [`ReasonCode`] means to the checker of the promises and to `explain`. They go by this for
 /// any code that they have no rule of their own for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -37,7 +37,7 @@ pub(crate) enum Fact {
     ContainerEnded(ContainerId),
     /// An app was told something. [`EventKind::Finished`] removes it.
     Event(Event),
-    /// A change in its dealings with other sub-clusters.
+    /// A change in the work that it shares with other sub-clusters.
     Federation(Box<Note>),
     /// All the overrides in force, the oldest first.
     Overrides(Vec<Override>),

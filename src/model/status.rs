@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::federation::Member;
+use super::federation::Peer;
 use super::{AppId, AskId, NodeState, Reason, Resources, SubClusterState, Time};
 
 /// Every queue, node and live app.
@@ -219,8 +219,8 @@ pub struct SubClusterStatus {
     pub pending: u64,
 }
 
-impl From<&Member> for SubClusterStatus {
-    fn from(Member { info, state }: &Member) -> Self {
+impl From<&Peer> for SubClusterStatus {
+    fn from(Peer { info, state }: &Peer) -> Self {
         let (report, mut total, mut used) =
             (&info.report, Resources::default(), Resources::default());
         for room in &report.rooms {

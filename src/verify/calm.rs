@@ -189,10 +189,10 @@ impl World {
                 .reason
                 .iter()
                 .filter(|reason| reason.code == QueueMax)
-                .flat_map(|own| &own.figures);
+                .flat_map(|reason| &reason.figures);
             figures
                 .into_iter()
-                .any(|own| own.used.iter().all(|(name, used)| used == app.used.get(name)))
+                .any(|figures| figures.used.iter().all(|(name, used)| used == app.used.get(name)))
         };
         let free = |app: &&AppStatus| {
             !self.config.hadoop_rules && !exempt && !held(app) && !fills_max(app)
@@ -213,8 +213,8 @@ impl World {
         let master = saved.containers.values().any(|one| one.app == app);
         saved.asks.entry((app, AskId::MASTER)).and_modify(|ask| ask.ask.count += u64::from(master));
         saved.containers.clear();
-        saved.asks.retain(|&(own, _), _| own == app);
-        saved.apps.retain(|&own, _| own == app);
+        saved.asks.retain(|&(other, _), _| other == app);
+        saved.apps.retain(|&other, _| other == app);
         saved.apps.values_mut().for_each(|app| app.app.lifetime = None);
         saved.nodes.values_mut().for_each(|node| node.node.worker = None);
         let mut alone = Scheduler::restore(Setup::new(self.config.clone()), &saved, self.now)

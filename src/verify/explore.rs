@@ -12,7 +12,7 @@ use stateright::{Checker, Model, Property};
 
 use super::generate::WORKER_TIMEOUT;
 use super::seeds::failure;
-use super::world::{Party, Post, Watch, World};
+use super::world::{Message, Party, Watch, World};
 use crate::config::{Config, Preemption, Queue};
 use crate::model::{App, AppId, Ask, AskId, EndCause, EventKind, Node};
 use crate::protocol::{AppCall, AskMode, NodeCall, ToRoot};
@@ -124,7 +124,9 @@ impl Model for Race {
             // The host only takes note of events and replies, so their delay changes nothing.
             let for_host = |world: &World| {
                 let mut wires = world.wires.iter();
-                wires.find(|(_, wire)| !matches!(wire[0], Post::Envelope(_))).map(|(&from, _)| from)
+                wires
+                    .find(|(_, wire)| !matches!(wire[0], Message::Envelope(_)))
+                    .map(|(&from, _)| from)
             };
             while let Some(from) = for_host(world) {
                 world.deliver(from);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::dice::Dice;
 use super::generate::{LEAVES, Mix, NODES};
-use super::world::{Party, Post, Watch, World};
+use super::world::{Message, Party, Watch, World};
 use crate::config::{PolicyName, QueueChange};
 use crate::model::{AppEnd, AppId, Ask, QueueName};
 use crate::protocol::{AppCall, AskMode, Envelope, NodeCall, ToAllocator, ToNode, ToQueue, ToRoot};
@@ -224,7 +224,8 @@ impl Run {
     }
 
     fn rebuild(&mut self) {
-        self.echoes.retain(|letter| matches!(letter, Envelope::Allocator(ToAllocator::Release(_))));
+        self.echoes
+            .retain(|envelope| matches!(envelope, Envelope::Allocator(ToAllocator::Release(_))));
         if self.world.log.len().is_multiple_of(2) {
             self.world.lose_batch();
             // The host takes back what the records say it holds, so it must not release that again.
@@ -286,20 +287,22 @@ impl Run {
     /// Delivers a message, and may arrange for it to come again.
     fn deliver(&mut self, from: Party) {
         let mut twin = None;
-        if let Some(Post::Envelope(letter)) = self.world.wires[&from].front() {
-            match letter {
+        if let Some(Message::Envelope(envelope)) = self.world.wires[&from].front() {
+            match envelope {
                 Envelope::Allocator(ToAllocator::Ended { .. })
                 | Envelope::Node(_, ToNode::Stop { .. } | ToNode::Forget { .. }) => {
-                    self.echoes.push(letter.clone());
+                    self.echoes.push(envelope.clone());
                 }
                 Envelope::Node(_, ToNode::Launch { .. } | ToNode::Adopt { .. })
                 | Envelope::Queue(_, ToQueue::Decided { .. } | ToQueue::Define(_))
                 | Envelope::Allocator(ToAllocator::EndApp { .. } | ToAllocator::Cancel { .. })
-                | Envelope::Root(ToRoot::Gone(_)) => twin = self.dice.maybe(4, |_| letter.clone()),
+                | Envelope::Root(ToRoot::Gone(_)) => {
+                    twin = self.dice.maybe(4, |_| envelope.clone())
+                }
                 _ => {}
             }
         }
         self.world.deliver(from);
-        twin.into_iter().for_each(|letter| self.world.send(letter));
+        twin.into_iter().for_each(|envelope| self.world.send(envelope));
     }
 }

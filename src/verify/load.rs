@@ -259,7 +259,8 @@ fn is_granted_under_endless_load(seed: u64) {
         jobs.extend((!recurs || alone(&config, &nodes, &once).finished).then_some(job));
     }
     if alone(&config, &nodes, &jobs[0]).finished {
-        let grants = |run: &Run<'_>| run.outcomes.iter().map(|own| own.granted).sum::<u64>();
+        let grants =
+            |run: &Run<'_>| run.outcomes.iter().map(|outcome| outcome.granted).sum::<u64>();
         let done = |run: &Run<'_>| {
             run.outcomes[0].granted > 0 || grants(run) > MOST_GRANTS && run.scheduler.now() > LATEST
         };
@@ -338,9 +339,10 @@ fn under_endless_load_a_priority_takes_only_from_its_own_user() {
         let (setup, nodes) = (Setup::new(Config::default()), [Node::new([("slots", slots)])]);
         let run = Run::new(setup, &nodes, &jobs)
             .until(|run| run.scheduler.now() >= Time::from_secs(100 * LONGEST));
-        let all: f64 = run.outcomes.iter().map(|own| own.served.as_secs_f64()).sum();
+        let all: f64 = run.outcomes.iter().map(|outcome| outcome.served.as_secs_f64()).sum();
         for (job, outcome) in jobs.iter().zip(&run.outcomes) {
-            let own = jobs.iter().zip(&run.outcomes).filter(|own| own.0.app.user == job.app.user);
+            let own =
+                jobs.iter().zip(&run.outcomes).filter(|(other, _)| other.app.user == job.app.user);
             let outranked = own.clone().any(|(other, _)| other.app.priority > job.app.priority);
             assert!(!outranked || outcome.granted == 0, "{} runs in {}", brief(job), brief(&jobs));
             let due = all * own.clone().count() as f64 / jobs.len() as f64;
@@ -380,7 +382,7 @@ fn backfill_delays_no_large_ask() {
         jobs.extend((0..dice.roll(1, 12)).map(|later| small(dice, 2 + later)));
         let starts = |jobs| {
             let run = Run::new(Setup::new(config.clone()), &nodes, jobs).until(|_| false);
-            run.outcomes.iter().map(|own| own.first_grant).collect::<Vec<_>>()
+            run.outcomes.iter().map(|outcome| outcome.first_grant).collect::<Vec<_>>()
         };
         let (without, with) = (starts(&jobs[..=at]), starts(&jobs));
         // The promise is to the first ask that waits.

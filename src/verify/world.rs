@@ -31,7 +31,7 @@ pub(super) enum Party {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Post {
+pub(super) enum Message {
     Envelope(Envelope),
     Event(Event),
     Host(ToHost),
@@ -59,7 +59,7 @@ pub(super) struct World {
     pub(super) log: Vec<Record>,
     stored_config: Arc<Config>,
     /// None is empty.
-    pub(super) wires: BTreeMap<Party, VecDeque<Post>>,
+    pub(super) wires: BTreeMap<Party, VecDeque<Message>>,
     /// Whether the allocator's steps share one outbox until [`Self::store`].
     pub(super) batching: bool,
     batch: Outbox,
@@ -99,25 +99,25 @@ impl World {
     }
 
     /// Hands a message to its machine now.
-    pub(super) fn send(&mut self, letter: Envelope) {
-        let party = match letter {
+    pub(super) fn send(&mut self, envelope: Envelope) {
+        let party = match envelope {
             Envelope::Allocator(_) => Party::Allocator,
             Envelope::Root(_) => Party::Root,
             Envelope::Queue(id, _) => Party::Queue(id),
             Envelope::Node(id, _) => Party::Node(id),
         };
-        self.remember(party, &letter);
-        self.trace(|| format!("{letter:?}").chars().take(130).collect());
+        self.remember(party, &envelope);
+        self.trace(|| format!("{envelope:?}").chars().take(130).collect());
         if party != Party::Allocator {
             let mut out = Outbox::default();
-            self.machines.deliver(self.now, letter, &mut out);
+            self.machines.deliver(self.now, envelope, &mut out);
             return self.post(party, out);
         }
-        let reload = match &letter {
+        let reload = match &envelope {
             Envelope::Allocator(ToAllocator::Reload { config, .. }) => Some(config.clone()),
             _ => None,
         };
-        self.machines.deliver(self.now, letter, &mut self.batch);
+        self.machines.deliver(self.now, envelope, &mut self.batch);
         if let (Some(config), Some(ToRoot::Committed(Ok(())))) = (reload, self.batch.root.last()) {
             self.trace(|| config.to_toml());
             self.config = config;
@@ -133,15 +133,15 @@ impl World {
             self.wires.remove(&from);
         }
         match post {
-            Post::Envelope(letter) => self.send(letter),
-            Post::Event(event) => self.host.take_event(event),
-            Post::Host(ToHost::Reply { call, outcome }) => self.host.take_reply(call, outcome),
-            Post::Host(ToHost::Vacant { node, register }) => {
+            Message::Envelope(envelope) => self.send(envelope),
+            Message::Event(event) => self.host.take_event(event),
+            Message::Host(ToHost::Reply { call, outcome }) => self.host.take_reply(call, outcome),
+            Message::Host(ToHost::Vacant { node, register }) => {
                 self.machines.directory.vacate(node, register);
             }
             // Workers read them from the node, which keeps them until they are acknowledged.
-            Post::Host(ToHost::Command { .. } | ToHost::MessageBatch(..)) => {}
-            Post::Host(ToHost::AskOfNotice { .. }) => {}
+            Message::Host(ToHost::Command { .. } | ToHost::MessageBatch(..)) => {}
+            Message::Host(ToHost::AskOfNotice { .. }) => {}
         }
     }
 
@@ -194,14 +194,14 @@ impl World {
         if out.is_empty() {
             return;
         }
-        let letters = (out.allocator.into_iter().map(Envelope::Allocator))
+        let envelopes = (out.allocator.into_iter().map(Envelope::Allocator))
             .chain(out.nodes.into_iter().map(|(id, message)| Envelope::Node(id, message)))
             .chain(out.queues.into_iter().map(|(id, message)| Envelope::Queue(id, message)))
             .chain(out.root.into_iter().map(Envelope::Root));
         let wire = self.wires.entry(from).or_default();
-        wire.extend(letters.map(Post::Envelope));
-        wire.extend(out.events.into_iter().map(Post::Event));
-        wire.extend(out.host.into_iter().map(Post::Host));
+        wire.extend(envelopes.map(Message::Envelope));
+        wire.extend(out.events.into_iter().map(Message::Event));
+        wire.extend(out.host.into_iter().map(Message::Host));
     }
 
     /// Delivers, ticks and passes until nothing is left to do at this instant. `choose` picks one

@@ -71,7 +71,7 @@ fn routes_are_read_from_toml_and_checked() {
         .route("root.eng", Route::default().weight("east", 2.0).ask_weight("west", 1.0));
     assert_eq!(Config::from_toml(text).unwrap().to_toml(), built.build().unwrap().to_toml());
     for (old, new, cause) in [
-        ("1m", "10s", "at least 8 beats"),
+        ("1m", "10s", "at least 8 times `beat`"),
         ("east = 2", "east = 0", "every weight is 0"),
         ("root.eng", "eng", "full path"),
     ] {

@@ -130,7 +130,7 @@ async fn a_federation_that_is_made_now_opens_and_goes_on() {
         services.push(service);
     }
     let secret = services[0].operator_token("test").await.unwrap();
-    let routes = federated.gateway(Config::default()).await.unwrap().router();
+    let routes = federated.http_router(Config::default()).await.unwrap().router();
     let router = Client { routes, service: services[0].clone(), secret };
     for (node, holder) in [("e", "east"), ("w", "west")] {
         let body = json!({"resources": {"slots": 2}, "sub_cluster": holder, "worker": false});

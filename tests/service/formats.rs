@@ -129,7 +129,7 @@ pub(crate) async fn assert_federation(folder: &Path, format: u8) {
         tokio::spawn(listener.serve(service.router(), std::future::pending()));
         services.push(service);
     }
-    let routes = federated.gateway(Config::default()).await.unwrap().router();
+    let routes = federated.http_router(Config::default()).await.unwrap().router();
     let secret = services[0].operator_token("later").await.unwrap();
     let router = Client { routes, service: services[0].clone(), secret };
     until(&router, "/v1/apps/10001", |reply| reply["granted"] == 5).await;

@@ -6,7 +6,7 @@ use super::Cluster;
 use super::masters::MasterConflict;
 use super::obstacles::Obstacle;
 use crate::allocator::ids::{AppLimit, AppSlot, AskSlot, NodeScope, PartitionId, PartitionMode};
-use crate::allocator::queues::{Overall, app_figures};
+use crate::allocator::queues::Overall;
 use crate::config::{MasterBase, Setting, closest, resources_in};
 use crate::model::{Figures, NodeId, QueueId, Reason, ReasonCode, Resources, Vector, did_you_mean};
 
@@ -305,7 +305,7 @@ impl Cluster {
         let (text, figures) =
             self.queues.explain_quota(self.basis(), (who, holder), user).unwrap_or_else(|| {
                 let text = format!("{who} is at its limit of running apps: {running} of {limit}");
-                (text, app_figures(limit, running))
+                (text, Figures::of_count("apps", limit, running, 1))
             });
         let reason = Reason::wait(Obstacle::Held(holder).code(), text);
         Reason { waiting_helps: limit > 0, ..reason }

@@ -1,7 +1,8 @@
 //! The limits that are tested at every grant: when each forbids one, what lifts it, and how it is explained.
 //!
 //! To add a limit, add a case to [`Limit`] and a test to [`Cluster::broken_limit`]. The compiler then asks for
-//! its wake-up, its code and its reason, all in this file.
+//! its wake-up, its code, whether preemption can lift it, and its reason, all in this file. ARCHITECTURE.md has the
+//! other steps.
 
 use super::Cluster;
 use super::masters::MasterConflict;
@@ -65,6 +66,12 @@ impl Limit {
 impl Cluster {
     /// The first limit that `count` more containers of an ask would break in a partition mode. For a master,
     /// shares must be fresh.
+    ///
+    /// `count` is usually the ask's step, which is a gang's size or else 1. Reserving adds the containers
+    /// that have a reservation already. Preemption gives 1 even for a gang, as it plans one place at a time.
+    ///
+    /// The order counts. Headroom may be reserved for an ask whose first broken limit is a maximum, so test a
+    /// limit before the maximums if no headroom should be kept for the asks that it holds back.
     #[inline]
     pub(crate) fn broken_limit(
         &self,

@@ -112,13 +112,13 @@ impl Local {
 
     /// Makes one write to one part, and wakes whoever waited for what it changed.
     #[inline(always)]
-    pub(crate) fn apply(&mut self, write: impl FnOnce(&mut Cluster) -> Change) {
+    fn apply(&mut self, write: impl FnOnce(&mut Cluster) -> Change) {
         let change = write(&mut self.cluster);
         self.wake(change);
     }
 
     #[inline(always)]
-    pub(crate) fn wake(&mut self, change: Change) {
+    fn wake(&mut self, change: Change) {
         self.waiting.on(&self.cluster, change);
     }
 

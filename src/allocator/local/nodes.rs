@@ -113,13 +113,17 @@ impl Local {
 
     /// Counts a node out. Its reservations are checked before the next grant.
     pub(crate) fn withdraw_node(&mut self, id: NodeId) {
-        self.cluster.queues.invalidate_bounds();
-        self.apply(|cluster| cluster.nodes.withdraw(&cluster.cx, id));
+        self.change_totals(|cluster| cluster.nodes.withdraw(&cluster.cx, id));
     }
 
     fn enter_node(&mut self, id: NodeId) {
+        self.change_totals(|cluster| cluster.nodes.enter(&cluster.cx, id));
+    }
+
+    /// As [`Self::apply`], for a write that changes a partition's size, and with it the queues' bounds.
+    fn change_totals(&mut self, write: impl FnOnce(&mut Cluster) -> Change) {
         self.cluster.queues.invalidate_bounds();
-        self.apply(|cluster| cluster.nodes.enter(&cluster.cx, id));
+        self.apply(write);
     }
 
     /// Charges the containers and reservations of a relabelled node to its new partition.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Local;
 use crate::allocator::change::Change;
-use crate::allocator::queues::{Basis, Queues};
+use crate::allocator::queues::{Basis, FederatedUpdate, Queues};
 use crate::allocator::waiting::FormerQueues;
 use crate::config::Config;
 use crate::model::record::{Fact, Override};
@@ -100,8 +100,13 @@ impl Local {
         self.change_queues(Queues::refresh_shares);
     }
 
+    /// Tells the queues something that the member has learnt from its federation.
+    pub(crate) fn update_federated(&mut self, update: FederatedUpdate) {
+        self.change_queues(|queues, basis| queues.update_federated(basis, update));
+    }
+
     /// As [`Self::apply`], for a write to the queues that needs the partitions' sizes.
-    pub(crate) fn change_queues(&mut self, write: impl FnOnce(&mut Queues, Basis<'_>) -> Change) {
+    pub(super) fn change_queues(&mut self, write: impl FnOnce(&mut Queues, Basis<'_>) -> Change) {
         self.apply(|cluster| {
             let (queues, basis) = cluster.queues_mut();
             write(queues, basis)

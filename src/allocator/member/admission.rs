@@ -11,8 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::SubCluster;
 use crate::allocator::ids::{Admission, AppLimit};
-use crate::allocator::queues::{AppLimitQuota, scopes};
-use crate::model::federation::{AppBid, AppGroup, AppQuota, Member as Peer, Scope, View};
+use crate::allocator::queues::{AppLimitQuota, FederatedUpdate, scopes};
+use crate::model::federation::{AppBid, AppGroup, AppQuota, Peer, Scope, View};
 use crate::model::{AppId, HashMap, SubClusterState};
 use crate::protocol::Outbox;
 
@@ -159,7 +159,7 @@ impl SubCluster<'_> {
                 .quota
                 .min(self.local.queues.app_quotas().get(scope).map_or(0, |old| old.quota));
         }
-        self.set_figures(|queues| queues.set_app_quotas(wanted));
+        self.local.update_federated(FederatedUpdate::AppQuotas(wanted));
         (groups, quotas)
     }
 
@@ -187,10 +187,8 @@ impl SubCluster<'_> {
             let open = part.limit.saturating_sub(theirs);
             part.quota = part.quota.min(open).min(published.get(scope).copied().unwrap_or(0));
         }
-        self.set_figures(|queues| {
-            queues.set_apps_elsewhere(elsewhere);
-            queues.set_app_quotas(quotas);
-        });
+        self.local.update_federated(FederatedUpdate::AppsElsewhere(elsewhere));
+        self.local.update_federated(FederatedUpdate::AppQuotas(quotas));
         self.local.review_held(out);
     }
 }

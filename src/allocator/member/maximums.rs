@@ -11,6 +11,7 @@
 use super::SubCluster;
 use crate::allocator::apps::AskState;
 use crate::allocator::ids::{AskSlot, PartitionId};
+use crate::allocator::queues::FederatedUpdate;
 use crate::config::Amount;
 use crate::federation::{Demand, cut};
 use crate::model::federation::{Quota, View};
@@ -60,7 +61,7 @@ impl SubCluster<'_> {
         let quotas =
             self.member.local_quotas.iter().filter(|(_, part)| part.quota != Resources::default());
         let quotas = quotas.map(|(key, part)| (key.clone(), part.quota.clone())).collect();
-        self.set_figures(|queues| queues.set_quotas(quotas));
+        self.local.update_federated(FederatedUpdate::Quotas(quotas));
     }
 
     /// The queues and partitions whose maximums are divided, with those maximums.

@@ -26,11 +26,10 @@ use moving::MoveHistory;
 use remote_apps::PlacementState;
 use splitting::Taken;
 
-use super::change::Change;
 use super::ids::PartitionId;
 use super::local::Local;
-use super::queues::Queues;
-use crate::model::federation::{Books, Member as Peer, Note, View};
+use super::queues::FederatedUpdate;
+use crate::model::federation::{Books, Note, Peer, View};
 use crate::model::record::Fact;
 use crate::model::{AppId, AskId, HashMap, Name, QueueId, Time};
 use crate::protocol::{Answer, Outbox, Signal};
@@ -159,16 +158,13 @@ impl SubCluster<'_> {
             return;
         }
         let view = Arc::new(view);
-        self.local.change_queues(|queues, basis| {
-            queues.set_view(basis, view.clone());
-            Change::Nothing
-        });
+        self.local.update_federated(FederatedUpdate::View(view.clone()));
         self.member.heartbeats += 1;
         self.member.taken = Default::default();
         self.set_touch(true, out);
         self.follow_members(&view, out);
         self.recut_maximums(&view);
-        self.local.change_queues(Queues::follow_usage);
+        self.local.update_federated(FederatedUpdate::Usage);
         self.local.refresh_bounds();
         self.recut_app_limits(&view, out);
         self.move_waiting(out);
@@ -177,7 +173,7 @@ impl SubCluster<'_> {
     /// Remote apps and quotas depend on the others, so neither gets a grant out of touch.
     fn set_touch(&mut self, in_touch: bool, out: &mut Outbox) {
         if self.local.queues.is_in_touch() != in_touch {
-            self.set_figures(|queues| queues.set_in_touch(in_touch));
+            self.local.update_federated(FederatedUpdate::InTouch(in_touch));
             self.remote_apps(|_| true)
                 .into_iter()
                 .for_each(|app| self.local.pause(app, !in_touch, out));
@@ -186,14 +182,6 @@ impl SubCluster<'_> {
                 self.apply_quotas();
             }
         }
-    }
-
-    /// Gives the queues figures of the federation that wake nobody by themselves.
-    fn set_figures(&mut self, write: impl FnOnce(&mut Queues)) {
-        self.local.change_queues(|queues, _| {
-            write(queues);
-            Change::Nothing
-        });
     }
 
     /// Comes before a pass makes any grant.

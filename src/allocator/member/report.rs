@@ -5,7 +5,7 @@ use super::maximums::Waits;
 use crate::allocator::ids::PartitionId;
 use crate::allocator::index::Summary;
 use crate::allocator::queues::UserState;
-use crate::model::federation::{Report, Room, Usage, UserUsage};
+use crate::model::federation::{PartitionReport, Report, Usage, UserUsage};
 use crate::model::{Name, NodeId, NodeState, QueueId, Vector};
 use crate::policy::Ordering;
 
@@ -52,7 +52,7 @@ impl SubCluster<'_> {
         }
     }
 
-    fn room(&self, id: PartitionId) -> Option<Room> {
+    fn room(&self, id: PartitionId) -> Option<PartitionReport> {
         let partition = &self.local.partitions()[id];
         let largest =
             partition.kinds.keys().map(|&(room, _)| room).reduce(|a, b| a.greatest(&b))?;
@@ -62,7 +62,7 @@ impl SubCluster<'_> {
             (free, spot) = ((free + left).least(&Vector::UNLIMITED), spot.greatest(&left));
         }
         let named = |amount| self.local.cx.names.resources(amount);
-        Some(Room {
+        Some(PartitionReport {
             label: partition.label.clone(),
             total: named(&partition.total),
             used: named(&self.local.account(QueueId::ROOT, id).used),

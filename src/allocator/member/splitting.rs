@@ -6,7 +6,7 @@ use super::SubCluster;
 use crate::allocator::ids::AskSlot;
 use crate::allocator::index::Sketch;
 use crate::federation::{Bid, split};
-use crate::model::federation::{Member as Peer, Room, View};
+use crate::model::federation::{PartitionReport, Peer, View};
 use crate::model::{AppId, AskId, HashMap, Name, QueueId, Resources, SubClusterState};
 use crate::protocol::Outbox;
 
@@ -253,7 +253,7 @@ impl SubCluster<'_> {
     }
 
     /// How many of an ask's containers another sub-cluster has room for, and would have if empty.
-    fn places_in(&self, slot: AskSlot, want: Want, rooms: &[Room]) -> (u64, u64) {
+    fn places_in(&self, slot: AskSlot, want: Want, rooms: &[PartitionReport]) -> (u64, u64) {
         let places = |room| self.local.cx.config.places(&self.local.asks()[slot].spec.size, room);
         let rooms = rooms.iter().filter(|room| self.may_take(slot, want, &room.label));
         rooms.filter(|room| places(&room.largest) > 0).fold((0, 0), |(free, size), room| {

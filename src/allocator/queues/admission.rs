@@ -27,15 +27,6 @@ pub(super) struct UserApps {
 /// The apps that one limit holds back: each one's turn and id.
 pub(crate) type Held = BTreeSet<(AppId, AppId)>;
 
-/// The figures of a limit on a count of apps.
-pub(crate) fn app_figures(limit: u64, used: u64) -> Figures {
-    Figures {
-        limit: [("apps", limit)].into(),
-        used: [("apps", used)].into(),
-        asked: [("apps", 1)].into(),
-    }
-}
-
 impl Queues {
     /// Refuses one more app of `user` in `leaf`. `from` is where it is now, if it moves.
     pub(crate) fn check_caps(
@@ -64,7 +55,7 @@ impl Queues {
         Err(reason
             .in_queue(path)
             .with_key(basis.cx.config.key(setting))
-            .with_figures(app_figures(*limit, *held))
+            .with_figures(Figures::of_count("apps", *limit, *held, 1))
             .into())
     }
 

@@ -4,15 +4,30 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::admission::{Cap, app_figures};
+use super::admission::Cap;
 use super::federated_usage::GlobalPartition;
 use super::{Basis, Queues};
+use crate::allocator::change::Change;
 use crate::allocator::ids::{AppLimit, PartitionId};
 use crate::config::{Amount, Portion, lineage};
-use crate::model::federation::{Room, Scope, SubClusterInfo, View};
+use crate::model::federation::{PartitionReport, Scope, SubClusterInfo, View};
 use crate::model::{
     AppId, Error, Figures, HashMap, Name, QueueId, Reason, ReasonCode, Resources, Time, Vector,
 };
+
+/// All that a federation's member can tell the queues.
+pub(crate) enum FederatedUpdate {
+    View(Arc<View>),
+    /// What queues and users hold in other sub-clusters is to be read from the latest view.
+    Usage,
+    /// Out of touch, it has no quota of any limit on apps.
+    InTouch(bool),
+    /// What it may use of each maximum that is a figure, by the queue's path and the label.
+    Quotas(HashMap<(Name, Name), Resources>),
+    AppQuotas(BTreeMap<Scope, AppLimitQuota>),
+    /// The counts of a new view, which settle the bids that were made before it.
+    AppsElsewhere(HashMap<Scope, u64>),
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Federated {
@@ -74,29 +89,38 @@ impl Queues {
     }
 
     /// The running nodes of each label in each sub-cluster, as last reported.
-    pub(crate) fn federation_rooms(&self) -> impl Iterator<Item = &Room> {
+    pub(crate) fn federation_rooms(&self) -> impl Iterator<Item = &PartitionReport> {
         let members = self.view().into_iter().flat_map(|view| view.member_list.present());
         members.flat_map(|member| &member.info.report.rooms)
     }
 
-    pub(crate) fn set_view(&mut self, basis: Basis<'_>, view: Arc<View>) {
-        let earlier = self.federated.view.replace(view);
-        self.federated.earlier = earlier
-            .and_then(|view| Some(view.member_list.numbered(basis.cx.number())?.info.clone()));
-    }
-
-    /// Out of touch, it has no quota of any limit on apps.
-    pub(crate) fn set_in_touch(&mut self, in_touch: bool) {
-        self.federated.in_touch = in_touch;
-        if !in_touch {
-            self.federated.app_quotas.clear();
+    pub(crate) fn update_federated(&mut self, basis: Basis<'_>, update: FederatedUpdate) -> Change {
+        let federated = &mut self.federated;
+        match update {
+            FederatedUpdate::View(view) => {
+                federated.earlier = federated.view.replace(view).and_then(|earlier| {
+                    Some(earlier.member_list.numbered(basis.cx.number())?.info.clone())
+                });
+            }
+            FederatedUpdate::Usage => return self.follow_usage(basis),
+            FederatedUpdate::InTouch(in_touch) => {
+                federated.in_touch = in_touch;
+                if !in_touch {
+                    federated.app_quotas.clear();
+                }
+            }
+            // Whoever waits for a quota is woken as the bounds are refreshed.
+            FederatedUpdate::Quotas(quotas) => {
+                self.stale_bounds |= federated.quotas != quotas;
+                federated.quotas = quotas;
+            }
+            FederatedUpdate::AppQuotas(quotas) => federated.app_quotas = quotas,
+            FederatedUpdate::AppsElsewhere(counts) => {
+                federated.apps_elsewhere = counts;
+                federated.bids.retain(|_, (count, _)| std::mem::take(count) > 0);
+            }
         }
-    }
-
-    /// Sets what it may use of each maximum that is a figure, by the queue's path and the label.
-    pub(crate) fn set_quotas(&mut self, quotas: HashMap<(Name, Name), Resources>) {
-        self.stale_bounds |= self.federated.quotas != quotas;
-        self.federated.quotas = quotas;
+        Change::Nothing
     }
 
     /// A queue's maximum, in the resources where it does not grow with the cluster.
@@ -179,16 +203,6 @@ impl Queues {
 
     pub(crate) fn app_quotas(&self) -> &BTreeMap<Scope, AppLimitQuota> {
         &self.federated.app_quotas
-    }
-
-    pub(crate) fn set_app_quotas(&mut self, quotas: BTreeMap<Scope, AppLimitQuota>) {
-        self.federated.app_quotas = quotas;
-    }
-
-    /// Takes the counts of a new view, which settles the bids that were made before it.
-    pub(crate) fn set_apps_elsewhere(&mut self, counts: HashMap<Scope, u64>) {
-        self.federated.apps_elsewhere = counts;
-        self.federated.bids.retain(|_, (count, _)| std::mem::take(count) > 0);
     }
 
     pub(crate) fn bids(&self) -> &Bids {
@@ -312,7 +326,7 @@ impl Queues {
         let text = format!(
             "{who} has {here} running apps with their home here, and its quota of its limit of {limit} is {quota}"
         );
-        Some((text + self.out_of_touch(), app_figures(quota, here)))
+        Some((text + self.out_of_touch(), Figures::of_count("apps", quota, here, 1)))
     }
 }
 

@@ -144,7 +144,7 @@ impl Queues {
     }
 
     /// Takes in the use that a new view reports. It only marks the bounds as stale if a sub-cluster's size has changed.
-    pub(crate) fn follow_usage(&mut self, basis: Basis<'_>) -> Change {
+    pub(super) fn follow_usage(&mut self, basis: Basis<'_>) -> Change {
         let resized =
             |id| self.whole(id).is_none_or(|old| old.members != self.size_up(basis, id).members);
         self.stale_bounds |= basis.partitions.ids().any(resized);
@@ -165,7 +165,7 @@ impl Queues {
             whole.shares.clear();
             whole.children.clear();
             for path in queues.keys() {
-                let parent = path.rsplit_once('.').map_or("", |own| own.0);
+                let parent = path.rsplit_once('.').map_or("", |(parent, _)| parent);
                 whole.children.entry(parent.into()).or_default().push(path.clone());
             }
             whole.queues = queues;

@@ -20,10 +20,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use accounts::Account;
+pub(crate) use admission::Held;
 use admission::UserApps;
-pub(crate) use admission::{Held, app_figures};
 use federated::Federated;
-pub(crate) use federated::{AppLimitQuota, scopes};
+pub(crate) use federated::{AppLimitQuota, FederatedUpdate, scopes};
 use history::Departed;
 pub(crate) use masters::Inactive;
 pub(crate) use maximums::Overall;

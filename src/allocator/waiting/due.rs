@@ -111,7 +111,6 @@ impl Waiting {
         if partition.freed.is_empty() && !reopened {
             return None;
         }
-        self.due.limits = true;
         freed.extend(partition.freed.drain(..).filter(|&node| {
             cluster.nodes.get(node).is_some_and(|node| node.partition == id)
                 && std::mem::take(&mut self.due.freed[node.index()])

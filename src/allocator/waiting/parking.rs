@@ -119,8 +119,7 @@ impl Waiting {
                 } else if let Some(at) = classes.list.iter().position(|class| class.candidates == 0)
                 {
                     classes.list[at] = class;
-                    // Queues may still hide the bit for its old size.
-                    self.due.queues = true;
+                    self.due.on_class_reused();
                     at
                 } else {
                     return CLASSLESS;

@@ -2,7 +2,7 @@
 //!
 //! Most rules act at once. Those that need another part to act leave a mark in `due.rs`, for the next pass.
 
-use super::due::Changed;
+use super::due::{Changed, Due};
 use super::parking::{Waitlist, bits};
 use super::{CandidateSlot, Waiting};
 use crate::allocator::change::Change;
@@ -10,6 +10,13 @@ use crate::allocator::cluster::Cluster;
 use crate::allocator::ids::{PartitionId, UserSlot};
 use crate::allocator::index::{Largest, Sketch, Slot, Smallest, Summary, grown};
 use crate::model::{NodeId, QueueId};
+
+impl Due {
+    /// A class now stands for another size, and queues may still hide its bit for the old one.
+    pub(super) fn on_class_reused(&mut self) {
+        self.queues = true;
+    }
+}
 
 impl Waiting {
     #[inline(always)]
@@ -33,6 +40,7 @@ impl Waiting {
             }
             Change::NodeOffered(node) => self.wake_near(cluster, node),
             Change::RoomOffered { partition, room, may_reserve } => {
+                self.due.limits = true;
                 let reopened = std::mem::take(&mut self.partitions[partition.index()].reopened);
                 self.wake_for_room(cluster, partition, room.filter(|_| !reopened));
                 if may_reserve {
@@ -163,7 +171,7 @@ impl Waiting {
         }
     }
 
-    pub(crate) fn withdraw_node(&mut self, cluster: &Cluster, id: NodeId, was_running: bool) {
+    fn withdraw_node(&mut self, cluster: &Cluster, id: NodeId, was_running: bool) {
         let node = &cluster.nodes[id];
         (self.due.nodes, *grown(&mut self.due.freed, id.index())) = (true, false);
         // The asks that name it or its rack are about to be reviewed.
@@ -289,7 +297,7 @@ impl Waiting {
         }
     }
 
-    pub(crate) fn wake(&mut self, cluster: &Cluster, candidate: CandidateSlot) {
+    fn wake(&mut self, cluster: &Cluster, candidate: CandidateSlot) {
         self.unpark(candidate);
         self.set_ready(cluster, candidate, true);
     }

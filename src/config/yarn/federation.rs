@@ -178,7 +178,7 @@ fn timings(site: &Properties, routing: &mut Routing, problems: &mut Diagnostics)
         routing.beat = interval.filter(|&interval| interval <= LONGEST_INTERVAL);
         if routing.beat != interval {
             let message = format!("`{HEARTBEAT}` is not honoured above {LONGEST_INTERVAL:?}");
-            let fix = "expect the default beat, since waiting work moves only at a beat";
+            let fix = "expect the default interval, since waiting work moves only at a heartbeat";
             problems.push(Diagnostic::warning(property.value_place.clone(), message).with_fix(fix));
         }
     }
@@ -186,7 +186,7 @@ fn timings(site: &Properties, routing: &mut Routing, problems: &mut Diagnostics)
     let Some(expiry) = property.parsed(java::time, "a time such as 30m", problems) else { return };
     routing.lost_after = expiry.max(routing.least_lost_after());
     if routing.lost_after != expiry {
-        let message = format!("`{}` is too short for the beat", property.key);
+        let message = format!("`{}` is too short for the heartbeat interval", property.key);
         let fix = format!("expect {}", format_duration(routing.lost_after));
         problems.push(Diagnostic::warning(property.value_place.clone(), message).with_fix(fix));
     }

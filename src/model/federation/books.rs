@@ -1,4 +1,4 @@
-//! A sub-cluster's lasting dealings with the others. They change only by [`Note`]s, which are
+//! What a sub-cluster stores of the work that it shares with the others. It changes only by [`Note`]s, which are
 //! stored with the allocator's other records.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

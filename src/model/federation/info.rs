@@ -52,7 +52,7 @@ pub(crate) struct Report {
     pub(crate) waiting: u64,
     /// What it holds and waits for, as a part of its size in the most wanted resource.
     pub(crate) load: f64,
-    pub(crate) rooms: Vec<Room>,
+    pub(crate) rooms: Vec<PartitionReport>,
     #[serde(rename = "slices")]
     pub(crate) quotas: Vec<Quota>,
     pub(crate) usage: Vec<Usage>,
@@ -67,7 +67,7 @@ pub(crate) struct Report {
 
 /// The running nodes of one label.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Room {
+pub(crate) struct PartitionReport {
     pub(crate) label: Name,
     pub(crate) total: Resources,
     pub(crate) used: Resources,
@@ -179,7 +179,7 @@ pub enum SubClusterState {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Member {
+pub(crate) struct Peer {
     pub(crate) info: Arc<SubClusterInfo>,
     pub(crate) state: SubClusterState,
 }
@@ -188,7 +188,7 @@ pub(crate) struct Member {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MemberList {
     /// By number.
-    pub(crate) members: Vec<Member>,
+    pub(crate) members: Vec<Peer>,
     /// Rises once every member that is not lost has sent a heartbeat since it last rose.
     pub(crate) round: u64,
 }
@@ -210,18 +210,18 @@ pub(crate) struct View {
 }
 
 impl MemberList {
-    pub(crate) fn numbered(&self, number: u32) -> Option<&Member> {
+    pub(crate) fn numbered(&self, number: u32) -> Option<&Peer> {
         let at = self.members.binary_search_by_key(&number, |member| member.info.number);
         at.ok().map(|at| &self.members[at])
     }
 
     #[cfg(feature = "server")]
-    pub(crate) fn named(&self, name: &str) -> Option<&Member> {
+    pub(crate) fn named(&self, name: &str) -> Option<&Peer> {
         self.members.iter().find(|member| member.info.name == name)
     }
 
     /// Those that are not lost.
-    pub(crate) fn present(&self) -> impl Iterator<Item = &Member> {
+    pub(crate) fn present(&self) -> impl Iterator<Item = &Peer> {
         self.members.iter().filter(|member| member.state != SubClusterState::Lost)
     }
 }

@@ -90,11 +90,11 @@ mod tests {
     use super::*;
     use crate::federation::MemoryState;
     use crate::model::SubClusterState;
-    use crate::model::federation::{Member, SubClusterInfo};
+    use crate::model::federation::{Peer, SubClusterInfo};
 
     #[test]
     fn a_row_lasts_as_long_as_its_app_or_its_repeats() {
-        let member = |name: &str, number| Member {
+        let member = |name: &str, number| Peer {
             info: SubClusterInfo { name: name.into(), number, ..SubClusterInfo::default() }.into(),
             state: SubClusterState::Running,
         };

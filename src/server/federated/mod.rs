@@ -48,7 +48,7 @@ const FOUNDED: (&str, &str) = ("numbers", "founded");
 ///     let service = federated.member(name, &url, Config::default(), Memory::default()).await?;
 ///     tokio::spawn(listener.serve(service.router(), std::future::pending()));
 /// }
-/// let routes = federated.gateway(Config::default()).await?.router();
+/// let routes = federated.http_router(Config::default()).await?.router();
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -100,7 +100,7 @@ impl Federated {
 
     /// Starts a router. It fails until a member has stored the federation's config. Of `setup` it
     /// takes only the resolver's settings, if there are any, and the registry of its classes.
-    pub async fn gateway(&self, setup: impl Into<Setup>) -> Result<HttpRouter, Error> {
+    pub async fn http_router(&self, setup: impl Into<Setup>) -> Result<HttpRouter, Error> {
         let (federated, setup) = (self.clone(), setup.into());
         let start = move || match crate::federation::policies::fetch(&*federated.state, 0) {
             Ok(Some(_)) => federated.connect(&setup),

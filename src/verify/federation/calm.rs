@@ -59,7 +59,7 @@ impl Fleet {
         if self.members[home].saved.apps[&app].ending.is_some() {
             return;
         }
-        let (status, stores) = (self.status(app), self.members.iter().map(|own| &own.saved));
+        let (status, stores) = (self.status(app), self.members.iter().map(|member| &member.saved));
         let tenant = self.tenants.apps.get_mut(&app).expect("it is live");
         let running = stores.clone().flat_map(|saved| &saved.containers);
         let running = running.filter(|(_, own)| own.app == app);
@@ -69,16 +69,16 @@ impl Fleet {
         }
         for id in tenant.held.keys() {
             assert!(all.contains(id), "{id} ended untold");
-            let unheard = self.tenants.unheard.get(id).and_then(|own| own.front());
+            let unheard = self.tenants.unheard.get(id).and_then(|events| events.front());
             assert_eq!(unheard, None, "an event never comes");
         }
         for (&id, want) in &mut tenant.asks {
             let mut total = want.granted;
             for (saved, name) in stores.clone().zip(NAMES) {
-                let shown = status.waiting.iter().filter(|own| own.id == id);
-                let shown = shown.filter(|own| own.sub_cluster.as_deref() == Some(name));
+                let shown = status.waiting.iter().filter(|ask| ask.id == id);
+                let shown = shown.filter(|ask| ask.sub_cluster.as_deref() == Some(name));
                 let (shown, waits): (u64, _) =
-                    (shown.map(|own| own.pending).sum(), waits(saved, app, id));
+                    (shown.map(|ask| ask.pending).sum(), waits(saved, app, id));
                 assert_eq!(waits, shown, "the home of {app} errs on {id:?} in {name}");
                 assert!(!want.cancelled || waits == 0, "a cancel misses {name}: {app}, {id:?}");
                 total += waits;
@@ -105,7 +105,7 @@ impl Fleet {
                 let at_home = &self.members[self.home(*app)].saved.apps[app];
                 assert_eq!(at_home.ending, None, "{app} runs on in {name}");
                 // It may have had another config, with no such queue.
-                let mut asks = member.saved.asks.keys().filter(|own| own.0 == *app);
+                let mut asks = member.saved.asks.keys().filter(|key| key.0 == *app);
                 let idle = asks.all(|&(app, id)| waits(&member.saved, app, id) == 0);
                 let follows = own.queue == at_home.queue || idle && self.reloads > 0;
                 assert!(follows, "{app} does not follow its move in {name}");
@@ -121,12 +121,12 @@ impl Fleet {
         let owed: Vec<_> = owed.collect();
         let mut beat = || {
             self.pass(BEAT);
-            let reports = self.snapshot.0.members.iter().map(|own| own.info.report.clone());
-            reports.map(|own| (own.usage, own.rooms)).collect::<Vec<_>>()
+            let reports = self.snapshot.0.members.iter().map(|peer| peer.info.report.clone());
+            reports.map(|report| (report.usage, report.rooms)).collect::<Vec<_>>()
         };
         let reports: Vec<_> = (0..if owed.is_empty() { 0 } else { 4 }).map(|_| beat()).collect();
         if reports.windows(2).any(|two| two[0] != two[1])
-            || self.members.iter().any(|own| !Arc::ptr_eq(&own.config, &config))
+            || self.members.iter().any(|member| !Arc::ptr_eq(&member.config, &config))
         {
             return;
         }
@@ -136,10 +136,10 @@ impl Fleet {
             total.add(&members[at][0].partitions[0].guarantee, 1);
         }
         for (path, figures) in owed {
-            for (resource, figure) in figures.iter().filter(|own| total.get(own.0) > 0) {
-                let queues = members.iter().flatten().filter(|own| own.path == path);
+            for (resource, figure) in figures.iter().filter(|entry| total.get(entry.0) > 0) {
+                let queues = members.iter().flatten().filter(|queue| queue.path == path);
                 let parts: Vec<_> =
-                    queues.map(|own| own.partitions[0].guarantee.get(resource)).collect();
+                    queues.map(|queue| queue.partitions[0].guarantee.get(resource)).collect();
                 assert_eq!(
                     parts.iter().sum::<u64>(),
                     figure,
@@ -182,7 +182,7 @@ impl Fleet {
         let apps: Vec<_> = self.tenants.apps.keys().copied().collect();
         let apps: Vec<_> = apps.into_iter().map(|app| self.status(app)).collect();
         let hopeless = |app: &&AppStatus| {
-            app.started.is_some() && !app.waiting.iter().any(|own| self.fits(app, own.id))
+            app.started.is_some() && !app.waiting.iter().any(|ask| self.fits(app, ask.id))
         };
         let over: Vec<_> = apps.iter().filter(hopeless).map(|app| app.id).collect();
         // Masters may fill the room that tasks need, and one that waits never leaves its home.
@@ -200,7 +200,7 @@ impl Fleet {
     fn fits(&self, app: &AppStatus, id: AskId) -> bool {
         let home = self.home(app.id);
         let saved = &self.members[home].saved.asks[&(app.id, id)].ask;
-        let count = app.waiting.iter().filter(|own| own.id == id).map(|own| own.pending).sum();
+        let count = app.waiting.iter().filter(|ask| ask.id == id).map(|ask| ask.pending).sum();
         let route = self.members[home].config.routing.of(&app.queue);
         let grants = |member: &Member| {
             let mut config = Config::clone(&member.config);
@@ -228,7 +228,7 @@ impl Fleet {
                 ("apps", saved.apps.len()),
                 ("asks", saved.asks.len()),
                 ("containers", saved.containers.len()),
-                ("loans", books.apps.len()),
+                ("remote apps", books.apps.len()),
                 ("containers elsewhere", books.containers.len()),
                 ("messages", books.links.values().map(|link| link.outgoing.len()).sum()),
                 ("notes in memory", site.as_ref().expect("it is up").scheduler.leftovers()),
@@ -240,14 +240,14 @@ impl Fleet {
 
 /// How many containers of an ask wait in one sub-cluster.
 fn waits(saved: &Saved, app: AppId, id: AskId) -> u64 {
-    let open = saved.asks.get(&(app, id)).filter(|own| !own.cancelled);
+    let open = saved.asks.get(&(app, id)).filter(|open| !open.cancelled);
     let live = open.filter(|_| saved.apps[&app].ending.is_none());
-    live.map_or(0, |own| own.ask.count.saturating_sub(own.granted))
+    live.map_or(0, |live| live.ask.count.saturating_sub(live.granted))
 }
 
 /// In one cluster any guarantee lifts a lower maximum, and in a federation only a figure does.
 fn drop_guarantees(queue: &mut Queue) {
     queue.guarantee = Default::default();
-    queue.partitions.values_mut().for_each(|own| own.guarantee = Default::default());
+    queue.partitions.values_mut().for_each(|partition| partition.guarantee = Default::default());
     queue.children.values_mut().chain(queue.other_queues.as_deref_mut()).for_each(drop_guarantees);
 }

@@ -113,7 +113,7 @@ impl Fleet {
         };
         let home = choice.home(&app, &near).ok();
         if let Some(at) =
-            home.and_then(|own| NAMES.iter().position(|&name| own.0.info.name == name))
+            home.and_then(|home| NAMES.iter().position(|&name| home.0.info.name == name))
         {
             self.trace(|| format!("{} gets {app:?}", NAMES[at]));
             self.submit(at, app);
@@ -122,14 +122,14 @@ impl Fleet {
 
     fn change_node(&mut self, index: usize, change: u64, mix: &Mix, dice: &mut Dice) {
         let (at, name, node) = (index % self.members.len(), NODES[index], mix.node(dice));
-        let holder = self.members.iter().position(|own| own.saved.nodes.contains_key(name));
+        let holder = self.members.iter().position(|member| member.saved.nodes.contains_key(name));
         let any = |dice: &mut Dice| dice.roll(0, self.members.len() as u64 - 1) as usize;
         let at = if change > 3 { any(dice) } else { holder.unwrap_or(at) };
         self.trace(|| format!("{} has change {change} to {name}: {node:?}", NAMES[at]));
         match change {
             0 => self.remove_node(at, name),
-            1 => drop(self.reach(at).map(|own| own.drain_node(name, dice.one_in(2)))),
-            2 => drop(self.reach(at).map(|own| own.relabel_node(name, &node.label))),
+            1 => drop(self.reach(at).map(|scheduler| scheduler.drain_node(name, dice.one_in(2)))),
+            2 => drop(self.reach(at).map(|scheduler| scheduler.relabel_node(name, &node.label))),
             _ => self.add_node(at, name, node),
         }
     }
@@ -145,7 +145,9 @@ impl Fleet {
             6..=9 => troubles.asleep = until,
             10..=12 => troubles.deaf = until,
             13..=16 => troubles.store = (until, dice.pick(&[1, 1, 3, 8])),
-            17 | 18 => self.members.iter_mut().for_each(|own| own.troubles.store = (until, 1)),
+            17 | 18 => {
+                self.members.iter_mut().for_each(|member| member.troubles.store = (until, 1))
+            }
             _ => self.wipe(at, until),
         }
     }
@@ -165,7 +167,9 @@ fn config(mix: &Mix, members: usize, dice: &mut Dice) -> Config {
         config.users_max_running_apps.extend(dice.maybe(4, |dice| ("ann".into(), dice.roll(1, 3))));
         config.root.max_running_apps = dice.maybe(4, |dice| dice.roll(1, 4));
     }
-    if let Some(queue) = config.root.children.get_mut("a").filter(|own| own.user_limit.is_some()) {
+    if let Some(queue) =
+        config.root.children.get_mut("a").filter(|queue| queue.user_limit.is_some())
+    {
         queue.guarantee = [("memory", dice.roll(1, 6))].into();
     }
     config.routing.queues.extend(dice.maybe(3, |dice| ("root.p".into(), route(dice))));

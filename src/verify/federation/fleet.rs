@@ -271,7 +271,7 @@ impl Fleet {
         }
         for name in store.written.into_inner().iter().filter(|&name| name != NAMES[at]) {
             self.trace(|| format!("{} fences {name}", NAMES[at]));
-            let fenced = NAMES.iter().position(|own| own == name).expect("it is a member");
+            let fenced = NAMES.iter().position(|other| other == name).expect("it is a member");
             self.maximums.hide_all(fenced, &self.members[fenced].saved);
             self.members[fenced].outdated = true;
             self.fences += 1;

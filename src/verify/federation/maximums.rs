@@ -71,21 +71,23 @@ impl Maximums {
     /// Hides all that a member has.
     pub(super) fn hide_all(&mut self, member: usize, saved: &Saved) {
         self.hide(member, saved.containers.keys().flat_map(both));
-        let own = saved.apps.keys().filter(|&&app| !saved.federation.is_remote(app));
-        self.hide(member, own.flat_map(|&app| [Item::Running(app), Item::Live(app)]));
+        let homed = saved.apps.keys().filter(|&&app| !saved.federation.is_remote(app));
+        self.hide(member, homed.flat_map(|&app| [Item::Running(app), Item::Live(app)]));
     }
 
     /// Whether the member `at` must know of what the member `other` has.
     fn counts(&self, at: usize, other: usize, item: Item) -> bool {
-        let seen = |own: &Hidden| own.shown.is_some_and(|own| own < self.views[at].0);
+        let seen = |hidden: &Hidden| hidden.shown.is_some_and(|shown| shown < self.views[at].0);
         other == at || self.hidden.get(&item).is_none_or(seen)
     }
 
     pub(super) fn published(&mut self, member: usize, made: u64) {
         let now = self.moment();
         self.marks[member][1] = made;
-        for own in self.hidden.values_mut().filter(|own| own.member == member && own.since < made) {
-            own.shown.get_or_insert(now);
+        for hidden in
+            self.hidden.values_mut().filter(|hidden| hidden.member == member && hidden.since < made)
+        {
+            hidden.shown.get_or_insert(now);
         }
     }
 
@@ -96,7 +98,7 @@ impl Maximums {
 
     /// Whether every member has cut its quotas by this config.
     fn in_force(&self, config: &Arc<Config>) -> bool {
-        self.views.iter().all(|(_, own)| Arc::ptr_eq(own, config))
+        self.views.iter().all(|(_, theirs)| Arc::ptr_eq(theirs, config))
     }
 
     /// Adds a record to a member's store.
@@ -108,14 +110,14 @@ impl Maximums {
         config: &Arc<Config>,
     ) {
         let saved = &members[at].saved;
-        let shifts = |own: &SavedContainer| match &record.0 {
-            Fact::App(id, app) => own.app == *id && saved.apps[id].queue != app.queue,
+        let shifts = |held: &SavedContainer| match &record.0 {
+            Fact::App(id, app) => held.app == *id && saved.apps[id].queue != app.queue,
             Fact::Node(name, new) => {
-                own.node == *name && saved.nodes[name].node.label != new.node.label
+                held.node == *name && saved.nodes[name].node.label != new.node.label
             }
             _ => false,
         };
-        let shifted = saved.containers.iter().filter(|(_, own)| shifts(own));
+        let shifted = saved.containers.iter().filter(|(_, held)| shifts(held));
         self.hide(at, shifted.clone().flat_map(|(id, _)| both(id)));
         if matches!(record.0, Fact::ContainerEnded(_)) || shifted.count() > 0 {
             self.marks[at][2] = self.moment();
@@ -165,11 +167,14 @@ impl Maximums {
         };
         let count = |item: fn(AppId) -> Item, test: &dyn Fn(&SavedApp) -> bool| {
             let of_home = |(other, Member { saved, .. }): (usize, &Member)| {
-                let own = saved.apps.iter().filter(|own| !saved.federation.is_remote(*own.0));
-                own.filter(|own| {
-                    test(own.1) && !in_doubt(item(*own.0)) && self.counts(at, other, item(*own.0))
-                })
-                .count() as u64
+                let homed = saved.apps.iter().filter(|app| !saved.federation.is_remote(*app.0));
+                homed
+                    .filter(|app| {
+                        test(app.1)
+                            && !in_doubt(item(*app.0))
+                            && self.counts(at, other, item(*app.0))
+                    })
+                    .count() as u64
             };
             members.iter().enumerate().map(of_home).collect::<Vec<_>>()
         };
@@ -183,14 +188,16 @@ impl Maximums {
                 let within = old.is_some() || live.iter().sum::<u64>() < cap;
                 assert!(within, "{id} is accepted beside {live:?} in {path}, with a cap of {cap}");
             }
-            let running = || count(Item::Running, &|own| own.started.is_some() && below(own));
+            let running = || count(Item::Running, &|app| app.started.is_some() && below(app));
             limits.extend(queue.max_running_apps.map(|limit| (path, limit, running())));
         }
         let user = &app.app.user;
         let limit = config.users_max_running_apps.get(user).copied();
         let running =
-            || count(Item::Running, &|own| own.started.is_some() && own.app.user == *user);
-        limits.extend(limit.or(config.user_max_running_apps).map(|own| (&**user, own, running())));
+            || count(Item::Running, &|app| app.started.is_some() && app.app.user == *user);
+        limits.extend(
+            limit.or(config.user_max_running_apps).map(|limit| (&**user, limit, running())),
+        );
         let starts = starts && !in_doubt(Item::Running(id));
         for (who, limit, running) in limits.into_iter().filter(|_| starts) {
             let sum: u64 = running.iter().sum();
@@ -207,7 +214,7 @@ impl Maximums {
         let grant = &saved.containers[&id];
         let (leaf, label) = (&saved.apps[&grant.app].queue, &saved.nodes[&grant.node].node.label);
         let paths = std::iter::successors(Some(&**leaf), |path| Some(path.rsplit_once('.')?.0));
-        let needs = saved.asks[&(grant.app, grant.ask)].ask.size.iter().filter(|own| own.1 > 0);
+        let needs = saved.asks[&(grant.app, grant.ask)].ask.size.iter().filter(|entry| entry.1 > 0);
         // Under Hadoop's rules no maximum counts borrowed room, and a plain one counts no label.
         let labels = match config.hadoop_rules {
             true if config.shared_labels.contains(label) => vec![],
@@ -216,13 +223,15 @@ impl Maximums {
         };
         for (resource, _) in needs {
             for (path, &(label, counted)) in
-                paths.clone().flat_map(|path| labels.iter().map(move |own| (path, own)))
+                paths.clone().flat_map(|path| labels.iter().map(move |label| (path, label)))
             {
                 let Some(whole) = whole(config, path, label, resource) else { continue };
                 let used = |(other, member): (usize, &Member)| {
                     let counts = |id: &ContainerId| self.counts(at, other, Item::Container(*id));
-                    let own = member.saved.containers.iter().filter(|(id, _)| counts(id));
-                    own.map(|(_, own)| charge(&member.saved, own, (path, counted), resource)).sum()
+                    let counted_here = member.saved.containers.iter().filter(|(id, _)| counts(id));
+                    counted_here
+                        .map(|(_, held)| charge(&member.saved, held, (path, counted), resource))
+                        .sum()
                 };
                 let used: Vec<u64> = members.iter().enumerate().map(used).collect();
                 let sum: u64 = used.iter().sum();
@@ -240,7 +249,7 @@ impl Maximums {
         let (app, label) = (&saved.apps[&grant.app], &saved.nodes[&grant.node].node.label);
         let Some((queue, guarantee)) = figure_guarantee(config, &app.queue) else { return };
         let Some((rule, factor)) =
-            queue.user_limit.as_ref().and_then(|own| Some((own, own.factor?)))
+            queue.user_limit.as_ref().and_then(|limit| Some((limit, limit.factor?)))
         else {
             return;
         };
@@ -251,12 +260,13 @@ impl Maximums {
         }
         let held = |resource| {
             let of_member = |(other, Member { saved, .. }): (usize, &Member)| {
-                let own = saved.containers.iter().filter(|&(&own, container)| {
-                    own != id
+                let counted = saved.containers.iter().filter(|&(&held, container)| {
+                    held != id
                         && saved.apps[&container.app].app.user == app.app.user
-                        && self.counts(at, other, Item::OfUser(own))
+                        && self.counts(at, other, Item::OfUser(held))
                 });
-                own.map(|(_, own)| charge(saved, own, (&app.queue, Some("")), resource))
+                counted
+                    .map(|(_, held)| charge(saved, held, (&app.queue, Some("")), resource))
                     .sum::<u64>()
             };
             members.iter().enumerate().map(of_member).sum::<u64>()
@@ -312,7 +322,7 @@ fn whole(config: &Config, path: &str, label: &str, resource: &str) -> Option<u64
     let queue = config.declared(path).filter(|_| config.resources.enforces(resource))?;
     let amounts = match label {
         "" => [&queue.max, &queue.guarantee],
-        _ => queue.partitions.get(label).map(|own| [&own.max, &own.guarantee])?,
+        _ => queue.partitions.get(label).map(|partition| [&partition.max, &partition.guarantee])?,
     };
     let [max, guarantee] = amounts.map(|amount| match amount.portion(resource) {
         Some(Portion::Absolute(figure)) => Some(figure),
@@ -328,14 +338,14 @@ fn is_within(leaf: &str, path: &str) -> bool {
 /// What a container counts for in one queue, on one label or on all.
 fn charge(
     saved: &Saved,
-    own: &SavedContainer,
+    held: &SavedContainer,
     (path, label): (&str, Option<&str>),
     resource: &str,
 ) -> u64 {
-    let counts = is_within(&saved.apps[&own.app].queue, path)
+    let counts = is_within(&saved.apps[&held.app].queue, path)
         && saved
             .nodes
-            .get(&own.node)
-            .is_some_and(|own| label.is_none_or(|label| own.node.label == label));
-    u64::from(counts) * saved.asks[&(own.app, own.ask)].ask.size.get(resource)
+            .get(&held.node)
+            .is_some_and(|saved| label.is_none_or(|label| saved.node.label == label));
+    u64::from(counts) * saved.asks[&(held.app, held.ask)].ask.size.get(resource)
 }

@@ -11,19 +11,21 @@ impl Fleet {
     }
 
     pub(super) fn add_node(&mut self, at: usize, name: &str, node: Node) {
-        let Some(known) = self.reach(at).map(|own| own.node(name).is_some()) else { return };
+        let Some(known) = self.reach(at).map(|scheduler| scheduler.node(name).is_some()) else {
+            return;
+        };
         let free = known || {
             let store = self.store(at);
             self.members[at].settled.is_some()
                 && matches!(self.owner(at).claim(&store, name, node.worker.is_some()), Ok(Ok(())))
         };
         if free {
-            self.reach(at).map(|own| own.add_node(name, node));
+            self.reach(at).map(|scheduler| scheduler.add_node(name, node));
         }
     }
 
     pub(super) fn remove_node(&mut self, at: usize, name: &str) {
-        if self.reach(at).map(|own| own.remove_node(name)).is_some() {
+        if self.reach(at).map(|scheduler| scheduler.remove_node(name)).is_some() {
             self.commit(at);
         }
         if self.reach(at).is_some() {

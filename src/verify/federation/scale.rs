@@ -92,8 +92,9 @@ impl Plan {
             root.queue(&format!("q{at}"), queue)
         });
         config.routing.default =
-            (0..self.sub_clusters).fold(Route::new(Home::Weighted), |own, at| {
-                own.weight(&format!("s{at}"), 1.0 / (at + 1) as f64)
+            (0..self.sub_clusters).fold(Route::new(Home::Weighted), |route, at| {
+                route
+                    .weight(&format!("s{at}"), 1.0 / (at + 1) as f64)
                     .ask_weight(&format!("s{at}"), 1.0)
             });
         config
@@ -107,13 +108,13 @@ impl Plan {
         let part = self.demand * self.memory() as f64 / parts.iter().sum::<u64>() as f64;
         let job = |(parts, at): (u64, u64)| {
             let memory = dice.pick(&[2, 4]);
-            let mut own = [Dice::new(at, 1), Dice::new(at, 2)];
+            let mut streams = [Dice::new(at, 1), Dice::new(at, 2)];
             Job {
                 queue: dice.pick(&queues),
                 memory,
                 width: (parts as f64 * part / memory as f64).ceil() as u64,
-                ends: own[0].roll(1, APP_SECONDS.1 * TICKS),
-                dice: own,
+                ends: streams[0].roll(1, APP_SECONDS.1 * TICKS),
+                dice: streams,
                 app: None,
                 asked: 0,
                 running: 0,
@@ -203,7 +204,7 @@ impl Plan {
             let (start, mut cluster) = (Instant::now(), self.start(federated));
             let samples = self.run(&mut cluster);
             assert!(samples.iter().all(|sample| sample.waits), "the demand is too low");
-            let (mean, lowest, _) = spread(samples.iter().map(|own| own.held.iter().sum()));
+            let (mean, lowest, _) = spread(samples.iter().map(|sample| sample.held.iter().sum()));
             let name = if federated { "federation" } else { "one cluster" };
             let took = start.elapsed();
             println!("{name}: {:.2}% full, {:.2}% at least; {took:.0?}", mean * 1e2, lowest * 1e2);
@@ -214,7 +215,8 @@ impl Plan {
         });
         println!("queue  one cluster  federation  mean stray  worst stray (% of all the nodes)");
         let stray = |queue: usize| {
-            let share = |all: &[Sample]| spread(all.iter().map(|own| own.held[queue] * 1e2)).0;
+            let share =
+                |all: &[Sample]| spread(all.iter().map(|sample| sample.held[queue] * 1e2)).0;
             let pairs = many.0.iter().zip(&one.0);
             let (mean, _, worst) =
                 spread(pairs.map(|(a, b)| (a.held[queue] - b.held[queue]).abs() * 1e2));
@@ -295,7 +297,7 @@ impl Sites {
     fn print_costs(&self) {
         for (at, name) in ["in the allocator", "writing and reading infos"].iter().enumerate() {
             let later = self.beats[self.beats.len() / 2..].iter();
-            let (mean, _, worst) = spread(later.map(|own| own[at].as_secs_f64() * 1e3));
+            let (mean, _, worst) = spread(later.map(|times| times[at].as_secs_f64() * 1e3));
             println!("a beat, {name}: {mean:.2} ms, {worst:.2} ms at most");
         }
         let size = |site: &Site| serde_json::to_vec(&site.membership.info).unwrap().len();

@@ -62,7 +62,7 @@ impl Case {
         for tick in 0..END * TICKS {
             // The home of both is the smallest sub-cluster.
             let home = cluster.member(NODES.len() - 1);
-            if let Some(at) = [5 * TICKS, ARRIVAL * TICKS].iter().position(|&own| own == tick) {
+            if let Some(at) = [5 * TICKS, ARRIVAL * TICKS].iter().position(|&at| at == tick) {
                 let (user, queue) = self.tenants[at];
                 let mut ask = Ask::many(1_000_000, [("slots", 1)]);
                 if at == 1 && !self.only_in.is_empty() {
@@ -102,14 +102,14 @@ impl Case {
         let [many, one] = [true, false].map(|federated| self.run(federated));
         let late = |all: &[[u64; 2]]| {
             let last = &all[all.len() - 20 * TICKS as usize..];
-            last.iter().map(|own| own[1]).sum::<u64>() as f64 / last.len() as f64
+            last.iter().map(|held| held[1]).sum::<u64>() as f64 / last.len() as f64
         };
         let goal = late(&one);
-        let stray = |own: &[u64; 2]| (own[1] as f64 - goal).abs() / SLOTS;
-        let settled = |all: &[[u64; 2]]| all.iter().rposition(|own| stray(own) > ERROR);
+        let stray = |held: &[u64; 2]| (held[1] as f64 - goal).abs() / SLOTS;
+        let settled = |all: &[[u64; 2]]| all.iter().rposition(|held| stray(held) > ERROR);
         let [after, alone] = [&many, &one].map(|all| settled(all).expect("it starts with nothing"));
         let delay = (after.saturating_sub(alone) as u64).div_ceil(TICKS);
-        let (error, peak) = (late(&many) - goal, many.iter().map(|own| own[1]).max().unwrap());
+        let (error, peak) = (late(&many) - goal, many.iter().map(|held| held[1]).max().unwrap());
         println!(
             "{name}: {goal:.1} slots in one cluster, {error:+.1} here, {peak} at most; {delay} beats later"
         );

@@ -67,11 +67,13 @@ impl Tenants {
             Deed::Submitted(app) => {
                 assert!(self.apps.insert(app, Tenant::default()).is_none(), "{app} is made twice");
             }
-            Deed::Asked(app, id, ask, mode) => self.with(app, |own| own.ask(id, *ask, mode)),
-            Deed::Cancelled(app, id) => self.with(app, |own| {
-                own.asks.entry(id).and_modify(|want| (want.least, want.cancelled) = (0, true));
+            Deed::Asked(app, id, ask, mode) => self.with(app, |tenant| tenant.ask(id, *ask, mode)),
+            Deed::Cancelled(app, id) => self.with(app, |tenant| {
+                tenant.asks.entry(id).and_modify(|want| (want.least, want.cancelled) = (0, true));
             }),
-            Deed::Released(app, id) => self.with(app, |own| own.held.retain(|&own, _| own != id)),
+            Deed::Released(app, id) => {
+                self.with(app, |tenant| tenant.held.retain(|&held, _| held != id))
+            }
             Deed::Heard(event) => self.hear(event, fenced),
         }
     }
@@ -81,9 +83,9 @@ impl Tenants {
     }
 
     fn hear(&mut self, Event { app, number, kind }: Event, fenced: bool) {
-        let own = self.apps.get_mut(&app).unwrap_or_else(|| panic!("{app} is gone: {kind:?}"));
-        own.last_event += 1;
-        assert_eq!(number, own.last_event, "an event of {app} is out of turn");
+        let tenant = self.apps.get_mut(&app).unwrap_or_else(|| panic!("{app} is gone: {kind:?}"));
+        tenant.last_event += 1;
+        assert_eq!(number, tenant.last_event, "an event of {app} is out of turn");
         if let Some(id) = subject(&kind).filter(|id| id.sub_cluster != app.home()) {
             let said = self.unheard.entry(id).or_default().pop_front();
             let lost = matches!(kind, EventKind::Ended { cause: EndCause::NodeLost, .. });
@@ -95,16 +97,18 @@ impl Tenants {
         match kind {
             EventKind::Granted(container) => {
                 assert!(self.granted.insert(container.id), "{container:?} is granted twice");
-                own.held.insert(container.id, container.ask);
+                tenant.held.insert(container.id, container.ask);
                 if container.ask != AskId::MASTER {
-                    let want = own.asks.get_mut(&container.ask).expect("a grant has an ask");
+                    let want = tenant.asks.get_mut(&container.ask).expect("a grant has an ask");
                     want.granted += 1;
                     assert!(want.granted <= want.most, "too many are granted to {app}: {want:?}");
                 }
             }
             // One that ended here before the app's release came is still reported.
-            EventKind::Ended { container, .. } => drop(own.held.remove(&container)),
-            EventKind::Refused { ask, .. } => drop(own.asks.entry(ask).and_modify(|w| w.least = 0)),
+            EventKind::Ended { container, .. } => drop(tenant.held.remove(&container)),
+            EventKind::Refused { ask, .. } => {
+                drop(tenant.asks.entry(ask).and_modify(|w| w.least = 0))
+            }
             EventKind::Finished(_) => drop(self.apps.remove(&app)),
             _ => {}
         }

@@ -10,7 +10,7 @@ mod plain;
 use std::fmt;
 use std::time::Duration;
 
-use plain::{Grant, Plain, PlainApp, PlainAsk, Reach};
+use plain::{Grant, LocalityLevel, Plain, PlainApp, PlainAsk};
 
 use super::dice::Dice;
 use super::generate::LABELS;
@@ -119,15 +119,15 @@ impl Case {
         let names = ask.nodes.len() + ask.racks.len() > 0;
         ask.strict = names && (self.labels || dice.one_in(3));
         ask.label = dice.maybe(3, |dice| dice.pick(&LABELS).into()).filter(|_| self.labels);
-        let reach = match (names, ask.strict || ask.nodes.is_empty()) {
-            (false, _) => Reach::Anywhere,
-            (true, true) => Reach::Racks,
-            (true, false) => Reach::Nodes,
+        let locality = match (names, ask.strict || ask.nodes.is_empty()) {
+            (false, _) => LocalityLevel::Anywhere,
+            (true, true) => LocalityLevel::Racks,
+            (true, false) => LocalityLevel::Nodes,
         };
         let app = dice.roll(0, self.plain.apps.len() as u64 - 1) as usize;
         let id = AskId(self.plain.asks.len() as u64);
         self.real.ask(self.plain.apps[app].id, id, ask.clone()).expect("the ask is valid");
-        self.plain.asks.push(PlainAsk { app, id, ask, reach, since: now });
+        self.plain.asks.push(PlainAsk { app, id, ask, locality, since: now });
     }
 
     /// Compares one round of grants, and counts them.
@@ -160,12 +160,12 @@ impl Case {
 impl fmt::Display for Plain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}{}", self.config.to_toml(), brief(&self.nodes))?;
-        for (at, PlainAsk { app, ask, reach, since, .. }) in self.asks.iter().enumerate() {
+        for (at, PlainAsk { app, ask, locality, since, .. }) in self.asks.iter().enumerate() {
             let PlainApp { id, user, queue, priority } = &self.apps[*app];
             let own = self.running.iter().filter(|(_, grant)| grant.ask == at);
             let nodes: Vec<_> = own.map(|(_, grant)| grant.node).collect();
             write!(f, "ask {at} of {id} ({user}, {queue}, priority {priority}) runs on {nodes:?}")?;
-            writeln!(f, " and waits for {}, {reach:?} since {since:?}", brief(ask))?;
+            writeln!(f, " and waits for {}, {locality:?} since {since:?}", brief(ask))?;
         }
         Ok(())
     }

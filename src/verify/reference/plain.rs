@@ -37,13 +37,13 @@ pub(super) struct PlainAsk {
     pub(super) id: AskId,
     /// Its count is what it still waits for.
     pub(super) ask: Ask,
-    pub(super) reach: Reach,
-    /// When it took that reach, or was last served.
+    pub(super) locality: LocalityLevel,
+    /// When it took that locality, or was last served.
     pub(super) since: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Reach {
+pub(super) enum LocalityLevel {
     Nodes,
     Racks,
     Anywhere,
@@ -101,7 +101,7 @@ impl Plain {
             let then = sum([self.used(|one| one.node == grant.node), pair(&ask.ask.size)]);
             ask.ask.count > 0
                 && node.label == label
-                && self.matches(grant, ask.reach, borrows)
+                && self.matches(grant, ask.locality, borrows)
                 && fits(then, pair(&node.size))
                 && (borrows || self.under_maximums(grant, true) && self.under_user_limit(grant))
         });
@@ -189,33 +189,34 @@ impl Plain {
         let packs = self.config.packing == Packing::Pack;
         let (ask, label) = (&self.asks[grant.ask], &self.nodes[grant.node].1.label);
         // Where a queue may go by right, a name is not a way to borrow.
-        let borrowed = !self.matches(grant, ask.reach, false) && self.may_use(grant, label);
-        let distance = if borrowed { Reach::Anywhere } else { self.distance(grant) };
+        let borrowed = !self.matches(grant, ask.locality, false) && self.may_use(grant, label);
+        let distance = if borrowed { LocalityLevel::Anywhere } else { self.distance(grant) };
         [f64::from(distance as u8), if packs { 0.0 } else { full }, 0.0, 0.0]
     }
 
-    /// The least reach that takes in the node.
-    fn distance(&self, grant: Grant) -> Reach {
+    /// The narrowest locality that takes in the node.
+    fn distance(&self, grant: Grant) -> LocalityLevel {
         let (ask, (name, node)) = (&self.asks[grant.ask].ask, &self.nodes[grant.node]);
         let beside = |(other, its): &(Name, Node)| {
             !ask.strict && ask.nodes.contains(other) && its.rack == node.rack
         };
         if ask.nodes.contains(name) {
-            Reach::Nodes
+            LocalityLevel::Nodes
         } else if ask.racks.contains(&node.rack) || self.nodes.iter().any(beside) {
-            Reach::Racks
+            LocalityLevel::Racks
         } else {
-            Reach::Anywhere
+            LocalityLevel::Anywhere
         }
     }
 
-    /// Rule 1.
-    fn matches(&self, grant: Grant, reach: Reach, borrows: bool) -> bool {
+    /// Whether the ask's label and locality allow the node.
+    fn matches(&self, grant: Grant, locality: LocalityLevel, borrows: bool) -> bool {
         let (ask, (name, node)) = (&self.asks[grant.ask].ask, &self.nodes[grant.node]);
         let label = ask.label.clone().unwrap_or_default();
-        let named = self.distance(grant) < Reach::Anywhere && self.distance(grant) <= reach;
+        let named =
+            self.distance(grant) < LocalityLevel::Anywhere && self.distance(grant) <= locality;
         let (any, usable) =
-            (reach == Reach::Anywhere && !ask.strict, self.may_use(grant, &node.label));
+            (locality == LocalityLevel::Anywhere && !ask.strict, self.may_use(grant, &node.label));
         let allowed = if borrows {
             label.is_empty()
                 && self.config.shared_labels.contains(&node.label)
@@ -276,9 +277,9 @@ impl Plain {
     /// The asks that wait, and could run on an empty cluster.
     fn waiting(&self) -> impl Iterator<Item = &PlainAsk> {
         let could_run = |grant: Grant| {
-            let own =
-                self.matches(grant, Reach::Anywhere, false) && self.under_maximums(grant, false);
-            (own || self.matches(grant, Reach::Anywhere, true))
+            let own = self.matches(grant, LocalityLevel::Anywhere, false)
+                && self.under_maximums(grant, false);
+            (own || self.matches(grant, LocalityLevel::Anywhere, true))
                 && fits(pair(&self.asks[grant.ask].ask.size), pair(&self.nodes[grant.node].1.size))
         };
         let waits = move |&(ask, state): &(usize, &PlainAsk)| {
@@ -306,12 +307,14 @@ impl Plain {
     pub(super) fn relax(&mut self, now: Time) {
         let waits = self.config.locality;
         for ask in self.asks.iter_mut().filter(|ask| !ask.ask.strict) {
-            match ask.reach {
-                _ if waits.node_wait == Duration::ZERO => ask.reach = Reach::Anywhere,
-                Reach::Nodes if ask.since + waits.node_wait <= now => {
-                    (ask.reach, ask.since) = (Reach::Racks, now)
+            match ask.locality {
+                _ if waits.node_wait == Duration::ZERO => ask.locality = LocalityLevel::Anywhere,
+                LocalityLevel::Nodes if ask.since + waits.node_wait <= now => {
+                    (ask.locality, ask.since) = (LocalityLevel::Racks, now)
                 }
-                Reach::Racks if ask.since + waits.rack_wait <= now => ask.reach = Reach::Anywhere,
+                LocalityLevel::Racks if ask.since + waits.rack_wait <= now => {
+                    ask.locality = LocalityLevel::Anywhere
+                }
                 _ => {}
             }
         }
@@ -332,7 +335,8 @@ impl Plain {
     /// A queue's guarantee and maximum.
     fn bounds(&self, path: &str, label: &str) -> (Pair, Pair) {
         let queue = self.queues.iter().find(|queue| queue.path == path).expect("it exists");
-        let own = queue.partitions.iter().find(|own| own.label == label).expect("it exists");
+        let own =
+            queue.partitions.iter().find(|partition| partition.label == label).expect("it exists");
         (pair(&own.guarantee), pair(&own.max))
     }
 

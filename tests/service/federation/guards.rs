@@ -79,7 +79,8 @@ async fn a_router_that_cannot_read_the_tokens_stops_trusting_its_copy() {
     let secret = service.operator_token("test").await.unwrap();
     let east = Client { routes: service.router(), service, secret };
     let bob = east.user("bob").await;
-    let bob = Client { routes: flaky.gateway(Config::default()).await.unwrap().router(), ..bob };
+    let bob =
+        Client { routes: flaky.http_router(Config::default()).await.unwrap().router(), ..bob };
     assert_eq!(bob.get("/v1/whoami").await["subject"], "bob");
 
     down.store(true, SeqCst);
@@ -120,7 +121,7 @@ async fn only_a_member_posts_batches_and_only_its_own() {
 async fn a_start_that_cannot_work_is_refused() {
     let (federated, store) = (Federated::new(MemoryState::default()), Memory::default());
     let start = |url| federated.member("east", url, Config::default(), store.clone());
-    let early = federated.gateway(Config::default()).await.unwrap_err();
+    let early = federated.http_router(Config::default()).await.unwrap_err();
     assert!(early.to_string().contains("no sub-cluster has joined"), "{early}");
     for (url, words) in [
         ("http://0.0.0.0:8088", "in the clear"),

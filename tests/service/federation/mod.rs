@@ -61,7 +61,7 @@ async fn world(more: &str) -> World {
     let secret = world.members[0].client.service.operator_token("test").await.unwrap();
     for at in 0..2 {
         world.members[at].client.secret = secret.clone();
-        let routes = world.federated.gateway(Config::default()).await.unwrap().router();
+        let routes = world.federated.http_router(Config::default()).await.unwrap().router();
         world.routers.push(Client { routes, ..world.members[0].client.with(&secret) });
     }
     for (node, holder) in [("e", "east"), ("w", "west")] {
