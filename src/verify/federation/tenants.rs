@@ -107,7 +107,7 @@ impl Tenants {
             // One that ended here before the app's release came is still reported.
             EventKind::Ended { container, .. } => drop(tenant.held.remove(&container)),
             EventKind::Refused { ask, .. } => {
-                drop(tenant.asks.entry(ask).and_modify(|w| w.least = 0))
+                tenant.asks.entry(ask).and_modify(|want| want.least = 0);
             }
             EventKind::Finished(_) => drop(self.apps.remove(&app)),
             _ => {}
