@@ -302,7 +302,8 @@ function drawNodes({ nodes, next }, resource) {
     ["Size", (node) => amounts(node.resources)],
     ["Containers", (node) => count(node.containers), "figure"],
   ];
-  if (nodes[0]?.sub_cluster) columns.splice(2, 0, ["Sub-cluster", (node) => node.sub_cluster ?? ""]);
+  if (nodes[0]?.sub_cluster)
+    columns.splice(2, 0, ["Sub-cluster", (node) => node.sub_cluster ?? ""]);
   table("nodes", columns, nodes, next !== null);
 }
 
