@@ -262,7 +262,9 @@ impl Queues {
             let quota = self.federated.app_quotas.get(&cap.scope).map_or(0, |part| part.quota);
             cap.held - self.apps_elsewhere(&cap.scope) >= quota
         };
-        let divided = basis.cx.is_member() && !basis.cx.config.hadoop_rules;
+        // Hadoop's rules go by the other homes' reports, but a home that has just started has read none.
+        let by_reports = basis.cx.config.hadoop_rules && self.federated.view.is_some();
+        let divided = basis.cx.is_member() && !by_reports;
         let Some(Cap { queue, limit, .. }) = caps.iter().filter(|_| divided).find(is_spent) else {
             return Ok(());
         };

@@ -250,3 +250,9 @@ fn a_federation_keeps_its_promises() {
         assert!(ends.contains(&EndCause::Preempted) && ends.contains(&EndCause::NodeLost));
     }
 }
+
+/// In this seed a home restarts under `hadoop_rules`, and gets an app before it has read any report.
+#[test]
+fn a_restarted_home_keeps_a_cap_on_apps() {
+    play(7480, &BTreeSet::new(), false);
+}
