@@ -10,7 +10,7 @@ use super::ids::{AskSlot, NodeScope, PartitionId};
 use super::index::{Slab, grown};
 use super::queues::Queues;
 use super::usage::Pending;
-use crate::model::{QueueId, Time, Vector};
+use crate::model::{AppId, QueueId, Time, Vector};
 
 /// The time from the first sign of a deadlock to the search for one, in which apps can act themselves.
 const DELAY: Duration = Duration::from_secs(5);
@@ -45,12 +45,13 @@ pub(crate) struct Needs {
     pub(crate) waiting: Pending,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Yield {
-    /// The ask that the master made way for.
-    pub(crate) to: AskSlot,
-    /// How many containers that ask had been granted.
-    pub(crate) granted: u64,
+/// What an evicted master made way for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claimant {
+    /// An ask, which had been granted this many containers.
+    Here { ask: AskSlot, granted: u64 },
+    /// An app that waits in another sub-cluster.
+    Elsewhere(AppId),
 }
 
 #[derive(Clone, Default)]
@@ -64,7 +65,7 @@ pub(crate) struct Progress {
     /// Whether some ask did not fit beside the masters at the last search.
     jammed: bool,
     /// The masters that were evicted. Each waits until the ask that it made way for has had a grant.
-    yields: BTreeMap<AskSlot, Yield>,
+    yields: BTreeMap<AskSlot, Claimant>,
 }
 
 impl Progress {
@@ -151,17 +152,17 @@ impl Progress {
         (self.check_at, self.jammed) = (None, jammed);
     }
 
-    /// The ask that an evicted master waits for.
-    pub(crate) fn yields_to(&self, master: AskSlot) -> Option<AskSlot> {
-        self.yields.get(&master).map(|waits| waits.to)
+    /// What an evicted master waits for.
+    pub(crate) fn yields_to(&self, master: AskSlot) -> Option<Claimant> {
+        self.yields.get(&master).copied()
     }
 
-    pub(crate) fn yields(&self) -> &BTreeMap<AskSlot, Yield> {
+    pub(crate) fn yields(&self) -> &BTreeMap<AskSlot, Claimant> {
         &self.yields
     }
 
     /// Has a master wait for another ask, or with `None` no longer.
-    pub(crate) fn set_yield(&mut self, master: AskSlot, to: Option<Yield>) {
+    pub(crate) fn set_yield(&mut self, master: AskSlot, to: Option<Claimant>) {
         match to {
             Some(to) => self.yields.insert(master, to),
             None => self.yields.remove(&master),
@@ -172,7 +173,10 @@ impl Progress {
     pub(crate) fn forget(&mut self, ask: AskSlot) -> Vec<Change> {
         self.yields.remove(&ask);
         self.yields
-            .extract_if(.., |_, waits| waits.to == ask)
+            .extract_if(
+                ..,
+                |_, to| matches!(*to, Claimant::Here { ask: other, .. } if other == ask),
+            )
             .map(|(master, _)| Change::YieldEnded(master))
             .collect()
     }

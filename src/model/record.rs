@@ -43,6 +43,8 @@ pub(crate) enum Fact {
     Overrides(Vec<Override>),
     /// Past use among the nodes of a label has changed or, with `None`, is forgotten.
     PastUse(UseOf, Name, Option<PastUse>),
+    /// The same for the turns that siblings take.
+    Turns(UseOf, Name, Option<Box<Turns>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,6 +60,27 @@ pub(crate) struct PastUse {
     /// In trillionths of the partition.
     pub(crate) parts: u64,
     pub(crate) at: Time,
+}
+
+/// Where an app or queue stands in the turns that it takes with its siblings. Each figure is the bits of an `f64`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turns {
+    pub(crate) lag: u64,
+    pub(crate) level: u64,
+    /// When those held, in real time and in its parent's virtual time.
+    pub(crate) at: (Time, u64),
+    pub(crate) waits: bool,
+    /// That of a queue whose children wait.
+    pub(crate) clock: Option<SavedClock>,
+}
+
+/// A queue's virtual time. Each figure is the bits of an `f64`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedClock {
+    pub(crate) at: (Time, u64),
+    pub(crate) pace: u64,
+    pub(crate) floor: u64,
+    pub(crate) since: Time,
 }
 
 /// One setting of one queue, as a setter changed it.
@@ -146,6 +169,7 @@ pub struct Saved {
     pub(crate) overrides: Vec<Override>,
     /// By label.
     pub(crate) past_use: BTreeMap<(UseOf, Name), PastUse>,
+    pub(crate) turns: BTreeMap<(UseOf, Name), Turns>,
 }
 
 impl Saved {
@@ -177,7 +201,8 @@ impl Saved {
                 self.federation.apps.remove(&app);
                 let from = (UseOf::App(app), Name::default());
                 let next = (UseOf::App(AppId(app.0.saturating_add(1))), Name::default());
-                self.past_use.extract_if(from..next, |_, _| true).for_each(drop);
+                self.past_use.extract_if(&from..&next, |_, _| true).for_each(drop);
+                self.turns.extract_if(&from..&next, |_, _| true).for_each(drop);
                 let asks = (app, AskId(0))..=(app, AskId::MASTER);
                 self.asks.extract_if(asks, |_, _| true).for_each(drop);
             }
@@ -185,6 +210,8 @@ impl Saved {
             Fact::Federation(note) => self.federation.apply(*note),
             Fact::PastUse(of, label, Some(past)) => drop(self.past_use.insert((of, label), past)),
             Fact::PastUse(of, label, None) => drop(self.past_use.remove(&(of, label))),
+            Fact::Turns(of, label, Some(turns)) => drop(self.turns.insert((of, label), *turns)),
+            Fact::Turns(of, label, None) => drop(self.turns.remove(&(of, label))),
             Fact::Overrides(overrides) => self.overrides = overrides,
         }
     }

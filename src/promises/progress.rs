@@ -93,10 +93,14 @@ pub(super) fn check_master(books: &Books, step: &Step<'_>, new: &SavedContainer)
 pub(super) fn check_eviction(books: &Books, step: &Step<'_>, app: AppId, cause: EndCause) {
     let tasks =
         books.saved.containers.values().any(|one| one.app == app && one.ask != AskId::MASTER);
+    let parts = books.saved.federation.apps.get(&app);
+    let elsewhere = || parts.into_iter().flat_map(|parts| parts.remote_asks.values());
+    let tasks = tasks || elsewhere().any(|ask| ask.running > 0);
+    let waits =
+        waiting_tasks(books, app).next().is_some() || elsewhere().any(|ask| ask.wanted() > 0);
     promise!(
         8,
-        cause != EndCause::Deadlock
-            || !step.config.hadoop_rules && !tasks && waiting_tasks(books, app).next().is_some(),
+        cause != EndCause::Deadlock || !step.config.hadoop_rules && !tasks && waits,
         "{app} loses a container to a deadlock that it is no part of"
     );
 }

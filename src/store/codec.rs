@@ -9,7 +9,8 @@ use serde::de::value::{Error as TextError, StrDeserializer};
 use crate::config::Dialect;
 use crate::model::federation::{Message, Note, Part, RemoteApp, RemoteAsk, RemoteContainer};
 use crate::model::record::{
-    Fact, Override, OverrideKey, PastUse, SavedApp, SavedAsk, SavedContainer, SavedNode, UseOf,
+    Fact, Override, OverrideKey, PastUse, SavedApp, SavedAsk, SavedClock, SavedContainer,
+    SavedNode, Turns, UseOf,
 };
 use crate::model::{
     App, AppEnd, AppId, Ask, AskId, Client, Container, ContainerId, EndCause, Event, EventKind,
@@ -262,6 +263,8 @@ fields! {
     SavedAsk { ask, granted, order, cancelled, transient }
     SavedContainer { app, ask, node, started, gang, stopping }
     PastUse { parts, at }
+    Turns { lag, level, at, waits, clock }
+    SavedClock { at, pace, floor, since }
     Override { queue, parent, key, value, replaced, from_template }
     RemoteApp { app, name, user, queue, priority, submitted }
     RemoteAsk { forwarded, running, surplus, parts }
@@ -310,6 +313,7 @@ variants! {
         10 => Federation(note),
         11 => Overrides(overrides),
         12 => PastUse(of, label, past),
+        13 => Turns(of, label, turns),
     }
     Note {
         0 => Joined(name, number),

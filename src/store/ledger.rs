@@ -132,6 +132,7 @@ impl<O: Observer> Ledger<O> {
             federation,
             overrides,
             past_use,
+            turns,
         } = &self.saved;
         let start = [Entry::Clock(self.clock), Entry::Founded(self.founded)];
         start.into_iter().chain([Entry::LastApp(*last_app)]).for_each(&mut emit);
@@ -148,6 +149,9 @@ impl<O: Observer> Ledger<O> {
         fact(Fact::Overrides(overrides.clone()));
         for ((of, label), past) in past_use {
             fact(Fact::PastUse(of.clone(), label.clone(), Some(*past)));
+        }
+        for ((of, label), turns) in turns {
+            fact(Fact::Turns(of.clone(), label.clone(), Some(Box::new(*turns))));
         }
         nodes.iter().for_each(|(name, node)| fact(Fact::Node(name.clone(), node.clone().into())));
         apps.iter().for_each(|(&id, app)| fact(Fact::App(id, app.clone().into())));
@@ -214,7 +218,7 @@ impl<O: Observer> Ledger<O> {
                 }
             }
             Fact::Epoch(_) | Fact::Node(..) | Fact::Ask(..) | Fact::AskForgotten(..) => {}
-            Fact::Overrides(_) | Fact::PastUse(..) => {}
+            Fact::Overrides(_) | Fact::PastUse(..) | Fact::Turns(..) => {}
         }
     }
 

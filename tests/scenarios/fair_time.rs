@@ -2,7 +2,7 @@
 
 use fairweave::config::Amount;
 use fairweave::record::Saved;
-use fairweave::{App, Ask, AskId, Config, Queue, Scheduler, Setup, Time};
+use fairweave::{App, Ask, AskId, Config, EventKind, Queue, Scheduler, Setup, Time};
 
 use crate::cluster::{Cluster, seconds, slots};
 
@@ -64,6 +64,36 @@ fn turns_go_on_across_reloads() {
         cluster.scheduler.reload(Config::default()).unwrap();
     }
     assert_eq!(counts, [4, 4, 4]);
+}
+
+#[test]
+fn turns_go_on_across_restarts() {
+    // Three tenants, and then three apps of one tenant, share a slot. The first has tasks four times as long.
+    for tenants in [["a", "b", "c"], ["a"; 3]] {
+        let setup = || Setup::new(Config::default()).records();
+        let (mut scheduler, mut saved) = (Scheduler::new(setup()).unwrap(), Saved::default());
+        scheduler.add_node("n", slots(1)).unwrap();
+        let apps = tenants.map(|tenant| scheduler.submit(tenant).unwrap());
+        apps.iter().for_each(|&app| scheduler.ask(app, AskId(0), endless()).unwrap());
+        let (mut now, mut held) = (0, [0_u64; 3]);
+        while now < 1200 {
+            scheduler.schedule(Time::from_secs(now));
+            let grant = scheduler.events().find_map(|event| match event.kind {
+                EventKind::Granted(container) => Some((event.app, container.id())),
+                _ => None,
+            });
+            let (app, container) = grant.unwrap();
+            let at = apps.iter().position(|&other| other == app).unwrap();
+            let run = if at == 0 { 40 } else { 10 };
+            saved.extend(scheduler.take_records());
+            scheduler =
+                Scheduler::restore(setup(), &saved, Time::from_secs(now + run / 2)).unwrap();
+            (now, held[at]) = (now + run, held[at] + run);
+            scheduler.set_time(Time::from_secs(now));
+            scheduler.release(container);
+        }
+        assert!(held.iter().all(|held| held.abs_diff(400) <= 40), "{held:?} for {tenants:?}");
+    }
 }
 
 fn with_half_life() -> Config {

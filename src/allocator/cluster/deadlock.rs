@@ -6,31 +6,52 @@ use std::cmp::Reverse;
 use super::Cluster;
 use crate::allocator::containers::ContainerSlot;
 use crate::allocator::ids::{AppSlot, AskSlot, PartitionId};
-use crate::allocator::progress::Yield;
-use crate::model::{HashMap, NodeId, QueueId, Vector};
+use crate::allocator::progress::Claimant;
+use crate::config::lineage;
+use crate::model::federation::StalledMaster;
+use crate::model::{AppId, HashMap, Name, NodeId, QueueId, Vector};
+
+/// An app that runs only its master, and none of whose asks fits beside the masters.
+pub(crate) struct Stalled {
+    pub(crate) master: StalledMaster,
+    /// The app and its master, unless those are in another sub-cluster.
+    pub(crate) here: Option<(AppSlot, ContainerSlot)>,
+    /// Those that wait here.
+    asks: Vec<AskSlot>,
+}
+
+impl From<StalledMaster> for Stalled {
+    fn from(master: StalledMaster) -> Self {
+        Self { master, here: None, asks: Vec::new() }
+    }
+}
 
 /// What some of the masters hold.
 #[derive(Default)]
 struct Load {
     nodes: HashMap<NodeId, Vector>,
     queues: HashMap<(QueueId, PartitionId), Vector>,
-}
-
-/// An app that runs only its master, and none of whose asks fits beside the masters.
-pub(crate) struct Stalled {
-    app: AppSlot,
-    master: ContainerSlot,
-    asks: Vec<AskSlot>,
+    /// In other sub-clusters, by a queue's path and a label. No label stands for all.
+    elsewhere: HashMap<(Name, Name), Vector>,
 }
 
 impl Load {
-    pub(crate) fn count(&mut self, cluster: &Cluster, stalled: &Stalled, sign: i64) {
-        let container = &cluster.containers()[stalled.master];
-        let change = Vector::from_fn(|at| sign * cluster.asks()[container.ask].size[at]);
-        *self.nodes.entry(container.node).or_default() += change;
-        for queue in cluster.lineage(cluster.apps[stalled.app].queue) {
-            *self.queues.entry((queue, cluster.nodes[container.node].partition)).or_default() +=
-                change;
+    fn count(&mut self, cluster: &Cluster, stalled: &Stalled, sign: i64) {
+        let size = cluster.cx.names.vector(&stalled.master.size);
+        let change = Vector::from_fn(|at| sign * size[at]);
+        let Some((app, container)) = stalled.here else {
+            let label = Some(&stalled.master.label).filter(|label| !label.is_empty());
+            for path in lineage(&stalled.master.queue) {
+                for label in label.cloned().into_iter().chain([Name::default()]) {
+                    *self.elsewhere.entry((path.into(), label)).or_default() += change;
+                }
+            }
+            return;
+        };
+        let node = cluster.containers()[container].node;
+        *self.nodes.entry(node).or_default() += change;
+        for queue in cluster.lineage(cluster.apps[app].queue) {
+            *self.queues.entry((queue, cluster.nodes[node].partition)).or_default() += change;
         }
     }
 
@@ -44,127 +65,144 @@ impl Load {
         };
         let in_queue =
             |queue, partition| self.queues.get(&(queue, partition)).copied().unwrap_or_default();
-        cluster.viable_scopes(ask).any(|scope| cluster.fits_beside(ask, scope, on_node, in_queue))
+        let elsewhere = |key: &_| self.elsewhere.get(key).copied().unwrap_or_default();
+        cluster.viable_scopes(ask).any(|scope| {
+            cluster.fits_under_maximums(ask, scope, in_queue, elsewhere)
+                && cluster.fits_on_nodes(ask, scope, on_node)
+        })
     }
 }
 
-/// What to do about apps that wait for each other.
-pub(crate) enum Remedy {
-    /// Evict these masters for this ask.
-    Evict(AskSlot, Vec<ContainerSlot>),
-    /// No eviction helps these apps, so they will never run again what they ran before.
-    GiveUp(Vec<AppSlot>),
+/// The stalled apps that wait only for each other's masters, the oldest first.
+pub(crate) struct Deadlock {
+    pub(crate) apps: Vec<Stalled>,
+    load: Load,
+}
+
+impl Deadlock {
+    pub(crate) fn among(cluster: &Cluster, mut apps: Vec<Stalled>) -> Self {
+        let mut load = Load::default();
+        apps.iter().for_each(|app| load.count(cluster, app, 1));
+        // An app that waits only for masters whose apps can still finish will finish too.
+        let mut before = usize::MAX;
+        while apps.len() < std::mem::replace(&mut before, apps.len()) {
+            apps.retain(|app| {
+                let stays = !app.asks.iter().any(|&ask| load.admits(cluster, ask));
+                if !stays {
+                    load.count(cluster, app, -1);
+                }
+                stays
+            });
+        }
+        apps.sort_by_key(|app| (app.master.started, app.master.app));
+        Self { apps, load }
+    }
+
+    /// Whether an ask does not fit beside these masters.
+    pub(crate) fn blocks(&self, cluster: &Cluster, ask: AskSlot) -> bool {
+        !self.load.admits(cluster, ask)
+    }
+
+    /// The asks that could run alone: first those of the stalled apps, then any other, the oldest first.
+    /// `feasible` says the same of a task, counting other sub-clusters.
+    pub(crate) fn claimants(
+        &self,
+        cluster: &Cluster,
+        feasible: impl Fn(AskSlot) -> bool,
+    ) -> Vec<AskSlot> {
+        let asks = cluster.asks();
+        let served = |&ask: &AskSlot| !asks[ask].scopes.is_empty();
+        let mut others = if self.apps.is_empty() { Vec::new() } else { asks.slots() };
+        others.retain(|slot| {
+            let (ask, runs) = (&asks[*slot], |master| asks[master].running > 0);
+            served(slot)
+                && !cluster.apps.master_ask(ask.app).is_some_and(runs)
+                && !(ask.is_master() && cluster.has_only_hopeless_tasks(ask.app, &feasible))
+        });
+        others.sort_unstable_by_key(|&ask| asks[ask].order);
+        let first = self.apps.iter().flat_map(|app| app.asks.iter().copied());
+        first.filter(served).filter(|&ask| cluster.has_scope_alone(ask)).chain(others).collect()
+    }
+
+    /// The masters to evict for an ask; `None` if it needs no eviction, or none would do.
+    pub(crate) fn victims(&mut self, cluster: &Cluster, claimant: AskSlot) -> Option<Vec<AppId>> {
+        let (load, ask) = (&mut self.load, &cluster.asks()[claimant]);
+        if load.admits(cluster, claimant) {
+            return None;
+        }
+        let is_own = |victim: &Stalled| victim.master.app == cluster.apps[ask.app].id;
+        let exempt = |victim: &Stalled| {
+            // Its own master would only come back to where it is, unless it is in the way by itself.
+            let harmless = || {
+                let mut alone = Load::default();
+                alone.count(cluster, victim, 1);
+                victim.here.is_none() || alone.admits(cluster, claimant)
+            };
+            !victim.master.preemptable
+                || is_own(victim) && harmless()
+                // Only an exempt master keeps such an app stalled. It and the claimant would swap for ever.
+                || ask.is_master() && victim.master.feasible
+        };
+        let mut victims: Vec<_> = self.apps.iter().filter(|victim| !exempt(victim)).collect();
+        victims.iter().for_each(|victim| load.count(cluster, victim, -1));
+        let helps = load.admits(cluster, claimant);
+        // Let off all that can be: the claimant's own master, and then the oldest.
+        victims.sort_by_key(|victim| Reverse(is_own(victim)));
+        victims.retain(|victim| {
+            load.count(cluster, victim, 1);
+            let needed = helps && !load.admits(cluster, claimant);
+            if needed {
+                load.count(cluster, victim, -1);
+            }
+            needed
+        });
+        victims.iter().for_each(|victim| load.count(cluster, victim, 1));
+        helps.then(|| victims.iter().map(|victim| victim.master.app).collect())
+    }
 }
 
 impl Cluster {
     /// An app whose master runs, if it is stalled; and whether some ask of it does not fit beside the masters.
+    /// An app that waits in another sub-cluster is judged by what it has here.
     pub(crate) fn as_stalled(&self, app: AppSlot) -> (Option<Stalled>, bool) {
         let (state, mut asks) = (&self.apps[app], self.apps.asks_of(app));
-        // In a federation, another sub-cluster may yet serve it.
-        let elsewhere = |&ask: &AskSlot| {
-            self.asks()[ask].has_remote_part
-                || self.cx.is_member() && self.asks()[ask].unschedulable
-        };
-        let busy =
-            state.container_list.live > 1 || state.ending.is_some() || asks.iter().any(elsewhere);
+        let has_remote_part = asks.iter().any(|&ask| self.asks()[ask].has_remote_part);
         asks.retain(|&ask| !self.asks()[ask].is_master() && self.asks()[ask].pending() > 0);
         let fits = |&&ask: &&AskSlot| {
             self.viable_scopes(ask).any(|scope| self.fits_beside_masters(ask, scope))
         };
         let fitting = asks.iter().filter(fits).count();
-        let jammed = fitting < asks.len();
-        let master = self.containers().iter(&state.container_list).next();
-        let master = master.filter(|&master| {
-            !busy && jammed && fitting == 0 && self.containers()[master].stopping.is_none()
-        });
-        (master.map(|master| Stalled { app, master, asks }), jammed)
-    }
-
-    /// `None` if the stalled apps will all get their turn.
-    pub(crate) fn find_deadlock(&self, mut stalled: Vec<Stalled>) -> Option<Remedy> {
-        let mut load = Load::default();
-        stalled.iter().for_each(|app| load.count(self, app, 1));
-        // An app that waits only for masters whose apps can still finish will finish too.
-        let mut before = usize::MAX;
-        while stalled.len() < std::mem::replace(&mut before, stalled.len()) {
-            stalled.retain(|app| {
-                let stays = !app.asks.iter().any(|&ask| load.admits(self, ask));
-                if !stays {
-                    load.count(self, app, -1);
-                }
-                stays
-            });
-        }
-        stalled.first()?;
-        stalled.sort_by_key(|app| (self.containers()[app.master].started, self.apps[app.app].id));
-        let plan = |claimant| {
-            Some(Remedy::Evict(claimant, self.choose_victims(claimant, &stalled, &mut load)?))
-        };
-        let eviction = self.claimants(&stalled).into_iter().find_map(plan);
-        eviction.or_else(|| Some(Remedy::GiveUp(stalled.iter().map(|app| app.app).collect())))
-    }
-
-    /// The asks that could run alone: first those of the stalled apps, then any other, the oldest first.
-    fn claimants(&self, stalled: &[Stalled]) -> Vec<AskSlot> {
-        let served = |&ask: &AskSlot| !self.asks()[ask].scopes.is_empty();
-        let mut others = self.asks().slots();
-        others.retain(|slot| {
-            let ask = &self.asks()[*slot];
-            let runs = |master| self.asks()[master].running > 0;
-            served(slot)
-                && !self.apps.master_ask(ask.app).is_some_and(runs)
-                && !(ask.is_master() && self.has_only_hopeless_tasks(ask.app))
-        });
-        others.sort_unstable_by_key(|&ask| self.asks()[ask].order);
-        let first = stalled.iter().flat_map(|app| app.asks.iter().copied());
-        first.filter(served).filter(|&ask| self.has_scope_alone(ask)).chain(others).collect()
-    }
-
-    /// `None` if the claimant needs no eviction, or none would do. `load` ends as it began.
-    fn choose_victims(
-        &self,
-        claimant: AskSlot,
-        stalled: &[Stalled],
-        load: &mut Load,
-    ) -> Option<Vec<ContainerSlot>> {
-        if load.admits(self, claimant) {
-            return None;
-        }
-        let exempt = |victim: &Stalled| {
-            // Its own master would only come back to where it is, unless it is in the way by itself.
-            let harmless = || {
-                let mut alone = Load::default();
-                alone.count(self, victim, 1);
-                alone.admits(self, claimant)
+        let jammed = fitting < asks.len() || has_remote_part;
+        let busy = state.container_list.live > 1 || state.ending.is_some() || fitting > 0;
+        let slot = self.containers().iter(&state.container_list).next();
+        let slot =
+            slot.filter(|&slot| !busy && jammed && self.containers()[slot].stopping.is_none());
+        let stalled = slot.map(|slot| {
+            let (container, queue) = (&self.containers()[slot], &self.queues[state.queue]);
+            let master = StalledMaster {
+                app: state.id,
+                queue: queue.path.clone(),
+                label: self.nodes[container.node].spec.label.clone(),
+                size: self.asks()[container.ask].spec.size.clone(),
+                started: container.started,
+                preemptable: queue.settings.preemption.preemptable != Some(false),
+                feasible: asks.iter().any(|&ask| self.has_scope_alone(ask)),
             };
-            self.queues[self.apps[victim.app].queue].settings.preemption.preemptable == Some(false)
-                || victim.app == self.asks()[claimant].app && harmless()
-                // Only an exempt master keeps such an app stalled. It and the claimant would swap for ever.
-                || self.asks()[claimant].is_master() && victim.asks.iter().any(|&ask| self.has_scope_alone(ask))
-        };
-        let mut victims: Vec<_> = stalled.iter().filter(|victim| !exempt(victim)).collect();
-        victims.iter().for_each(|victim| load.count(self, victim, -1));
-        let helps = load.admits(self, claimant);
-        // Let off all that can be: the claimant's own master, and then the oldest.
-        victims.sort_by_key(|victim| Reverse(victim.app == self.asks()[claimant].app));
-        victims.retain(|victim| {
-            load.count(self, victim, 1);
-            let needed = helps && !load.admits(self, claimant);
-            if needed {
-                load.count(self, victim, -1);
-            }
-            needed
+            Stalled { master, here: Some((app, slot)), asks }
         });
-        victims.iter().for_each(|victim| load.count(self, victim, 1));
-        helps.then(|| victims.iter().map(|victim| victim.master).collect())
+        (stalled, jammed)
     }
 
-    /// Whether an evicted master may wait for room again, as the ask that it made way for is served or cannot be.
-    pub(crate) fn is_yield_over(&self, waits: &Yield) -> bool {
-        let ask = &self.asks()[waits.to];
+    /// Whether the ask that masters made way for is served, or cannot be.
+    pub(crate) fn is_served_since(&self, slot: AskSlot, granted: u64) -> bool {
+        let ask = &self.asks()[slot];
         let awaits_own_master = self.apps.master_ask(ask.app).is_some_and(|master| {
             !self.asks()[master].scopes.is_empty() && ask.pending() > 0 && !ask.unschedulable
         });
-        ask.granted > waits.granted || ask.scopes.is_empty() && !awaits_own_master
+        ask.granted > granted || ask.scopes.is_empty() && !awaits_own_master
+    }
+
+    pub(crate) fn as_claimant(&self, ask: AskSlot) -> Claimant {
+        Claimant::Here { ask, granted: self.asks()[ask].granted }
     }
 }

@@ -6,6 +6,7 @@ use super::Cluster;
 use super::masters::MasterConflict;
 use super::obstacles::Obstacle;
 use crate::allocator::ids::{AppLimit, AppSlot, AskSlot, NodeScope, PartitionId, PartitionMode};
+use crate::allocator::progress::Claimant;
 use crate::allocator::queues::Overall;
 use crate::config::{MasterBase, Setting, closest, resources_in};
 use crate::model::{Figures, NodeId, QueueId, Reason, ReasonCode, Resources, Vector, did_you_mean};
@@ -55,7 +56,10 @@ impl Cluster {
                 code,
                 format!(
                     "its master was evicted to end a deadlock: it kept out {}, and none of its own tasks could run. It starts again after that",
-                    self.describe_step(claimant)
+                    match claimant {
+                        Claimant::Here { ask, .. } => self.describe_step(ask),
+                        Claimant::Elsewhere(app) => format!("{app}, in another sub-cluster"),
+                    }
                 ),
             ),
             Obstacle::NoRoom(partition) => {

@@ -246,7 +246,7 @@ impl Cluster {
                 if partition == self.nodes[node].partition { *size } else { Vector::ZERO }
             };
             self.places_lost(ask, scope, node, held, size) > spare
-                || same_app && !self.fits_under_maximums(ask, scope, here)
+                || same_app && !self.fits_under_maximums(ask, scope, here, |_| Vector::ZERO)
                 || self.reservations.awaits_node(ask, node)
         };
         guard.iter().find(objects).map(|tight| tight.ask)

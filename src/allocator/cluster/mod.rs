@@ -11,7 +11,7 @@ mod obstacles;
 mod reserving;
 mod scopes;
 
-pub(crate) use deadlock::{Remedy, Stalled};
+pub(crate) use deadlock::{Deadlock, Stalled};
 pub(crate) use explain::located;
 pub(crate) use limits::{Limit, Wakeup};
 pub(crate) use masters::Guard;

@@ -6,7 +6,7 @@ use super::Cluster;
 use crate::allocator::apps::Preferences;
 use crate::allocator::ids::{AppSlot, AskSlot, NodeScope, PartitionId};
 use crate::allocator::progress::{Need, Shape};
-use crate::model::{NodeId, QueueId, Time, Vector};
+use crate::model::{Name, NodeId, QueueId, Time, Vector};
 
 /// For this long, an app that has asked for nothing is taken to need one task as large as its master.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -108,52 +108,66 @@ impl Cluster {
         self.places_beside(slot, scope, enough, |_| Vector::ZERO).saturating_sub(ask.step())
     }
 
-    /// Whether an ask's next grant would fit if nodes and queues held only this much.
-    pub(super) fn fits_beside(
+    /// Whether an ask's next grant would fit if nodes and queues held only this much, and other
+    /// sub-clusters nothing.
+    fn fits_beside(
         &self,
         slot: AskSlot,
         scope: NodeScope,
         on_node: impl Fn(NodeId) -> Vector,
         in_queue: impl Fn(QueueId, PartitionId) -> Vector,
     ) -> bool {
-        let step = self.asks()[slot].step();
-        self.fits_under_maximums(slot, scope, in_queue)
-            && self.places_beside(slot, scope, step, on_node) >= step
+        self.fits_under_maximums(slot, scope, in_queue, |_| Vector::ZERO)
+            && self.fits_on_nodes(slot, scope, on_node)
     }
 
+    pub(super) fn fits_on_nodes(
+        &self,
+        slot: AskSlot,
+        scope: NodeScope,
+        held: impl Fn(NodeId) -> Vector,
+    ) -> bool {
+        let step = self.asks()[slot].step();
+        self.places_beside(slot, scope, step, held) >= step
+    }
+
+    /// `elsewhere` is what other sub-clusters hold, by a queue's path and a label.
     pub(super) fn fits_under_maximums(
         &self,
         slot: AskSlot,
         scope: NodeScope,
         in_queue: impl Fn(QueueId, PartitionId) -> Vector,
+        elsewhere: impl Fn(&(Name, Name)) -> Vector,
     ) -> bool {
         let ask = &self.asks()[slot];
         let whole = ask.size.times(ask.step());
-        let under = |id| {
-            whole.fits(
-                &self.queues.headroom_beside(self.basis(), id, scope.mode, |partition| {
-                    in_queue(id, partition)
-                }),
-            )
-        };
-        self.lineage(self.apps[ask.app].queue).all(under)
+        self.lineage(self.apps[ask.app].queue).all(|id| {
+            let (held, account) = (|partition| in_queue(id, partition), (id, scope.mode));
+            whole.fits(&self.queues.lasting_headroom(self.basis(), account, held, &elsewhere))
+        })
     }
 
-    /// Whether an app waits only for tasks that could never run. Nobody is evicted for its master.
-    pub(crate) fn has_only_hopeless_tasks(&self, app: AppSlot) -> bool {
+    /// Whether an app waits only for tasks that are not `feasible`. Nobody is evicted for its master.
+    pub(crate) fn has_only_hopeless_tasks(
+        &self,
+        app: AppSlot,
+        feasible: impl Fn(AskSlot) -> bool,
+    ) -> bool {
         let tasks = self.apps[app].asks.values().filter(|&&ask| !self.asks()[ask].is_master());
         let mut waiting = tasks.filter(|&&ask| self.asks()[ask].pending() > 0).peekable();
-        waiting.peek().is_some() && !waiting.any(|&ask| self.has_scope_alone(ask))
+        waiting.peek().is_some() && !waiting.any(|&ask| feasible(ask))
     }
 
-    pub(super) fn has_scope_alone(&self, ask: AskSlot) -> bool {
+    pub(crate) fn has_scope_alone(&self, ask: AskSlot) -> bool {
         self.viable_scopes(ask).any(|scope| self.could_run_alone(ask, scope))
     }
 
     /// Whether an ask's next grant would fit once all tasks had ended.
     pub(crate) fn fits_beside_masters(&self, slot: AskSlot, scope: NodeScope) -> bool {
         let in_queue = |queue, partition| self.account(queue, partition).held_by_masters;
-        self.fits_beside(slot, scope, |node| self.nodes[node].masters, in_queue)
+        let elsewhere = |key: &_| self.queues.masters_elsewhere(self.basis(), key);
+        self.fits_under_maximums(slot, scope, in_queue, elsewhere)
+            && self.fits_on_nodes(slot, scope, |node| self.nodes[node].masters)
     }
 
     /// Whether an ask's next grant would fit beside nothing but its own master, on the best node for that.

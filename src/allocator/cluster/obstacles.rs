@@ -8,6 +8,7 @@ use crate::allocator::ids::{
     AppLimit, AskSlot, LocalityLevel, NodeScope, PartitionId, PartitionMode,
 };
 use crate::allocator::index::Sketch;
+use crate::allocator::progress::Claimant;
 use crate::model::{NodeId, QueueId, ReasonCode, Vector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +25,8 @@ pub(crate) enum Obstacle {
     },
     NotReading,
     AwaitingMaster,
-    /// It is a master that was evicted for this ask.
-    Yields(AskSlot),
+    /// It is a master that was evicted for this.
+    Yields(Claimant),
     Limit(Limit, PartitionMode),
     NoRoom(PartitionId),
     /// This many members would fit.

@@ -26,7 +26,7 @@ impl Local {
         self.catch_up(out);
         let finished = self.serve_partitions(out);
         self.wake(Change::Granted.only_if(self.work.grants > grants));
-        self.end_yields(out);
+        self.end_served_yields(out);
         self.retry_preempted_nodes();
         self.cluster.reservations.start_clocks(self.cluster.cx.now);
         self.settle_immediate(finished, out);
@@ -132,6 +132,9 @@ impl Local {
         // Starting after the interrupted partition keeps a busy one from starving the others.
         let first = self.interrupted + 1;
         for borrows in [false, true] {
+            if borrows && self.cx.config.shared_labels.is_empty() {
+                break;
+            }
             let mut order: SmallVec<[_; 4]> =
                 self.partition_ids().cycle().skip(first % count).take(count).collect();
             if borrows && self.cx.config.packing == Packing::Pack {
@@ -242,6 +245,9 @@ impl Local {
 
     /// Records the past use that has changed, and that which is forgotten.
     fn record_history(&mut self, out: &mut Outbox) {
+        if self.cx.options.records {
+            self.waiting.record_turns(&self.cluster, &mut self.unrecorded);
+        }
         for fact in std::mem::take(&mut self.unrecorded) {
             if !matches!(fact, Fact::PastUse(UseOf::App(id), ..) if self.apps.find(id).is_none()) {
                 self.cx.record(out, || fact);

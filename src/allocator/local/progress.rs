@@ -5,11 +5,10 @@
 
 use super::Local;
 use crate::allocator::apps::AppState;
-use crate::allocator::cluster::{Cluster, Remedy, Stalled};
-use crate::allocator::containers::ContainerSlot;
+use crate::allocator::cluster::{Cluster, Deadlock, Stalled};
 use crate::allocator::ids::{AppSlot, AskSlot};
-use crate::allocator::progress::Yield;
-use crate::model::EndCause;
+use crate::allocator::progress::Claimant;
+use crate::model::{AppId, EndCause};
 use crate::protocol::Outbox;
 
 impl Local {
@@ -56,7 +55,7 @@ impl Local {
         }
     }
 
-    pub(super) fn suspect_deadlock(&mut self) {
+    pub(crate) fn suspect_deadlock(&mut self) {
         self.cluster.progress.suspect(self.cluster.cx.now);
     }
 
@@ -71,28 +70,39 @@ impl Local {
             self.remove_need(slot);
             self.add_need(slot);
         }
-        if self.progress.check_at().is_some_and(|at| at <= self.cx.now) {
+        // A federation's member makes the search itself, with what the others have reported.
+        if self.is_search_due() && !self.cx.is_member() {
             self.break_deadlock(out);
         }
-        self.end_yields(out);
+        self.end_served_yields(out);
+    }
+
+    pub(crate) fn is_search_due(&self) -> bool {
+        self.progress.check_at().is_some_and(|at| at <= self.cx.now)
     }
 
     fn break_deadlock(&mut self, out: &mut Outbox) {
         let stalled = self.find_stalled();
-        match self.find_deadlock(stalled) {
-            Some(Remedy::Evict(claimant, victims)) => self.evict_masters(claimant, &victims, out),
-            Some(Remedy::GiveUp(apps)) => {
-                let mut asks: Vec<_> =
-                    apps.into_iter().flat_map(|app| self.apps.asks_of(app)).collect();
-                asks.retain(|&ask| self.asks()[ask].pending() == 0);
-                asks.into_iter().for_each(|ask| self.remove_need(ask));
+        let mut deadlock = Deadlock::among(self, stalled);
+        let claimants = deadlock.claimants(self, |ask| self.has_scope_alone(ask));
+        match claimants.into_iter().find_map(|ask| Some((ask, deadlock.victims(self, ask)?))) {
+            Some((ask, victims)) => {
+                self.evict_masters(&deadlock, &victims, self.as_claimant(ask), out)
             }
-            None => {}
+            None => self.give_up_on(&deadlock),
         }
     }
 
+    /// No eviction helps these apps, so they will never run again what they ran before.
+    pub(crate) fn give_up_on(&mut self, deadlock: &Deadlock) {
+        let apps = deadlock.apps.iter().filter_map(|app| app.here);
+        let mut asks: Vec<_> = apps.flat_map(|(app, _)| self.apps.asks_of(app)).collect();
+        asks.retain(|&ask| self.asks()[ask].pending() == 0);
+        asks.into_iter().for_each(|ask| self.remove_need(ask));
+    }
+
     /// Also counts every need afresh, as nodes or limits may have changed.
-    fn find_stalled(&mut self) -> Vec<Stalled> {
+    pub(crate) fn find_stalled(&mut self) -> Vec<Stalled> {
         let (mut stalled, mut jammed) = (Vec::new(), false);
         for app in if self.cx.config.hadoop_rules { Vec::new() } else { self.apps.slots() } {
             let Some(master) =
@@ -114,24 +124,48 @@ impl Local {
         stalled
     }
 
-    fn evict_masters(&mut self, claimant: AskSlot, victims: &[ContainerSlot], out: &mut Outbox) {
-        let (app, granted) = (self.asks()[claimant].app, self.asks()[claimant].granted);
-        for &victim in victims {
-            let master = self.containers()[victim].ask;
+    /// Evicts those of the victims that are in this sub-cluster.
+    pub(crate) fn evict_masters(
+        &mut self,
+        deadlock: &Deadlock,
+        victims: &[AppId],
+        claimant: Claimant,
+        out: &mut Outbox,
+    ) {
+        let for_app = match claimant {
+            Claimant::Here { ask, .. } => self.apps[self.asks()[ask].app].id,
+            Claimant::Elsewhere(app) => app,
+        };
+        for &evicted in victims {
+            let victim = deadlock.apps.iter().find(|app| app.master.app == evicted);
+            let Some((_, container)) = victim.and_then(|victim| victim.here) else { continue };
             // Its own master only has to start again on another node.
-            if self.asks()[master].app != app {
-                self.cluster.progress.set_yield(master, Some(Yield { to: claimant, granted }));
+            if evicted != for_app {
+                let master = self.containers()[container].ask;
+                self.cluster.progress.set_yield(master, Some(claimant));
             }
-            let (evicted, for_app) = (self.apps[self.asks()[master].app].id, self.apps[app].id);
             tracing::warn!(%evicted, %for_app, "a master is evicted to end a deadlock");
-            self.stop(victim, EndCause::Deadlock, out);
+            self.stop(container, EndCause::Deadlock, out);
         }
         self.suspect_deadlock();
     }
 
     /// Lets evicted masters wait for room again once their claimants are served, or cannot be.
-    pub(super) fn end_yields(&mut self, out: &mut Outbox) {
-        let over = self.progress.yields().iter().filter(|(_, waits)| self.is_yield_over(waits));
+    #[inline]
+    pub(super) fn end_served_yields(&mut self, out: &mut Outbox) {
+        if !self.progress.yields().is_empty() {
+            self.end_yields(out, |cluster, to| {
+                matches!(to, Claimant::Here { ask, granted } if cluster.is_served_since(ask, granted))
+            });
+        }
+    }
+
+    pub(crate) fn end_yields(
+        &mut self,
+        out: &mut Outbox,
+        mut is_over: impl FnMut(&Cluster, Claimant) -> bool,
+    ) {
+        let over = self.progress.yields().iter().filter(|(_, to)| is_over(self, **to));
         let masters: Vec<_> = over.map(|(&master, _)| master).collect();
         masters.iter().for_each(|&master| self.cluster.progress.set_yield(master, None));
         masters.into_iter().for_each(|master| self.review_ask(master, out));

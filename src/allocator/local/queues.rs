@@ -1,5 +1,6 @@
 //! Reloads, queues that come and go, and the figures that are worked out when they are read.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Local;
@@ -41,6 +42,12 @@ impl Local {
         apps.sort_unstable_by_key(|&app| (self.apps[app].started.is_none(), self.apps[app].id));
         apps.iter().for_each(|&app| self.detach(app));
         self.publish();
+        let kept: HashSet<_> = tree.iter().map(|queue| (queue.id, &queue.path)).collect();
+        for (id, _) in
+            self.cluster.queues.iter().filter(|(id, old)| !kept.contains(&(*id, &old.path)))
+        {
+            self.waiting.forget_turns(&self.cluster, id, &mut self.unrecorded);
+        }
         let (queues, basis) = self.cluster.queues_mut();
         let (paths, former) = (queues.clear(basis, &config), self.waiting.clear_queues());
         self.end_overdue(|_, _| true);
@@ -81,6 +88,7 @@ impl Local {
 
     pub(crate) fn remove_queue(&mut self, id: QueueId) {
         self.publish();
+        self.waiting.forget_turns(&self.cluster, id, &mut self.unrecorded);
         let (queues, basis) = self.cluster.queues_mut();
         queues.remove(basis, id);
         self.waiting.remove_queue(id);

@@ -1,4 +1,4 @@
-//! Rebuilds an allocator from its records. Reservations, notices, locality waits and lags are not
+//! Rebuilds an allocator from its records. Reservations, notices and locality waits are not
 //! recorded, and start afresh.
 
 use super::Local;
@@ -77,6 +77,7 @@ impl Local {
         self.restore_history(saved);
         apps.sort_by_key(|&app| self.apps[app].started.is_none());
         apps.iter().for_each(|&app| self.admit(app, out));
+        self.waiting.restore_turns(&self.cluster, saved, &mut self.unrecorded);
         self.warnings.follow_subjects(&self.cluster);
         Ok(nodes)
     }

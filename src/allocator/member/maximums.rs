@@ -90,10 +90,11 @@ impl SubCluster<'_> {
             let local_quota = old.remove(&key).unwrap_or_default();
             let Wait { asked, unit, ticket } =
                 waits.get(&(queue, partition)).copied().unwrap_or_default();
-            let (mut used, mut usable) = (Vector::ZERO, Vector::ZERO);
+            let [mut used, mut masters, mut usable] = [Vector::ZERO; 3];
             for partition in self.local.queues.covered(self.local.basis(), partition) {
                 let account = self.local.account(queue, partition);
                 used += account.used;
+                masters += account.held_by_masters;
                 // More than it could place would only be kept from the others.
                 usable += self
                     .local
@@ -122,6 +123,7 @@ impl SubCluster<'_> {
                 wanted: named(&asked.least(&usable.greatest(&unit))),
                 unit: named(&unit),
                 ticket,
+                masters: named(&masters),
             };
             self.member.local_quotas.insert(key, local_quota);
             quota
@@ -140,19 +142,16 @@ impl SubCluster<'_> {
             members.flat_map(|member| &member.info.report.quotas).filter_map(|quota| quota.ticket);
         let next = taken.max().map_or(0, |last| last.saturating_add(1));
         let (mut waits, mut tickets) = (Waits::default(), HashMap::default());
-        for (_, ask) in self.local.asks().iter() {
+        for (slot, ask) in self.local.asks().iter() {
             let (leaf, step) = (self.local.apps[ask.app].queue, ask.size.times(ask.step()));
             let mut counted = Vec::new();
-            for mode in ask.scopes.iter().map(|scope| scope.mode) {
-                let key = (leaf, mode.partition);
-                let short = |queue| {
-                    !step.fits(&self.local.queues.headroom_beside(
-                        self.local.basis(),
-                        queue,
-                        mode,
-                        |_| Vector::ZERO,
-                    ))
-                };
+            // No quota helps what does not fit beside the masters, and its turn would never end.
+            let scopes =
+                ask.scopes.iter().filter(|&&scope| self.local.fits_beside_masters(slot, scope));
+            for mode in scopes.map(|scope| scope.mode) {
+                let (key, queues) = ((leaf, mode.partition), &self.local.queues);
+                let short =
+                    |id| !step.fits(&queues.headroom_beside_masters(self.local.basis(), id, mode));
                 let ticket = self.member.tickets.get(&key).copied().unwrap_or(next);
                 let ticket = self.local.lineage(leaf).any(short).then_some(ticket);
                 tickets.extend(ticket.map(|ticket| (key, ticket)));
@@ -203,12 +202,17 @@ impl SubCluster<'_> {
             };
             local_quota.quota = Resources::default();
             for (name, whole) in self.local.cx.names.resources(&whole).iter() {
-                let demand = |(_, quota): &(u32, &Quota)| Demand {
-                    most: quota.used.get(name).saturating_add(quota.wanted.get(name)),
+                // Masters stay where they are, so only the rest is divided.
+                let masters = |(_, quota): &(u32, &Quota)| quota.masters.get(name);
+                let rest = all.iter().map(masters).fold(whole, u64::saturating_sub);
+                let demand = |published @ (_, quota): &(u32, &Quota)| Demand {
+                    most: (quota.used.get(name).saturating_sub(masters(published)))
+                        .saturating_add(quota.wanted.get(name)),
                     unit: quota.unit.get(name),
                     ticket: quota.ticket,
                 };
-                let target = cut(whole, &all.iter().map(demand).collect::<Vec<_>>())[place];
+                let target = cut(rest, &all.iter().map(demand).collect::<Vec<_>>())[place]
+                    .saturating_add(masters(&all[place]));
                 let others = all.iter().enumerate().filter(|&(at, _)| at != place);
                 let open = others
                     .fold(whole, |left, (_, other)| left.saturating_sub(other.1.held.get(name)));

@@ -8,6 +8,7 @@
 //! At each heartbeat it makes a [`report`], and is then shown the others' in a view.
 
 mod admission;
+mod deadlock;
 mod links;
 mod maximums;
 mod moving;
@@ -20,6 +21,7 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use deadlock::Search;
 use links::LinkState;
 use maximums::LocalQuota;
 use moving::MoveHistory;
@@ -51,6 +53,7 @@ pub(crate) struct Member {
     local_quotas: HashMap<(Name, Name), LocalQuota>,
     /// The turn of each leaf that waits for a quota large enough for one grant.
     tickets: HashMap<(QueueId, PartitionId), u64>,
+    deadlock: Search,
     /// The version of the nodes that it last listed in a report.
     listed_nodes: Option<u64>,
     /// Where the next heartbeat goes on telling homes why their asks wait.
@@ -168,6 +171,7 @@ impl SubCluster<'_> {
         self.local.refresh_bounds();
         self.recut_app_limits(&view, out);
         self.move_waiting(out);
+        self.follow_deadlocks(out);
     }
 
     /// Remote apps and quotas depend on the others, so neither gets a grant out of touch.
@@ -188,6 +192,9 @@ impl SubCluster<'_> {
     pub(crate) fn begin_pass(&mut self, out: &mut Outbox) {
         if Member::deadline(self.local).is_some_and(|until| until <= self.local.cx.now) {
             self.set_touch(false, out);
+        }
+        if self.local.is_search_due() {
+            self.search_for_deadlock(out);
         }
     }
 

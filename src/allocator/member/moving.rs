@@ -87,13 +87,29 @@ impl SubCluster<'_> {
         }
     }
 
-    /// Lends all of an ask that is unschedulable at home. False if no sub-cluster could serve it.
+    /// Whether an ask waits at home, where it does not fit beside its own master.
+    fn is_behind_own_master(&self, slot: AskSlot) -> bool {
+        let ask = &self.local.asks()[slot];
+        ask.pending() > 0
+            && self.local.apps.master_ask(ask.app).is_some()
+            && !self.local.has_scope_alone(slot)
+    }
+
+    /// Whether an ask is unschedulable at home, and another sub-cluster may yet turn out to have the nodes.
+    pub(super) fn is_unsettled(&self, slot: AskSlot) -> bool {
+        let move_history = self.member.move_histories.get(&self.name_of(slot));
+        self.local.asks()[slot].unschedulable && !move_history.is_some_and(|history| history.told)
+    }
+
+    /// Forwards all of an ask that cannot run at home. False if no sub-cluster could serve it.
     fn evacuate(&mut self, slot: AskSlot, out: &mut Outbox) -> bool {
         let count = self.local.asks()[slot].pending();
-        let mut offers = self.offers(slot, count, false);
-        if offers.is_empty() {
-            offers = self.offers(slot, count, true);
-        }
+        let elsewhere = |relaxed| {
+            let mut offers = self.offers(slot, count, relaxed);
+            offers.retain(|offer| offer.member != self.local.cx.number());
+            Some(offers).filter(|offers| !offers.is_empty())
+        };
+        let mut offers = elsewhere(false).or_else(|| elsewhere(true)).unwrap_or_default();
         let possible = !offers.is_empty();
         offers.retain(|offer| !offer.silent);
         if self.may_forward(slot) && !offers.is_empty() {
@@ -145,7 +161,8 @@ impl SubCluster<'_> {
         }
         let (age, due) =
             (heartbeat - move_history.moved, heartbeat >= move_history.moved + move_history.pause);
-        if self.local.apps[self.local.asks()[slot].app].paused {
+        let app = self.local.asks()[slot].app;
+        if self.local.apps[app].paused || self.local.awaits_master(app) {
             for (holder, count) in holders
                 .into_iter()
                 .filter(|part| part.0 != self.local.cx.options.sub_cluster)
@@ -155,7 +172,13 @@ impl SubCluster<'_> {
             }
         } else if self.local.asks()[slot].unschedulable && !self.evacuate(slot, out) {
             self.tell_if_sure(slot, out);
-        } else if due && self.may_forward(slot) && self.move_to_room(slot, age, out) {
+        } else if self.is_behind_own_master(slot) && self.is_feasible_elsewhere(slot) {
+            self.evacuate(slot, out);
+        } else if due
+            && self.may_forward(slot)
+            && !self.is_claimant(self.local.apps[app].id)
+            && self.move_to_room(slot, age, out)
+        {
             let move_history = self.move_history(self.name_of(slot));
             (move_history.moved, move_history.pause) =
                 (heartbeat, (move_history.pause * 2).min(LONGEST_PAUSE));

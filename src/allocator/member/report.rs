@@ -48,6 +48,7 @@ impl SubCluster<'_> {
             app_groups,
             app_quotas,
             app_bids: self.app_bids(),
+            deadlock: self.member.deadlock.report(),
             node_list: changed.then(|| self.node_list()),
         }
     }

@@ -41,7 +41,7 @@ impl SubCluster<'_> {
     pub(super) fn may_forward(&self, slot: AskSlot) -> bool {
         let (ask, app) = (&self.local.asks()[slot], &self.local.apps[self.local.asks()[slot].app]);
         self.local.queues.is_in_touch()
-            && app.started.is_some()
+            && !self.local.awaits_master(ask.app)
             && !app.paused
             && !ask.is_master()
             && !ask.immediate

@@ -239,7 +239,7 @@ pub(crate) fn plan_grant(
             && cluster.broken_limit(slot, mode, 1).is_none_or(Limit::yields_to_preemption)
             && !(cluster.is_guarded(slot)
                 && (cluster.master_conflict_with_room(slot, mode).is_some()
-                    || cluster.has_only_hopeless_tasks(app)))
+                    || cluster.has_only_hopeless_tasks(app, |ask| cluster.has_scope_alone(ask))))
             && terms.may_gain(cluster, plan, app, &ask.size.times(ask.step()));
         if !wanted {
             continue;

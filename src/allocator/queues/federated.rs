@@ -8,7 +8,7 @@ use super::admission::Cap;
 use super::federated_usage::GlobalPartition;
 use super::{Basis, Queues};
 use crate::allocator::change::Change;
-use crate::allocator::ids::{AppLimit, PartitionId};
+use crate::allocator::ids::{AppLimit, PartitionId, PartitionMode};
 use crate::config::{Amount, Portion, lineage};
 use crate::model::federation::{PartitionReport, Scope, SubClusterInfo, View};
 use crate::model::{
@@ -40,6 +40,8 @@ pub(super) struct Federated {
     in_touch: bool,
     /// What it may use of each maximum that is a figure, by the queue's path and the label.
     quotas: HashMap<(Name, Name), Resources>,
+    /// What masters in other sub-clusters hold under those maximums.
+    masters_elsewhere: HashMap<(Name, Name), Resources>,
     /// The apps of other homes that are here. All of them are runnable.
     remote_apps: HashMap<Scope, u64>,
     /// The apps that the other homes last reported.
@@ -98,6 +100,13 @@ impl Queues {
         let federated = &mut self.federated;
         match update {
             FederatedUpdate::View(view) => {
+                let others = view.member_list.present().map(|member| &member.info);
+                let others = others.filter(|info| info.number != basis.cx.number());
+                federated.masters_elsewhere.clear();
+                for quota in others.flat_map(|info| &info.report.quotas) {
+                    let key = (quota.queue.clone(), quota.label.clone());
+                    federated.masters_elsewhere.entry(key).or_default().add(&quota.masters, 1);
+                }
                 federated.earlier = federated.view.replace(view).and_then(|earlier| {
                     Some(earlier.member_list.numbered(basis.cx.number())?.info.clone())
                 });
@@ -173,7 +182,45 @@ impl Queues {
         plain.into_iter().chain([partition])
     }
 
-    /// What a queue may hold here of its maximums; no limit where none is sliced.
+    /// What masters in other sub-clusters hold under a maximum, by the queue's path and the label.
+    pub(crate) fn masters_elsewhere(&self, basis: Basis<'_>, key: &(Name, Name)) -> Vector {
+        let held = self.federated.masters_elsewhere.get(key);
+        held.map_or(Vector::ZERO, |held| basis.cx.names.vector(held))
+    }
+
+    /// As [`Self::headroom_beside`], once the quotas have moved to where they are needed. The other
+    /// sub-clusters go on holding what `elsewhere` gives for each maximum.
+    pub(crate) fn lasting_headroom(
+        &self,
+        basis: Basis<'_>,
+        (id, mode): (QueueId, PartitionMode),
+        held: impl Fn(PartitionId) -> Vector,
+        elsewhere: impl Fn(&(Name, Name)) -> Vector,
+    ) -> Vector {
+        if !basis.cx.is_member() {
+            return self.headroom_beside(basis, id, mode, held);
+        }
+        let less = |max, partition| {
+            self.covered(basis, partition).fold(max, |left: Vector, other| left - held(other))
+        };
+        let overall = self.table[id].overall.as_ref();
+        let mut room =
+            overall.map_or(Vector::UNLIMITED, |all| less(all.max, PartitionId::UNLABELLED));
+        let is_open = mode.borrows && !self.limits_borrowing(basis, id, mode.partition);
+        if !is_open {
+            room =
+                room.least(&(self.lasting_max(basis, id, mode.partition) - held(mode.partition)));
+        }
+        for partition in self.covering(basis, mode.partition) {
+            if !(is_open && partition == mode.partition) {
+                let whole = less(self.whole_max(basis, id, partition), partition);
+                room = room.least(&(whole - elsewhere(&self.quota_key(basis, id, partition))));
+            }
+        }
+        room
+    }
+
+    /// What a queue may hold here of its maximums; no limit where none is divided.
     pub(super) fn quota(&self, basis: Basis<'_>, queue: QueueId, partition: PartitionId) -> Vector {
         if !basis.cx.is_member() {
             return Vector::UNLIMITED;

@@ -174,6 +174,9 @@ impl Waiting {
             true => entry.standing.enter(queues_by_mode, &mut above.clock, update),
             false => entry.standing.enter_by_key(queues_by_mode, item, heads, rank.key),
         }
+        if cluster.cx.options.records && leaf.timed {
+            self.unrecorded.apps.insert((slot, app_partition.partition));
+        }
         if !std::mem::replace(&mut above.stale, true) {
             self.stale.queues.push_back((app.queue, app_partition.partition));
         }
@@ -187,6 +190,9 @@ impl Waiting {
         entry.stale = false;
         if !entry.limited_users.is_empty() {
             self.wake_users(cluster, id, partition);
+        }
+        if cluster.cx.options.records {
+            self.unrecorded.queues.extend(parent.into_iter().chain([id]).map(|id| (id, partition)));
         }
         let Some(parent) = parent else { return };
         let (entry, account, above) =

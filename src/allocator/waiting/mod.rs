@@ -12,6 +12,7 @@ mod keys;
 mod order;
 mod parking;
 mod priorities;
+mod records;
 mod virtual_time;
 mod wake;
 
@@ -26,6 +27,7 @@ use keys::Stale;
 use order::ReadyQueue;
 use parking::{Classes, Parked, Waitlist};
 use priorities::Group;
+use records::Unrecorded;
 use virtual_time::{Clock, Standing};
 
 use super::apps::AppState;
@@ -56,7 +58,7 @@ pub(crate) struct Candidate {
 struct AppOrder {
     /// Whether its leaf has yet to learn of a change.
     stale: bool,
-    /// One for each of the app's entrys, in their order. Those past the end have never waited.
+    /// One for each of the app's partitions, in their order. Those past the end have never waited.
     entries: SmallVec<[AppEntry; 1]>,
 }
 
@@ -92,6 +94,8 @@ struct QueueEntry {
     stale: bool,
     /// Whether anything is hidden or parked at one of its limits.
     blocks: bool,
+    /// Whether its turns are on record.
+    is_recorded: bool,
     /// For its own asks, and for those that borrow.
     ready: [ReadyQueue; 2],
     /// For its children.
@@ -137,6 +141,7 @@ pub(crate) struct Waiting {
     groups: HashMap<(UserSlot, PartitionId), Group>,
     partitions: Vec<PartitionOrder>,
     stale: Stale,
+    unrecorded: Unrecorded,
     parked: Parked,
     due: Due,
     timers: Timers,
@@ -161,7 +166,7 @@ impl AppOrder {
         self.entries.iter().find(|entry| entry.partition == partition)
     }
 
-    /// Gives it an entry for each entry that the app has.
+    /// Gives it an entry for each partition that the app has.
     #[inline]
     fn follow(&mut self, app: &AppState) {
         for app_partition in &app.app_partitions[self.entries.len()..] {
@@ -238,7 +243,7 @@ impl Waiting {
         for (entry, old) in
             entries.iter_mut().zip(former.iter().flat_map(|former| &former.0[id].entries))
         {
-            entry.clock = old.clock;
+            (entry.clock, entry.is_recorded) = (old.clock, old.is_recorded);
             entry.standing.resume(&old.standing);
         }
         self.queues.put(

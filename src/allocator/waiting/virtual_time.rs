@@ -10,6 +10,7 @@ use std::time::Duration;
 use crate::allocator::apps::AGE_STEP;
 use crate::allocator::index::{Entry, Position, Summary, Tournament};
 use crate::model::Time;
+use crate::model::record::{SavedClock, Turns};
 use crate::policy::{Rank, SortKey};
 
 /// A child that holds this many grants' worth is within 3% of its due by present share alone.
@@ -150,6 +151,27 @@ impl Standing {
     /// Takes over the lag of the same queue from before a reload.
     pub(crate) fn resume(&mut self, old: &Self) {
         *self = Self { positions: self.positions, ..*old };
+    }
+
+    /// For a record, with the clock of its own children.
+    pub(super) fn save(&self, clock: Option<&Clock>) -> Turns {
+        let clock = clock.and_then(|clock| {
+            let (at, pace) = ((clock.at, clock.time.to_bits()), clock.pace?.to_bits());
+            Some(SavedClock { at, pace, floor: clock.floor.to_bits(), since: clock.since })
+        });
+        let (lag, level) = (self.lag.to_bits(), self.level.to_bits());
+        let (at, waits) = ((self.at, self.clock.to_bits()), self.waits() || self.parked);
+        Turns { lag, level, at, waits, clock }
+    }
+
+    /// Takes up what [`Self::save`] gave, and gives the clock of its children.
+    pub(super) fn restore(&mut self, turns: &Turns) -> Clock {
+        (self.lag, self.level) = (f64::from_bits(turns.lag), f64::from_bits(turns.level));
+        (self.at, self.clock, self.parked) = (turns.at.0, f64::from_bits(turns.at.1), turns.waits);
+        turns.clock.map_or_else(Clock::default, |SavedClock { at, pace, floor, since }| {
+            let [time, pace, floor] = [at.1, pace, floor].map(f64::from_bits);
+            Clock { time, at: at.0, pace: Some(pace), since, floor, ..Clock::default() }
+        })
     }
 
     /// Enters a child among those that wait by its key alone, or takes it out.

@@ -60,6 +60,7 @@ pub(crate) struct Report {
     pub(crate) app_groups: Vec<AppGroup>,
     pub(crate) app_quotas: Vec<AppQuota>,
     pub(crate) app_bids: Vec<AppBid>,
+    pub(crate) deadlock: DeadlockReport,
     /// Its nodes with their racks, if they have changed. They go to a row of their own.
     #[serde(skip)]
     pub(crate) node_list: Option<Vec<(Name, Name)>>,
@@ -93,6 +94,42 @@ pub(crate) struct Quota {
     pub(crate) unit: Resources,
     /// Its turn among the sub-clusters that wait, while its quota is too small for a grant.
     pub(crate) ticket: Option<u64>,
+    /// The part of `used` that masters hold.
+    #[serde(default)]
+    pub(crate) masters: Resources,
+}
+
+/// What a sub-cluster found in its last search for a deadlock.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeadlockReport {
+    pub(crate) stalled: Vec<StalledMaster>,
+    /// The remote apps whose parts here do not fit beside stalled masters. Sorted.
+    pub(crate) blocked: Vec<AppId>,
+    /// The app that it would evict masters for. Only the sub-cluster with the lowest claim does.
+    pub(crate) claim: Option<Claim>,
+    /// The masters that are to be evicted and then wait, each with the app that it is for.
+    pub(crate) evictions: Vec<(AppId, AppId)>,
+}
+
+/// The master of an app that runs nothing else, and has no ask at home that fits beside the masters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StalledMaster {
+    pub(crate) app: AppId,
+    pub(crate) queue: Name,
+    pub(crate) label: Name,
+    pub(crate) size: Resources,
+    pub(crate) started: Time,
+    pub(crate) preemptable: bool,
+    /// Whether the app waits for anything that it could run alone.
+    pub(crate) feasible: bool,
+}
+
+/// Stalled apps come first, and then the oldest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub(crate) not_stalled: bool,
+    pub(crate) submitted: Time,
+    pub(crate) app: AppId,
 }
 
 /// What one queue holds and waits for on one label, if that is anything.

@@ -9,8 +9,8 @@ pub(crate) use books::Part;
 pub(crate) use books::{Books, Note, RemoteAsk, RemoteContainer};
 pub use info::SubClusterState;
 pub(crate) use info::{
-    AppBid, AppGroup, AppQuota, MemberList, NodeLocator, PartitionReport, Peer, Quota, Report,
-    Scope, SubClusterInfo, Usage, UserUsage, View,
+    AppBid, AppGroup, AppQuota, Claim, DeadlockReport, MemberList, NodeLocator, PartitionReport,
+    Peer, Quota, Report, Scope, StalledMaster, SubClusterInfo, Usage, UserUsage, View,
 };
 pub(crate) use mail::{Message, MessageBatch, RemoteApp, Session};
 

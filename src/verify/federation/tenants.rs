@@ -26,6 +26,8 @@ pub(super) struct Tenants {
     pub(super) granted: BTreeSet<ContainerId>,
     /// The causes of the ends that apps heard of, away from their homes.
     pub(super) ends: Vec<EndCause>,
+    /// How many masters were evicted to end a deadlock.
+    pub(super) deadlocks: u64,
 }
 
 #[derive(Default)]
@@ -105,7 +107,10 @@ impl Tenants {
                 }
             }
             // One that ended here before the app's release came is still reported.
-            EventKind::Ended { container, .. } => drop(tenant.held.remove(&container)),
+            EventKind::Ended { container, cause, .. } => {
+                tenant.held.remove(&container);
+                self.deadlocks += u64::from(cause == EndCause::Deadlock);
+            }
             EventKind::Refused { ask, .. } => {
                 tenant.asks.entry(ask).and_modify(|want| want.least = 0);
             }
