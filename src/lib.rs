@@ -32,6 +32,7 @@ pub use config::{Config, Queue};
 pub use engine::{AppHandle, Engine, Events, Grant, ResolverHandle, Router, Wait, Worker};
 pub use model::*;
 pub use node::Heartbeat;
+pub use queue::QueueSettings;
 pub use scheduler::{Reconciled, Scheduler, Setup};
 
 /// The pages of the manual that have Rust in them.

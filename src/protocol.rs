@@ -10,8 +10,8 @@ use crate::config::{Config, Queue, QueueChange};
 use crate::model::federation::{MessageBatch, RemoteApp, Report, SubClusterInfo, View};
 use crate::model::record::Record;
 use crate::model::{
-    App, AppEnd, AppId, Ask, AskId, CallId, Command, ContainerId, EndCause, Error, Event, Name,
-    Node, NodeId, NodeState, QueueId, QueueName, Reason, Resources, Time, Vector,
+    App, AppEnd, AppId, AppStage, Ask, AskId, CallId, Command, ContainerId, EndCause, Error, Event,
+    Name, Node, NodeId, NodeState, QueueId, QueueName, Reason, Resources, Time, Vector,
 };
 
 /// A message with its address.
@@ -108,6 +108,8 @@ pub(crate) enum ToAllocator {
 
     /// From the host: these containers are no longer needed. Unknown ids are ignored.
     Release(Vec<ContainerId>),
+    /// From the host.
+    Priority { app: AppId, priority: i32 },
     /// From the host: whether the app has stopped reading its events.
     Pause { app: AppId, paused: bool },
     /// Only for a member of a federation.
@@ -136,9 +138,10 @@ pub(crate) struct NewApp {
     /// With its final priority, lifetime and rounded master.
     pub(crate) app: App,
     pub(crate) submitted: Time,
+    pub(crate) stage: AppStage,
 }
 
-/// How to read an ask's count. A known id keeps its size and everything else but the count.
+/// How to read an ask's count. A known id keeps all but the count, except under `Replace`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum AskMode {
     /// The total ever wanted. A lower or equal total is a late repeat, and changes nothing.
@@ -149,6 +152,9 @@ pub(crate) enum AskMode {
     Once,
     /// As `Once`, but all are granted in the next pass or the ask is refused with the reason.
     Now,
+    /// As `Outstanding`, and all but the size replaces what was stated before. The ask is forgotten
+    /// whenever it is met. It may be the master's.
+    Replace,
 }
 
 /// A node as it now is.
@@ -263,6 +269,8 @@ pub(crate) struct Submission {
     pub(crate) id: AppId,
     pub(crate) app: App,
     pub(crate) submitted: Time,
+    /// `None` unless its host has had it placed before.
+    pub(crate) stage: Option<AppStage>,
     /// The queues that it has yet to reach, the next one last.
     pub(crate) route: Vec<QueueId>,
     /// The settings of the queues on its way so far that have an ACL.
@@ -283,6 +291,8 @@ pub(crate) enum AppCall {
 pub(crate) enum ToRoot {
     /// From the host. Answered with [`Answer::Submitted`].
     Submit { call: CallId, app: Box<App> },
+    /// From the host: the same, for an app that was placed before.
+    SubmitAt { call: CallId, app: Box<App>, stage: AppStage },
     /// From the host.
     Kill { call: CallId, app: AppId },
     /// From the host.

@@ -43,7 +43,7 @@ use crate::config::{Config, Diagnostics};
 use crate::model::record::Saved;
 use crate::model::status::{AppStatus, NodeStatus, QueueStatus, Status, Work};
 use crate::model::{
-    AppId, Ask, AskId, ContainerId, Error, Name, NodeId, QueueId, ReasonCode, Time,
+    AppId, Ask, AskId, ContainerId, Error, Name, NodeId, QueueId, ReasonCode, Resources, Time,
 };
 use crate::promises::{Checker, StepKind};
 use crate::protocol::{AskMode, Outbox, QueueDefinition, RestoredNode, ToAllocator, ToRoot};
@@ -139,6 +139,7 @@ impl Allocator {
             ToAllocator::RemoveNode(node) => local.remove_node(node, out),
             ToAllocator::Ended { container, cause } => local.container_ended(container, cause, out),
             ToAllocator::Release(containers) => self.take_releases(&containers, out),
+            ToAllocator::Priority { app, priority } => local.set_priority(app, priority, out),
             ToAllocator::Pause { app, paused } => local.pause(app, paused, out),
             ToAllocator::Federation(signal) => {
                 _ = self.federate(|member| member.signal(*signal, out))
@@ -221,6 +222,12 @@ impl Allocator {
         self.local.reasons().wait_code(app)
     }
 
+    pub(crate) fn headroom(&mut self, id: AppId) -> Option<Resources> {
+        let app = self.local.apps.live(id)?;
+        self.local.refresh_bounds();
+        Some(self.local.reasons().headroom(app))
+    }
+
     /// Has the member act, in a federation.
     #[inline]
     fn federate<T>(&mut self, act: impl FnOnce(&mut SubCluster<'_>) -> T) -> Option<T> {
@@ -240,6 +247,9 @@ impl Allocator {
         let Some(app) = self.local.apps.live(app) else { return };
         let count = spec.count;
         let (slot, wanted) = match self.local.apps[app].asks.get(&id).copied() {
+            Some(slot) if mode == AskMode::Replace => {
+                return self.local.replace_ask(slot, spec, out);
+            }
             Some(slot) => {
                 let here = (self.local.asks()[slot].total, self.local.asks()[slot].pending());
                 let counts = self.federate(|member| member.whole_counts(slot)).unwrap_or(here);

@@ -21,8 +21,14 @@ pub struct Loaded {
     /// The problems that did not stop it from loading.
     pub warnings: Diagnostics,
     /// The file that declares the queues.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only commands use it"))]
     pub(crate) source: Arc<Source>,
+}
+
+impl Loaded {
+    /// The name of the file that declares the queues.
+    pub fn queue_file(&self) -> &str {
+        &self.source.name
+    }
 }
 
 impl Config {
@@ -30,6 +36,19 @@ impl Config {
     /// file or a saved `/scheduler-conf` reply. A refusal lists every problem, warnings included.
     pub fn load(path: impl AsRef<Path>) -> Result<Loaded, Diagnostics> {
         load(path.as_ref(), None, &mut Vec::new())
+    }
+
+    /// As [`load`](Self::load), for a Hadoop conf folder that is given as texts by their names. It opens
+    /// no file.
+    #[cfg(feature = "yarn")]
+    pub fn from_conf(
+        texts: std::collections::BTreeMap<String, String>,
+    ) -> Result<Loaded, Diagnostics> {
+        let (mut site, mut problems) =
+            (super::yarn::Site::new(Path::new("")), Diagnostics::default());
+        site.files = super::yarn::Files::sent(texts);
+        let read = site.read_folder(None, &mut problems);
+        conclude(read, site.files.used, problems)
     }
 }
 
@@ -51,9 +70,17 @@ pub(crate) fn load(
         read_source(path)
             .and_then(|source| Ok((read_file(path, &source, files, &mut problems)?, source)))
     };
+    conclude(read, files.clone(), problems)
+}
+
+fn conclude(
+    read: Result<(Config, Arc<Source>), Diagnostic>,
+    files: Vec<PathBuf>,
+    mut problems: Diagnostics,
+) -> Result<Loaded, Diagnostics> {
     match read.map_err(|error| problems.push(error)) {
         Ok((config, source)) if problems.worst() < Some(Severity::Error) => {
-            Ok(Loaded { config, files: files.clone(), warnings: problems, source })
+            Ok(Loaded { config, files, warnings: problems, source })
         }
         _ => Err(problems),
     }

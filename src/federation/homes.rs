@@ -76,8 +76,10 @@ impl<'a> Choice<'a> {
         let line = std::iter::successors(Some(&self.config.root), |queue| {
             queue.children.get(steps.next()?)
         });
-        let named = app.master_label.as_ref().filter(|text| !text.trim().is_empty());
-        let text = named.or(line.filter_map(|queue| queue.default_label.as_ref()).last());
+        let text = app
+            .master_label
+            .as_ref()
+            .or(line.filter_map(|queue| queue.default_label.as_ref()).last());
         text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default().label
     }
 

@@ -31,6 +31,20 @@ pub struct App {
     pub(crate) client: Option<Box<Client>>,
 }
 
+/// How far an app had come with a host that stores apps itself, for
+/// [`Scheduler::submit_at`](crate::Scheduler::submit_at).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AppStage {
+    /// [`Scheduler::place`](crate::Scheduler::place) has given it a queue. A cap on apps, or a limit on
+    /// its master's size, may yet refuse it.
+    Placed,
+    /// It was accepted before a restart. Nothing refuses it, but a limit on running apps may hold it back.
+    Accepted,
+    /// It had started before a restart. Nothing refuses it or holds it back.
+    Started,
+}
+
 /// What the service knows of an app's remote client. It is stored in the same record as the app.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Client {

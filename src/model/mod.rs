@@ -16,10 +16,10 @@ pub mod status;
 mod time;
 mod vector;
 
-pub use app::App;
 #[cfg(feature = "store")]
 pub(crate) use app::Client;
 pub(crate) use app::QueueChoice;
+pub use app::{App, AppStage};
 pub use ask::Ask;
 pub(crate) use ask::LabelExpression;
 pub use error::Error;

@@ -171,6 +171,11 @@ impl NodeMachine {
         self.containers.contains(container)
     }
 
+    /// `None` while vacant.
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.standing.as_ref().map(|_| self.name.as_str())
+    }
+
     /// Its containers, in order.
     pub(crate) fn containers(&self) -> Vec<ContainerId> {
         self.containers.ids(|_| true)

@@ -32,7 +32,7 @@ pub(super) fn access(
         .get(name)
         .filter(|node| node.state == NodeState::Running && !ask.avoid.contains(name))?;
     let (node, queue) = (&node.node, &step.queues[&books.saved.apps[&app].queue]);
-    let text = ask.label.iter().chain(&queue.default_label).find(|text| !text.trim().is_empty());
+    let text = ask.label.as_ref().or(queue.default_label.as_ref());
     let expression = text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default();
     let near = |named: &Name| {
         !ask.strict
@@ -206,7 +206,11 @@ fn check_user(
 fn check_masters(books: &Books, step: &Step<'_>, app: &SavedApp, size: &Resources) {
     let settings = &step.queues[&app.queue];
     let plain = |app: &SavedApp| {
-        app.app.master_label.iter().chain(&settings.default_label).all(|label| label.is_empty())
+        app.app
+            .master_label
+            .as_ref()
+            .or(settings.default_label.as_ref())
+            .is_none_or(|label| label.is_empty())
     };
     // An app that was activated keeps its right to a master when the limit shrinks.
     let Some(limit) =
@@ -243,8 +247,8 @@ fn check_masters(books: &Books, step: &Step<'_>, app: &SavedApp, size: &Resource
 /// An app with no master starts the moment that it is admitted, so the limits must hold then.
 pub(super) fn check_start(books: &Books, step: &Step<'_>, id: AppId, app: &SavedApp) {
     if app.app.master.is_some()
-        || books.saved.federation.is_remote(id)
-        || books.saved.apps.get(&id).is_some_and(|old| old.started.is_some())
+        // One that comes as started has run elsewhere, or before a restart.
+        || books.saved.apps.get(&id).is_none_or(|old| old.started.is_some())
     {
         return;
     }

@@ -6,19 +6,22 @@ mod reload;
 mod remote_apps;
 mod root;
 mod rules;
+mod settings;
 mod tree;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use root::Root;
+pub use settings::QueueSettings;
 
 use crate::model::record::SavedApp;
 use crate::model::{
-    AppEnd, AppId, Ask, AskId, CallId, Error, EventKind, HashMap, Reason, ReasonCode, Time,
+    AppEnd, AppId, AppStage, Ask, AskId, CallId, Error, EventKind, HashMap, Reason, ReasonCode,
+    Time,
 };
 use crate::protocol::{
-    Answer, AppCall, NewApp, Outbox, QueueRules, Submission, ToAllocator, ToQueue, ToRoot,
+    Answer, AppCall, AskMode, NewApp, Outbox, QueueRules, Submission, ToAllocator, ToQueue, ToRoot,
 };
 
 /// One queue below root.
@@ -98,8 +101,11 @@ impl QueueMachine {
         if self.apps.contains_key(&id) {
             return;
         }
-        let mut verdict = rules.let_through(&mut submission);
-        if verdict.is_ok() {
+        let mut verdict = match submission.stage {
+            Some(stage) => rules.readmit(&mut submission.app, stage),
+            None => rules.let_through(&mut submission),
+        };
+        if verdict.is_ok() && submission.stage.is_none() {
             if let Some(next) = submission.route.pop() {
                 return out.queues.push((next, ToQueue::Submit(submission)));
             }
@@ -109,11 +115,17 @@ impl QueueMachine {
             out.root.push(ToRoot::Gone(id));
             return out.reply(call, Err(Error::Refused(reason)));
         }
-        let Submission { app, submitted, .. } = *submission;
+        let Submission { app, submitted, stage, .. } = *submission;
         let expiry = app.lifetime.map(|lifetime| submitted + lifetime);
         self.apps.insert(id, Resident { away: None, expiry, stage: Stage::Offered(call) });
-        let queue = rules.queue.id;
-        out.allocator.push(ToAllocator::AddApp(Box::new(NewApp { id, queue, app, submitted })));
+        let (queue, stage) = (rules.queue.id, stage.unwrap_or(AppStage::Placed));
+        out.allocator.push(ToAllocator::AddApp(Box::new(NewApp {
+            id,
+            queue,
+            app,
+            submitted,
+            stage,
+        })));
     }
 
     fn decided(&mut self, id: AppId, outcome: Result<(), Box<Error>>, out: &mut Outbox) {
@@ -162,8 +174,18 @@ impl QueueMachine {
             AppCall::Ask { id, mut ask, mode } => {
                 let invalid =
                     |error: Error| Reason::lasting(ReasonCode::Invalid, error.to_string());
-                let checked = check_ask(id, &ask).map_err(|error| Box::new(invalid(error)));
-                out.allocator.push(match checked.and_then(|()| rules.fit(&mut ask.size)) {
+                let checked = check_ask(id, &ask, mode).map_err(|error| Box::new(invalid(error)));
+                // An ask can be withdrawn even if its queue would no longer take it.
+                let withdraws = mode == AskMode::Replace && ask.count == 0;
+                let fitted = checked.and_then(|()| {
+                    if withdraws {
+                        rules.round(&mut ask.size);
+                        Ok(())
+                    } else {
+                        rules.fit(&mut ask.size)
+                    }
+                });
+                out.allocator.push(match fitted {
                     Ok(()) => ToAllocator::Ask { app, id, ask, mode },
                     Err(reason) => ToAllocator::Refuse { app, id, reason },
                 });
@@ -173,7 +195,7 @@ impl QueueMachine {
                     out.allocator.push(ToAllocator::Cancel { app, id, forget });
                 }
             }
-            AppCall::Adopt { call, id, mut ask, node } => match check_ask(id, &ask) {
+            AppCall::Adopt { call, id, mut ask, node } => match ask.check() {
                 Ok(()) => {
                     rules.round(&mut ask.size);
                     out.allocator.push(ToAllocator::Adopt { call, app, id, ask, node });
@@ -192,9 +214,11 @@ impl QueueMachine {
 }
 
 /// Refuses an ask that no config would take.
-pub(crate) fn check_ask(id: AskId, ask: &Ask) -> Result<(), Error> {
-    if id == AskId::MASTER {
+pub(crate) fn check_ask(id: AskId, ask: &Ask, mode: AskMode) -> Result<(), Error> {
+    if id == AskId::MASTER && mode != AskMode::Replace {
         return Err(Error::Invalid(format!("ask id {} is kept for the app's master", id.0)));
+    } else if id == AskId::MASTER && (ask.count > 1 || ask.gang.is_some()) {
+        return Err(Error::Invalid("an app has one master at a time".into()));
     }
     ask.check()
 }

@@ -95,8 +95,8 @@ impl Root {
             above.settings.max_children.is_some_and(|most| above.children as u64 >= most)
         });
         match self.tree.undeclared(parent, &path, true) {
-            (settings, Origin::Dynamic) if !full && !name.is_empty() => {
-                self.make_queue(now, path, settings, out)
+            made @ (_, Origin::Dynamic) if !full && !name.is_empty() => {
+                self.make_queue(now, path, made, out)
             }
             _ => Err(unknown()),
         }

@@ -4,7 +4,7 @@ use super::Root;
 use super::tree::Origin;
 use crate::config::lineage;
 use crate::model::federation::RemoteApp;
-use crate::model::{App, AppId, Error, Name, QueueId, Time, limits};
+use crate::model::{App, AppId, AppStage, Error, Name, QueueId, Time, limits};
 use crate::protocol::{NewApp, Outbox, Signal, ToAllocator, ToQueue};
 
 impl Root {
@@ -32,7 +32,8 @@ impl Root {
                 self.last_app = self.last_app.max(id.0);
                 self.lodge(id, leaf);
                 let app = App::new(user).name(name).queue(queue).priority(priority);
-                let new = Box::new(NewApp { id, queue: leaf, app, submitted });
+                let new =
+                    Box::new(NewApp { id, queue: leaf, app, submitted, stage: AppStage::Started });
                 out.queues.push((leaf, ToQueue::RemoteApp(new)));
             }
         }
@@ -52,8 +53,8 @@ impl Root {
             id = match self.tree.find(prefix) {
                 Some(found) => found,
                 None => match self.tree.undeclared(id, prefix, prefix == path) {
-                    (settings, Origin::Dynamic) if !self.tree.definition(id).leaf => {
-                        self.make_queue(now, prefix.into(), settings, out)?
+                    made @ (_, Origin::Dynamic) if !self.tree.definition(id).leaf => {
+                        self.make_queue(now, prefix.into(), made, out)?
                     }
                     _ => return Err(unknown()),
                 },

@@ -5,10 +5,12 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::reload::Operation;
-use super::tree::{Origin, Tree};
-use crate::config::{Config, Queue};
+use super::tree::{Origin, Tree, check_kind};
+use crate::config::{Config, Queue, lineage};
 use crate::model::record::Saved;
-use crate::model::{App, AppEnd, AppId, CallId, Error, HashMap, Name, QueueId, Time, limits};
+use crate::model::{
+    App, AppEnd, AppId, AppStage, CallId, Error, HashMap, Name, QueueId, Time, limits,
+};
 use crate::protocol::{AppCall, Outbox, QueueDefinition, Submission, ToAllocator, ToQueue, ToRoot};
 
 /// The top queue.
@@ -100,6 +102,9 @@ impl Root {
     fn serve(&mut self, now: Time, message: ToRoot, out: &mut Outbox) {
         let (call, outcome) = match message {
             ToRoot::Submit { call, app } => (call, self.submit(now, call, *app, out)),
+            ToRoot::SubmitAt { call, app, stage } => {
+                (call, self.submit_at(now, call, *app, stage, out))
+            }
             ToRoot::Kill { call, app } => (call, self.kill(call, app, out)),
             ToRoot::Move { call, app, to } => (call, self.start_move(now, call, app, &to, out)),
             ToRoot::Reload { call, config } => {
@@ -123,22 +128,68 @@ impl Root {
         app.check()?;
         Error::within("live apps", self.apps.len() + 1, limits::APPS)?;
         let placement = self.tree.config.place(&app, &self.tree).map_err(Error::Refused)?;
-        let last = AppId(self.last_app);
-        let id = self.member.map_or(AppId(last.0 + 1), |number| last.next_at(number));
-        let (route, guards) = Default::default();
-        let mut submission = Box::new(Submission { call, id, app, submitted: now, route, guards });
+        let mut submission = self.submission(now, call, app, None);
         self.tree.rules(QueueId::ROOT).let_through(&mut submission).map_err(Error::Refused)?;
         self.tree.check_room(placement.create.len())?;
         for (path, settings) in placement.create {
-            self.make_queue(now, path, settings, out)?;
+            self.make_queue(now, path, (settings, Origin::Dynamic), out)?;
         }
         let leaf = self.tree.find(&placement.path).expect("the placement's leaf exists by now");
-        self.last_app = id.0;
-        self.lodge(id, leaf);
         submission.route = self.tree.route(leaf);
         let first = submission.route.pop().expect("root is never a leaf");
-        out.queues.push((first, ToQueue::Submit(submission)));
+        self.send_on(submission, first, leaf, out);
         Ok(())
+    }
+
+    /// A leaf that the config no longer has is made all the same, and drains.
+    fn submit_at(
+        &mut self,
+        now: Time,
+        call: CallId,
+        app: App,
+        stage: AppStage,
+        out: &mut Outbox,
+    ) -> Result<(), Error> {
+        Error::within("live apps", self.apps.len() + 1, limits::APPS)?;
+        let (path, mut leaf) = (self.former_queue(&app)?, QueueId::ROOT);
+        for prefix in lineage(&path) {
+            let is_leaf = prefix == path;
+            leaf = match self.tree.find(prefix) {
+                Some(id) => check_kind(self.tree.definition(id), is_leaf).map(|()| id)?,
+                None => {
+                    let made = self.tree.undeclared(leaf, prefix, is_leaf);
+                    self.make_queue(now, prefix.into(), made, out)?
+                }
+            };
+        }
+        self.send_on(self.submission(now, call, app, Some(stage)), leaf, leaf, out);
+        Ok(())
+    }
+
+    pub(super) fn submission(
+        &self,
+        now: Time,
+        call: CallId,
+        app: App,
+        stage: Option<AppStage>,
+    ) -> Box<Submission> {
+        let last = AppId(self.last_app);
+        let id = self.member.map_or(AppId(last.0 + 1), |number| last.next_at(number));
+        let (route, guards) = Default::default();
+        Box::new(Submission { call, id, app, submitted: now, stage, route, guards })
+    }
+
+    /// Counts an app in its leaf, and hands it to the first queue on its way there.
+    fn send_on(
+        &mut self,
+        submission: Box<Submission>,
+        first: QueueId,
+        leaf: QueueId,
+        out: &mut Outbox,
+    ) {
+        self.last_app = submission.id.0;
+        self.lodge(submission.id, leaf);
+        out.queues.push((first, ToQueue::Submit(submission)));
     }
 
     /// Makes a queue on demand, below a parent that exists.
@@ -146,12 +197,12 @@ impl Root {
         &mut self,
         now: Time,
         path: Name,
-        settings: Queue,
+        (settings, origin): (Queue, Origin),
         out: &mut Outbox,
     ) -> Result<QueueId, Error> {
         let parent = path.rsplit_once('.').and_then(|(above, _)| self.tree.find(above));
         let parent = parent.expect("parents are made first");
-        let id = self.tree.add(now, parent, path, settings, Origin::Dynamic)?;
+        let id = self.tree.add(now, parent, path, settings, origin)?;
         let rules = self.tree.rules(id);
         out.allocator.push(ToAllocator::AddQueue(Box::new(rules.queue.clone())));
         out.queues.push((id, ToQueue::Define(rules.clone())));

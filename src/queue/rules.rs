@@ -1,7 +1,7 @@
 //! What one queue's settings say about an app or a container.
 
 use crate::config::{Portion, Setting};
-use crate::model::{Figures, Reason, ReasonCode, Resources};
+use crate::model::{App, AppStage, Figures, Reason, ReasonCode, Resources};
 use crate::protocol::{QueueRules, Submission};
 
 impl QueueRules {
@@ -36,10 +36,20 @@ impl QueueRules {
         let app = &mut submission.app;
         self.config.admits(app, queue, submission.guards.iter().map(|guard| &**guard))?;
         app.priority = Some(self.config.priority(app, queue, settings)?);
-        let lifetime = app.lifetime.or(settings.default_lifetime);
-        app.lifetime = lifetime.into_iter().chain(settings.max_lifetime).min();
+        app.lifetime = settings.lifetime(app.lifetime);
         if let Some(master) = &mut app.master {
             self.fit(master)?;
+        }
+        Ok(())
+    }
+
+    /// The leaf's verdict on an app that was placed before.
+    pub(super) fn readmit(&self, app: &mut App, stage: AppStage) -> Result<(), Box<Reason>> {
+        app.priority.get_or_insert(self.queue.settings.default_app_priority);
+        match &mut app.master {
+            Some(master) if stage == AppStage::Placed => self.fit(master)?,
+            Some(master) => self.round(master),
+            None => {}
         }
         Ok(())
     }

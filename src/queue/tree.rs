@@ -322,7 +322,7 @@ impl LiveTree for Tree {
 }
 
 /// Refuses to make a parent of a leaf that has apps, or the reverse.
-fn check_kind(queue: &QueueDefinition, leaf: bool) -> Result<(), Error> {
+pub(super) fn check_kind(queue: &QueueDefinition, leaf: bool) -> Result<(), Error> {
     if queue.leaf == leaf {
         return Ok(());
     }

@@ -1,18 +1,38 @@
 //! The scheduler's calls about apps, asks and containers.
 
 use super::Scheduler;
-use super::requests::{self, Adopt, Kill, MoveApp, Submit};
+use super::requests::{self, Adopt, Kill, MoveApp, Submit, SubmitAt};
 use crate::model::status::AppStatus;
 use crate::model::{
-    App, AppEnd, AppId, Ask, AskId, ContainerId, Error, Name, QueueId, QueueName, Reason,
-    ReasonCode,
+    App, AppEnd, AppId, AppStage, Ask, AskId, ContainerId, Error, Name, QueueId, QueueName, Reason,
+    ReasonCode, Resources,
 };
-use crate::protocol::{AppCall, AskMode, Envelope, ToQueue};
+use crate::protocol::{AppCall, AskMode, Envelope, ToAllocator, ToQueue};
+use crate::queue::QueueSettings;
 
 impl Scheduler {
     /// Places an app in a queue, or says why none takes it.
     pub fn submit(&mut self, app: impl Into<App>) -> Result<AppId, Error> {
         Ok(self.request(Submit { app: app.into() })?.app)
+    }
+
+    /// The leaf that [`submit`](Self::submit) would give an app, or why none would take it. It changes
+    /// nothing, and does not look at the caps on apps.
+    pub fn place(&self, app: &App) -> Result<QueueSettings, Error> {
+        self.machines.root.place(app)
+    }
+
+    /// Puts an app in the leaf that it names, for a host that stores an app between its placement and its
+    /// submission, or over a restart. Placement rules, ACLs and the queue's limits on priority and lifetime
+    /// do not apply again. A leaf that the config no longer has is made, and takes no other apps.
+    pub fn submit_at(&mut self, app: App, stage: AppStage) -> Result<AppId, Error> {
+        Ok(self.request(SubmitAt { app, stage })?.app)
+    }
+
+    /// The settings of a queue that exists, or of a leaf that would be made on demand. A path is read as an
+    /// [app's](App::queue) is, so it may be a short name.
+    pub fn settings(&self, queue: impl Into<QueueName>) -> Result<QueueSettings, Error> {
+        self.machines.root.settings(&queue.into())
     }
 
     /// The full path of the queue that a live app is in.
@@ -40,6 +60,14 @@ impl Scheduler {
         self.ask_as(app, id, ask, AskMode::Outstanding)
     }
 
+    /// As [`set_outstanding`](Self::set_outstanding), and the ask's places, label, priority and gang
+    /// replace those that it had. Its size and estimate must stay. It is forgotten whenever it is met.
+    ///
+    /// With [`AskId::MASTER`] and a count of 0 or 1, it holds back an app's master or asks for it again.
+    pub fn update_ask(&mut self, app: AppId, id: AskId, ask: Ask) -> Result<(), Error> {
+        self.ask_as(app, id, ask, AskMode::Replace)
+    }
+
     /// Withdraws what an ask still waits for, and closes its id. Its containers run on.
     pub fn cancel(&mut self, app: AppId, id: AskId) -> Result<(), Error> {
         self.tell(app, AppCall::Cancel { id, forget: false })
@@ -59,7 +87,7 @@ impl Scheduler {
     }
 
     /// Counts a container that already runs on `node`, even past a limit. `ask` is for one, and
-    /// `id` is not used again.
+    /// `id` is used only for others of its size. [`AskId::MASTER`] adopts the app's master.
     pub fn adopt(
         &mut self,
         app: AppId,
@@ -83,6 +111,19 @@ impl Scheduler {
     /// Moves an app, with its containers and asks, to a tenant or any [named](QueueName) leaf.
     pub fn move_app(&mut self, app: AppId, queue: impl Into<QueueName>) -> Result<(), Error> {
         self.request(MoveApp { app, to: queue.into() })
+    }
+
+    /// Changes a live app's priority. [`QueueSettings::priority`] says which one its user may have.
+    pub fn set_priority(&mut self, app: AppId, priority: i32) -> Result<(), Error> {
+        self.home(app)?;
+        self.send(Envelope::Allocator(ToAllocator::Priority { app, priority }));
+        Ok(())
+    }
+
+    /// How much more a live app could be granted now: the idle room of the partitions that it uses, as far as
+    /// its queues' maximums and its user's limit allow.
+    pub fn headroom(&mut self, app: AppId) -> Option<Resources> {
+        self.machines.allocator.headroom(app)
     }
 
     /// A live app, with a reason for each ask that waits.

@@ -10,6 +10,7 @@ mod setup;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ pub use setup::Setup;
 use crate::config::{Amount, Config, Diagnostics, QueueChange};
 use crate::model::record::{Record, Saved};
 use crate::model::status::{QueueStatus, Status, Work};
-use crate::model::{CallId, Error, Event, QueueName, Time};
+use crate::model::{CallId, Command, Error, Event, NodeId, QueueName, Time};
 use crate::protocol::{Answer, Envelope, Outbox, ToHost};
 
 /// A scheduler with no threads and no clock.
@@ -49,6 +50,8 @@ pub struct Scheduler {
     out: Outbox,
     now: Time,
     last_call: u64,
+    /// The nodes that have had a command to stop a container since the host last asked.
+    stopping: BTreeSet<NodeId>,
     #[cfg(test)]
     batches: Vec<crate::model::federation::MessageBatch>,
 }
@@ -73,6 +76,7 @@ impl Scheduler {
             out,
             now,
             last_call: 0,
+            stopping: BTreeSet::new(),
             #[cfg(test)]
             batches: Vec::new(),
         };
@@ -229,6 +233,9 @@ impl Scheduler {
             match message {
                 ToHost::Reply { outcome, .. } => reply = Some(outcome),
                 ToHost::Vacant { node, register } => self.machines.directory.vacate(node, register),
+                ToHost::Command { node, command: Command::Stop { .. }, .. } => {
+                    self.stopping.insert(node);
+                }
                 // The host reads them from the node, which keeps them until they are acknowledged.
                 ToHost::Command { .. } => {}
                 ToHost::AskOfNotice { .. } => {}

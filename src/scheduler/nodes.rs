@@ -67,6 +67,14 @@ impl Scheduler {
         Ok(node.commands().map(|(number, command)| (number, command.clone())).collect())
     }
 
+    /// Takes the names of the nodes whose workers have been told to stop a container since the last call. A host
+    /// that launches containers as it hears of their grants need read the commands of no others.
+    pub fn stopping_nodes(&mut self) -> Vec<String> {
+        self.settle();
+        let nodes = std::mem::take(&mut self.stopping).into_iter();
+        nodes.filter_map(|id| self.machines.nodes[id.index()].name()).map(String::from).collect()
+    }
+
     /// States all that runs on a node. It counts as a healthy heartbeat.
     pub fn reconcile(
         &mut self,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::config::{Config, QueueChange};
 use crate::model::federation::Report;
 use crate::model::{
-    App, AppEnd, AppId, Ask, AskId, CallId, ContainerId, Error, Name, Node, QueueId, QueueName,
-    Resources,
+    App, AppEnd, AppId, AppStage, Ask, AskId, CallId, ContainerId, Error, Name, Node, QueueId,
+    QueueName, Resources,
 };
 use crate::node::Directory;
 use crate::protocol::{
@@ -65,7 +65,7 @@ impl Reply for Report {
 
 /// A checked ask, for an app's home queue. It has no reply: its outcomes are events.
 pub(crate) fn ask(id: AskId, ask: Ask, mode: AskMode) -> Result<AppCall, Error> {
-    check_ask(id, &ask)?;
+    check_ask(id, &ask, mode)?;
     Ok(AppCall::Ask { id, ask: Box::new(ask), mode })
 }
 
@@ -153,6 +153,24 @@ impl Request for Submit {
 
     fn envelope(self, call: CallId, _: &mut Directory) -> Result<Envelope, Error> {
         Ok(Envelope::Root(ToRoot::Submit { call, app: Box::new(self.app) }))
+    }
+}
+
+/// Puts an app in the queue that it names, where it was placed before.
+pub(crate) struct SubmitAt {
+    pub(crate) app: App,
+    pub(crate) stage: AppStage,
+}
+
+impl Request for SubmitAt {
+    type Reply = Submitted;
+
+    fn check(&self) -> Result<(), Error> {
+        self.app.check()
+    }
+
+    fn envelope(self, call: CallId, _: &mut Directory) -> Result<Envelope, Error> {
+        Ok(Envelope::Root(ToRoot::SubmitAt { call, app: Box::new(self.app), stage: self.stage }))
     }
 }
 

@@ -133,13 +133,16 @@ impl Apps {
         self[app].asks.get(&AskId::MASTER).copied()
     }
 
-    /// Refuses one more ask past the limits.
-    pub(crate) fn check_ask_count(
+    /// Refuses one more ask past the limits, and one for a master that the app was not submitted with.
+    pub(crate) fn check_new_ask(
         &self,
-        app: AppSlot,
+        (app, id): (AppSlot, AskId),
         spec: &Ask,
         mode: AskMode,
     ) -> Result<(), Error> {
+        if id == AskId::MASTER {
+            return Err(Error::Invalid(format!("{} has no master", self[app].id)));
+        }
         if mode == AskMode::Now {
             let count = usize::try_from(spec.count).unwrap_or(usize::MAX);
             Error::within("containers to grant at once", count, limits::GANG as usize)?;
@@ -197,7 +200,7 @@ impl Apps {
             gang_size: if immediate { spec.count as u32 } else { spec.gang.unwrap_or(0) },
             partition: PartitionId::UNLABELLED,
             cancelled: false,
-            transient: matches!(mode, AskMode::Once | AskMode::Now),
+            transient: matches!(mode, AskMode::Once | AskMode::Now | AskMode::Replace),
             has_estimate: spec.estimate.is_some(),
             immediate,
             unschedulable: false,
@@ -230,6 +233,15 @@ impl Apps {
     pub(crate) fn reopen_ask(&mut self, slot: AskSlot) {
         let ask = &mut self.asks[slot];
         (ask.cancelled, ask.total) = (false, ask.granted);
+    }
+
+    /// Replaces all but the size and count of an ask that is withdrawn. If it waits, its locality level stays.
+    pub(crate) fn replace_spec(&mut self, slot: AskSlot, spec: Box<Ask>) {
+        let ask = &mut self.asks[slot];
+        if ask.pending() == 0 {
+            ask.preferences = None;
+        }
+        (ask.tag, ask.gang_size, ask.spec) = (spec.tag, spec.gang.unwrap_or(0), spec);
     }
 
     /// With `forget`, the ask goes once its containers have ended.

@@ -169,7 +169,7 @@ impl Apps {
 
     /// Adds an app that is not yet in its queue.
     pub(crate) fn insert(&mut self, new: NewApp, paused: bool) -> AppSlot {
-        let NewApp { id, queue, app, submitted } = new;
+        let NewApp { id, queue, app, submitted, .. } = new;
         let slot = self.table.insert(AppState {
             id,
             last_event: 0,
@@ -227,6 +227,12 @@ impl Apps {
     /// For an app that is detached.
     pub(crate) fn set_queue(&mut self, slot: AppSlot, queue: QueueId) {
         self.table[slot].queue = queue;
+    }
+
+    /// For an app that is detached.
+    pub(crate) fn set_priority(&mut self, slot: AppSlot, priority: i32) {
+        let app = &mut self.table[slot];
+        (app.priority, app.spec.priority) = (priority, Some(priority));
     }
 
     pub(crate) fn set_grouped(&mut self, slot: AppSlot, grouped: bool) {

@@ -191,7 +191,7 @@ impl Cluster {
     fn describe_places(&self, slot: AskSlot) -> String {
         let ask = &self.asks()[slot];
         let default = &self.queues[self.apps[ask.app].queue].settings.default_label;
-        match ask.spec.label.iter().chain(default).find(|text| !text.trim().is_empty()) {
+        match ask.spec.label.iter().chain(default).next().filter(|text| !text.trim().is_empty()) {
             _ if ask.spec.strict => "among those that it names".into(),
             Some(expression) => format!("that matches {expression:?}"),
             None if !ask.spec.avoid.is_empty() => "that it may use".into(),

@@ -14,8 +14,7 @@ impl Cluster {
     /// An ask's own label expression, or else its queue's default.
     pub(crate) fn expression_of(&self, slot: AskSlot) -> LabelExpression {
         let (ask, queue) = (&self.asks()[slot], self.apps[self.asks()[slot].app].queue);
-        let stated = ask.spec.label.as_ref().filter(|text| !text.trim().is_empty());
-        let text = stated.or(self.queues[queue].settings.default_label.as_ref());
+        let text = ask.spec.label.as_ref().or(self.queues[queue].settings.default_label.as_ref());
         text.and_then(|text| LabelExpression::parse(text).ok()).unwrap_or_default()
     }
 

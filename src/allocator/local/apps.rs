@@ -6,15 +6,18 @@ use crate::allocator::change::Change;
 use crate::allocator::cluster::Cluster;
 use crate::allocator::ids::AppSlot;
 use crate::model::record::{Fact, SavedApp};
-use crate::model::{AppEnd, AppId, AskId, EndCause, Error, EventKind, QueueId, Vector};
+use crate::model::{AppEnd, AppId, AppStage, AskId, EndCause, Error, EventKind, QueueId, Vector};
 use crate::policy::Ordering;
 use crate::protocol::{AskMode, NewApp, Outbox, ToHost, ToQueue};
 
 impl Local {
     pub(crate) fn add_app(&mut self, new: NewApp, out: &mut Outbox) {
-        let (id, queue, master) = (new.id, new.queue, new.app.master_ask());
+        let (id, queue, master, stage) = (new.id, new.queue, new.app.master_ask(), new.stage);
         if !self.cx.is_remote(id) {
-            let outcome = self.check_caps(&new.app.user, queue, None).map_err(Box::new);
+            let outcome = match stage {
+                AppStage::Placed => self.check_caps(&new.app.user, queue, None).map_err(Box::new),
+                AppStage::Accepted | AppStage::Started => Ok(()),
+            };
             let refused = outcome.is_err();
             out.queues.push((queue, ToQueue::Decided { app: id, outcome }));
             if refused {
@@ -22,11 +25,11 @@ impl Local {
             }
         }
         let app = self.insert_app(new);
-        // Its home has admitted a remote app, and runs its master.
-        if self.cx.is_remote(id) {
+        if stage == AppStage::Started {
             self.cluster.apps.start(app, self.cluster.cx.now);
         }
         self.record_app(app, out);
+        // A remote app's master runs at its home.
         if let Some(ask) = master.filter(|_| !self.cx.is_remote(id)) {
             self.open_ask(app, AskId::MASTER, Box::new(ask), AskMode::Total, out);
         }
@@ -135,6 +138,17 @@ impl Local {
         self.admit_held(from, &user, out);
         self.warnings.note_app(&self.cluster, id);
         Ok(true)
+    }
+
+    pub(crate) fn set_priority(&mut self, id: AppId, priority: i32, out: &mut Outbox) {
+        let changes = |&app: &AppSlot| self.apps[app].priority != priority;
+        let Some(app) = self.apps.live(id).filter(changes) else { return };
+        let (leaf, user) = (self.apps[app].queue, self.apps[app].spec.user.clone());
+        self.detach(app);
+        self.cluster.apps.set_priority(app, priority);
+        self.record_app(app, out);
+        self.attach(app, out);
+        self.admit_held(leaf, &user, out);
     }
 
     pub(crate) fn pause(&mut self, id: AppId, paused: bool, out: &mut Outbox) {

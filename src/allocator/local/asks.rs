@@ -17,7 +17,7 @@ impl Local {
         mode: AskMode,
         out: &mut Outbox,
     ) -> bool {
-        let Err(error) = self.apps.check_ask_count(app, spec, mode) else { return true };
+        let Err(error) = self.apps.check_new_ask((app, id), spec, mode) else { return true };
         let reason = Box::new(Reason::lasting(ReasonCode::Invalid, error.to_string()));
         self.tell(app, EventKind::Refused { ask: id, reason }, out);
         false
@@ -44,6 +44,29 @@ impl Local {
             self.record_ask(slot, out);
         }
         (cancelled || wanted != before).then_some(wanted)
+    }
+
+    /// Replaces all of an ask but its size and estimate, which its running containers go by.
+    pub(crate) fn replace_ask(&mut self, slot: AskSlot, mut spec: Box<Ask>, out: &mut Outbox) {
+        let (ask, count) = (&self.asks()[slot], spec.count);
+        if spec.size != ask.spec.size || spec.estimate != ask.spec.estimate {
+            let text = format!("ask {} is for containers of another size or estimate", ask.id.0);
+            let reason = Box::new(Reason::lasting(ReasonCode::Invalid, text));
+            return self.tell(ask.app, EventKind::Refused { ask: ask.id, reason }, out);
+        }
+        // A master is asked for again only once it has ended.
+        let count = if ask.is_master() && ask.running > 0 { 0 } else { count };
+        spec.count = ask.spec.count;
+        if ask.cancelled || ask.pending() == 0 || spec != ask.spec {
+            self.withdraw(slot);
+            self.cluster.apps.replace_spec(slot, spec);
+            if self.asks()[slot].cancelled {
+                self.cluster.apps.reopen_ask(slot);
+            }
+            self.set_pending(slot, count, out);
+        } else {
+            self.change_pending(slot, count, out);
+        }
     }
 
     /// As [`Self::set_pending`], and with no record if the count is what it was.
@@ -119,7 +142,7 @@ impl Local {
             Some(&slot) => slot,
             // The cancel has overtaken its ask, which must find the id closed.
             None if !forget
-                && self.apps.check_ask_count(app, &Ask::default(), AskMode::Total).is_ok() =>
+                && self.apps.check_new_ask((app, id), &Ask::default(), AskMode::Total).is_ok() =>
             {
                 self.open_ask(app, id, Box::default(), AskMode::Total, out)
             }

@@ -229,12 +229,22 @@ impl Local {
             limits::CONTAINERS + usize::from(!self.containers().has_room_for(1)),
             limits::CONTAINERS,
         )?;
-        self.apps.check_ask_count(app, &spec, AskMode::Once)?;
+        match known.map(|ask| &self.asks()[ask]) {
+            None => self.apps.check_new_ask((app, id), &spec, AskMode::Once)?,
+            Some(ask) if ask.is_master() && ask.running > 0 => {
+                return Err(Error::Invalid("the app's master runs already".into()));
+            }
+            Some(_) => {}
+        }
 
         let ask = known.unwrap_or_else(|| {
             self.open_ask(app, id, Box::new(Ask { count: 0, ..*spec }), AskMode::Once, out)
         });
-        self.want_one_more(ask);
+        let is_master = id == AskId::MASTER;
+        // An adopted master is the one that the app waited for.
+        if !is_master || self.asks()[ask].pending() == 0 {
+            self.want_one_more(ask);
+        }
         self.record_ask(ask, out);
         self.take_room(ask, node);
         // It may have taken what a gang reservation counted on.
@@ -248,6 +258,13 @@ impl Local {
         self.record_container(slot, out);
         let (container, registration) = (self.containers().id(slot), self.nodes[node].registration);
         out.nodes.push((node, ToNode::Adopt { registration, container, size }));
+        if is_master {
+            self.detach(app);
+            if self.apps[app].started.is_none() {
+                self.start_app(app, out);
+            }
+            self.attach(app, out);
+        }
         Ok(container)
     }
 

@@ -3,7 +3,7 @@
 
 use super::Local;
 use crate::model::record::{Fact, Saved, UseOf};
-use crate::model::{AppId, Error, HashMap, NodeId, QueueId, Time};
+use crate::model::{AppId, AppStage, Error, HashMap, NodeId, QueueId, Time};
 use crate::protocol::{AskMode, NewApp, NodeReport, Outbox, RestoredNode, ToNode};
 
 fn damaged(what: impl std::fmt::Display) -> Error {
@@ -57,6 +57,7 @@ impl Local {
                 queue: queue_of(id),
                 app: app.app.clone(),
                 submitted: app.submitted,
+                stage: AppStage::Accepted,
             });
             self.cluster.apps.restore(slot, app, saved.last_events.get(&id).copied().unwrap_or(0));
             apps.push(slot);

@@ -103,7 +103,7 @@ impl SubCluster<'_> {
             None => {
                 self.local
                     .apps
-                    .check_ask_count(app, &spec, AskMode::Once)
+                    .check_new_ask((app, id), &spec, AskMode::Once)
                     .map_err(|full| full.to_string())?;
                 let empty = Box::new(Ask { count: 0, ..(*spec).clone() });
                 Ok(self.local.open_ask(app, id, empty, AskMode::Once, out))

@@ -2,11 +2,11 @@
 
 use super::Reasons;
 use crate::allocator::cluster::Obstacle;
-use crate::allocator::ids::{Admission, AppSlot, AskSlot};
+use crate::allocator::ids::{Admission, AppSlot, AskSlot, PartitionId, PartitionMode};
 use crate::model::status::{
     AppStatus, NodeStatus, PartitionStatus, QueueStatus, Status, WaitingAsk,
 };
-use crate::model::{Name, NodeId, QueueId, ReasonCode, Vector};
+use crate::model::{Name, NodeId, QueueId, ReasonCode, Resources, Vector};
 
 impl Reasons<'_> {
     /// Steady shares must be fresh too.
@@ -92,6 +92,34 @@ impl Reasons<'_> {
             obstacle.code(),
             self.queues[obstacle.queue().unwrap_or(self.apps[app].queue)].path.clone(),
         ))
+    }
+
+    /// What is idle in the partitions that an app has used or waited in, as far as its maximums and its
+    /// user's limit let it take that.
+    pub(crate) fn headroom(&self, slot: AppSlot) -> Resources {
+        let app = &self.apps[slot];
+        let room_in = |partition| {
+            let settings = &self.queues[app.queue].settings;
+            let borrows = !settings.may_use(&self.partitions()[partition].label);
+            let mode = PartitionMode { partition, borrows };
+            let under =
+                self.lineage(app.queue).map(|id| self.queues.headroom(self.basis(), id, mode));
+            let user =
+                self.queues.user_ceiling(self.basis(), app.user, partition).filter(|_| !borrows);
+            let user = user.map(|user| {
+                (user.limit - self.users()[app.user].account(partition).used)
+                    .greatest(&self.cx.unenforced)
+            });
+            let idle = self.queues.idle(self.basis(), partition);
+            under.chain(user).fold(idle, |room, limit| room.least(&limit)).greatest(&Vector::ZERO)
+        };
+        let rooms = app.app_partitions.iter().map(|used| room_in(used.partition));
+        let room = rooms
+            .reduce(|sum, room| sum + room)
+            .unwrap_or_else(|| room_in(PartitionId::UNLABELLED));
+        let overall = self.lineage(app.queue).filter_map(|id| self.queues[id].overall.as_deref());
+        let room = overall.fold(room, |room, all| room.least(&(all.quota - all.used)));
+        self.cx.names.resources(&room.greatest(&Vector::ZERO))
     }
 
     /// In no order.

@@ -47,7 +47,13 @@ impl ClusterSize {
         }
         let events = workload.file.events.iter();
         let named: HashSet<_> = events
-            .flat_map(|event| event.remove_node.iter().chain(event.relabel.iter().map(|r| &r.node)))
+            .flat_map(|event| {
+                event
+                    .remove_node
+                    .iter()
+                    .chain(event.relabel.iter().map(|r| &r.node))
+                    .chain(event.resize.iter().map(|r| &r.node))
+            })
             .collect();
         let mut kinds = BTreeMap::<_, Vec<usize>>::new();
         for (at, (_, node)) in nodes.iter().enumerate() {

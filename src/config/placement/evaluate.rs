@@ -20,6 +20,13 @@ impl Config {
         let default = format!("{ROOT}.{UNNAMED}");
         Placer { config: self, style: self.placement.style, app, tree, named, default }.run()
     }
+
+    /// The full path that a queue's name stands for, unless it is a short name of no queue or of several.
+    pub(crate) fn complete(&self, name: &str, tree: &impl LiveTree) -> Option<Name> {
+        let (app, style, default) = (&App::new(""), self.placement.style, String::new());
+        let placer = Placer { config: self, style, app, tree, named: None, default };
+        placer.full_path(name).ok().map(Name::from)
+    }
 }
 
 struct Placer<'a, T> {

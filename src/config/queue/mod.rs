@@ -123,6 +123,11 @@ impl Queue {
             || self.other_parents.is_some()
     }
 
+    /// The lifetime of an app that asks for this one.
+    pub(crate) fn lifetime(&self, asked: Option<Duration>) -> Option<Duration> {
+        asked.or(self.default_lifetime).into_iter().chain(self.max_lifetime).min()
+    }
+
     /// Whether it may use a label's partition. Every queue may use the unlabelled one.
     pub(crate) fn may_use(&self, label: &str) -> bool {
         let listed = |labels: &Vec<Name>| labels.iter().any(|name| name == label || name == "*");

@@ -39,7 +39,6 @@ impl Files {
     }
 
     /// A folder that holds these texts and nothing else.
-    #[cfg(feature = "server")]
     pub(crate) fn sent(texts: BTreeMap<String, String>) -> Self {
         Self { sent: Some(texts), ..Self::new(Path::new("")) }
     }

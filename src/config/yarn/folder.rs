@@ -13,10 +13,12 @@ const FAIR: &str = "fair-scheduler.xml";
 const CAPACITY: &str = "capacity-scheduler.xml";
 const CLASS: &str = "yarn.resourcemanager.scheduler.class";
 const ALLOCATION_FILE: &str = "yarn.scheduler.fair.allocation.file";
+const QUEUES: &str = "yarn.scheduler.fairweave.queues";
 const OFFER: &str = "copy the file into the folder, or name it with --scheduler-file";
 /// The site's keys that are worth a warning when misspelt.
-const SITE_KEYS: [&str; 10] = [
+const SITE_KEYS: [&str; 11] = [
     CLASS,
+    QUEUES,
     "yarn.scheduler.minimum-allocation-mb",
     "yarn.scheduler.maximum-allocation-mb",
     "yarn.scheduler.minimum-allocation-vcores",
@@ -52,7 +54,7 @@ impl Site {
                 self.files.properties(&source, &mut self.properties, problems)?;
             }
         }
-        let named = self.named_scheduler()?;
+        let named = self.named_scheduler(problems)?;
         let path = match scheduler_file {
             Some(path) => {
                 self.files.move_to(&path.with_file_name(""));
@@ -111,18 +113,69 @@ impl Site {
         Ok(config)
     }
 
-    fn named_scheduler(&self) -> Result<Option<Dialect>, Diagnostic> {
+    fn named_scheduler(
+        &mut self,
+        problems: &mut Diagnostics,
+    ) -> Result<Option<Dialect>, Diagnostic> {
         let Some(class) = self.properties.get(CLASS) else { return Ok(None) };
         let name = variables::value(class, &self.properties);
         match name.trim().rsplit('.').next().unwrap_or_default() {
             "FairScheduler" | "SLSFairScheduler" => Ok(Some(Dialect::Fair)),
             "CapacityScheduler" | "SLSCapacityScheduler" => Ok(Some(Dialect::Capacity)),
+            "FairweaveScheduler" => self.choose_queue_file(problems).map(Some),
             other => {
                 let message = format!("the scheduler `{other}` is not supported");
-                let fix = "name Hadoop's FairScheduler or CapacityScheduler";
+                let fix = "name Hadoop's FairScheduler or CapacityScheduler, or FairweaveScheduler";
                 Err(Diagnostic::error(class.value_place.clone(), message).with_fix(fix))
             }
         }
+    }
+
+    /// fairweave's own class reads either file. Hadoop ships a Capacity file with one queue, so to be there
+    /// is not enough: the file that declares queues is the one in use.
+    fn choose_queue_file(&mut self, problems: &mut Diagnostics) -> Result<Dialect, Diagnostic> {
+        if let Some(key) = self.properties.get(QUEUES) {
+            return match variables::value(key, &self.properties).trim().to_lowercase().as_str() {
+                "fair" => Ok(Dialect::Fair),
+                "capacity" => Ok(Dialect::Capacity),
+                other => {
+                    let message = format!("`{QUEUES}` must be `fair` or `capacity`, not `{other}`");
+                    Err(Diagnostic::error(key.value_place.clone(), message))
+                }
+            };
+        }
+        let (mut keys, capacity) =
+            (Properties::default(), self.scheduler_file(Some(Dialect::Capacity))?);
+        if let Some(path) = &capacity {
+            let source = self.files.read(path)?;
+            self.files.properties(&source, &mut keys, &mut Diagnostics::default())?;
+        }
+        let key = format!("{}root.queues", capacity::PREFIX);
+        let queues = keys.peek(&key).or(self.properties.peek(&key));
+        let in_capacity = queues.is_some_and(|queues| queues.value.trim() != "default");
+        let fair = match self.scheduler_file(Some(Dialect::Fair)) {
+            Ok(Some(path)) => self.files.read(&path)?,
+            Ok(None) if queues.is_some() => return Ok(Dialect::Capacity),
+            _ => return Ok(if in_capacity { Dialect::Capacity } else { Dialect::Fair }),
+        };
+        if !in_capacity {
+            return Ok(Dialect::Fair);
+        }
+        let document = xml::parse(&fair)?;
+        let queues = document
+            .descendants()
+            .filter(|node| ["queue", "pool"].contains(&node.tag_name().name()));
+        let mut names = queues.filter_map(|queue| queue.attribute("name"));
+        let fix = format!(
+            "set `{QUEUES}` to `fair` or `capacity`, or remove the file that is not in use"
+        );
+        if names.any(|name| !["root", "default"].contains(&name.trim())) {
+            let message = format!("both {} and {CAPACITY} declare queues", fair.name);
+            return Err(Diagnostic::error(None, message).with_fix(fix));
+        }
+        let message = format!("{} is not used, as only {CAPACITY} declares queues", fair.name);
+        problems.push(Diagnostic::warning(None, message).with_fix(fix));
+        Ok(Dialect::Capacity)
     }
 
     fn scheduler_file(&self, named: Option<Dialect>) -> Result<Option<PathBuf>, Diagnostic> {

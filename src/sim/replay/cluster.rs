@@ -47,7 +47,10 @@ impl<'a> Operator<'a> {
         let mut events: Vec<_> = (0..workload.file.events.len()).collect();
         events.sort_by_key(|&index| std::cmp::Reverse((workload.file.events[index].at, index)));
         let added = workload.file.events.iter().filter_map(|event| event.add_nodes.as_ref());
-        let sizes = added.clone().map(|entry| entry.resources.0.clone()).collect();
+        let resized = workload.file.events.iter().filter_map(|event| event.resize.as_ref());
+        let sizes =
+            added.clone().map(|entry| &entry.resources).chain(resized.map(|node| &node.resources));
+        let sizes = sizes.map(|size| size.0.clone()).collect();
         let relabels = workload.file.events.iter().filter_map(|event| event.relabel.as_ref());
         let labels = added.filter_map(|entry| Some(entry.expand().next()?.1.label));
         let labels = labels.chain(relabels.map(|relabel| Name::new(&relabel.label))).collect();
@@ -125,6 +128,9 @@ impl<'a> Operator<'a> {
 fn change_nodes(event: &EventEntry, scheduler: &mut Scheduler) -> Result<(), Error> {
     if let Some(relabel) = &event.relabel {
         scheduler.relabel_node(&relabel.node, &relabel.label)?;
+    }
+    if let Some(resize) = &event.resize {
+        scheduler.resize_node(&resize.node, resize.resources.0.clone())?;
     }
     if let Some(node) = &event.remove_node {
         scheduler.remove_node(node)?;

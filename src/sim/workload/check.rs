@@ -107,9 +107,10 @@ fn check_nodes(entry: &NodeEntry, totals: &mut Totals) -> Result<(), String> {
 }
 
 fn check_event(event: &EventEntry, totals: &mut Totals) -> Result<(), String> {
-    let EventEntry { at: _, relabel, kill, remove_node, add_nodes, reload } = event;
+    let EventEntry { at: _, relabel, resize, kill, remove_node, add_nodes, reload } = event;
     let given = [
         relabel.is_some(),
+        resize.is_some(),
         kill.is_some(),
         remove_node.is_some(),
         add_nodes.is_some(),
@@ -117,7 +118,7 @@ fn check_event(event: &EventEntry, totals: &mut Totals) -> Result<(), String> {
     ];
     require(
         given.into_iter().filter(|&given| given).count() == 1,
-        "an event takes exactly one of relabel, kill, remove_node, add_nodes and reload",
+        "an event takes exactly one of relabel, resize, kill, remove_node, add_nodes and reload",
     )?;
     add_nodes.as_ref().map_or(Ok(()), |entry| check_nodes(entry, totals))
 }

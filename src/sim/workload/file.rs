@@ -190,6 +190,8 @@ pub(crate) struct EventEntry {
     #[serde(default, skip_serializing_if = "unset")]
     pub(crate) relabel: Option<Relabel>,
     #[serde(default, skip_serializing_if = "unset")]
+    pub(crate) resize: Option<Resize>,
+    #[serde(default, skip_serializing_if = "unset")]
     pub(crate) kill: Option<Name>,
     #[serde(default, skip_serializing_if = "unset")]
     pub(crate) remove_node: Option<Name>,
@@ -204,6 +206,13 @@ pub(crate) struct EventEntry {
 pub(crate) struct Relabel {
     pub(crate) node: Name,
     pub(crate) label: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of keys and values")]
+pub(crate) struct Resize {
+    pub(crate) node: Name,
+    pub(crate) resources: Size,
 }
 
 fn yes() -> bool {
