@@ -16,7 +16,7 @@
   <property><name>yarn.nodemanager.aux-services</name><value>mapreduce_shuffle</value></property>
   <property><name>yarn.nodemanager.vmem-check-enabled</name><value>false</value></property>
   <property><name>yarn.nodemanager.disk-health-checker.enable</name><value>false</value></property>
-  <property><name>yarn.nodemanager.env-whitelist</name><value>JAVA_HOME,JAVA_TOOL_OPTIONS,PATH,LANG,FAIRWEAVE_CLUSTER</value></property>
+  <property><name>yarn.nodemanager.env-whitelist</name><value>JAVA_HOME,JAVA_TOOL_OPTIONS,PATH,LANG,FAIRWEAVE_MEMBER_OF</value></property>
   <property><name>yarn.application.classpath</name><value>@STATE@/conf,@LIB@/*</value></property>
 
   <!-- The ResourceManager. -->

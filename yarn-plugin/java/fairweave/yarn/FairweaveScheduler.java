@@ -25,6 +25,7 @@ import java.util.EnumSet;
 import org.apache.hadoop.yarn.event.Event;
 import java.util.HashSet;
 import java.io.IOException;
+import org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException;
 import com.fasterxml.jackson.databind.JsonNode;
 import java.util.List;
 import org.slf4j.Logger;
@@ -58,7 +59,6 @@ import org.apache.hadoop.yarn.util.resource.ResourceUtils;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerApplication;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.SchedulerEvent;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.SchedulerEventType;
-import org.apache.hadoop.yarn.exceptions.SchedulerInvalidResourceRequestException;
 import org.apache.hadoop.yarn.server.scheduler.SchedulerRequestKey;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerUtils;
 import org.apache.hadoop.yarn.api.records.SchedulingRequest;
@@ -70,6 +70,7 @@ import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.proto.YarnServiceProtos;
+
 
 /**
  * fairweave as a ResourceManager's scheduler. Name this class in {@code
@@ -321,7 +322,7 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
       return EMPTY_ALLOCATION;
     }
     if (constrained != null && !constrained.isEmpty()) {
-      throw new SchedulerInvalidResourceRequestException("fairweave does not support placement constraints");
+      refuse("fairweave does not support placement constraints");
     }
     // Hadoop asks for a master with one call, and takes it only from a later one.
     boolean asksForMaster = !asks.isEmpty() && attempt.isWaitingForAMContainer();
@@ -369,8 +370,14 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
     if (refusal != null && ofMaster) {
       send(new RMAppEvent(attempt.getApplicationId(), RMAppEventType.KILL, refusal));
     } else if (refusal != null && !attempt.isWaitingForAMContainer()) {
-      throw new SchedulerInvalidResourceRequestException(refusal);
+      refuse(refusal);
     }
+  }
+
+  /** Throws what masters know as a bad request. Hadoop's caller declares it, but its interface does not. */
+  @SuppressWarnings("unchecked")
+  private static <T extends Exception> void refuse(String why) throws T {
+    throw (T) new InvalidResourceRequestException(why);
   }
 
   /** Hadoop's part changes the requests too, so the lock must cover it. */

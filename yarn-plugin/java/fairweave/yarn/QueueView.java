@@ -139,13 +139,15 @@ final class QueueView implements Queue {
     info.setMaxRunningApp(maxRunningApps());
     info.setAccessibleNodeLabels(getAccessibleNodeLabels());
     info.setDefaultNodeLabelExpression(getDefaultNodeLabelExpression());
-    info.setPreemptionDisabled(!settings.get("preemptable").asBoolean());
-    Resource least = amount("guarantee");
-    info.setMinResourceMemory(least.getMemorySize());
-    info.setMinResourceVCore(least.getVirtualCores());
+    // The Fair Scheduler puts the opposite into this field, and the command line expects that of it.
+    info.setPreemptionDisabled(fair == settings.get("preemptable").asBoolean());
     Resource most = amount("max");
     info.setMaxResourceMemory(most.getMemorySize());
     info.setMaxResourceVCore(most.getVirtualCores());
+    // These come second, since Hadoop's setter of the maximum's vcores overwrites the minimum's.
+    Resource least = amount("guarantee");
+    info.setMinResourceMemory(least.getMemorySize());
+    info.setMinResourceVCore(least.getVirtualCores());
     Resource steady = amount("steady_share");
     info.setSteadyFairShareMemory(steady.getMemorySize());
     info.setSteadyFairShareVCore(steady.getVirtualCores());

@@ -1,0 +1,74 @@
+"""Jobs outlive the loss of a daemon, and a change of scheduler."""
+
+from harness import CLASSES, NODES, ClusterTest, app, metrics, nodes, pi, rest, until
+
+
+class Faults(ClusterTest):
+    def test_mapreduce_outlives_a_node_and_the_resourcemanager(self) -> None:
+        self.start()
+        job = self.launch("example", "pi", "12", "1000")
+        until(lambda: app("QuasiMonteCarlo").get("runningContainers", 0) > 4)
+        self.kill("rm")
+        self.run_script("start", "rm")
+        until(lambda: app("QuasiMonteCarlo").get("runningContainers", 0) > 0)
+        spared = NODES.index(app("QuasiMonteCarlo")["amHostHttpAddress"].split(":")[0])
+        self.kill(f"nm{2 - spared}")
+        self.assertIn(pi(12000), job.wait())
+        self.assertIn("Launched map tasks=1", job.output())
+        self.assertNotIn("Launched map tasks=12\n", job.output())
+        until(lambda: nodes()[NODES[1 - spared]]["state"] == "LOST")
+        until(lambda: metrics("root")["AllocatedMB"] == 0)
+        self.assertEqual(rest("metrics")["clusterMetrics"]["totalMB"], 3072)
+
+    def test_a_master_is_tried_again_when_its_node_is_lost(self) -> None:
+        self.start()
+        job = self.hold("job", "etl", 2)
+        until(lambda: app("job").get("runningContainers") == 3)
+        lost = NODES.index(app("job")["amHostHttpAddress"].split(":")[0])
+        self.kill(f"nm{lost + 1}")
+        until(lambda: NODES[1 - lost] in app("job").get("amHostHttpAddress", ""))
+        self.release("job")
+        job.wait()
+
+    def switch_and_return(self, stock: str) -> None:
+        """The queue `etl` must have room for three containers."""
+        self.site({"yarn.resourcemanager.scheduler.class": CLASSES[stock]})
+        self.start()
+        names = ["stock"]
+        jobs = [self.hold("stock", "etl", 4)]
+        until(lambda: app("stock").get("runningContainers") == 3)
+        for scheduler in ["fairweave", stock]:
+            self.site({"yarn.resourcemanager.scheduler.class": CLASSES[scheduler]})
+            self.run_script("stop", "rm")
+            self.run_script("start", "rm")
+            self.assertIn(scheduler, rest("scheduler-overview")["scheduler"]["schedulerType"].lower())
+            names.append(f"under {scheduler}".replace(" ", "-"))
+            jobs.append(self.hold(names[-1], "default", 1))
+            until(lambda: app(names[-1]).get("runningContainers") == 2)
+            until(lambda: metrics("root.etl")["PendingContainers"] == 2)
+            self.assertEqual(metrics("root.etl")["AllocatedMB"], 1536)
+            self.assertEqual(metrics("root.default")["AllocatedMB"], 1024 * (len(names) - 1))
+        for name, job in zip(names, jobs, strict=True):
+            self.release(name)
+            job.wait()
+            attempts = rest(f"apps/{app(name)['id']}/appattempts")["appAttempts"]["appAttempt"]
+            self.assertEqual(len(attempts), 1)
+
+    def test_a_busy_cluster_goes_from_fair_to_fairweave_and_back(self) -> None:
+        self.fair(
+            '<queue name="default"/>'
+            '<queue name="etl"><maxResources>1536 mb, 9 vcores</maxResources></queue>'
+        )
+        self.switch_and_return("fair")
+
+    def test_a_busy_cluster_goes_from_capacity_to_fairweave_and_back(self) -> None:
+        self.capacity(
+            {
+                "maximum-am-resource-percent": 1,
+                "root.queues": "default,etl",
+                "root.default.capacity": 75,
+                "root.etl.capacity": 25,
+                "root.etl.maximum-capacity": 25,
+            }
+        )
+        self.switch_and_return("capacity")
