@@ -97,6 +97,7 @@ fn exporter(name: &str) -> &str {
     match name {
         "Config" | "Queue" => "config",
         "Heartbeat" => "node",
+        "QueueSettings" => "queue",
         "Reconciled" | "Scheduler" | "Setup" => "scheduler",
         "AppHandle" | "Engine" | "Events" | "ResolverHandle" | "Grant" | "Router" | "Wait"
         | "Worker" => "engine",

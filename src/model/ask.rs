@@ -75,7 +75,8 @@ impl Ask {
     }
 
     /// A label expression: terms joined by `&&`. A term is a node label, `key=value` or
-    /// `key!=value`. It does not apply to nodes and racks that the ask names.
+    /// `key!=value`. It does not apply to nodes and racks that the ask names. An empty one matches
+    /// unlabelled nodes, whatever the queue's default.
     pub fn label(self, expression: impl AsRef<str>) -> Self {
         Self { label: Some(Name::new(expression)), ..self }
     }

@@ -18,7 +18,8 @@ pub struct AppId(pub u64);
 pub struct AskId(pub u64);
 
 impl AskId {
-    /// The ask that the scheduler makes for an app's master. Callers cannot use it.
+    /// The ask that the scheduler makes for an app's master. Only [`update_ask`](crate::Scheduler::update_ask) and
+    /// [`adopt`](crate::Scheduler::adopt) take it.
     pub const MASTER: Self = Self(u64::MAX);
 }
 

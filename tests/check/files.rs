@@ -22,6 +22,21 @@ fn the_class_decides_and_capacity_is_the_default() {
 }
 
 #[test]
+fn under_fairweaves_class_the_file_that_declares_queues_is_read() {
+    let class = "yarn.resourcemanager.scheduler.class=fairweave.yarn.FairweaveScheduler";
+    let folder = |capacity: &str, fair: &str, site: &str| {
+        let fair = format!("<allocations><queue name='{fair}'/></allocations>");
+        Folder::capacity(capacity).file(FAIR, fair).settings(SITE, &format!("{class}; {site}"))
+    };
+    let shipped = "root.queues=default; root.default.capacity=100";
+    assert_eq!(folder(shipped, "b", "").check().0["format"], "fair");
+    assert_eq!(folder(ONE_QUEUE, "default", "").check().0["format"], "capacity");
+    folder(ONE_QUEUE, "b", "").check().has(&["error", "both", "yarn.scheduler.fairweave.queues"]);
+    let chosen = folder(ONE_QUEUE, "b", "yarn.scheduler.fairweave.queues=Capacity");
+    assert_eq!(chosen.check().0["format"], "capacity");
+}
+
+#[test]
 fn an_allocation_file_elsewhere_needs_the_option() {
     let site = format!("{FAIR_CLASS}; yarn.scheduler.fair.allocation.file=/etc/yarn/pools.xml");
     let folder = Folder::new().settings(SITE, &site).file("pools.xml", "<allocations/>");

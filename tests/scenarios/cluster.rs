@@ -6,8 +6,8 @@ use std::time::Duration;
 use fairweave::config::ConfigBuilder;
 use fairweave::status::PartitionStatus;
 use fairweave::{
-    App, AppId, Ask, AskId, Container, EndCause, EventKind, Node, Reason, ReasonCode, Scheduler,
-    Setup, Time,
+    App, AppId, AppStage, Ask, AskId, Container, EndCause, EventKind, Node, Reason, ReasonCode,
+    Scheduler, Setup, Time,
 };
 
 pub struct Cluster {
@@ -47,6 +47,12 @@ impl Cluster {
 
     pub fn submit(&mut self, name: &str, app: App) -> AppId {
         let id = self.scheduler.submit(app.name(name)).unwrap();
+        self.apps.insert(name.into(), id);
+        id
+    }
+
+    pub fn submit_at(&mut self, name: &str, app: App, stage: AppStage) -> AppId {
+        let id = self.scheduler.submit_at(app.name(name), stage).unwrap();
         self.apps.insert(name.into(), id);
         id
     }

@@ -4,6 +4,7 @@ mod admission;
 mod cluster;
 mod fair_time;
 mod gangs;
+mod hosts;
 mod labels;
 mod orderings;
 mod packing;

@@ -162,6 +162,18 @@ fn masters_go_last() {
 }
 
 #[test]
+fn a_master_stays_while_its_app_is_owed_its_tasks() {
+    let config = Config::builder().preemption(for_guarantees().masters(true));
+    let mut cluster =
+        Cluster::new(config.queue("a", owed(50.0)).queue("b", owed(50.0))).nodes("n", 1, slots(8));
+    cluster.submit("a", App::new("a").queue("a").master(slots(1)));
+    cluster.run("a", Ask::many(2, slots(2)));
+    cluster.run("b", Ask::many(4, slots(1)));
+    cluster.wait(100);
+    assert_eq!((cluster.held(["a", "b"]), evicted(&cluster)), ([3, 3], 0));
+}
+
+#[test]
 fn a_sibling_is_evicted_to_make_room_under_the_parents_maximum() {
     let parent = Queue::new().max(slots(4)).queue("a", Queue::new()).queue("b", Queue::new());
     let mut cluster = Cluster::new(for_shares().queue("p", parent)).nodes("n", 2, slots(8));

@@ -39,6 +39,16 @@ fn apps_of_one_instant_are_all_known_before_any_grant() {
 }
 
 #[test]
+fn an_ask_waits_for_its_node_to_grow() {
+    let run = run(
+        1,
+        "apps = [{ name = 'a', tasks = [{ count = 3, resources = ONE, duration = 10 }] }]
+        events = [{ at = 4, resize = { node = 'n1', resources = { slots = 3 } } }]",
+    );
+    assert_eq!(run.spans(), [(0, 10), (4, 14), (4, 14)]);
+}
+
+#[test]
 fn until_includes_its_own_instant_and_nothing_later() {
     let apps = "apps = [{ name = 'a', tasks = [{ resources = ONE, duration = 10 }] },
         { name = 'b', submit = 10 }, { name = 'c', submit = 10.001 }]";

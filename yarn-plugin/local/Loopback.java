@@ -16,7 +16,8 @@ public final class Loopback implements ClassFileTransformer {
   private static final String ADDRESS = "java/net/InetAddress";
 
   /** That of the method in sun.nio.ch.Net through which every bind goes. */
-  private static final String BIND = "(Ljava/net/ProtocolFamily;Ljava/io/FileDescriptor;L" + ADDRESS + ";I)V";
+  private static final String BIND =
+      "(Ljava/net/ProtocolFamily;Ljava/io/FileDescriptor;L" + ADDRESS + ";I)V";
 
   private final String address;
   private boolean changed;
@@ -38,7 +39,8 @@ public final class Loopback implements ClassFileTransformer {
   }
 
   @Override
-  public byte[] transform(ClassLoader loader, String name, Class<?> loaded, ProtectionDomain domain, byte[] bytes) {
+  public byte[] transform(
+      ClassLoader loader, String name, Class<?> loaded, ProtectionDomain domain, byte[] bytes) {
     if (loaded == null) {
       return null;
     }
@@ -46,7 +48,8 @@ public final class Loopback implements ClassFileTransformer {
     ClassVisitor visitor =
         new ClassVisitor(Opcodes.ASM9, writer) {
           @Override
-          public MethodVisitor visitMethod(int access, String method, String type, String signature, String[] thrown) {
+          public MethodVisitor visitMethod(
+              int access, String method, String type, String signature, String[] thrown) {
             MethodVisitor code = super.visitMethod(access, method, type, signature, thrown);
             return method.equals("bind") && type.equals(BIND) ? new Bind(code) : code;
           }
@@ -69,7 +72,12 @@ public final class Loopback implements ClassFileTransformer {
       visitMethodInsn(Opcodes.INVOKEVIRTUAL, ADDRESS, "isAnyLocalAddress", "()Z", false);
       visitJumpInsn(Opcodes.IFEQ, chosen);
       visitLdcInsn(address);
-      visitMethodInsn(Opcodes.INVOKESTATIC, ADDRESS, "getByName", "(Ljava/lang/String;)L" + ADDRESS + ";", false);
+      visitMethodInsn(
+          Opcodes.INVOKESTATIC,
+          ADDRESS,
+          "getByName",
+          "(Ljava/lang/String;)L" + ADDRESS + ";",
+          false);
       visitVarInsn(Opcodes.ASTORE, 2);
       visitLabel(chosen);
       visitFrame(Opcodes.F_SAME, 0, null, 0, null);

@@ -17,7 +17,7 @@ use slab::Slab;
 use crate::nodes::Nodes;
 use crate::queues;
 use crate::recorder::{Note, Recorder};
-use crate::wire::{Admitted, Batch, Call, Node, Reply, Request, Start, Submission};
+use crate::wire::{Admitted, Batch, Call, Locality, Node, Reply, Request, Start, Submission};
 
 const KNOWN: &str = "Java names only what it was told of";
 
@@ -30,7 +30,6 @@ pub struct Bridge {
     apps: HashMap<AppId, App>,
     requests: HashMap<u64, Request>,
     containers: Slab<Held>,
-    numbers: HashMap<ContainerId, usize>,
     /// The requests whose asks must be stated again, and the apps whose masters' must.
     stale: Vec<u64>,
     stale_masters: Vec<AppId>,
@@ -70,7 +69,7 @@ impl Bridge {
         let mut scheduler = Scheduler::new(config.clone()).map_err(describe)?;
         scheduler.set_time(start.now);
         let recorder = start.record.map(|folder| Recorder::start(folder, start.now)).transpose()?;
-        let (shared_labels, nodes, apps, requests, containers, numbers) = Default::default();
+        let (shared_labels, nodes, apps, requests, containers) = Default::default();
         let (stale, stale_masters, has_new_nodes, refused, events) = Default::default();
         let bridge = Self {
             scheduler,
@@ -80,7 +79,6 @@ impl Bridge {
             apps,
             requests,
             containers,
-            numbers,
             stale,
             stale_masters,
             has_new_nodes,
@@ -97,8 +95,11 @@ impl Bridge {
         batch.counts.chunks(2).for_each(|pair| self.recount(pair[0], pair[1]));
         batch.requests.into_iter().for_each(|request| self.take_request(request));
         self.restate();
-        let mut reply =
-            Reply::default().with(batch.call.map_or(Ok(Value::Null), |call| self.call(call)));
+        let mut reply = Reply::default();
+        if let Some(call) = batch.call {
+            self.hear_stops(&mut reply);
+            reply = reply.with(self.call(call));
+        }
         loop {
             self.restate();
             if batch.schedule {
@@ -160,7 +161,8 @@ impl Bridge {
             Call::Finish(app) => {
                 self.apps.remove(&app);
                 self.record(|| Note::Finished(app));
-                self.scheduler.finish(app).map(done)
+                // Hadoop has stopped its containers itself.
+                self.scheduler.finish(app).map(|()| _ = self.take_stops()).map(done)
             }
             Call::Priority(app) => {
                 let leaf = self.scheduler.settings(QueueName::path(&app.queue));
@@ -234,21 +236,23 @@ impl Bridge {
         };
         let container =
             self.scheduler.adopt(id, ask, &self.nodes[node].name, Ask::one(size.clone()))?;
-        let number = self.hold(Held { id: container, node, app: id, is_master, has_notice: false });
+        let number = self.containers.insert(Held {
+            id: container,
+            node,
+            app: id,
+            is_master,
+            has_notice: false,
+        });
         self.record(|| Note::Adopted { app: id, container: number, size, master });
         Ok(number)
     }
 
-    fn hold(&mut self, held: Held) -> usize {
-        self.numbers.insert(held.id, self.containers.vacant_key());
-        self.containers.insert(held)
-    }
-
     fn end(&mut self, number: usize) {
         let held = self.containers.remove(number);
-        self.numbers.remove(&held.id);
-        let exited = Heartbeat::new().exited([held.id]);
-        self.scheduler.heartbeat(&self.nodes[held.node].name, exited).expect(KNOWN);
+        // The containers of a node that has left ended with it.
+        if let Some(node) = self.nodes.get(held.node) {
+            self.scheduler.heartbeat(&node.name, Heartbeat::new().exited([held.id])).expect(KNOWN);
+        }
         // The next attempt may be waiting for this end. If not, the scheduler must not ask again by itself.
         self.stale_masters.extend(held.is_master.then_some(held.app));
         self.record(|| Note::Ended(number));
@@ -308,18 +312,13 @@ impl Bridge {
     }
 
     fn hear_events(&mut self, reply: &mut Reply) {
-        let mut events = std::mem::take(&mut self.events);
+        let (mut events, mut notices) = (std::mem::take(&mut self.events), HashMap::default());
         events.extend(self.scheduler.events());
         for Event { app, kind, .. } in events.drain(..) {
             match kind {
                 EventKind::Granted(container) => self.hear_grant(app, &container, reply),
-                EventKind::Notice { container, .. } | EventKind::Spared { container } => {
-                    let has_notice = matches!(kind, EventKind::Notice { .. });
-                    if let Some(&number) = self.numbers.get(&container) {
-                        self.containers[number].has_notice = has_notice;
-                        reply.notices.push((number, has_notice));
-                    }
-                }
+                EventKind::Notice { container, .. } => _ = notices.insert(container, true),
+                EventKind::Spared { container } => _ = notices.insert(container, false),
                 EventKind::Refused { ask, reason } => {
                     self.refused
                         .extend(self.request_of(app, ask).map(|id| (id, reason.to_string())));
@@ -328,6 +327,11 @@ impl Bridge {
             }
         }
         self.events = events;
+        for number in self.numbers_of(notices.len(), |id| notices.contains_key(id)) {
+            let held = &mut self.containers[number];
+            held.has_notice = notices[&held.id];
+            reply.notices.push((held.node, number, held.has_notice));
+        }
         reply.refused.append(&mut self.refused);
     }
 
@@ -335,43 +339,62 @@ impl Bridge {
         let id =
             self.request_of(app, container.ask()).expect("a master is granted only on request");
         let request = self.requests.get_mut(&id).expect("a grant has a request");
-        let node = self.nodes.named(container.node());
+        let node = self.nodes.id_of(container.node());
+        let named = (!request.places.is_empty()).then(|| &self.nodes[node]);
         // A gang must stay whole.
-        if request.is_used_up(node) && self.apps[&app].gang.is_none() {
+        if named.is_some_and(|node| request.is_used_up(node)) && self.apps[&app].gang.is_none() {
             self.stale.push(id);
-            return self
-                .scheduler
-                .heartbeat(&node.name, Heartbeat::new().exited([container.id()]))
-                .expect(KNOWN);
+            let exited = Heartbeat::new().exited([container.id()]);
+            return self.scheduler.heartbeat(container.node(), exited).expect(KNOWN);
         }
-        let (locality, is_master, node) = (request.count_grant(node), request.master, node.id);
+        request.count -= 1;
+        let locality = named.map_or(Locality::Any, |node| request.count_grant(node));
+        let is_master = request.master;
         if request.count == 0 {
             self.requests.remove(&id);
         } else if request.has_only_used_up() {
             self.stale.push(id);
         }
-        let number =
-            self.hold(Held { id: container.id(), node, app, is_master, has_notice: false });
+        let number = self.containers.insert(Held {
+            id: container.id(),
+            node,
+            app,
+            is_master,
+            has_notice: false,
+        });
         reply.grants.extend([id, node.into(), number as u64, locality as u64]);
         self.record(|| Note::granted(app, id, number, &self.nodes[node], locality));
     }
 
-    /// Passes on the commands to stop containers. Hadoop has stopped those of a finished app itself.
-    fn hear_stops(&mut self, reply: &mut Reply) {
+    /// Few batches preempt or kill, so one search in those costs less than an index of every container.
+    fn numbers_of(&self, count: usize, is_wanted: impl Fn(&ContainerId) -> bool) -> Vec<usize> {
+        let found = self.containers.iter().filter(|(_, held)| is_wanted(&held.id));
+        found.take(count).map(|(number, _)| number).collect()
+    }
+
+    /// Acknowledges the commands to stop containers, and gives those containers.
+    fn take_stops(&mut self) -> BTreeSet<ContainerId> {
+        let mut stops = BTreeSet::new();
         for node in self.scheduler.stopping_nodes() {
             let commands = self.scheduler.commands(&node).expect(KNOWN);
             for (_, command) in &commands {
-                if let Command::Stop { container } = command
-                    && let Some(&number) = self.numbers.get(container)
-                    && self.apps.contains_key(&self.containers[number].app)
-                {
-                    reply.kills.push((number, self.containers[number].has_notice));
-                    self.record(|| Note::Ended(number));
+                if let Command::Stop { container } = command {
+                    stops.insert(*container);
                 }
             }
             let heard =
                 Heartbeat::new().acknowledge(commands.last().map_or(0, |&(number, _)| number));
             self.scheduler.heartbeat(&node, heard).expect(KNOWN);
+        }
+        stops
+    }
+
+    fn hear_stops(&mut self, reply: &mut Reply) {
+        let stops = self.take_stops();
+        for number in self.numbers_of(stops.len(), |id| stops.contains(id)) {
+            let Held { node, has_notice, .. } = self.containers[number];
+            reply.kills.push((node, number, has_notice));
+            self.record(|| Note::Ended(number));
         }
     }
 }

@@ -24,8 +24,12 @@ impl Index<u32> for Nodes {
 }
 
 impl Nodes {
-    pub fn named(&self, name: &str) -> &Node {
-        &self[self.ids[name]]
+    pub fn get(&self, id: u32) -> Option<&Node> {
+        self.by_id.get(&id)
+    }
+
+    pub fn id_of(&self, name: &str) -> u32 {
+        self.ids[name]
     }
 
     /// Gives what the node was before.

@@ -55,9 +55,8 @@ impl Request {
         !self.places.is_empty() && self.places.values().all(|place| place.count == 0)
     }
 
-    /// Counts a grant as Hadoop's books will. Those take it as local to a host only if it is local to its rack too.
+    /// Counts a grant in its places as Hadoop's books will. Those take it as local to a host only if it is local to its rack too.
     pub fn count_grant(&mut self, node: &Node) -> Locality {
-        self.count -= 1;
         let mut take = |name| {
             let place = self.places.get_mut(name).filter(|place| place.count > 0);
             place.map(|place| place.count -= 1).is_some()

@@ -183,12 +183,12 @@ pub struct Reply {
     /// For each grant: its request, node, container and [`Locality`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<u64>,
-    /// Containers that have been given notice of preemption or, with false, spared.
+    /// Nodes and their containers that have been given notice of preemption or, with false, spared.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub notices: Vec<(usize, bool)>,
-    /// Containers to kill, and whether they are preempted. Any other is of a broken gang.
+    pub notices: Vec<(u32, usize, bool)>,
+    /// Nodes and their containers to kill, and whether they are preempted. Any other is of a broken gang.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub kills: Vec<(usize, bool)>,
+    pub kills: Vec<(u32, usize, bool)>,
     /// Requests that their queues refuse, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<(u64, String)>,

@@ -130,7 +130,9 @@ class ClusterTest(unittest.TestCase):
 
     def launch(self, *arguments: str, user: str | None = None) -> Command:
         env = os.environ | {"FAIRWEAVE_CLUSTER": str(self.state), "HADOOP_VERSION": self.version}
-        command = Command(arguments, self.folder, env | ({"HADOOP_USER_NAME": user} if user else {}))
+        command = Command(
+            arguments, self.folder, env | ({"HADOOP_USER_NAME": user} if user else {})
+        )
         self.addCleanup(command.stop)
         return command
 

@@ -14,7 +14,7 @@ def slow_square(number: int) -> int:
 
 def executors() -> int:
     # The driver is in the list too.
-    return len(spark._jsc.sc().statusTracker().getExecutorInfos()) - 1  # type: ignore[union-attr]
+    return len(spark._jsc.sc().statusTracker().getExecutorInfos()) - 1
 
 
 print("squares:", spark.parallelize(range(24), 24).map(slow_square).sum())

@@ -41,13 +41,15 @@ class Faults(ClusterTest):
             self.site({"yarn.resourcemanager.scheduler.class": CLASSES[scheduler]})
             self.run_script("stop", "rm")
             self.run_script("start", "rm")
-            self.assertIn(scheduler, rest("scheduler-overview")["scheduler"]["schedulerType"].lower())
+            self.assertIn(
+                scheduler, rest("scheduler-overview")["scheduler"]["schedulerType"].lower()
+            )
             names.append(f"under {scheduler}".replace(" ", "-"))
-            jobs.append(self.hold(names[-1], "default", 1))
+            jobs.append(self.hold(names[-1], "other", 1))
             until(lambda: app(names[-1]).get("runningContainers") == 2)
             until(lambda: metrics("root.etl")["PendingContainers"] == 2)
             self.assertEqual(metrics("root.etl")["AllocatedMB"], 1536)
-            self.assertEqual(metrics("root.default")["AllocatedMB"], 1024 * (len(names) - 1))
+            self.assertEqual(metrics("root.other")["AllocatedMB"], 1024 * (len(names) - 1))
         for name, job in zip(names, jobs, strict=True):
             self.release(name)
             job.wait()
@@ -56,7 +58,7 @@ class Faults(ClusterTest):
 
     def test_a_busy_cluster_goes_from_fair_to_fairweave_and_back(self) -> None:
         self.fair(
-            '<queue name="default"/>'
+            '<queue name="other"/>'
             '<queue name="etl"><maxResources>1536 mb, 9 vcores</maxResources></queue>'
         )
         self.switch_and_return("fair")
@@ -65,8 +67,8 @@ class Faults(ClusterTest):
         self.capacity(
             {
                 "maximum-am-resource-percent": 1,
-                "root.queues": "default,etl",
-                "root.default.capacity": 75,
+                "root.queues": "other,etl",
+                "root.other.capacity": 75,
                 "root.etl.capacity": 25,
                 "root.etl.maximum-capacity": 25,
             }

@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from harness import Command, ClusterTest, app, apps, get, metrics, pi, rest, until
+from harness import ClusterTest, Command, app, apps, get, metrics, pi, rest, until
 
 PROGRAM = Path(os.environ.get("FAIRWEAVE", "target/release/fairweave")).resolve()
 
@@ -15,7 +15,7 @@ class Jobs(ClusterTest):
     def watch(self, job: Command) -> str:
         """Waits for a job, which must listen on loopback only."""
         seen: set[str] = set()
-        until(lambda: seen.update(self.listening()) or job.process.poll() is not None)  # type: ignore[func-returns-value]
+        until(lambda: seen.update(self.listening()) or job.process.poll() is not None)
         self.assertGreater(len(seen), 12)
         self.assertEqual({address for address in seen if not address[:-5].endswith("7F")}, set())
         return job.wait()
@@ -33,7 +33,9 @@ class Jobs(ClusterTest):
         self.assertIn(pi(2000), self.watch(first))
 
         made = self.run_script("example", "teragen", "100000", "rows")
-        self.watch(self.launch("example", "terasort", "-Dmapreduce.job.reduces=2", "rows", "sorted"))
+        self.watch(
+            self.launch("example", "terasort", "-Dmapreduce.job.reduces=2", "rows", "sorted")
+        )
         self.run_script("example", "teravalidate", "sorted", "report")
         [checksum] = re.findall(r"CHECKSUM=(\d+)", made)
         report = (self.folder / "report/part-r-00000").read_text()
@@ -49,7 +51,7 @@ class Jobs(ClusterTest):
     def check_replay(self, record: Path, ids: list[str]) -> None:
         conf = self.state / "conf"
         simulate = [PROGRAM, "simulate", "--config", conf, "--workload", record, "--json"]
-        replayed = json.loads(subprocess.check_output(simulate))["apps"]  # type: ignore[arg-type]
+        replayed = json.loads(subprocess.check_output(simulate))["apps"]
         self.assertEqual([app["name"] for app in replayed], ids)
         for was, now in zip(json.loads(record.read_text())["apps"], replayed, strict=True):
             ended = was["submit"] + was["recorded"]["turnaround"]

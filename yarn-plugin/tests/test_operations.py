@@ -23,13 +23,29 @@ class Operations(ClusterTest):
         top.stop()
 
         attempt = id_.replace("application", "appattempt") + "_000001"
-        for page in ["", "/scheduler", "/nodes", "/nodelabels", "/apps", f"/app/{id_}", f"/appattempt/{attempt}"]:
+        for page in [
+            "",
+            "/scheduler",
+            "/nodes",
+            "/nodelabels",
+            "/apps",
+            f"/app/{id_}",
+            f"/appattempt/{attempt}",
+        ]:
             self.assertIn("</html>", get(f"cluster{page}", "text/html"))
         self.assertIn("queue-max", get(f"cluster/app/{id_}", "text/html"))
-        for path in ["info", "scheduler-overview", "appstatistics", f"apps/{id_}/appattempts", "apps?queue=root.adhoc"]:
+        for path in [
+            "info",
+            "scheduler-overview",
+            "appstatistics",
+            f"apps/{id_}/appattempts",
+            "apps?queue=root.adhoc",
+        ]:
             self.assertTrue(rest(path))
         tree = ElementTree.fromstring(get("ws/v1/cluster/scheduler", "application/xml"))
-        self.assertEqual(tree.findtext(".//queue[queueName='root.adhoc']/usedResources/memory"), "1024")
+        self.assertEqual(
+            tree.findtext(".//queue[queueName='root.adhoc']/usedResources/memory"), "1024"
+        )
 
         self.fair('<queue name="adhoc"><weight>heavy</weight></queue>')
         refusal = self.run_script("yarn", "rmadmin", "-refreshQueues", succeeds=False)

@@ -18,7 +18,12 @@ def memory(*names: str) -> list[int]:
 
 class Sharing(ClusterTest):
     def test_two_queues_reach_their_shares_by_preemption(self) -> None:
-        self.site({"yarn.scheduler.fair.preemption": "true", "yarn.scheduler.fair.waitTimeBeforeKill": 1000})
+        self.site(
+            {
+                "yarn.scheduler.fair.preemption": "true",
+                "yarn.scheduler.fair.waitTimeBeforeKill": 1000,
+            }
+        )
         self.fair(
             "<defaultFairSharePreemptionTimeout>1</defaultFairSharePreemptionTimeout>"
             "<defaultFairSharePreemptionThreshold>1</defaultFairSharePreemptionThreshold>"
@@ -86,7 +91,9 @@ class Sharing(ClusterTest):
 
         def named(queue: str) -> None:
             place = f"-Dmapreduce.job.am.strict-locality=/default-rack/{NODES[1]}"
-            self.launch("example", "teragen", f"-Dmapreduce.job.queuename={queue}", place, "10", queue)
+            self.launch(
+                "example", "teragen", f"-Dmapreduce.job.queuename={queue}", place, "10", queue
+            )
 
         named("b")
         until(lambda: "label-access" in app("TeraGen").get("diagnostics", ""))

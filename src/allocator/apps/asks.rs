@@ -235,10 +235,12 @@ impl Apps {
         (ask.cancelled, ask.total) = (false, ask.granted);
     }
 
-    /// Replaces all but the size and count of an ask that is withdrawn. If it waits, its locality level stays.
+    /// Replaces all but the size and count of an ask that is withdrawn. If it has been waiting for
+    /// places and still does, its locality level stays.
     pub(crate) fn replace_spec(&mut self, slot: AskSlot, spec: Box<Ask>) {
         let ask = &mut self.asks[slot];
-        if ask.pending() == 0 {
+        let prefers = |spec: &Ask| !(spec.strict || spec.nodes.is_empty() && spec.racks.is_empty());
+        if ask.pending() == 0 || !prefers(&ask.spec) || !prefers(&spec) {
             ask.preferences = None;
         }
         (ask.tag, ask.gang_size, ask.spec) = (spec.tag, spec.gang.unwrap_or(0), spec);

@@ -56,6 +56,8 @@ impl Local {
         }
         // A master is asked for again only once it has ended.
         let count = if ask.is_master() && ask.running > 0 { 0 } else { count };
+        // Its app's other asks may wait for as long as it does.
+        let affected = (ask.is_master() && count != ask.pending()).then_some(ask.app);
         spec.count = ask.spec.count;
         if ask.cancelled || ask.pending() == 0 || spec != ask.spec {
             self.withdraw(slot);
@@ -66,6 +68,9 @@ impl Local {
             self.set_pending(slot, count, out);
         } else {
             self.change_pending(slot, count, out);
+        }
+        for other in affected.map(|app| self.apps.asks_of(app)).unwrap_or_default() {
+            self.review_ask(other, out);
         }
     }
 

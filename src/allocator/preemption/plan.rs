@@ -413,7 +413,11 @@ fn clear_room(
         && evicts
         && let Some(one) = candidates.next()
     {
-        let (victim, loss) = loss_of(cluster, one);
+        let (victim, mut loss) = loss_of(cluster, one);
+        // An app's tasks are of little use without its master, and YARN ends them with it.
+        if is_master(&one) {
+            loss = loss.greatest(&plan.will_hold(cluster, Party::App(victim)));
+        }
         if victim != ask.app
             && !goes(draft, one)
             && terms.may_lose(cluster, plan, ask.app, victim, &loss)

@@ -22,7 +22,7 @@ import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.DecidesNothi
  * "wait": prints the time from a request to its grant, in place of the rate.
  */
 public final class Churn {
-  private static final int PER_NODE = 32, PARENTS = 10, BATCH = 1000, BACKLOG = 1_000_000, WARM_UP_SECONDS = 25;
+  private static final int PER_NODE = 32, PARENTS = 10, BATCH = 1000, BACKLOG = 1_000_000, WARM_UP_SECONDS = Integer.getInteger("warm-up", 25);
   private static final long UPDATE_NANOS = 500_000_000;
   private static final Resource CONTAINER = Resource.newInstance(2048, 1);
 
@@ -41,6 +41,9 @@ public final class Churn {
     boolean measuresWait = options.contains("wait");
     Path dir = Files.createTempDirectory("churn");
     if (args[0].equals("capacity")) writeCapacity(dir, queues); else writeFair(dir, queues, measuresWait);
+    // A full node sends no heartbeat here, and must not count as lost for that.
+    write(dir.resolve("yarn-site.xml"), "", Map.of("yarn.scheduler.skip.node.multiplier", "7200",
+        Cluster.AT_ONCE, "" + (measuresWait && args[0].equals("fairweave"))));
     String scheduler = Map.of("fairweave", Cluster.FAIRWEAVE, "nothing", DecidesNothing.class.getName()).get(args[0]);
     Churn churn = new Churn(new Cluster(dir, scheduler), options.contains("collected"), options.contains("singly"));
     churn.fill(nodes, queues, apps, measuresWait);
@@ -209,7 +212,7 @@ public final class Churn {
     write(dir.resolve("capacity-scheduler.xml"), "yarn.scheduler.capacity.", keys);
   }
 
-  private static void write(Path file, String prefix, Map<String, String> keys) throws Exception {
+  static void write(Path file, String prefix, Map<String, String> keys) throws Exception {
     StringBuilder xml = new StringBuilder("<configuration>");
     keys.forEach((k, v) -> xml.append("<property><name>" + prefix + k + "</name><value>" + v + "</value></property>"));
     Files.writeString(file, xml + "</configuration>");

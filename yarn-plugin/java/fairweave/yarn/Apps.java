@@ -1,44 +1,49 @@
 package fairweave.yarn;
 
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAddedSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAttemptAddedSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAttemptRemovedSchedulerEvent;
-import org.apache.hadoop.yarn.api.records.ApplicationAttemptId;
-import org.apache.hadoop.yarn.api.records.ApplicationId;
-import java.util.ArrayList;
-import com.fasterxml.jackson.databind.node.ArrayNode;
-import java.util.Collections;
-import java.util.Iterator;
 import com.fasterxml.jackson.databind.JsonNode;
-import java.util.List;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.LongNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.Iterator;
+import java.util.List;
+import org.apache.hadoop.yarn.api.records.ApplicationAttemptId;
+import org.apache.hadoop.yarn.api.records.ApplicationId;
 import org.apache.hadoop.yarn.api.records.Priority;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.Queue;
+import org.apache.hadoop.yarn.api.records.Resource;
+import org.apache.hadoop.yarn.api.records.ResourceRequest;
+import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMApp;
-import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttemptEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttemptEventType;
-import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttemptState;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppEvent;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppEventType;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppState;
+import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttemptEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttemptEventType;
+import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttemptState;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerEventType;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerState;
-import org.apache.hadoop.yarn.api.records.Resource;
-import org.apache.hadoop.yarn.api.records.ResourceRequest;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.Queue;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerApplication;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerUtils;
-import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAddedSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAttemptAddedSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAttemptRemovedSchedulerEvent;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** The lives of apps and of their attempts. */
 final class Apps {
   private static final Logger LOG = LoggerFactory.getLogger(Apps.class);
 
-  /** How many apps' reasons are brought up to date at a time. The others take their turn later. */
-  private static final int REASONS = 1000;
+  /** How many apps' reasons cross at a time. */
+  private static final int REASONS = 32;
+
+  /**
+   * Reasons are brought up to date for this long at a time. The other apps take their turn later.
+   */
+  private static final long TURN_NANOS = 10_000_000;
 
   private final FairweaveScheduler scheduler;
   private Iterator<SchedulerApplication<Attempt>> unexplained = Collections.emptyIterator();
@@ -67,7 +72,12 @@ final class Apps {
       QueueView queue = scheduler.queues.find(submitted.get("queue").asText());
       Priority priority = event.getApplicatonPriority();
       App app =
-          new App(submitted.get("id").asLong(), queue, event.getUser(), priority, event.isUnmanagedAM());
+          new App(
+              submitted.get("id").asLong(),
+              queue,
+              event.getUser(),
+              priority,
+              event.isUnmanagedAM());
       scheduler.getSchedulerApplications().put(id, app);
       owner.setQueue(queue.getQueueName());
       queue.getMetrics().submitApp(app.getUser(), app.isUnmanagedAM());
@@ -77,7 +87,8 @@ final class Apps {
       }
     } catch (YarnException e) {
       LOG.warn("{} is refused: {}", id, e.getMessage());
-      RMAppEventType end = event.getIsAppRecovering() ? RMAppEventType.KILL : RMAppEventType.APP_REJECTED;
+      RMAppEventType end =
+          event.getIsAppRecovering() ? RMAppEventType.KILL : RMAppEventType.APP_REJECTED;
       scheduler.send(new RMAppEvent(id, end, e.getMessage()));
     }
   }
@@ -86,7 +97,8 @@ final class Apps {
       throws YarnException {
     Placement.Placed placed = (Placement.Placed) event.getPlacementContext();
     ObjectNode call = Json.object();
-    call.put("stage", event.getIsAppRecovering() ? "started" : placed.recovered ? "accepted" : "placed");
+    call.put(
+        "stage", event.getIsAppRecovering() ? "started" : placed.recovered ? "accepted" : "placed");
     ObjectNode app = placed.submission.deepCopy().put("queue", placed.getQueue());
     call.set("app", app.put("priority", event.getApplicatonPriority().getPriority()));
     ObjectNode admitted = call.putObject("admitted").put("id", event.getApplicationId().toString());
@@ -144,19 +156,25 @@ final class Apps {
     }
   }
 
-  /** Ends an attempt's requests, and its containers but for those that run on for the next attempt. */
+  /**
+   * Ends an attempt's requests, and its containers but for those that run on for the next attempt.
+   */
   private void stop(Attempt attempt, RMAppAttemptState end, boolean keepsContainers) {
     for (RMContainer container : attempt.getLiveContainers()) {
       boolean runs = container.getState() == RMContainerState.RUNNING;
       if (!keepsContainers || !runs || container.isAMContainer()) {
-        scheduler.containers.abort(container, SchedulerUtils.COMPLETED_APPLICATION, RMContainerEventType.KILL);
+        scheduler.containers.abort(
+            container, SchedulerUtils.COMPLETED_APPLICATION, RMContainerEventType.KILL);
       }
     }
     if (!attempt.isStopped()) {
       attempt.stop(end);
       attempt.showReason(null);
       scheduler.requests.touchAll(attempt);
-      attempt.getQueue().getAbstractUsersManager().deactivateApplication(attempt.getUser(), attempt.getApplicationId());
+      attempt
+          .getQueue()
+          .getAbstractUsersManager()
+          .deactivateApplication(attempt.getUser(), attempt.getApplicationId());
     }
   }
 
@@ -167,10 +185,11 @@ final class Apps {
     QueueView queue = scheduler.queues.find(scheduler.bridge.call("move", call).asText());
     Attempt attempt = app.getCurrentAppAttempt();
     if (attempt != null && queue != app.getQueue()) {
-      // Hadoop moves each container's metrics in the partition that it asked for, not the one it is in.
+      // Hadoop moves each container's metrics in the partition that it asked for, not the one it is
+      // in.
       for (RMContainer container : attempt.getLiveContainers()) {
         Node node = scheduler.getSchedulerNode(container.getNodeId());
-        String charged = scheduler.containers.partitionOf(container, node);
+        String charged = node.partitionOf(container);
         recharge(app, app.getQueue(), container, charged, container.getNodeLabelExpression());
         recharge(app, queue, container, container.getNodeLabelExpression(), charged);
       }
@@ -180,7 +199,8 @@ final class Apps {
     return queue.getQueueName();
   }
 
-  private static void recharge(App app, Queue queue, RMContainer container, String from, String to) {
+  private static void recharge(
+      App app, Queue queue, RMContainer container, String from, String to) {
     if (!from.equals(to)) {
       Resource size = container.getAllocatedResource();
       queue.getMetrics().releaseResources(from, app.getUser(), 1, size);
@@ -197,16 +217,25 @@ final class Apps {
 
   /** Puts the reason why each app waits into its diagnostics. */
   void explain() throws YarnException {
+    long start = System.nanoTime();
     if (!unexplained.hasNext()) {
       unexplained = scheduler.getSchedulerApplications().values().iterator();
     }
+    while (unexplained.hasNext() && System.nanoTime() - start < TURN_NANOS) {
+      explainSome();
+    }
+  }
+
+  private void explainSome() throws YarnException {
     List<Attempt> attempts = new ArrayList<>();
     ArrayNode ids = Json.array();
     while (unexplained.hasNext() && attempts.size() < REASONS) {
       Attempt attempt = unexplained.next().getCurrentAppAttempt();
-      if (attempt != null && !attempt.isStopped() && (attempt.showsReason || !attempt.requests.isEmpty())) {
+      if (attempt != null
+          && !attempt.isStopped()
+          && (attempt.showsReason || !attempt.requests.isEmpty())) {
         attempts.add(attempt);
-        ids.add(attempt.app);
+        ids.add(attempt.app.id);
       }
     }
     JsonNode reasons = scheduler.bridge.ask("reasons", ids);

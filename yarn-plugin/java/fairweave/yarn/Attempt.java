@@ -1,40 +1,38 @@
 package fairweave.yarn;
 
-import org.apache.hadoop.yarn.api.records.ApplicationAttemptId;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
+import org.apache.hadoop.yarn.api.records.ApplicationAttemptId;
 import org.apache.hadoop.yarn.api.records.Container;
 import org.apache.hadoop.yarn.api.records.ContainerExitStatus;
 import org.apache.hadoop.yarn.api.records.ContainerId;
 import org.apache.hadoop.yarn.api.records.ContainerStatus;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ContainerUpdates;
-import java.util.HashMap;
-import java.util.List;
-import java.util.Map;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.NodeType;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
-import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttempt;
+import org.apache.hadoop.yarn.api.records.Resource;
+import org.apache.hadoop.yarn.api.records.UpdateContainerError;
+import org.apache.hadoop.yarn.api.records.UpdateContainerRequest;
 import org.apache.hadoop.yarn.server.resourcemanager.RMAuditLogger;
+import org.apache.hadoop.yarn.server.resourcemanager.RMContext;
+import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttempt;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerEvent;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerEventType;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerFinishedEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerImpl;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerState;
-import org.apache.hadoop.yarn.server.resourcemanager.RMContext;
-import org.apache.hadoop.yarn.api.records.Resource;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ContainerUpdates;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.NodeType;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerApplicationAttempt;
 import org.apache.hadoop.yarn.server.scheduler.SchedulerRequestKey;
-import java.util.Set;
-import java.util.TreeSet;
-import org.apache.hadoop.yarn.api.records.UpdateContainerError;
-import org.apache.hadoop.yarn.api.records.UpdateContainerRequest;
 
 /** One attempt of an app. Hadoop's base class keeps its requests, containers and metrics. */
 final class Attempt extends SchedulerApplicationAttempt {
-  /** The app's number in Rust. */
-  final long app;
+  final App app;
 
   /** The requests that wait, or that have changed since Rust last heard. */
   final Map<SchedulerRequestKey, Requests.Request> requests = new HashMap<>();
@@ -55,7 +53,7 @@ final class Attempt extends SchedulerApplicationAttempt {
 
   Attempt(ApplicationAttemptId id, App app, RMContext context) {
     super(id, app.getUser(), app.getQueue(), app.getQueue().getAbstractUsersManager(), context);
-    this.app = app.id;
+    this.app = app;
     owner = context.getRMApps().get(id.getApplicationId()).getCurrentAppAttempt();
   }
 
@@ -80,7 +78,7 @@ final class Attempt extends SchedulerApplicationAttempt {
   }
 
   /** Books a new container, for the app to collect. */
-  RMContainer grant(Requests.Request request, Node node, NodeType locality) {
+  RMContainer grant(int id, Requests.Request request, Node node, NodeType locality) {
     SchedulerRequestKey key = request.key;
     Container container =
         Container.newInstance(
@@ -91,10 +89,7 @@ final class Attempt extends SchedulerApplicationAttempt {
             key.getPriority(),
             null);
     container.setAllocationRequestId(key.getAllocationRequestId());
-    // Hadoop takes what waits off the partition that a container names, so it names the request's.
-    RMContainerImpl granted =
-        new RMContainerImpl(
-            container, key, attemptId, node.getNodeID(), getUser(), rmContext, request.label);
+    Granted granted = new Granted(id, container, request, node, rmContext);
     granted.setQueueName(getQueueName());
     writeLock.lock();
     try {
@@ -117,7 +112,10 @@ final class Attempt extends SchedulerApplicationAttempt {
     return granted;
   }
 
-  /** Takes a container off the books of the partition that it was charged to. False if it was not on them. */
+  /**
+   * Takes a container off the books of the partition that it was charged to. False if it was not on
+   * them.
+   */
   boolean end(
       RMContainer container, String partition, ContainerStatus status, RMContainerEventType event) {
     ContainerId id = container.getContainerId();

@@ -1,19 +1,19 @@
 package fairweave.yarn;
 
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
 import java.util.concurrent.atomic.AtomicLong;
 import org.apache.hadoop.util.ExitUtil;
-import java.io.IOException;
-import com.fasterxml.jackson.databind.JsonNode;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import org.apache.hadoop.yarn.api.records.Resource;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.exceptions.YarnRuntimeException;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * The one way to the scheduler in Rust. Ends of containers and changes of requests gather in Java, and
- * cross with the next call. All of it needs the scheduler's lock.
+ * The one way to the scheduler in Rust. Ends of containers and changes of requests gather in Java,
+ * and cross with the next call. All of it needs the scheduler's lock.
  */
 final class Bridge {
   private static final Logger LOG = LoggerFactory.getLogger(Bridge.class);

@@ -1,19 +1,17 @@
 package fairweave.yarn;
 
-import java.util.ArrayList;
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import org.apache.hadoop.yarn.api.records.ContainerId;
 import org.apache.hadoop.yarn.api.records.ContainerStatus;
-import com.fasterxml.jackson.databind.JsonNode;
-import java.util.List;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.NodeType;
-import com.fasterxml.jackson.databind.node.ObjectNode;
+import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerEventType;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.NodeType;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerUtils;
-import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** Turns Rust's grants, notices and kills into Hadoop's, and tells Rust of each end. */
 final class Containers {
@@ -22,27 +20,7 @@ final class Containers {
     NodeType.NODE_LOCAL, NodeType.RACK_LOCAL, NodeType.OFF_SWITCH
   };
 
-  /** A container, for as long as it takes room on its node. */
-  static final class Held {
-    /** Its number in Rust. */
-    final int id;
-
-    final RMContainer container;
-
-    /** That of its node when it was granted. Hadoop's metrics count it there until it ends. */
-    final String partition;
-
-    private Held(int id, RMContainer container, String partition) {
-      this.id = id;
-      this.container = container;
-      this.partition = partition;
-    }
-  }
-
   private final FairweaveScheduler scheduler;
-
-  /** By number. */
-  private final List<Held> held = new ArrayList<>();
 
   private ArrayNode ended = Json.array();
 
@@ -66,31 +44,26 @@ final class Containers {
     for (int at = 0; at < grants.size(); at += 4) {
       Requests.Request request = scheduler.requests.get(grants.get(at).asLong());
       Node node = scheduler.nodes.get(grants.get(at + 1).asInt());
-      RMContainer container =
-          request.attempt.grant(request, node, LOCALITIES[grants.get(at + 3).asInt()]);
-      node.allocateContainer(container);
-      hold(grants.get(at + 2).asInt(), container, node);
-      scheduler.requests.dropIfMet(request);
+      NodeType locality = LOCALITIES[grants.get(at + 3).asInt()];
+      node.allocateContainer(
+          request.attempt.grant(grants.get(at + 2).asInt(), request, node, locality));
+      scheduler.requests.countGrant(request);
     }
     for (JsonNode notice : reply.path("notices")) {
-      giveNotice(held.get(notice.get(0).asInt()).container, notice.get(1).asBoolean());
+      giveNotice(find(notice), notice.get(2).asBoolean());
     }
     for (JsonNode kill : reply.path("kills")) {
-      RMContainer container = held.get(kill.get(0).asInt()).container;
-      if (kill.get(1).asBoolean()) {
-        preempt(container);
+      if (kill.get(2).asBoolean()) {
+        preempt(find(kill));
       } else {
-        abort(container, "Another container of its gang was lost", RMContainerEventType.KILL);
+        abort(find(kill), "Another container of its gang was lost", RMContainerEventType.KILL);
       }
     }
   }
 
-  private void hold(int id, RMContainer container, Node node) {
-    while (held.size() <= id) {
-      held.add(null);
-    }
-    held.set(id, new Held(id, container, node.getPartition()));
-    node.held.put(container.getContainer(), held.get(id));
+  /** By a list that starts with the numbers of its node and of itself. */
+  private RMContainer find(JsonNode numbers) {
+    return scheduler.nodes.get(numbers.get(0).asInt()).find(numbers.get(1).asInt());
   }
 
   /** Counts the containers that Hadoop has just recovered on a node. */
@@ -101,7 +74,7 @@ final class Containers {
       call.put("master", container.isAMContainer());
       call.set("size", Json.of(container.getAllocatedResource()));
       try {
-        hold(scheduler.bridge.call("adopt", call).asInt(), container, node);
+        node.adopt(container, scheduler.bridge.call("adopt", call).asInt());
       } catch (YarnException e) {
         LOG.error("{} cannot be recovered: {}", container.getContainerId(), e.getMessage());
         abort(container, "Not recovered: " + e.getMessage(), RMContainerEventType.KILL);
@@ -135,30 +108,31 @@ final class Containers {
     }
   }
 
-  /** Ends a container for its app. If it was launched, its room is free only once its node reports that. */
+  /**
+   * Ends a container for its app. If it was launched, its room is free only once its node reports
+   * that.
+   */
   void complete(RMContainer container, ContainerStatus status, RMContainerEventType event) {
-    Node node = scheduler.getSchedulerNode(container.getNodeId());
-    Attempt attempt = scheduler.getCurrentAttemptForContainer(container.getContainerId());
+    Granted own = container instanceof Granted ? (Granted) container : null;
+    Node node = own != null ? own.node : scheduler.getSchedulerNode(container.getNodeId());
+    Attempt attempt =
+        own != null
+            ? own.app.getCurrentAppAttempt()
+            : scheduler.getCurrentAttemptForContainer(container.getContainerId());
     if (node == null) {
       return;
     }
     // Hadoop asks again for a container that its app never collected.
     if (attempt != null
-        && attempt.end(container, partitionOf(container, node), status, event)
+        && attempt.end(container, node.partitionOf(container), status, event)
         && container.getContainerRequest() != null) {
       scheduler.requests.touch(attempt, container.getAllocatedSchedulerKey());
     }
     node.releaseContainer(container.getContainerId(), false);
   }
 
-  String partitionOf(RMContainer container, Node node) {
-    Held entry = node.held.get(container.getContainer());
-    return entry == null ? node.getPartition() : entry.partition;
-  }
-
   /** Notes that a container's room is free. */
-  void freed(Held container) {
-    held.set(container.id, null);
-    ended.add(container.id);
+  void freed(int id) {
+    ended.add(id);
   }
 }

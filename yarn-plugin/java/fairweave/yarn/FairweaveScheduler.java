@@ -1,76 +1,75 @@
 package fairweave.yarn;
 
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.AbstractYarnScheduler;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.Allocation;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAddedSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAttemptAddedSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAttemptRemovedSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppRemovedSchedulerEvent;
-import org.apache.hadoop.yarn.api.records.ApplicationAttemptId;
-import org.apache.hadoop.yarn.api.records.ApplicationId;
-import org.apache.hadoop.yarn.server.resourcemanager.recovery.records.ApplicationStateData;
-import org.apache.hadoop.yarn.api.records.ApplicationSubmissionContext;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.EnumSet;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.thirdparty.com.google.common.util.concurrent.SettableFuture;
+import org.apache.hadoop.util.Time;
+import org.apache.hadoop.yarn.api.records.ApplicationAttemptId;
+import org.apache.hadoop.yarn.api.records.ApplicationId;
+import org.apache.hadoop.yarn.api.records.ApplicationSubmissionContext;
 import org.apache.hadoop.yarn.api.records.Container;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.ContainerExpiredSchedulerEvent;
 import org.apache.hadoop.yarn.api.records.ContainerId;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.ContainerPreemptEvent;
 import org.apache.hadoop.yarn.api.records.ContainerStatus;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ContainerUpdates;
-import org.apache.hadoop.yarn.util.resource.DefaultResourceCalculator;
-import java.util.EnumSet;
-import org.apache.hadoop.yarn.event.Event;
-import java.util.HashSet;
-import java.io.IOException;
-import org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException;
-import com.fasterxml.jackson.databind.JsonNode;
-import java.util.List;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import org.apache.hadoop.yarn.api.records.NMToken;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeAddedSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeLabelsUpdateSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeRemovedSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeResourceUpdateSchedulerEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeUpdateSchedulerEvent;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import org.apache.hadoop.yarn.api.records.Priority;
 import org.apache.hadoop.yarn.api.records.QueueACL;
 import org.apache.hadoop.yarn.api.records.QueueInfo;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
 import org.apache.hadoop.yarn.api.records.QueueUserACLInfo;
+import org.apache.hadoop.yarn.api.records.Resource;
+import org.apache.hadoop.yarn.api.records.ResourceRequest;
+import org.apache.hadoop.yarn.api.records.SchedulingRequest;
+import org.apache.hadoop.yarn.conf.YarnConfiguration;
+import org.apache.hadoop.yarn.event.Event;
+import org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException;
+import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.apache.hadoop.yarn.proto.YarnServiceProtos;
+import org.apache.hadoop.yarn.server.resourcemanager.RMContext;
+import org.apache.hadoop.yarn.server.resourcemanager.recovery.RMStateStore;
+import org.apache.hadoop.yarn.server.resourcemanager.recovery.records.ApplicationStateData;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMApp;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppEvent;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppEventType;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppImpl;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerEventType;
-import org.apache.hadoop.yarn.server.resourcemanager.RMContext;
 import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNode;
-import org.apache.hadoop.yarn.server.resourcemanager.recovery.RMStateStore;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.ReleaseContainerEvent;
-import org.apache.hadoop.yarn.api.records.Resource;
-import org.apache.hadoop.yarn.util.resource.ResourceCalculator;
-import org.apache.hadoop.yarn.api.records.ResourceRequest;
-import org.apache.hadoop.yarn.util.resource.ResourceUtils;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.AbstractYarnScheduler;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.Allocation;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ContainerUpdates;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerApplication;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerUtils;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAddedSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAttemptAddedSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppAttemptRemovedSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.AppRemovedSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.ContainerExpiredSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.ContainerPreemptEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeAddedSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeLabelsUpdateSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeRemovedSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeResourceUpdateSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeUpdateSchedulerEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.ReleaseContainerEvent;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.SchedulerEvent;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.SchedulerEventType;
 import org.apache.hadoop.yarn.server.scheduler.SchedulerRequestKey;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerUtils;
-import org.apache.hadoop.yarn.api.records.SchedulingRequest;
-import java.util.Set;
-import org.apache.hadoop.thirdparty.com.google.common.util.concurrent.SettableFuture;
-import org.apache.hadoop.util.Time;
-import java.io.UncheckedIOException;
-import org.apache.hadoop.security.UserGroupInformation;
-import org.apache.hadoop.yarn.conf.YarnConfiguration;
-import org.apache.hadoop.yarn.exceptions.YarnException;
-import org.apache.hadoop.yarn.proto.YarnServiceProtos;
-
+import org.apache.hadoop.yarn.util.resource.DefaultResourceCalculator;
+import org.apache.hadoop.yarn.util.resource.ResourceCalculator;
+import org.apache.hadoop.yarn.util.resource.ResourceUtils;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * fairweave as a ResourceManager's scheduler. Name this class in {@code
@@ -84,7 +83,13 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   /** How often queues' figures, apps' reasons and the silence of nodes are looked at. */
   private static final long UPDATE_MILLIS = 1000;
 
-  /** As with the Fair Scheduler, its file is looked at this often, and read once it is half that old. */
+  /** Figures and reasons hold the lock for at most one part in this many. */
+  private static final long PUBLISH_FACTOR = 50;
+
+  /**
+   * As with the Fair Scheduler, its file is looked at this often, and read once it is half that
+   * old.
+   */
   private static final long WATCH_MILLIS = 10_000;
 
   final Bridge bridge = new Bridge(this);
@@ -104,6 +109,7 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   private boolean grantsAtOnce;
   private boolean checksAcls;
   private long watched;
+  private long publishAfter = System.nanoTime();
 
   /** Hadoop calls this by reflection. */
   public FairweaveScheduler() {
@@ -136,7 +142,9 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
     checksAcls = YarnConfiguration.isAclEnabled(conf);
     nameHasPort = conf.getBoolean(YarnConfiguration.RM_SCHEDULER_INCLUDE_PORT_IN_NODE_NAME, false);
     queues.refresh(false);
-    rmContext.getQueuePlacementManager().updateRules(Collections.singletonList(new Placement(this)));
+    rmContext
+        .getQueuePlacementManager()
+        .updateRules(Collections.singletonList(new Placement(this)));
     SchedulerPage.install(conf);
     SchedulerService.install(conf);
     updateInterval = UPDATE_MILLIS;
@@ -189,21 +197,29 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   }
 
   private void run(Action action) throws YarnException {
-    locked(() -> { action.run(); return null; });
+    locked(
+        () -> {
+          action.run();
+          return null;
+        });
   }
 
   void send(Event<?> event) {
     rmContext.getDispatcher().getEventHandler().handle(event);
   }
 
-  /** A node that is silent for longer than this gets no containers. It allows for one late heartbeat. */
+  /**
+   * A node that is silent for longer than this gets no containers. It allows for one late
+   * heartbeat.
+   */
   long longestSilence() {
     return getSkipNodeInterval() + nmHeartbeatInterval;
   }
 
   /** After a restart, nothing is granted until the nodes have had time to report what they run. */
   private boolean mayGrant() {
-    return !rmContext.isWorkPreservingRecoveryEnabled() || rmContext.isSchedulerReadyForAllocatingContainers();
+    return !rmContext.isWorkPreservingRecoveryEnabled()
+        || rmContext.isSchedulerReadyForAllocatingContainers();
   }
 
   @Override
@@ -237,7 +253,8 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
       case NODE_RESOURCE_UPDATE:
         NodeResourceUpdateSchedulerEvent resized = (NodeResourceUpdateSchedulerEvent) event;
         RMNode manager = resized.getRMNode();
-        nodes.change(manager.getNodeID(), node -> updateNodeResource(manager, resized.getResourceOption()));
+        nodes.change(
+            manager.getNodeID(), node -> updateNodeResource(manager, resized.getResourceOption()));
         break;
       case NODE_LABELS_UPDATE:
         ((NodeLabelsUpdateSchedulerEvent) event).getUpdatedNodeToLabels().forEach(nodes::relabel);
@@ -259,12 +276,14 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
         apps.removeAttempt((AppAttemptRemovedSchedulerEvent) event);
         break;
       case CONTAINER_EXPIRED:
-        RMContainer unused = getRMContainer(((ContainerExpiredSchedulerEvent) event).getContainerId());
+        RMContainer unused =
+            getRMContainer(((ContainerExpiredSchedulerEvent) event).getContainerId());
         containers.abort(unused, SchedulerUtils.EXPIRED_CONTAINER, RMContainerEventType.EXPIRE);
         break;
       case RELEASE_CONTAINER:
         RMContainer released = ((ReleaseContainerEvent) event).getContainer();
-        containers.abort(released, SchedulerUtils.RELEASED_CONTAINER, RMContainerEventType.RELEASED);
+        containers.abort(
+            released, SchedulerUtils.RELEASED_CONTAINER, RMContainerEventType.RELEASED);
         break;
       case MARK_CONTAINER_FOR_PREEMPTION:
         // Hadoop sends this and the next for a node that an operator has made too small.
@@ -287,12 +306,24 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
             if (grantsAtOnce && mayGrant()) {
               bridge.schedule();
             }
-            queues.refresh(false);
-            apps.explain();
+            publish();
           });
       watchFile();
     } catch (IOException | YarnException e) {
       LOG.error("{}", e.getMessage());
+    }
+  }
+
+  /**
+   * Brings queues' figures and apps' reasons up to date, unless that would take too much of the
+   * time.
+   */
+  private void publish() throws YarnException {
+    long start = System.nanoTime();
+    if (start - publishAfter >= 0) {
+      queues.refresh(false);
+      apps.explain();
+      publishAfter = start + (System.nanoTime() - start) * PUBLISH_FACTOR;
     }
   }
 
@@ -342,7 +373,7 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
       if (attempt.blacklist(blacklistAdditions, blacklistRemovals)) {
         requests.touchAll(attempt);
       }
-      headroom = bridge.allocate(attempt.app, grantsAtOnce && mayGrant());
+      headroom = bridge.allocate(attempt.app.id, grantsAtOnce && mayGrant());
       throwRefusal(attempt, asksForMaster);
     } finally {
       writeLock.unlock();
@@ -360,7 +391,8 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
     Set<ContainerId> noticed = attempt.noticed.isEmpty() ? null : new HashSet<>(attempt.noticed);
     List<Container> inherited = attempt.pullPreviousAttemptContainers();
     List<NMToken> tokens = attempt.pullUpdatedNMTokens();
-    return new Allocation(granted, headroom, noticed, null, null, tokens, null, null, null, null, inherited, null);
+    return new Allocation(
+        granted, headroom, noticed, null, null, tokens, null, null, null, null, inherited, null);
   }
 
   /** Hadoop's own thread asks for a master, and would not survive an exception. */
@@ -374,7 +406,10 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
     }
   }
 
-  /** Throws what masters know as a bad request. Hadoop's caller declares it, but its interface does not. */
+  /**
+   * Throws what masters know as a bad request. Hadoop's caller declares it, but its interface does
+   * not.
+   */
   @SuppressWarnings("unchecked")
   private static <T extends Exception> void refuse(String why) throws T {
     throw (T) new InvalidResourceRequestException(why);
@@ -382,7 +417,8 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
 
   /** Hadoop's part changes the requests too, so the lock must cover it. */
   @Override
-  public void completedContainer(RMContainer container, ContainerStatus status, RMContainerEventType event) {
+  public void completedContainer(
+      RMContainer container, ContainerStatus status, RMContainerEventType event) {
     writeLock.lock();
     try {
       super.completedContainer(container, status, event);
@@ -392,13 +428,16 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   }
 
   @Override
-  protected void completedContainerInternal(RMContainer container, ContainerStatus status, RMContainerEventType event) {
+  protected void completedContainerInternal(
+      RMContainer container, ContainerStatus status, RMContainerEventType event) {
     containers.complete(container, status, event);
   }
 
   @Override
   public void killContainer(RMContainer container) {
-    ContainerStatus status = SchedulerUtils.createKilledContainerStatus(container.getContainerId(), "Killed by the ResourceManager");
+    ContainerStatus status =
+        SchedulerUtils.createKilledContainerStatus(
+            container.getContainerId(), "Killed by the ResourceManager");
     completedContainer(container, status, RMContainerEventType.KILL);
   }
 
@@ -416,7 +455,8 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   }
 
   @Override
-  public Priority checkAndGetApplicationPriority(Priority asked, UserGroupInformation user, String queue, ApplicationId id)
+  public Priority checkAndGetApplicationPriority(
+      Priority asked, UserGroupInformation user, String queue, ApplicationId id)
       throws YarnException {
     ObjectNode app = Json.user(user).put("queue", queue);
     app.put("priority", asked == null ? null : asked.getPriority());
@@ -424,7 +464,8 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   }
 
   @Override
-  public Priority updateApplicationPriority(Priority asked, ApplicationId id, SettableFuture<Object> stored, UserGroupInformation user)
+  public Priority updateApplicationPriority(
+      Priority asked, ApplicationId id, SettableFuture<Object> stored, UserGroupInformation user)
       throws YarnException {
     RMApp app = rmContext.getRMApps().get(id);
     Priority priority = checkAndGetApplicationPriority(asked, user, app.getQueue(), id);
@@ -433,7 +474,12 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
     submission.setPriority(priority);
     ApplicationStateData state =
         ApplicationStateData.newInstance(
-            app.getSubmitTime(), app.getStartTime(), submission, app.getUser(), app.getRealUser(), app.getCallerContext());
+            app.getSubmitTime(),
+            app.getStartTime(),
+            submission,
+            app.getUser(),
+            app.getRealUser(),
+            app.getCallerContext());
     state.setApplicationTimeouts(app.getApplicationTimeouts());
     state.setLaunchTime(app.getLaunchTime());
     rmContext.getStateStore().updateApplicationStateSynchronously(state, false, stored);
@@ -459,12 +505,14 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
 
   @Override
   public Resource getMaximumResourceCapability(String queue) {
-    return Json.within(getMaximumResourceCapability(), queues.settingsOf(queue).path("maxAllocation"));
+    return Json.within(
+        getMaximumResourceCapability(), queues.settingsOf(queue).path("maxAllocation"));
   }
 
   @Override
   public Resource getNormalizedResource(Resource asked, Resource most) {
-    return SchedulerUtils.getNormalizedResource(asked, calculator, minimumAllocation, most, increment);
+    return SchedulerUtils.getNormalizedResource(
+        asked, calculator, minimumAllocation, most, increment);
   }
 
   @Override
@@ -476,7 +524,9 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   public EnumSet<YarnServiceProtos.SchedulerResourceTypes> getSchedulingResourceTypes() {
     return calculator instanceof DefaultResourceCalculator
         ? EnumSet.of(YarnServiceProtos.SchedulerResourceTypes.MEMORY)
-        : EnumSet.of(YarnServiceProtos.SchedulerResourceTypes.MEMORY, YarnServiceProtos.SchedulerResourceTypes.CPU);
+        : EnumSet.of(
+            YarnServiceProtos.SchedulerResourceTypes.MEMORY,
+            YarnServiceProtos.SchedulerResourceTypes.CPU);
   }
 
   @Override
@@ -490,7 +540,8 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   }
 
   @Override
-  public QueueInfo getQueueInfo(String name, boolean withChildren, boolean recursive) throws IOException {
+  public QueueInfo getQueueInfo(String name, boolean withChildren, boolean recursive)
+      throws IOException {
     try {
       return queues.find(name).getQueueInfo(withChildren, recursive);
     } catch (YarnException e) {
@@ -525,11 +576,15 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
 
   @Override
   public boolean checkAccess(UserGroupInformation user, QueueACL acl, String queue) {
-    return !checksAcls || queues.access(user, Collections.singletonList(queue)).get(0).getUserAcls().contains(acl);
+    return !checksAcls
+        || queues.access(user, Collections.singletonList(queue)).get(0).getUserAcls().contains(acl);
   }
 
-  /** The queue tree, in the shape that the REST API has under the stock scheduler of the same file. */
-  public JsonNode describe() {
+  /**
+   * The queue tree, in the shape that the REST API has under the stock scheduler of the same file.
+   */
+  public JsonNode describe() throws YarnException {
+    run(() -> queues.refresh(false));
     return SchedulerReport.of(queues, getClusterResource());
   }
 }

@@ -1,15 +1,15 @@
 package fairweave.yarn;
 
-import com.fasterxml.jackson.databind.node.ArrayNode;
-import java.util.Arrays;
-import java.util.Collection;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.Arrays;
+import java.util.Collection;
+import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.yarn.api.records.Resource;
 import org.apache.hadoop.yarn.api.records.ResourceInformation;
 import org.apache.hadoop.yarn.util.resource.Resources;
-import org.apache.hadoop.security.UserGroupInformation;
 
 /** Translates between Hadoop's values and those of the wire, which src/wire.rs describes. */
 final class Json {

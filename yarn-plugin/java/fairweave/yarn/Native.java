@@ -1,8 +1,8 @@
 package fairweave.yarn;
 
-import java.nio.file.Files;
 import java.io.IOException;
 import java.io.InputStream;
+import java.nio.file.Files;
 import java.nio.file.Path;
 
 /** The native library, which is inside the jar. Its calls take and give JSON. */

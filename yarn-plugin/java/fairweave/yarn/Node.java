@@ -1,8 +1,8 @@
 package fairweave.yarn;
 
-import org.apache.hadoop.yarn.api.records.Container;
 import java.util.IdentityHashMap;
 import java.util.Map;
+import org.apache.hadoop.yarn.api.records.ContainerId;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
 import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNode;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerApplicationAttempt;
@@ -14,12 +14,15 @@ final class Node extends SchedulerNode {
   /** Its number in Rust. */
   final int id;
 
-  final Map<Container, Containers.Held> held = new IdentityHashMap<>();
-
   /** Whether Rust has been told to grant nothing here. */
   boolean drained;
 
   private final Containers containers;
+
+  /** The numbers in Rust of the containers that Hadoop recovered, and the node's partition then. */
+  private final Map<RMContainer, Integer> recovered = new IdentityHashMap<>(0);
+
+  private String recoveredIn;
 
   Node(int id, RMNode node, boolean nameHasPort, Containers containers) {
     super(node, nameHasPort, node.getNodeLabels());
@@ -27,12 +30,45 @@ final class Node extends SchedulerNode {
     this.containers = containers;
   }
 
+  void adopt(RMContainer container, int id) {
+    recovered.put(container, id);
+    recoveredIn = getPartition();
+  }
+
+  /** The partition in which Hadoop's metrics count one of its containers. */
+  String partitionOf(RMContainer container) {
+    if (container instanceof Granted) {
+      return ((Granted) container).partition;
+    }
+    return recovered.containsKey(container) ? recoveredIn : getPartition();
+  }
+
+  /** Its number in Rust, or -1 if Rust refused it. */
+  private int numberOf(RMContainer container) {
+    return container instanceof Granted
+        ? ((Granted) container).id
+        : recovered.getOrDefault(container, -1);
+  }
+
+  RMContainer find(int id) {
+    for (RMContainer container : getCopiedListOfRunningContainers()) {
+      if (numberOf(container) == id) {
+        return container;
+      }
+    }
+    throw new IllegalStateException(getNodeID() + " has no container " + id);
+  }
+
   @Override
-  protected synchronized void updateResourceForReleasedContainer(Container container) {
-    super.updateResourceForReleasedContainer(container);
-    Containers.Held entry = held.remove(container);
-    if (entry != null) {
-      containers.freed(entry);
+  public synchronized void releaseContainer(ContainerId id, boolean releasedByNode) {
+    RMContainer container = getContainer(id);
+    int before = getNumContainers();
+    super.releaseContainer(id, releasedByNode);
+    if (getNumContainers() < before && numberOf(container) >= 0) {
+      containers.freed(numberOf(container));
+      if (!recovered.isEmpty()) {
+        recovered.remove(container);
+      }
     }
   }
 

@@ -1,36 +1,37 @@
 package fairweave.yarn;
 
 import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.IntNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
 import java.util.Collection;
 import java.util.Collections;
-import java.util.function.Consumer;
 import java.util.HashMap;
-import java.io.IOException;
-import com.fasterxml.jackson.databind.node.IntNode;
 import java.util.List;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import java.util.Map;
-import org.apache.hadoop.yarn.server.api.protocolrecords.NMContainerStatus;
+import java.util.Set;
+import java.util.function.Consumer;
 import org.apache.hadoop.yarn.api.records.NodeId;
 import org.apache.hadoop.yarn.api.records.NodeState;
-import com.fasterxml.jackson.databind.node.ObjectNode;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
+import org.apache.hadoop.yarn.api.records.Resource;
+import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.apache.hadoop.yarn.server.api.protocolrecords.NMContainerStatus;
+import org.apache.hadoop.yarn.server.resourcemanager.nodelabels.RMNodeLabelsManager;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerEventType;
 import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNode;
-import org.apache.hadoop.yarn.server.resourcemanager.nodelabels.RMNodeLabelsManager;
-import org.apache.hadoop.yarn.api.records.Resource;
-import org.apache.hadoop.yarn.util.resource.Resources;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerUtils;
-import java.util.Set;
-import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.apache.hadoop.yarn.util.resource.Resources;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Keeps Rust up to date with the nodes.
  *
- * <p>Grants do not wait for a node's heartbeat, and Hadoop takes ten minutes to give a node up. So one
- * that has fallen silent is drained until it is heard again, as is one that is being decommissioned.
+ * <p>Grants do not wait for a node's heartbeat, and Hadoop takes ten minutes to give a node up. So
+ * one that has fallen silent is drained until it is heard again, as is one that is being
+ * decommissioned.
  */
 final class Nodes {
   private static final Logger LOG = LoggerFactory.getLogger(Nodes.class);
@@ -75,7 +76,9 @@ final class Nodes {
     json.put("label", node.getPartition()).set("size", Json.of(node.getTotalResource()));
     try {
       RMNodeLabelsManager labels = scheduler.context().getNodeLabelManager();
-      json.put("exclusive", node.getPartition().isEmpty() || labels.isExclusiveNodeLabel(node.getPartition()));
+      json.put(
+          "exclusive",
+          node.getPartition().isEmpty() || labels.isExclusiveNodeLabel(node.getPartition()));
       scheduler.bridge.call("node", json);
       return true;
     } catch (IOException | YarnException e) {
@@ -111,12 +114,14 @@ final class Nodes {
     if (node == null) {
       return;
     }
+    // This comes first, so that Rust takes the containers as lost and ends their gangs.
+    scheduler.bridge.must("removeNode", IntNode.valueOf(node.id));
     for (RMContainer container : node.getCopiedListOfRunningContainers()) {
-      scheduler.containers.abort(container, SchedulerUtils.LOST_CONTAINER, RMContainerEventType.KILL);
+      scheduler.containers.abort(
+          container, SchedulerUtils.LOST_CONTAINER, RMContainerEventType.KILL);
       node.releaseContainer(container.getContainerId(), true);
     }
     count(node, -1);
-    scheduler.bridge.must("removeNode", IntNode.valueOf(node.id));
     scheduler.context().getNodeLabelManager().deactivateNode(id);
     scheduler.getNodeTracker().removeNode(id);
     byId.remove(node.id);
@@ -133,7 +138,8 @@ final class Nodes {
   void publishFreeRoom() {
     QueueMetrics root = scheduler.getRootQueueMetrics();
     if (root != null) {
-      root.setAvailableResourcesToQueue(Resources.subtract(unlabelled, root.getAllocatedResources()));
+      root.setAvailableResourcesToQueue(
+          Resources.subtract(unlabelled, root.getAllocatedResources()));
     }
   }
 
@@ -151,7 +157,8 @@ final class Nodes {
   /** Drains the nodes that have fallen silent. */
   void review() {
     for (Node node : byId.values()) {
-      // It will report no ends, and an app must not wait for those to finish or to start a new attempt.
+      // It will report no ends, and an app must not wait for those to finish or to start a new
+      // attempt.
       if (isSilent(node)) {
         for (RMContainer container : node.getCopiedListOfRunningContainers()) {
           if (container.completed()) {

@@ -1,19 +1,19 @@
 package fairweave.yarn;
 
-import org.apache.hadoop.yarn.server.resourcemanager.placement.ApplicationPlacementContext;
-import org.apache.hadoop.yarn.api.records.ApplicationSubmissionContext;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Objects;
-import org.apache.hadoop.yarn.server.resourcemanager.placement.PlacementRule;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ResourceScheduler;
 import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.yarn.api.records.ApplicationSubmissionContext;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.apache.hadoop.yarn.server.resourcemanager.placement.ApplicationPlacementContext;
+import org.apache.hadoop.yarn.server.resourcemanager.placement.PlacementRule;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ResourceScheduler;
 
 /**
- * Has Rust place an app before Hadoop stores it. Hadoop checks submit ACLs only for its own schedulers,
- * so this is also where a stranger is refused.
+ * Has Rust place an app before Hadoop stores it. Hadoop checks submit ACLs only for its own
+ * schedulers, so this is also where a stranger is refused.
  */
 final class Placement extends PlacementRule {
   private static final String GANG_TAG = "fairweave.gang=";

@@ -1,32 +1,32 @@
 package fairweave.yarn;
 
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.AbstractUsersManager;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ActiveUsersManager;
-import java.util.ArrayList;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CSQueueMetrics;
-import java.util.Collections;
-import java.util.concurrent.ConcurrentSkipListMap;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FSQueueMetrics;
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.MissingNode;
+import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
-import com.fasterxml.jackson.databind.node.MissingNode;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.concurrent.ConcurrentSkipListMap;
+import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.yarn.api.records.Priority;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.Queue;
 import org.apache.hadoop.yarn.api.records.QueueACL;
 import org.apache.hadoop.yarn.api.records.QueueInfo;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
 import org.apache.hadoop.yarn.api.records.QueueState;
 import org.apache.hadoop.yarn.api.records.QueueStatistics;
 import org.apache.hadoop.yarn.api.records.QueueUserACLInfo;
-import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
-import org.apache.hadoop.yarn.util.Records;
 import org.apache.hadoop.yarn.api.records.Resource;
-import org.apache.hadoop.yarn.util.resource.Resources;
+import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.AbstractUsersManager;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ActiveUsersManager;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.Queue;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerApplicationAttempt;
-import java.util.Set;
-import java.util.TreeSet;
-import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CSQueueMetrics;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FSQueueMetrics;
+import org.apache.hadoop.yarn.util.Records;
+import org.apache.hadoop.yarn.util.resource.Resources;
 
 /**
  * One queue as Hadoop sees it: its metrics, and what Rust last said of it. Hadoop reads it under
@@ -89,7 +89,8 @@ final class QueueView implements Queue {
   }
 
   int maxRunningApps() {
-    return (int) Math.min(settings.get("maxRunningApps").asLong(Integer.MAX_VALUE), Integer.MAX_VALUE);
+    return (int)
+        Math.min(settings.get("maxRunningApps").asLong(Integer.MAX_VALUE), Integer.MAX_VALUE);
   }
 
   /** Sets the gauges that the stock scheduler of the same file has. */
@@ -99,7 +100,8 @@ final class QueueView implements Queue {
       Resource room = Resources.subtractNonNegative(amount("max"), used);
       QueueView root = queues.root();
       metrics.setAvailableResourcesToQueue(
-          Resources.componentwiseMin(room, Resources.subtractNonNegative(root.amount("max"), root.amount("used"))));
+          Resources.componentwiseMin(
+              room, Resources.subtractNonNegative(root.amount("max"), root.amount("used"))));
     }
     if (metrics instanceof FSQueueMetrics) {
       FSQueueMetrics fair = (FSQueueMetrics) metrics;
@@ -139,7 +141,8 @@ final class QueueView implements Queue {
     info.setMaxRunningApp(maxRunningApps());
     info.setAccessibleNodeLabels(getAccessibleNodeLabels());
     info.setDefaultNodeLabelExpression(getDefaultNodeLabelExpression());
-    // The Fair Scheduler puts the opposite into this field, and the command line expects that of it.
+    // The Fair Scheduler puts the opposite into this field, and the command line expects that of
+    // it.
     info.setPreemptionDisabled(fair == settings.get("preemptable").asBoolean());
     Resource most = amount("max");
     info.setMaxResourceMemory(most.getMemorySize());
@@ -226,10 +229,12 @@ final class QueueView implements Queue {
     return null;
   }
 
-  // Rust keeps these totals. It hears of recovered containers once their node has reported them all.
+  // Rust keeps these totals. It hears of recovered containers once their node has reported them
+  // all.
 
   @Override
-  public void recoverContainer(Resource cluster, SchedulerApplicationAttempt attempt, RMContainer container) {}
+  public void recoverContainer(
+      Resource cluster, SchedulerApplicationAttempt attempt, RMContainer container) {}
 
   @Override
   public void incPendingResource(String label, Resource amount) {}

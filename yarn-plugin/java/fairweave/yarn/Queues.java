@@ -1,24 +1,24 @@
 package fairweave.yarn;
 
-import java.util.ArrayList;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CSQueueMetrics;
-import java.util.concurrent.ConcurrentHashMap;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FSQueueMetrics;
-import java.util.HashSet;
 import com.fasterxml.jackson.databind.JsonNode;
-import java.util.List;
-import java.util.Map;
 import com.fasterxml.jackson.databind.node.MissingNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
-import org.apache.hadoop.yarn.api.records.QueueACL;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
-import org.apache.hadoop.yarn.api.records.QueueUserACLInfo;
-import java.util.Set;
 import com.fasterxml.jackson.databind.node.TextNode;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
 import java.util.TreeSet;
+import java.util.concurrent.ConcurrentHashMap;
 import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.yarn.api.records.QueueACL;
+import org.apache.hadoop.yarn.api.records.QueueUserACLInfo;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.exceptions.YarnRuntimeException;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CSQueueMetrics;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FSQueueMetrics;
 
 /** The views of the queues that Rust has. */
 final class Queues {
@@ -70,7 +70,10 @@ final class Queues {
     return byPath.get(path);
   }
 
-  /** Also those of a leaf that would be made on demand. Every field is missing if there is no such queue. */
+  /**
+   * Also those of a leaf that would be made on demand. Every field is missing if there is no such
+   * queue.
+   */
   JsonNode settingsOf(String name) {
     QueueView known = name == null ? root() : byPath.get(name);
     try {

@@ -1,17 +1,17 @@
 package fairweave.yarn;
 
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.placement.AppPlacementAllocator;
-import java.util.ArrayList;
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.ArrayList;
 import java.util.Collections;
 import java.util.HashMap;
-import com.fasterxml.jackson.databind.JsonNode;
 import java.util.List;
 import java.util.Map;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Objects;
 import org.apache.hadoop.yarn.api.records.Resource;
 import org.apache.hadoop.yarn.api.records.ResourceRequest;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.placement.AppPlacementAllocator;
 import org.apache.hadoop.yarn.server.scheduler.SchedulerRequestKey;
 
 /** Keeps Rust up to date with the requests in Hadoop's books. */
@@ -32,6 +32,9 @@ final class Requests {
 
     /** Whether it names no host or rack, so that a new count says all. */
     private boolean plain;
+
+    /** How many containers Rust has yet to grant. */
+    private int count;
 
     private boolean changed;
 
@@ -71,8 +74,8 @@ final class Requests {
   }
 
   /** Forgets a request that has had its last grant, as Rust has. */
-  void dropIfMet(Request request) {
-    if (request.attempt.getOutstandingAsksCount(request.key) == 0) {
+  void countGrant(Request request) {
+    if (--request.count == 0) {
       live.remove(request.id);
       request.attempt.requests.remove(request.key);
     }
@@ -102,6 +105,7 @@ final class Requests {
         books == null ? Collections.emptyMap() : books.getResourceRequests();
     ResourceRequest any = places.get(ResourceRequest.ANY);
     int count = any == null ? 0 : any.getNumContainers();
+    request.count = count;
     // In Rust a request keeps its size, so a new size is a new request.
     if (request.id != 0 && (count <= 0 || !request.size.equals(any.getCapability()))) {
       counts.add(request.id).add(0);
@@ -125,7 +129,7 @@ final class Requests {
     request.size = any.getCapability();
     request.label = label;
     request.plain = anywhere;
-    ObjectNode json = whole.addObject().put("id", request.id).put("app", attempt.app);
+    ObjectNode json = whole.addObject().put("id", request.id).put("app", attempt.app.id);
     json.put("master", request.master).put("priority", request.key.getPriority().getPriority());
     json.put("label", label).put("count", count).put("relax", any.getRelaxLocality());
     json.set("size", Json.of(request.size));
@@ -146,7 +150,12 @@ final class Requests {
       if (request != null) {
         ResourceRequest none =
             ResourceRequest.newInstance(
-                request.key.getPriority(), ResourceRequest.ANY, request.size, 0, true, request.label);
+                request.key.getPriority(),
+                ResourceRequest.ANY,
+                request.size,
+                0,
+                true,
+                request.label);
         none.setAllocationRequestId(request.key.getAllocationRequestId());
         request.attempt.updateResourceRequests(Collections.singletonList(none));
         request.attempt.refusal = refusal.get(1).asText();

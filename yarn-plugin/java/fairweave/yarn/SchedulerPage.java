@@ -1,23 +1,23 @@
 package fairweave.yarn;
 
+import com.google.inject.Inject;
 import org.apache.hadoop.conf.Configuration;
-import org.apache.hadoop.yarn.webapp.hamlet2.Hamlet;
-import org.apache.hadoop.yarn.webapp.view.HtmlBlock;
-import org.apache.hadoop.yarn.server.resourcemanager.webapp.MetricsOverviewTable;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
-import org.apache.hadoop.yarn.server.resourcemanager.webapp.RMAppsBlock;
+import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.server.resourcemanager.ResourceManager;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
+import org.apache.hadoop.yarn.server.resourcemanager.webapp.MetricsOverviewTable;
+import org.apache.hadoop.yarn.server.resourcemanager.webapp.RMAppsBlock;
 import org.apache.hadoop.yarn.server.resourcemanager.webapp.RmView;
 import org.apache.hadoop.yarn.webapp.SubView;
-import org.apache.hadoop.yarn.conf.YarnConfiguration;
-
-import com.google.inject.Inject;
+import org.apache.hadoop.yarn.webapp.hamlet2.Hamlet;
+import org.apache.hadoop.yarn.webapp.view.HtmlBlock;
 
 /** The web page /cluster/scheduler: the queues, and below them the live apps. */
 public final class SchedulerPage extends RmView {
   /** An operator's own page stays. */
   static void install(Configuration conf) {
-    conf.setIfUnset(YarnConfiguration.YARN_HTTP_WEBAPP_SCHEDULER_PAGE, SchedulerPage.class.getName());
+    conf.setIfUnset(
+        YarnConfiguration.YARN_HTTP_WEBAPP_SCHEDULER_PAGE, SchedulerPage.class.getName());
   }
 
   @Override
@@ -28,7 +28,16 @@ public final class SchedulerPage extends RmView {
   /** The page's content. */
   public static final class QueueTable extends HtmlBlock {
     private static final String[] HEADINGS = {
-      "Queue", "State", "Policy", "Running apps", "Waiting apps", "Used", "Share", "Guarantee", "Maximum", "Containers asked for"
+      "Queue",
+      "State",
+      "Policy",
+      "Running apps",
+      "Waiting apps",
+      "Used",
+      "Share",
+      "Guarantee",
+      "Maximum",
+      "Containers asked for"
     };
 
     private final FairweaveScheduler scheduler;
@@ -44,7 +53,11 @@ public final class SchedulerPage extends RmView {
       html.h3("Queues");
       html.p().__("Amounts are of the nodes with no label. An app's page says why it waits.").__();
       Hamlet.TR<Hamlet.THEAD<Hamlet.TABLE<Hamlet>>> head =
-          html.table("#queues").$style("width:100%;margin-bottom:1em").thead().$class("ui-widget-header").tr();
+          html.table("#queues")
+              .$style("width:100%;margin-bottom:1em")
+              .thead()
+              .$class("ui-widget-header")
+              .tr();
       for (String heading : HEADINGS) {
         head.th().$class("ui-state-default").__(heading).__();
       }

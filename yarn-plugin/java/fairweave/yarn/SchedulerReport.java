@@ -1,19 +1,24 @@
 package fairweave.yarn;
 
-import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
 import org.apache.hadoop.yarn.api.records.Resource;
 import org.apache.hadoop.yarn.api.records.ResourceInformation;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
 
-/** The reply of /ws/v1/cluster/scheduler, with the stock schedulers' names, so that tools keep working. */
+/**
+ * The reply of /ws/v1/cluster/scheduler, with the stock schedulers' names, so that tools keep
+ * working.
+ */
 final class SchedulerReport {
   private SchedulerReport() {}
 
   static JsonNode of(Queues queues, Resource cluster) {
     if (queues.isFair()) {
-      return Json.object().put("type", "fairScheduler").set("rootQueue", fair(queues.root(), cluster));
+      return Json.object()
+          .put("type", "fairScheduler")
+          .set("rootQueue", fair(queues.root(), cluster));
     }
     return capacity(queues.root()).put("type", "capacityScheduler");
   }
@@ -30,7 +35,8 @@ final class SchedulerReport {
     row.set("fairResources", amount(queue.amount("fair_share")));
     row.set("clusterResources", amount(cluster));
     if (queue.isLeaf()) {
-      return withApps(row.put("type", "fairSchedulerLeafQueueInfo"), queue, "numActiveApps", "numPendingApps");
+      return withApps(
+          row.put("type", "fairSchedulerLeafQueueInfo"), queue, "numActiveApps", "numPendingApps");
     }
     ArrayNode children = row.putObject("childQueues").putArray("queue");
     queue.children.values().forEach(child -> children.add(fair(child, cluster)));
@@ -70,15 +76,21 @@ final class SchedulerReport {
     return row.put("reservedContainers", metrics.getReservedContainers());
   }
 
-  private static ObjectNode withApps(ObjectNode row, QueueView leaf, String active, String pending) {
-    return row.put(active, leaf.getMetrics().getAppsRunning()).put(pending, leaf.getMetrics().getAppsPending());
+  private static ObjectNode withApps(
+      ObjectNode row, QueueView leaf, String active, String pending) {
+    return row.put(active, leaf.getMetrics().getAppsRunning())
+        .put(pending, leaf.getMetrics().getAppsPending());
   }
 
   private static ObjectNode amount(Resource amount) {
-    ObjectNode json = Json.object().put("memory", amount.getMemorySize()).put("vCores", amount.getVirtualCores());
+    ObjectNode json =
+        Json.object().put("memory", amount.getMemorySize()).put("vCores", amount.getVirtualCores());
     ArrayNode all = json.putObject("resourceInformations").putArray("resourceInformation");
     for (ResourceInformation entry : amount.getResources()) {
-      all.addObject().put("name", entry.getName()).put("units", entry.getUnits()).put("value", entry.getValue());
+      all.addObject()
+          .put("name", entry.getName())
+          .put("units", entry.getUnits())
+          .put("value", entry.getValue());
     }
     return json;
   }

@@ -1,27 +1,27 @@
 package fairweave.yarn;
 
-import org.apache.hadoop.conf.Configuration;
-import javax.ws.rs.GET;
-import java.util.Iterator;
 import com.fasterxml.jackson.databind.JsonNode;
-import javax.ws.rs.core.MediaType;
-import javax.ws.rs.Produces;
-import org.apache.hadoop.yarn.server.resourcemanager.webapp.RMWSConsts;
-import org.apache.hadoop.yarn.server.resourcemanager.webapp.RMWebServices;
-import org.apache.hadoop.yarn.server.resourcemanager.ResourceManager;
-import org.apache.hadoop.yarn.server.resourcemanager.webapp.dao.SchedulerInfo;
-import org.apache.hadoop.yarn.server.resourcemanager.webapp.dao.SchedulerTypeInfo;
 import java.io.StringWriter;
+import java.util.Iterator;
+import javax.inject.Inject;
+import javax.inject.Named;
+import javax.inject.Singleton;
+import javax.ws.rs.GET;
+import javax.ws.rs.Produces;
+import javax.ws.rs.core.MediaType;
 import javax.xml.XMLConstants;
 import javax.xml.stream.XMLOutputFactory;
 import javax.xml.stream.XMLStreamException;
 import javax.xml.stream.XMLStreamWriter;
+import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
+import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.apache.hadoop.yarn.server.resourcemanager.ResourceManager;
+import org.apache.hadoop.yarn.server.resourcemanager.webapp.RMWSConsts;
+import org.apache.hadoop.yarn.server.resourcemanager.webapp.RMWebServices;
+import org.apache.hadoop.yarn.server.resourcemanager.webapp.dao.SchedulerInfo;
+import org.apache.hadoop.yarn.server.resourcemanager.webapp.dao.SchedulerTypeInfo;
 import org.apache.hadoop.yarn.util.YarnVersionInfo;
-
-import javax.inject.Inject;
-import javax.inject.Named;
-import javax.inject.Singleton;
 
 /** Hadoop's REST API, whose route for the scheduler knows only the stock ones. */
 @Singleton
@@ -49,7 +49,8 @@ public class SchedulerService extends RMWebServices {
 
   /** An operator's own service stays. */
   static void install(Configuration conf) {
-    Class<?> service = YarnVersionInfo.getVersion().startsWith("3.4.") ? ForGuice.class : SchedulerService.class;
+    Class<?> service =
+        YarnVersionInfo.getVersion().startsWith("3.4.") ? ForGuice.class : SchedulerService.class;
     conf.setIfUnset(YarnConfiguration.YARN_WEBAPP_CUSTOM_WEBSERVICE_CLASS, service.getName());
   }
 
@@ -63,22 +64,31 @@ public class SchedulerService extends RMWebServices {
   /** The queue tree, as JSON unless the caller prefers XML. */
   @GET
   @javax.ws.rs.Path(RMWSConsts.SCHEDULER)
-  @Produces({MediaType.APPLICATION_JSON + ";charset=utf-8", MediaType.APPLICATION_XML + ";charset=utf-8"})
-  public javax.ws.rs.core.Response getQueues(@javax.ws.rs.core.Context javax.ws.rs.core.HttpHeaders headers) throws XMLStreamException {
+  @Produces({
+    MediaType.APPLICATION_JSON + ";charset=utf-8",
+    MediaType.APPLICATION_XML + ";charset=utf-8"
+  })
+  public javax.ws.rs.core.Response getQueues(
+      @javax.ws.rs.core.Context javax.ws.rs.core.HttpHeaders headers)
+      throws XMLStreamException, YarnException {
     JsonNode info = ((FairweaveScheduler) manager.getResourceScheduler()).describe();
     JsonNode scheduler = Json.object().set("schedulerInfo", info);
     if (!headers.getAcceptableMediaTypes().get(0).getSubtype().equals("xml")) {
       String json = Json.object().set("scheduler", scheduler).toString();
-      return javax.ws.rs.core.Response.ok(json, MediaType.APPLICATION_JSON + ";charset=utf-8").build();
+      return javax.ws.rs.core.Response.ok(json, MediaType.APPLICATION_JSON + ";charset=utf-8")
+          .build();
     }
     StringWriter text = new StringWriter();
     XMLStreamWriter xml = XMLOutputFactory.newFactory().createXMLStreamWriter(text);
     write("scheduler", scheduler, xml);
     xml.close();
-    return javax.ws.rs.core.Response.ok(text.toString(), MediaType.APPLICATION_XML + ";charset=utf-8").build();
+    return javax.ws.rs.core.Response.ok(
+            text.toString(), MediaType.APPLICATION_XML + ";charset=utf-8")
+        .build();
   }
 
-  private static void write(String name, JsonNode value, XMLStreamWriter xml) throws XMLStreamException {
+  private static void write(String name, JsonNode value, XMLStreamWriter xml)
+      throws XMLStreamException {
     if (value.isArray()) {
       for (JsonNode item : value) {
         write(name, item, xml);
@@ -88,7 +98,8 @@ public class SchedulerService extends RMWebServices {
     xml.writeStartElement(name);
     if (value.has("type")) {
       xml.writeNamespace("xsi", XMLConstants.W3C_XML_SCHEMA_INSTANCE_NS_URI);
-      xml.writeAttribute("xsi", XMLConstants.W3C_XML_SCHEMA_INSTANCE_NS_URI, "type", value.get("type").asText());
+      xml.writeAttribute(
+          "xsi", XMLConstants.W3C_XML_SCHEMA_INSTANCE_NS_URI, "type", value.get("type").asText());
     }
     for (Iterator<String> fields = value.fieldNames(); fields.hasNext(); ) {
       String field = fields.next();

@@ -1,29 +1,29 @@
 package fairweave.yarn;
 
-import java.util.Arrays;
-import java.io.ByteArrayOutputStream;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CapacitySchedulerConfiguration;
-import org.apache.hadoop.conf.Configuration;
-import org.apache.hadoop.yarn.conf.ConfigurationProvider;
-import org.apache.hadoop.yarn.util.resource.DominantResourceCalculator;
-import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FairSchedulerConfiguration;
-import org.apache.hadoop.fs.FileSystem;
-import java.nio.file.Files;
-import java.io.IOException;
-import org.apache.hadoop.io.IOUtils;
-import java.io.InputStream;
-import java.util.Locale;
-import java.util.Map;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.net.URL;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
+import java.util.Arrays;
+import java.util.Locale;
+import java.util.Map;
 import java.util.regex.Pattern;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.io.IOUtils;
 import org.apache.hadoop.yarn.api.records.Resource;
-import org.apache.hadoop.yarn.util.resource.ResourceCalculator;
-import java.nio.charset.StandardCharsets;
-import java.net.URL;
+import org.apache.hadoop.yarn.conf.ConfigurationProvider;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CapacitySchedulerConfiguration;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FairSchedulerConfiguration;
+import org.apache.hadoop.yarn.util.resource.DominantResourceCalculator;
+import org.apache.hadoop.yarn.util.resource.ResourceCalculator;
 
 /** Finds the settings and the queue file where the stock schedulers do, for Rust to read. */
 final class Site {
@@ -84,7 +84,9 @@ final class Site {
   void open(Bridge bridge) throws IOException, YarnException {
     Configuration whole = new Configuration(first);
     String file = bridge.open(read(whole), first.getTrimmed(RECORD));
-    fair = !file.equals(YarnConfiguration.CS_CONFIGURATION_FILE) && !file.equals(YarnConfiguration.YARN_SITE_CONFIGURATION_FILE);
+    fair =
+        !file.equals(YarnConfiguration.CS_CONFIGURATION_FILE)
+            && !file.equals(YarnConfiguration.YARN_SITE_CONFIGURATION_FILE);
     // Hadoop's metrics and rounding depend on the kind of file, so a reload must not change that.
     first.set(QUEUES, fair ? "fair" : "capacity");
     settings = whole;
@@ -150,7 +152,9 @@ final class Site {
     org.apache.hadoop.fs.Path path = new org.apache.hadoop.fs.Path(name);
     if (!path.isAbsolute()) {
       URL found = conf.getResource(name);
-      return found == null ? null : new org.apache.hadoop.fs.Path(found.getProtocol(), null, found.getPath());
+      return found == null
+          ? null
+          : new org.apache.hadoop.fs.Path(found.getProtocol(), null, found.getPath());
     }
     if (path.isAbsoluteAndSchemeAuthorityNull()) {
       path = new org.apache.hadoop.fs.Path("file", null, name);

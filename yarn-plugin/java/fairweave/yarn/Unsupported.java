@@ -1,23 +1,33 @@
 package fairweave.yarn;
 
 import java.util.ArrayList;
-import org.apache.hadoop.conf.Configuration;
 import java.util.List;
 import java.util.regex.Pattern;
+import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 
-/** The features of a ResourceManager that fairweave lacks. With one turned on, it does not start. */
+/**
+ * The features of a ResourceManager that fairweave lacks. With one turned on, it does not start.
+ */
 final class Unsupported {
   private static final String MONITOR = "yarn.resourcemanager.scheduler.monitor.";
 
   /** Each key, the value that turns its feature off, and the feature. */
   private static final String[][] FEATURES = {
     {"yarn.resourcemanager.reservation-system.enable", "false", "advance reservations"},
-    {"yarn.resourcemanager.opportunistic-container-allocation.enabled", "false", "opportunistic containers"},
+    {
+      "yarn.resourcemanager.opportunistic-container-allocation.enabled",
+      "false",
+      "opportunistic containers"
+    },
     {"yarn.nodemanager.distributed-scheduling.enabled", "false", "distributed scheduling"},
     {"yarn.resourcemanager.placement-constraints.handler", "disabled", "placement constraints"},
     {"yarn.scheduler.configuration.store.class", "file", "queues that are kept outside a file"},
-    {"yarn.resourcemanager.application-tag-based-placement.enable", "false", "placement by an app's tags"},
+    {
+      "yarn.resourcemanager.application-tag-based-placement.enable",
+      "false",
+      "placement by an app's tags"
+    },
     {"yarn.scheduler.app-placement-allocator.class", "", "another allocator of places"},
     {
       "yarn.authorization-provider",
@@ -28,7 +38,8 @@ final class Unsupported {
 
   /** The monitors whose work fairweave does itself. */
   private static final Pattern OWN_MONITORS =
-      Pattern.compile(".*\\.(ProportionalCapacityPreemption|AutoCreatedQueueDeletion|QueueManagementDynamicEdit)Policy");
+      Pattern.compile(
+          ".*\\.(ProportionalCapacityPreemption|AutoCreatedQueueDeletion|QueueManagementDynamicEdit)Policy");
 
   private Unsupported() {}
 
@@ -49,7 +60,9 @@ final class Unsupported {
     }
     if (!problems.isEmpty()) {
       throw new YarnException(
-          "fairweave does not support " + String.join(", or ", problems) + ". Turn that off, or keep the stock scheduler");
+          "fairweave does not support "
+              + String.join(", or ", problems)
+              + ". Turn that off, or keep the stock scheduler");
     }
   }
 }
