@@ -175,15 +175,11 @@ impl QueueMachine {
                 let invalid =
                     |error: Error| Reason::lasting(ReasonCode::Invalid, error.to_string());
                 let checked = check_ask(id, &ask, mode).map_err(|error| Box::new(invalid(error)));
-                // An ask can be withdrawn even if its queue would no longer take it.
-                let withdraws = mode == AskMode::Replace && ask.count == 0;
-                let fitted = checked.and_then(|()| {
-                    if withdraws {
-                        rules.round(&mut ask.size);
-                        Ok(())
-                    } else {
-                        rules.fit(&mut ask.size)
-                    }
+                let fitted = checked.and_then(|()| match mode {
+                    // An ask can be withdrawn even if its queue would no longer take it.
+                    AskMode::Replace if ask.count == 0 => Ok(()),
+                    AskMode::Replace => rules.check_size(&ask.size),
+                    _ => rules.fit(&mut ask.size),
                 });
                 out.allocator.push(match fitted {
                     Ok(()) => ToAllocator::Ask { app, id, ask, mode },
@@ -197,7 +193,9 @@ impl QueueMachine {
             }
             AppCall::Adopt { call, id, mut ask, node } => match ask.check() {
                 Ok(()) => {
-                    rules.round(&mut ask.size);
+                    if id != AskId::MASTER {
+                        rules.round(&mut ask.size);
+                    }
                     out.allocator.push(ToAllocator::Adopt { call, app, id, ask, node });
                 }
                 Err(error) => out.reply(call, Err(error)),

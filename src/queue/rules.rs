@@ -46,22 +46,23 @@ impl QueueRules {
     /// The leaf's verdict on an app that was placed before.
     pub(super) fn readmit(&self, app: &mut App, stage: AppStage) -> Result<(), Box<Reason>> {
         app.priority.get_or_insert(self.queue.settings.default_app_priority);
-        match &mut app.master {
-            Some(master) if stage == AppStage::Placed => self.fit(master)?,
-            Some(master) => self.round(master),
-            None => {}
-        }
-        Ok(())
+        let master = app.master.as_ref().filter(|_| stage == AppStage::Placed);
+        master.map_or(Ok(()), |master| self.check_size(master))
     }
 
     /// Refuses a container that is too large, empty or barred, and rounds any other.
     pub(super) fn fit(&self, size: &mut Resources) -> Result<(), Box<Reason>> {
+        // Rounding never takes a size past a limit.
+        self.round(size);
+        self.check_size(size)
+    }
+
+    pub(super) fn check_size(&self, size: &Resources) -> Result<(), Box<Reason>> {
         for (resource, amount) in size.iter() {
             if let Some(limit) = self.largest(resource).filter(|&limit| amount > limit) {
                 return Err(Box::new(self.too_large(resource, amount, limit)));
             }
         }
-        self.round(size);
         if size.is_zero() {
             let text = "a container must need more than 0 of some resource";
             return Err(Box::new(Reason::lasting(ReasonCode::Invalid, text)));

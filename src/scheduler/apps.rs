@@ -24,7 +24,8 @@ impl Scheduler {
 
     /// Puts an app in the leaf that it names, for a host that stores an app between its placement and its
     /// submission, or over a restart. Placement rules, ACLs and the queue's limits on priority and lifetime
-    /// do not apply again. A leaf that the config no longer has is made, and takes no other apps.
+    /// do not apply again, and its master is not rounded.
+    /// A leaf that the config no longer has is made, and takes no other apps.
     pub fn submit_at(&mut self, app: App, stage: AppStage) -> Result<AppId, Error> {
         Ok(self.request(SubmitAt { app, stage })?.app)
     }
@@ -61,7 +62,8 @@ impl Scheduler {
     }
 
     /// As [`set_outstanding`](Self::set_outstanding), and the ask's places, label, priority and gang
-    /// replace those that it had. Its size and estimate must stay. It is forgotten whenever it is met.
+    /// replace those that it had. Its size is not rounded, and must stay, as must its estimate.
+    /// It is forgotten whenever it is met.
     ///
     /// With [`AskId::MASTER`] and a count of 0 or 1, it holds back an app's master or asks for it again.
     pub fn update_ask(&mut self, app: AppId, id: AskId, ask: Ask) -> Result<(), Error> {

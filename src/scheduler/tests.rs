@@ -7,6 +7,7 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 use super::{Scheduler, Setup};
 use crate::config::{Config, Queue};
+use crate::model::record::{Saved, UseOf};
 use crate::model::{App, AppId, Ask, AskId, CallId, EndCause, Node, NodeId, Time, Vector};
 use crate::node::Heartbeat;
 use crate::protocol::{Envelope, Outbox, ToAllocator, ToHost, ToNode, ToRoot};
@@ -128,4 +129,28 @@ fn the_older_ask_still_wins_once_ages_have_run_out() {
         assert_eq!(scheduler.app(app).unwrap().running, 1);
         scheduler.finish(app).unwrap();
     }
+}
+
+#[test]
+fn turns_that_were_put_off_are_recorded_in_time_and_leave_with_their_apps() {
+    let mut scheduler = Scheduler::new(Setup::new(Config::default()).records()).unwrap();
+    let mut saved = Saved::default();
+    let mut apps_with_turns = |scheduler: &mut Scheduler| {
+        scheduler.take_records().into_iter().for_each(|record| saved.apply(record));
+        saved.turns.keys().filter(|(of, _)| matches!(of, UseOf::App(_))).count()
+    };
+    scheduler.add_node("n", [("slots", 4)]).unwrap();
+    scheduler.schedule(Time::from_secs(5));
+    let apps: Vec<_> = (0..30).map(|_| scheduler.submit("ann").unwrap()).collect();
+    for &app in &apps {
+        scheduler.ask(app, AskId(1), Ask::many(9, [("slots", 1)])).unwrap();
+    }
+    scheduler.schedule(Time::from_secs(5));
+    if let Some(due) = scheduler.deadline().filter(|&due| due <= Time::from_secs(6)) {
+        scheduler.schedule(due);
+    }
+    assert_eq!(apps_with_turns(&mut scheduler), 30);
+    apps.into_iter().for_each(|app| scheduler.finish(app).unwrap());
+    scheduler.schedule(Time::from_secs(9));
+    assert_eq!(apps_with_turns(&mut scheduler), 0);
 }

@@ -95,9 +95,9 @@ impl Bridge {
         batch.counts.chunks(2).for_each(|pair| self.recount(pair[0], pair[1]));
         batch.requests.into_iter().for_each(|request| self.take_request(request));
         self.restate();
-        let mut reply = Reply::default();
+        let (mut reply, mut stops) = (Reply::default(), BTreeSet::new());
         if let Some(call) = batch.call {
-            self.hear_stops(&mut reply);
+            stops = self.take_stops();
             reply = reply.with(self.call(call));
         }
         loop {
@@ -105,12 +105,14 @@ impl Bridge {
             if batch.schedule {
                 self.scheduler.schedule(batch.now);
             }
+            // A grant that is given back would acknowledge them unread.
+            stops.append(&mut self.take_stops());
             self.hear_events(&mut reply);
             if self.stale.is_empty() && self.stale_masters.is_empty() {
                 break;
             }
         }
-        self.hear_stops(&mut reply);
+        self.hear_stops(&stops, &mut reply);
         reply.deadline = self.scheduler.deadline().filter(|&at| at < Time::NEVER);
         reply.headroom = batch.headroom.and_then(|app| self.scheduler.headroom(app));
         reply.warnings.extend(self.recorder.as_ref().and_then(Recorder::take_error));
@@ -259,7 +261,8 @@ impl Bridge {
     }
 
     fn recount(&mut self, id: u64, count: u64) {
-        let request = self.requests.get_mut(&id).expect(KNOWN);
+        // Java withdraws a request once it hears that it was refused.
+        let Some(request) = self.requests.get_mut(&id) else { return };
         request.count = count;
         let app = request.app;
         self.stale.push(id);
@@ -298,12 +301,23 @@ impl Bridge {
         for id in std::mem::take(&mut self.stale) {
             let Some(request) = self.requests.get_mut(&id) else { continue };
             let ask = request.restate(&self.nodes, self.apps[&request.app].gang);
-            if let Err(error) = self.scheduler.update_ask(request.app, request.ask_id(), ask) {
-                self.refused.push((id, describe(error)));
-            }
-            if request.count == 0 {
+            let (app, ask_id, is_over) = (request.app, request.ask_id(), request.count == 0);
+            if let Err(error) = self.scheduler.update_ask(app, ask_id, ask) {
+                self.refuse(id, describe(error));
+            } else if is_over {
                 self.requests.remove(&id);
             }
+        }
+    }
+
+    /// Withdraws a request at once, since what was stated before must not be granted meanwhile.
+    fn refuse(&mut self, id: u64, why: String) {
+        if let Some(request) = self.requests.get(&id) {
+            let none = Ask::many(0, request.size.clone());
+            _ = self.scheduler.update_ask(request.app, request.ask_id(), none);
+            self.refused.push((id, why));
+            self.recount(id, 0);
+            self.requests.remove(&id);
         }
     }
 
@@ -320,8 +334,9 @@ impl Bridge {
                 EventKind::Notice { container, .. } => _ = notices.insert(container, true),
                 EventKind::Spared { container } => _ = notices.insert(container, false),
                 EventKind::Refused { ask, reason } => {
-                    self.refused
-                        .extend(self.request_of(app, ask).map(|id| (id, reason.to_string())));
+                    if let Some(id) = self.request_of(app, ask) {
+                        self.refuse(id, reason.to_string());
+                    }
                 }
                 _ => {}
             }
@@ -336,16 +351,18 @@ impl Bridge {
     }
 
     fn hear_grant(&mut self, app: AppId, container: &Container, reply: &mut Reply) {
-        let id =
-            self.request_of(app, container.ask()).expect("a master is granted only on request");
-        let request = self.requests.get_mut(&id).expect("a grant has a request");
+        let id = self.request_of(app, container.ask());
+        // Its request may have been refused since.
+        let Some(request) = id.and_then(|id| self.requests.get_mut(&id)) else {
+            return self.give_back(container);
+        };
+        let id = request.id;
         let node = self.nodes.id_of(container.node());
         let named = (!request.places.is_empty()).then(|| &self.nodes[node]);
         // A gang must stay whole.
         if named.is_some_and(|node| request.is_used_up(node)) && self.apps[&app].gang.is_none() {
             self.stale.push(id);
-            let exited = Heartbeat::new().exited([container.id()]);
-            return self.scheduler.heartbeat(container.node(), exited).expect(KNOWN);
+            return self.give_back(container);
         }
         request.count -= 1;
         let locality = named.map_or(Locality::Any, |node| request.count_grant(node));
@@ -364,6 +381,11 @@ impl Bridge {
         });
         reply.grants.extend([id, node.into(), number as u64, locality as u64]);
         self.record(|| Note::granted(app, id, number, &self.nodes[node], locality));
+    }
+
+    fn give_back(&mut self, container: &Container) {
+        let exited = Heartbeat::new().exited([container.id()]);
+        self.scheduler.heartbeat(container.node(), exited).expect(KNOWN);
     }
 
     /// Few batches preempt or kill, so one search in those costs less than an index of every container.
@@ -389,8 +411,7 @@ impl Bridge {
         stops
     }
 
-    fn hear_stops(&mut self, reply: &mut Reply) {
-        let stops = self.take_stops();
+    fn hear_stops(&self, stops: &BTreeSet<ContainerId>, reply: &mut Reply) {
         for number in self.numbers_of(stops.len(), |id| stops.contains(id)) {
             let Held { node, has_notice, .. } = self.containers[number];
             reply.kills.push((node, number, has_notice));

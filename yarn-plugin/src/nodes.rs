@@ -58,9 +58,8 @@ impl Nodes {
         Some(node)
     }
 
-    /// The names of the nodes of a host or rack. One with none stands for itself, so that a reason can name it.
-    pub fn in_place<'a>(&'a self, place: &'a String) -> impl Iterator<Item = &'a String> {
-        let names = self.members.get(place);
-        names.into_iter().flatten().chain(names.is_none().then_some(place))
+    /// The names of the nodes of a host or rack.
+    pub fn in_place(&self, place: &String) -> impl Iterator<Item = &String> + use<'_> {
+        self.members.get(place).into_iter().flatten()
     }
 }

@@ -26,6 +26,9 @@ impl Request {
     /// Also forgets the places that are used up, which the ask then does not name.
     pub fn restate(&mut self, nodes: &Nodes, gang: Option<u32>) -> Ask {
         self.places.retain(|_, place| place.count > 0);
+        if self.count == 0 {
+            return Ask::many(0, self.size.clone());
+        }
         // The complement turns YARN's order into ours, and cannot overflow.
         let ask = Ask::many(self.count, self.size.clone()).priority(!self.priority);
         let ask = self.label.iter().fold(ask, Ask::label);
@@ -39,7 +42,11 @@ impl Request {
         if !self.relax && hosts.is_empty() && racks.is_empty() {
             return Ask::many(0, self.size.clone());
         }
-        let ask = ask.nodes(hosts.into_iter().flat_map(|host| nodes.in_place(host))).racks(racks);
+        // A host with no node stands for itself, so that a reason can name it.
+        let named = |host| {
+            nodes.in_place(host).chain(nodes.in_place(host).next().is_none().then_some(host))
+        };
+        let ask = ask.nodes(hosts.into_iter().flat_map(named)).racks(racks);
         let ask = ask.avoid(self.avoid.iter().flat_map(|place| nodes.in_place(place)));
         if self.relax { ask } else { ask.strict() }
     }

@@ -7,8 +7,10 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import java.io.IOException;
 import java.lang.reflect.Field;
 import java.lang.reflect.Method;
+import java.nio.file.Files;
 import java.util.List;
 import java.util.Map;
+import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.ha.HAServiceProtocol;
 import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.util.ExitUtil;
@@ -134,6 +136,19 @@ final class AppsTest extends Yarn {
             UpdateApplicationPriorityRequest.newInstance(
                 newer.app.getApplicationId(), Priority.newInstance(9)));
     assertEquals(5, newer.app.getApplicationPriority().getPriority());
+    Configuration raised = new Configuration(false);
+    raised.setInt("yarn.cluster.max-application-priority", 7);
+    cluster.scheduler.setClusterMaxPriority(raised);
+    assertEquals(
+        7,
+        submit(
+                "q",
+                app -> {
+                  app.setUnmanagedAM(true);
+                  app.setPriority(Priority.newInstance(9));
+                })
+            .getApplicationPriority()
+            .getPriority());
     older.release(1);
     assertEquals(List.of(0, 1), List.of(older.hosts().size(), newer.hosts().size()));
   }
@@ -189,6 +204,20 @@ final class AppsTest extends Yarn {
     assertThrows(YarnException.class, () -> submit("b", app -> {}));
     assertEquals(List.of(1L, 1L, 0L), figures("root.b"));
     assertEquals(List.of(), master.hosts());
+  }
+
+  @Test
+  void aRefreshFailsWhileTheQueueFileIsMissing() throws Exception {
+    startFair("<queue name='a'/>");
+    Files.delete(folder.resolve("fair-scheduler.xml"));
+    Configuration conf = new Configuration(cluster.conf);
+    conf.set("yarn.scheduler.fair.allocation.file", "fair-scheduler.xml");
+    IOException refusal =
+        assertThrows(
+            IOException.class,
+            () -> cluster.scheduler.reinitialize(conf, cluster.rm.getRMContext()));
+    assertTrue(
+        refusal.getMessage().contains("fair-scheduler.xml is missing"), refusal.getMessage());
   }
 
   @Test

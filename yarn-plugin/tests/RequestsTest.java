@@ -187,6 +187,51 @@ final class RequestsTest extends Yarn {
   }
 
   @Test
+  void aBadRequestIsRefusedAndHarmsNothing() throws Exception {
+    startFair("");
+    nodes(1);
+    Master master =
+        new Master(
+            submit(
+                "q",
+                app -> {
+                  app.setUnmanagedAM(true);
+                  app.setApplicationName("\ud800");
+                }));
+    master.allocate(any(3));
+    master.allocate(
+        AllocateRequest.newBuilder()
+            .resourceBlacklistRequest(ResourceBlacklistRequest.newInstance(List.of(""), List.of()))
+            .build());
+    ResourceRequest unranked = any(1);
+    unranked.setPriority(null);
+    assertThrows(YarnException.class, () -> master.allocate(unranked));
+    nodes(1);
+    assertEquals(List.of("n1", "n2"), master.hosts());
+    assertThrows(YarnException.class, () -> master.allocate(ask("", 1, 1), any(1)));
+    nodes(1);
+    assertEquals(List.of("n1", "n2"), master.hosts());
+  }
+
+  @Test
+  void aContainerThatIsCappedAtTheLargestNodeRunsThere() throws Exception {
+    site.put("yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms", "0");
+    startFair("");
+    cluster.addNode("odd", "/r1", Resource.newInstance(7000, 8));
+    Thread.sleep(2);
+    ResourceRequest request = any(1);
+    request.setCapability(Resource.newInstance(6500, 1));
+    assertEquals(
+        7000,
+        unmanaged("q")
+            .allocate(request)
+            .getAllocatedContainers()
+            .get(0)
+            .getResource()
+            .getMemorySize());
+  }
+
+  @Test
   void whatIsNotSupportedIsRefusedInWords() throws Exception {
     startFair("<queue name='shut'><maxResources>0 mb, 0 vcores</maxResources></queue>");
     nodes(8);

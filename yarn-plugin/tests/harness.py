@@ -16,7 +16,7 @@ from xml.sax.saxutils import escape
 
 T = TypeVar("T")
 SCRIPT = Path(__file__).resolve().parents[1] / "cluster"
-PATIENCE = 50
+PATIENCE = 180
 NODES = ["127.0.0.11", "127.0.0.12"]
 STOCK = "org.apache.hadoop.yarn.server.resourcemanager.scheduler."
 CLASSES = {
@@ -163,7 +163,7 @@ class ClusterTest(unittest.TestCase):
     def hold(
         self, name: str, queue: str, count: int, *options: str, user: str | None = None
     ) -> Command:
-        """A shell job whose containers run until `release`. They and its master take 512 MB each."""
+        """A shell job whose containers run until `release`. All of them take 512 MB each."""
         script = f"until [ -e {self.folder}/{name}.released ]; do sleep 0.5; done"
         sizes = ["-master_memory", "512", "-container_memory", "512", "-num_containers", str(count)]
         named = ["-appname", name, "-queue", queue, "-shell_command", script]

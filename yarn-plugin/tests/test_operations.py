@@ -33,7 +33,8 @@ class Operations(ClusterTest):
             f"/appattempt/{attempt}",
         ]:
             self.assertIn("</html>", get(f"cluster{page}", "text/html"))
-        self.assertIn("queue-max", get(f"cluster/app/{id_}", "text/html"))
+        for page in ["scheduler", f"app/{id_}"]:
+            self.assertIn("queue-max", get(f"cluster/{page}", "text/html"))
         for path in [
             "info",
             "scheduler-overview",
@@ -80,7 +81,8 @@ class Operations(ClusterTest):
     def test_a_stranger_is_refused(self) -> None:
         self.site({"yarn.acl.enable": "true"})
         self.fair(
-            '<queue name="root"><aclSubmitApps> </aclSubmitApps><aclAdministerApps> </aclAdministerApps>'
+            '<queue name="root"><aclSubmitApps> </aclSubmitApps>'
+            "<aclAdministerApps> </aclAdministerApps>"
             '<queue name="etl"><aclSubmitApps>ann</aclSubmitApps></queue></queue>'
         )
         self.start()

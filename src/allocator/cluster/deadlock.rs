@@ -187,6 +187,7 @@ impl Cluster {
                 started: container.started,
                 preemptable: queue.settings.preemption.preemptable != Some(false),
                 feasible: asks.iter().any(|&ask| self.has_scope_alone(ask)),
+                confirmed: false,
             };
             Stalled { master, here: Some((app, slot)), asks }
         });

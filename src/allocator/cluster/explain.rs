@@ -139,6 +139,10 @@ impl Cluster {
                     self.describe_step(ask)
                 )
             }
+            MasterConflict::Elsewhere(id) => format!(
+                "an ask in another sub-cluster waits for masters to leave it room under the maximum of {}",
+                self.queues[id].path
+            ),
             MasterConflict::UserLimit(_) => {
                 let text = format!(
                     "its user's masters would hold all that one user may in {queue}, and leave their tasks nothing"

@@ -40,7 +40,9 @@ impl Limit {
             Self::Max(queue) => Wakeup::QueueHoldsLess(queue),
             Self::User => Wakeup::UserUnderLimit,
             Self::Masters => Wakeup::MasterLimitEased,
-            Self::Progress(MasterConflict::UserLimit(_)) => Wakeup::AnyChange,
+            Self::Progress(MasterConflict::UserLimit(_) | MasterConflict::Elsewhere(_)) => {
+                Wakeup::AnyChange
+            }
             Self::Progress(master_conflict) => Wakeup::AnyChangeFor(master_conflict.queue()),
         }
     }

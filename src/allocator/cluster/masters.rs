@@ -24,6 +24,8 @@ pub(crate) enum MasterConflict {
     /// that only `blocks` a leaf which has a master already, so one tenant cannot keep all others out. Nor does
     /// it block a user's higher priority.
     Crowded { queue: QueueId, partition: PartitionId, blocks: QueueId },
+    /// An ask in another sub-cluster does not fit under this queue's maximum beside the masters that run.
+    Elsewhere(QueueId),
     /// Its user's masters would be past the most that this leaf lets one user hold.
     UserLimit(QueueId),
 }
@@ -34,6 +36,7 @@ impl MasterConflict {
         match self {
             Self::UnderMax(queue, _)
             | Self::Crowded { blocks: queue, .. }
+            | Self::Elsewhere(queue)
             | Self::UserLimit(queue) => queue,
             Self::OnNodes(_) => QueueId::ROOT,
         }
@@ -91,6 +94,9 @@ impl Cluster {
             room = room.least(&self.queues.headroom(self.basis(), id, mode));
             if let Some(ask) = self.spoilt_under_max(id, master, partition) {
                 return Some(MasterConflict::UnderMax(id, ask));
+            }
+            if self.queues.holds_masters(self.basis(), id, partition) {
+                return Some(MasterConflict::Elsewhere(id));
             }
             let account = self.account(id, partition);
             let waiting = self.progress.needs(id, partition).waiting.demand(&Vector::ZERO);

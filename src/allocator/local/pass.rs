@@ -63,6 +63,7 @@ impl Local {
         timers
             .chain(self.preemption.deadline())
             .chain(self.progress.check_at())
+            .chain(self.waiting.turns_due())
             .chain(self.reservations.review_deadline())
             .chain(self.partition_ids().filter_map(|partition| self.stalls_at(partition)))
             .min()

@@ -4,6 +4,8 @@
 //! if every holder of its parts says so. If all sub-clusters then evicted at once, two apps could lose their
 //! masters for each other. So each first reports whom it would evict for, and only the lowest claim is acted on.
 
+use std::collections::BTreeSet;
+
 use super::SubCluster;
 use crate::allocator::cluster::{Deadlock, Stalled};
 use crate::allocator::ids::{AppSlot, AskSlot, PartitionId};
@@ -61,6 +63,12 @@ impl SubCluster<'_> {
         all.filter(|&(victim, _)| !self.local.cx.is_remote(victim)).collect()
     }
 
+    /// Whether a remote app's home has found that it waits for nothing that it could run alone.
+    pub(super) fn is_hopeless(&self, app: AppId) -> bool {
+        let mut stalled = self.findings().flat_map(|(_, found)| &found.stalled);
+        stalled.any(|master| master.app == app && !master.feasible)
+    }
+
     /// Whether masters make way for an app. Its asks then stay where they are.
     pub(super) fn is_claimant(&self, app: AppId) -> bool {
         let mut elsewhere = self.findings().flat_map(|(_, found)| &found.evictions);
@@ -71,12 +79,18 @@ impl SubCluster<'_> {
     pub(super) fn search_for_deadlock(&mut self, out: &mut Outbox) {
         self.local.refresh(out);
         let mut stalled = self.stalled_here();
-        let masters = stalled.iter().map(|app| app.master.clone()).collect();
+        let mut masters: Vec<_> = stalled.iter().map(|app| app.master.clone()).collect();
         let elsewhere = self.findings().flat_map(|(_, found)| found.stalled.iter().cloned());
         stalled.extend(elsewhere.map(Stalled::from));
         // What is reported must not depend on the others' verdicts, or two could wait for each other's.
         let suspected = Deadlock::among(self.local, stalled);
         let blocked = self.blocked_remote_apps(&suspected);
+        let is_confirmed = |app: &Stalled| {
+            app.here.map_or(app.master.confirmed, |(app, _)| self.is_blocked_elsewhere(app))
+        };
+        let confirmed = suspected.apps.iter().filter(|app| is_confirmed(app));
+        let confirmed: BTreeSet<_> = confirmed.map(|app| app.master.app).collect();
+        masters.iter_mut().for_each(|master| master.confirmed = confirmed.contains(&master.app));
         let found = DeadlockReport { stalled: masters, blocked, ..DeadlockReport::default() };
         let claimed = std::mem::replace(&mut self.member.deadlock.found, found).claim;
         let mut ordered = self.ordered_evictions();
@@ -88,15 +102,16 @@ impl SubCluster<'_> {
         }
 
         let mut stalled = suspected.apps;
-        stalled.retain(|app| app.here.is_none_or(|(app, _)| self.is_blocked_elsewhere(app)));
+        stalled.retain(|app| confirmed.contains(&app.master.app));
         let mut deadlock = Deadlock::among(self.local, stalled);
         self.end_futile_waits(&mut deadlock, out);
         let Some((claim, ask, victims)) = self.plan_eviction(&mut deadlock) else {
             return self.local.give_up_on(&deadlock);
         };
-        if self.peers().next().is_some() && !(claimed == Some(claim) && self.has_won(claim)) {
+        // Out of touch, it knows only of deadlocks that are wholly its own.
+        if self.findings().next().is_some() && !(claimed == Some(claim) && self.has_won(claim)) {
             self.member.deadlock.found.claim = Some(claim);
-            return;
+            return self.local.suspect_deadlock();
         }
         let (name, granted) = (self.name_of(ask), self.local.asks()[ask].granted);
         let evictions = &mut self.member.deadlock.evictions;

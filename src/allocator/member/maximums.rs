@@ -8,6 +8,9 @@
 //! Outside Hadoop's rules, the quota on no label is that of the plain maximum, and counts what the
 //! queue holds and waits for in all partitions.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use super::SubCluster;
 use crate::allocator::apps::AskState;
 use crate::allocator::ids::{AskSlot, PartitionId};
@@ -15,7 +18,7 @@ use crate::allocator::queues::FederatedUpdate;
 use crate::config::Amount;
 use crate::federation::{Demand, cut};
 use crate::model::federation::{Quota, View};
-use crate::model::{HashMap, QueueId, Resources, Vector};
+use crate::model::{HashMap, QueueId, Resources, Time, Vector};
 
 /// This sub-cluster's part in one queue's maximum on one label.
 #[derive(Clone, Default)]
@@ -26,7 +29,13 @@ pub(super) struct LocalQuota {
     claim: Resources,
     /// The maximum less what all sub-clusters use.
     spare: Resources,
+    /// Since when masters have left too little of it for some ask here.
+    crowded_since: Option<Time>,
 }
+
+/// Such an ask holds back the other sub-clusters' new masters for the first of these in each of the second.
+/// The masters in its way may never end, so it cannot do so for good.
+const HOLD: [Duration; 2] = [Duration::from_secs(600), Duration::from_secs(3600)];
 
 /// What waits in or below one queue, on one label.
 #[derive(Clone, Copy, Default)]
@@ -84,10 +93,17 @@ impl SubCluster<'_> {
             self.local.refresh_shares();
         }
         let waits = if divided.is_empty() { Waits::default() } else { self.add_up_waits() };
+        let crowded = if divided.is_empty() { BTreeSet::new() } else { self.crowded_maximums() };
         let mut old = std::mem::take(&mut self.member.local_quotas);
         let report = |(queue, partition, _)| {
             let key = self.local.queues.quota_key(self.local.basis(), queue, partition);
-            let local_quota = old.remove(&key).unwrap_or_default();
+            let (mut local_quota, now) = (old.remove(&key).unwrap_or_default(), self.local.cx.now);
+            local_quota.crowded_since = crowded
+                .contains(&(queue, partition))
+                .then(|| local_quota.crowded_since.unwrap_or(now));
+            let holds_masters = local_quota.crowded_since.is_some_and(|since| {
+                (now - since).as_secs() % HOLD[1].as_secs() < HOLD[0].as_secs()
+            });
             let Wait { asked, unit, ticket } =
                 waits.get(&(queue, partition)).copied().unwrap_or_default();
             let [mut used, mut masters, mut usable] = [Vector::ZERO; 3];
@@ -124,6 +140,7 @@ impl SubCluster<'_> {
                 unit: named(&unit),
                 ticket,
                 masters: named(&masters),
+                holds_masters,
             };
             self.member.local_quotas.insert(key, local_quota);
             quota
@@ -131,6 +148,41 @@ impl SubCluster<'_> {
         let quotas = divided.into_iter().map(report).collect();
         self.apply_quotas();
         quotas
+    }
+
+    /// The maximums under which a task that could run alone does not fit beside the masters of all sub-clusters.
+    fn crowded_maximums(&self) -> BTreeSet<(QueueId, PartitionId)> {
+        let (local, mut crowded) = (&*self.local, BTreeSet::new());
+        let mut masters = HashMap::<_, Vector>::default();
+        let members = local.queues.view().into_iter().flat_map(|view| view.member_list.present());
+        for quota in members.flat_map(|member| &member.info.report.quotas) {
+            *masters.entry((quota.queue.clone(), quota.label.clone())).or_default() +=
+                local.cx.names.vector(&quota.masters);
+        }
+        for (slot, ask) in local.asks().iter().filter(|_| !local.cx.config.hadoop_rules) {
+            let app = &local.apps[ask.app];
+            let fits = |&scope: &_| local.fits_beside_masters(slot, scope);
+            if ask.is_master()
+                || ask.scopes.is_empty()
+                || ask.scopes.iter().any(fits)
+                || !local.has_scope_alone(slot)
+                || self.is_hopeless(app.id)
+            {
+                continue;
+            }
+            for queue in local.lineage(app.queue) {
+                let covering = local.queues.covering(local.basis(), ask.partition);
+                crowded.extend(covering.map(|partition| (queue, partition)).filter(
+                    |&(_, partition)| {
+                        let key = local.queues.quota_key(local.basis(), queue, partition);
+                        let both = ask.size.times(ask.step())
+                            + masters.get(&key).copied().unwrap_or_default();
+                        !both.fits(&local.queues.whole_max(local.basis(), queue, partition))
+                    },
+                ));
+            }
+        }
+        crowded
     }
 
     /// A leaf keeps one ticket until a grant fits in all the quotas above it. So every member sees
@@ -192,6 +244,12 @@ impl SubCluster<'_> {
                     .push((info.number, quota));
             }
         }
+        let holds = |(member, quota): &(u32, &Quota)| {
+            quota.holds_masters && *member != self.local.cx.number()
+        };
+        let held = published.iter().filter(|(_, all)| all.iter().any(holds));
+        let held = held.map(|(&(queue, label), _)| (queue.clone(), label.clone())).collect();
+        self.local.update_federated(FederatedUpdate::HeldMasters(held));
         for (queue, partition, whole) in self.divided() {
             let key = self.local.queues.quota_key(self.local.basis(), queue, partition);
             let all = published.get(&(&key.0, &key.1)).map_or(&[][..], Vec::as_slice);

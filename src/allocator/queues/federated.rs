@@ -1,7 +1,7 @@
 //! What a sub-cluster knows of the rest of its federation, as far as that bears on queues. Outside a
 //! federation it stays empty.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::admission::Cap;
@@ -24,6 +24,8 @@ pub(crate) enum FederatedUpdate {
     InTouch(bool),
     /// What it may use of each maximum that is a figure, by the queue's path and the label.
     Quotas(HashMap<(Name, Name), Resources>),
+    /// The maximums under which an ask elsewhere waits for masters to end, by the same keys.
+    HeldMasters(BTreeSet<(Name, Name)>),
     AppQuotas(BTreeMap<Scope, AppLimitQuota>),
     /// The counts of a new view, which settle the bids that were made before it.
     AppsElsewhere(HashMap<Scope, u64>),
@@ -31,6 +33,7 @@ pub(crate) enum FederatedUpdate {
 
 #[derive(Clone, Default)]
 pub(super) struct Federated {
+    held_masters: BTreeSet<(Name, Name)>,
     pub(super) view: Option<Arc<View>>,
     /// Its own info in the view before that.
     pub(super) earlier: Option<Arc<SubClusterInfo>>,
@@ -123,6 +126,10 @@ impl Queues {
                 self.stale_bounds |= federated.quotas != quotas;
                 federated.quotas = quotas;
             }
+            FederatedUpdate::HeldMasters(held) => {
+                self.stale_bounds |= federated.held_masters != held;
+                federated.held_masters = held;
+            }
             FederatedUpdate::AppQuotas(quotas) => federated.app_quotas = quotas,
             FederatedUpdate::AppsElsewhere(counts) => {
                 federated.apps_elsewhere = counts;
@@ -130,6 +137,18 @@ impl Queues {
             }
         }
         Change::Nothing
+    }
+
+    /// Whether an ask in another sub-cluster holds back a queue's new masters.
+    pub(crate) fn holds_masters(
+        &self,
+        basis: Basis<'_>,
+        queue: QueueId,
+        partition: PartitionId,
+    ) -> bool {
+        let held = &self.federated.held_masters;
+        let is_held = |partition| held.contains(&self.quota_key(basis, queue, partition));
+        !held.is_empty() && self.is_in_touch() && self.covering(basis, partition).any(is_held)
     }
 
     /// A queue's maximum, in the resources where it does not grow with the cluster.

@@ -170,11 +170,12 @@ impl Waiting {
         }
         let above = &mut self.queues[app.queue].entries[app_partition.partition.index()];
         let queues_by_mode = above.ready.each_mut().map(|ready| &mut ready.children);
+        let course = entry.standing.course();
         match leaf.timed {
             true => entry.standing.enter(queues_by_mode, &mut above.clock, update),
             false => entry.standing.enter_by_key(queues_by_mode, item, heads, rank.key),
         }
-        if cluster.cx.options.records && leaf.timed {
+        if cluster.cx.options.records && leaf.timed && entry.standing.course() != course {
             self.unrecorded.apps.insert((slot, app_partition.partition));
         }
         if !std::mem::replace(&mut above.stale, true) {

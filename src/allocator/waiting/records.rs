@@ -22,6 +22,12 @@ pub(super) struct Unrecorded {
 }
 
 impl Waiting {
+    /// When the records that were put off are due.
+    pub(crate) fn turns_due(&self) -> Option<Time> {
+        let Unrecorded { apps, queues, recorded } = &self.unrecorded;
+        (apps.len() + queues.len() > FEW).then(|| *recorded + INTERVAL)
+    }
+
     /// Gives the records that are due.
     pub(crate) fn record_turns(&mut self, cluster: &Cluster, facts: &mut Vec<Fact>) {
         let Unrecorded { apps, queues, recorded } = &self.unrecorded;
@@ -54,7 +60,7 @@ impl Waiting {
         }
     }
 
-    /// What runs now is taken to have run since each record was made. Gives the records that drop the
+    /// Each is taken to have held, since its record, what it held then. Gives the records that drop the
     /// turns of whatever has gone.
     pub(crate) fn restore_turns(
         &mut self,

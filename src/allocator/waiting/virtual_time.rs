@@ -153,6 +153,11 @@ impl Standing {
         *self = Self { positions: self.positions, ..*old };
     }
 
+    /// While this stays the same, its last record still gives its lag.
+    pub(super) fn course(&self) -> (u64, bool, bool) {
+        (self.level.to_bits(), self.owed, self.waits() || self.parked)
+    }
+
     /// For a record, with the clock of its own children.
     pub(super) fn save(&self, clock: Option<&Clock>) -> Turns {
         let clock = clock.and_then(|clock| {

@@ -97,6 +97,9 @@ pub(crate) struct Quota {
     /// The part of `used` that masters hold.
     #[serde(default)]
     pub(crate) masters: Resources,
+    /// Whether the others are to start no master under this maximum, as an ask does not fit beside those that run.
+    #[serde(default)]
+    pub(crate) holds_masters: bool,
 }
 
 /// What a sub-cluster found in its last search for a deadlock.
@@ -122,6 +125,9 @@ pub(crate) struct StalledMaster {
     pub(crate) preemptable: bool,
     /// Whether the app waits for anything that it could run alone.
     pub(crate) feasible: bool,
+    /// Whether its home, and every holder of its parts, has found that it waits only for stalled masters.
+    #[serde(default)]
+    pub(crate) confirmed: bool,
 }
 
 /// Stalled apps come first, and then the oldest.

@@ -82,6 +82,7 @@ pub(super) struct Troubles {
 
 /// How far a beat has come, with the moment at which its report was made or its view read.
 #[derive(Default)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each member")]
 enum Stage {
     #[default]
     Idle,

@@ -32,6 +32,16 @@ struct Layout {
 
 /// Gives the fleet, and the jobs that never finish.
 fn run(layout: &Layout, jobs: &[Job], seed: u64) -> (Fleet, BTreeMap<AppId, Job>) {
+    run_until(layout, jobs, seed, 0)
+}
+
+/// The same, but it stops once only `spare` jobs are left.
+fn run_until(
+    layout: &Layout,
+    jobs: &[Job],
+    seed: u64,
+    spare: usize,
+) -> (Fleet, BTreeMap<AppId, Job>) {
     let mut config = Config { root: layout.root.clone(), ..Config::default() };
     config.routing.lost_after = LOST_AFTER;
     let mut fleet =
@@ -48,7 +58,7 @@ fn run(layout: &Layout, jobs: &[Job], seed: u64) -> (Fleet, BTreeMap<AppId, Job>
     // Every master that fits starts before any app has said what it needs.
     fleet.pass(BEAT * 8);
     let mut idle = 0;
-    while idle < HUNG && !live.is_empty() {
+    while idle < HUNG && live.len() > spare {
         let tasks = fleet.tasks();
         idle = if tasks.is_empty() { idle + 1 } else { 0 };
         tasks.into_iter().for_each(|(app, id)| fleet.release(app, id));
@@ -112,6 +122,38 @@ fn quotas_leave_room_for_a_task_beside_the_masters_with_no_eviction() {
     let jobs = [job(0, 2, Ask::one([("slots", 3)])), job(1, 1, Ask::one([("slots", 3)]))];
     let (fleet, left) = run(&layout(Queue::new().max([("slots", 6)]), &[9, 9]), &jobs, 0);
     assert_eq!((left.len(), fleet.tenants.deadlocks), (0, 0));
+}
+
+#[test]
+fn no_master_is_evicted_whose_app_waits_elsewhere_for_a_task_that_runs() {
+    let mut layout = layout(Queue::new().max([("slots", 10)]), &[9, 9]);
+    layout.root = layout.root.queue("b", Queue::new());
+    layout.nodes[1].push(Node::new([("slots", 1)]).label("x"));
+    let (mut fleet, _) = run(&layout, &[], 1);
+    let labelled = Ask::one([("slots", 1)]).label("x");
+    let other = Job { home: 1, app: App::new("bo").queue("root.b"), ask: labelled.clone() };
+    let jobs = [other, job(0, 3, labelled), job(1, 3, Ask::one([("slots", 5)]))];
+    let apps = jobs.each_ref().map(|job| fleet.submit(job.home, job.app.clone()).unwrap());
+    for (app, job) in apps.into_iter().zip(jobs) {
+        fleet.pass(BEAT * 8);
+        fleet.ask(app, AskId(1), job.ask, AskMode::Total);
+    }
+    fleet.pass(BEAT * 100);
+    assert_eq!(apps.map(|app| fleet.tenants.apps[&app].held.len()), [1, 1, 1]);
+    assert_eq!(fleet.tenants.deadlocks, 0);
+}
+
+#[test]
+fn a_backlog_of_masters_elsewhere_does_not_starve_a_large_ask() {
+    let small = |index: u64| job(1, 2, Ask::many(2 + index % 3, [("slots", 1)]));
+    let large = Job { home: 0, app: App::new("bo").queue("root.a"), ask: Ask::one([("slots", 5)]) };
+    let jobs: Vec<_> = (0..60).map(small).chain([large]).collect();
+    let (_, left) = run_until(&layout(Queue::new().max([("slots", 6)]), &[5, 9]), &jobs, 1, 40);
+    assert!(
+        left.len() <= 40 && left.values().all(|job| job.app.master.is_some()),
+        "{}",
+        left.len()
+    );
 }
 
 #[test]

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use crate::wire::{Admitted, Submission};
 
+/// An app's containers are kept in memory until it ends, so no more than this many are recorded.
+const RUNS: usize = 1_000_000;
+
 pub struct App {
     app: Submission,
     admitted: Admitted,
@@ -114,15 +117,19 @@ impl App {
         } else if waiting.is_empty() {
             self.requests.remove(&id);
         }
-        self.runs.push(Run { task, asked, granted: now, ended: None });
-        Some(self.runs.len() - 1)
+        self.add(Run { task, asked, granted: now, ended: None })
     }
 
     /// The same for a container from before a restart; `None` is the master.
     pub fn adopt(&mut self, now: f64, task: Option<Task>) -> Option<usize> {
         self.note_start(now);
-        self.runs.push(Run { task: task?, asked: now, granted: now, ended: None });
-        Some(self.runs.len() - 1)
+        self.add(Run { task: task?, asked: now, granted: now, ended: None })
+    }
+
+    fn add(&mut self, run: Run) -> Option<usize> {
+        let place = Some(self.runs.len()).filter(|&place| place < RUNS)?;
+        self.runs.push(run);
+        Some(place)
     }
 
     /// In a replay, an app with no master starts when it is submitted.

@@ -22,7 +22,7 @@ import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.DecidesNothi
  * "wait": prints the time from a request to its grant, in place of the rate.
  */
 public final class Churn {
-  private static final int PER_NODE = 32, PARENTS = 10, BATCH = 1000, BACKLOG = 1_000_000, WARM_UP_SECONDS = Integer.getInteger("warm-up", 25);
+  private static final int PER_NODE = 32, PARENTS = 10, BATCH = 1000, BACKLOG = 1_000_000, WARM_UP_SECONDS = 15;
   private static final long UPDATE_NANOS = 500_000_000;
   private static final Resource CONTAINER = Resource.newInstance(2048, 1);
 
@@ -35,6 +35,10 @@ public final class Churn {
   private long lastUpdate;
 
   public static void main(String[] args) throws Exception {
+    Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
+      error.printStackTrace();
+      Runtime.getRuntime().halt(1);
+    });
     int nodes = Integer.parseInt(args[1]), queues = Integer.parseInt(args[2]), apps = Integer.parseInt(args[3]);
     double seconds = Double.parseDouble(args[4]);
     List<String> options = List.of(args).subList(5, args.length);
@@ -45,6 +49,7 @@ public final class Churn {
     write(dir.resolve("yarn-site.xml"), "", Map.of("yarn.scheduler.skip.node.multiplier", "7200",
         Cluster.AT_ONCE, "" + (measuresWait && args[0].equals("fairweave"))));
     String scheduler = Map.of("fairweave", Cluster.FAIRWEAVE, "nothing", DecidesNothing.class.getName()).get(args[0]);
+    Thread.currentThread().setUncaughtExceptionHandler(Thread.getDefaultUncaughtExceptionHandler());
     Churn churn = new Churn(new Cluster(dir, scheduler), options.contains("collected"), options.contains("singly"));
     churn.fill(nodes, queues, apps, measuresWait);
     churn.run(WARM_UP_SECONDS);
@@ -137,7 +142,7 @@ public final class Churn {
     if (granted != expected) throw new IllegalStateException("granted " + granted);
   }
 
-  private int collect() {
+  private synchronized int collect() {
     int before = running.size();
     for (List<RMContainer> inbox : inboxes) {
       running.addAll(inbox);
@@ -177,7 +182,7 @@ public final class Churn {
         waits.get(waits.size() / 2) / 1e6, waits.get(waits.size() * 99 / 100) / 1e6);
   }
 
-  private List<Container> allocate(List<ResourceRequest> asks, List<ContainerId> releases) {
+  private synchronized List<Container> allocate(List<ResourceRequest> asks, List<ContainerId> releases) {
     return cluster.scheduler.allocate(probe, asks, null, releases, null, null, new ContainerUpdates()).getContainers();
   }
 

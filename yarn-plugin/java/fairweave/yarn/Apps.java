@@ -233,7 +233,7 @@ final class Apps {
       Attempt attempt = unexplained.next().getCurrentAppAttempt();
       if (attempt != null
           && !attempt.isStopped()
-          && (attempt.showsReason || !attempt.requests.isEmpty())) {
+          && (attempt.reason != null || !attempt.requests.isEmpty())) {
         attempts.add(attempt);
         ids.add(attempt.app.id);
       }

@@ -43,8 +43,8 @@ final class Attempt extends SchedulerApplicationAttempt {
   /** Why its queue refused a request, until its master is told. */
   String refusal;
 
-  /** Whether its diagnostics hold a reason for waiting. */
-  boolean showsReason;
+  /** Why it waits, as its diagnostics last had it; null if it does not. */
+  volatile String reason;
 
   private final RMAppAttempt owner;
 
@@ -97,7 +97,7 @@ final class Attempt extends SchedulerApplicationAttempt {
         setAMResource(node.getPartition(), request.size);
         setAppAMNodePartitionName(node.getPartition());
         updateAMContainerDiagnostics(AMState.ASSIGNED, null);
-        showsReason = false;
+        reason = null;
       }
       newlyAllocatedContainers.add(granted);
       liveContainers.put(container.getId(), granted);
@@ -178,10 +178,10 @@ final class Attempt extends SchedulerApplicationAttempt {
   }
 
   /** Sets the diagnostics that Hadoop shows while it has none of its own. Null clears them. */
-  void showReason(String reason) {
-    if (reason != null || showsReason) {
-      owner.updateAMLaunchDiagnostics(reason);
+  void showReason(String now) {
+    if (now != null || reason != null) {
+      owner.updateAMLaunchDiagnostics(now);
     }
-    showsReason = reason != null;
+    reason = now;
   }
 }

@@ -37,7 +37,7 @@ final class Bridge {
     Native.load();
     ObjectNode start = Json.object().put("now", scheduler.getClock().getTime());
     start.put("record", recordIn).set("conf", conf);
-    byte[] reply = Native.open(handle, Json.MAPPER.writeValueAsBytes(start));
+    byte[] reply = Native.open(handle, Json.bytes(start));
     String file = loaded(answer(Json.MAPPER.readTree(reply)));
     open = true;
     return file;
@@ -110,7 +110,7 @@ final class Bridge {
       scheduler.containers.writeNews(batch);
       scheduler.requests.writeNews(batch);
       batch.put("now", scheduler.getClock().getTime()).put("schedule", grants);
-      byte[] bytes = Native.exchange(handle, Json.MAPPER.writeValueAsBytes(batch));
+      byte[] bytes = Native.exchange(handle, Json.bytes(batch));
       JsonNode reply = Json.MAPPER.readTree(bytes);
       deadline = reply.path("deadline").asLong(Long.MAX_VALUE);
       reply.path("warnings").forEach(warning -> LOG.warn("{}", warning.asText()));
@@ -118,7 +118,7 @@ final class Bridge {
       scheduler.requests.hear(reply);
       scheduler.nodes.publishFreeRoom();
       return reply;
-    } catch (IOException | RuntimeException e) {
+    } catch (IOException | RuntimeException | Error e) {
       // The two halves may now disagree. Shutdown hooks would go on using them, so none may run.
       String message =
           "fairweave has failed, so the ResourceManager stops. Its stored state is intact, and"

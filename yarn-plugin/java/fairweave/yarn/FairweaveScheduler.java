@@ -38,8 +38,6 @@ import org.apache.hadoop.yarn.server.resourcemanager.RMContext;
 import org.apache.hadoop.yarn.server.resourcemanager.recovery.RMStateStore;
 import org.apache.hadoop.yarn.server.resourcemanager.recovery.records.ApplicationStateData;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMApp;
-import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppEvent;
-import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppEventType;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppImpl;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainer;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.RMContainerEventType;
@@ -93,7 +91,7 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
   private static final long WATCH_MILLIS = 10_000;
 
   final Bridge bridge = new Bridge(this);
-  final Requests requests = new Requests();
+  final Requests requests = new Requests(this);
   final Containers containers = new Containers(this);
   final Nodes nodes = new Nodes(this);
   final Apps apps = new Apps(this);
@@ -170,6 +168,20 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
       }
     } catch (YarnException | RuntimeException e) {
       throw new IOException("The queues stay as they were. " + e.getMessage(), e);
+    }
+  }
+
+  @Override
+  public void setClusterMaxPriority(Configuration conf) throws YarnException {
+    super.setClusterMaxPriority(conf);
+    Configuration changed = new Configuration(site.settings());
+    changed.setInt(
+        YarnConfiguration.MAX_CLUSTER_LEVEL_APPLICATION_PRIORITY,
+        getMaxClusterLevelAppPriority().getPriority());
+    try {
+      reinitialize(changed, rmContext);
+    } catch (IOException e) {
+      throw new YarnException(e.getMessage(), e);
     }
   }
 
@@ -357,7 +369,15 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
     }
     // Hadoop asks for a master with one call, and takes it only from a later one.
     boolean asksForMaster = !asks.isEmpty() && attempt.isWaitingForAMContainer();
-    if (!asks.isEmpty()) {
+    for (ResourceRequest ask : asks) {
+      if (ask.getPriority() == null
+          || ask.getResourceName() == null
+          || ask.getCapability() == null) {
+        refuse("a request must have a priority, a resource name and a capability");
+      }
+    }
+    // A master was rounded at its submission, and must keep that size.
+    if (!asks.isEmpty() && !asksForMaster) {
       normalizeResourceRequests(asks, attempt.getQueueName());
       attempt.recordContainerRequestTime(Time.now());
     }
@@ -368,13 +388,21 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
       if (attempt.isStopped()) {
         return EMPTY_ALLOCATION;
       }
-      attempt.updateResourceRequests(asks);
+      if (!asksForMaster && Requests.exceedsLimit(attempt, asks, blacklistAdditions)) {
+        refuse(
+            "an app's requests times the names on its blacklist may be at most " + Requests.LIMIT);
+      }
       asks.forEach(ask -> requests.touch(attempt, SchedulerRequestKey.create(ask)));
+      attempt.updateResourceRequests(asks);
       if (attempt.blacklist(blacklistAdditions, blacklistRemovals)) {
         requests.touchAll(attempt);
       }
       headroom = bridge.allocate(attempt.app.id, grantsAtOnce && mayGrant());
-      throwRefusal(attempt, asksForMaster);
+      String refusal = attempt.refusal;
+      attempt.refusal = null;
+      if (refusal != null) {
+        refuse(refusal);
+      }
     } finally {
       writeLock.unlock();
     }
@@ -393,17 +421,6 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
     List<NMToken> tokens = attempt.pullUpdatedNMTokens();
     return new Allocation(
         granted, headroom, noticed, null, null, tokens, null, null, null, null, inherited, null);
-  }
-
-  /** Hadoop's own thread asks for a master, and would not survive an exception. */
-  private void throwRefusal(Attempt attempt, boolean ofMaster) {
-    String refusal = attempt.refusal;
-    attempt.refusal = null;
-    if (refusal != null && ofMaster) {
-      send(new RMAppEvent(attempt.getApplicationId(), RMAppEventType.KILL, refusal));
-    } else if (refusal != null && !attempt.isWaitingForAMContainer()) {
-      refuse(refusal);
-    }
   }
 
   /**

@@ -4,6 +4,8 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Collection;
 import org.apache.hadoop.security.UserGroupInformation;
@@ -21,6 +23,11 @@ final class Json {
 
   static ObjectNode object() {
     return MAPPER.createObjectNode();
+  }
+
+  /** By way of a string, whose encoder replaces a lone surrogate. Rust would not read one. */
+  static byte[] bytes(JsonNode json) throws IOException {
+    return MAPPER.writeValueAsString(json).getBytes(StandardCharsets.UTF_8);
   }
 
   static ArrayNode array() {

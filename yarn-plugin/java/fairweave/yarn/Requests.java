@@ -11,6 +11,8 @@ import java.util.Map;
 import java.util.Objects;
 import org.apache.hadoop.yarn.api.records.Resource;
 import org.apache.hadoop.yarn.api.records.ResourceRequest;
+import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppEvent;
+import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMAppEventType;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.placement.AppPlacementAllocator;
 import org.apache.hadoop.yarn.server.scheduler.SchedulerRequestKey;
 
@@ -45,9 +47,31 @@ final class Requests {
     }
   }
 
+  /** Each request crosses with its app's whole blacklist. An app may have this many such names. */
+  static final long LIMIT = 1_000_000;
+
+  private final FairweaveScheduler scheduler;
   private final Map<Long, Request> live = new HashMap<>();
   private final List<Request> changed = new ArrayList<>();
   private long lastId;
+
+  Requests(FairweaveScheduler scheduler) {
+    this.scheduler = scheduler;
+  }
+
+  static boolean exceedsLimit(Attempt attempt, List<ResourceRequest> asks, List<String> avoided) {
+    if (asks.isEmpty() && (avoided == null || avoided.isEmpty())) {
+      return false;
+    }
+    long added =
+        asks.stream()
+            .map(SchedulerRequestKey::create)
+            .distinct()
+            .filter(key -> !attempt.requests.containsKey(key))
+            .count();
+    long names = attempt.avoided(false).size() + (avoided == null ? 0 : avoided.size());
+    return (attempt.requests.size() + added) * names > LIMIT;
+  }
 
   Request get(long id) {
     return live.get(id);
@@ -143,7 +167,7 @@ final class Requests {
     }
   }
 
-  /** Withdraws the requests that their queues refuse. Each master is told at its next call. */
+  /** Withdraws the requests that their queues refuse. A master is told at its next call. */
   void hear(JsonNode reply) {
     for (JsonNode refusal : reply.path("refused")) {
       Request request = live.get(refusal.get(0).asLong());
@@ -158,8 +182,14 @@ final class Requests {
                 request.label);
         none.setAllocationRequestId(request.key.getAllocationRequestId());
         request.attempt.updateResourceRequests(Collections.singletonList(none));
-        request.attempt.refusal = refusal.get(1).asText();
         touch(request);
+        String why = refusal.get(1).asText();
+        if (request.master) {
+          scheduler.send(
+              new RMAppEvent(request.attempt.getApplicationId(), RMAppEventType.KILL, why));
+        } else {
+          request.attempt.refusal = why;
+        }
       }
     }
   }

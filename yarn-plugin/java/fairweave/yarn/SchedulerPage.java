@@ -2,9 +2,14 @@ package fairweave.yarn;
 
 import com.google.inject.Inject;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.yarn.api.records.ApplicationAccessType;
+import org.apache.hadoop.yarn.api.records.ApplicationId;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.server.resourcemanager.ResourceManager;
+import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMApp;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.QueueMetrics;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.SchedulerApplication;
 import org.apache.hadoop.yarn.server.resourcemanager.webapp.MetricsOverviewTable;
 import org.apache.hadoop.yarn.server.resourcemanager.webapp.RMAppsBlock;
 import org.apache.hadoop.yarn.server.resourcemanager.webapp.RmView;
@@ -40,10 +45,12 @@ public final class SchedulerPage extends RmView {
       "Containers asked for"
     };
 
+    private final ResourceManager manager;
     private final FairweaveScheduler scheduler;
 
     @Inject
     QueueTable(ResourceManager manager) {
+      this.manager = manager;
       scheduler = (FairweaveScheduler) manager.getResourceScheduler();
     }
 
@@ -51,7 +58,7 @@ public final class SchedulerPage extends RmView {
     protected void render(Block html) {
       html.__(MetricsOverviewTable.class);
       html.h3("Queues");
-      html.p().__("Amounts are of the nodes with no label. An app's page says why it waits.").__();
+      html.p().__("Amounts are of the nodes with no label.").__();
       Hamlet.TR<Hamlet.THEAD<Hamlet.TABLE<Hamlet>>> head =
           html.table("#queues")
               .$style("width:100%;margin-bottom:1em")
@@ -64,7 +71,29 @@ public final class SchedulerPage extends RmView {
       Hamlet.TBODY<Hamlet.TABLE<Hamlet>> body = head.__().__().tbody().$class("ui-widget-content");
       addRows(body, scheduler.queues.root());
       body.__().__();
+      // Hadoop's own diagnostics hide these in an attempt that was recovered.
+      html.h3("Why apps wait");
+      Hamlet.TABLE<Hamlet> waits = html.table("#waits").$style("margin-bottom:1em");
+      for (SchedulerApplication<Attempt> app : scheduler.getSchedulerApplications().values()) {
+        Attempt attempt = app.getCurrentAppAttempt();
+        String reason = attempt == null ? null : attempt.reason;
+        if (reason != null && mayView(attempt.getApplicationId())) {
+          waits.tr().td(attempt.getApplicationId().toString()).td(reason).__();
+        }
+      }
+      waits.__();
       html.__(RMAppsBlock.class);
+    }
+
+    /** As for the app's diagnostics. */
+    private boolean mayView(ApplicationId id) {
+      UserGroupInformation user =
+          getCallerUGI() == null ? UserGroupInformation.createRemoteUser("nobody") : getCallerUGI();
+      RMApp app = manager.getRMContext().getRMApps().get(id);
+      return app != null
+          && manager
+              .getApplicationACLsManager()
+              .checkAccess(user, ApplicationAccessType.VIEW_APP, app.getUser(), id);
     }
 
     private static void addRows(Hamlet.TBODY<Hamlet.TABLE<Hamlet>> body, QueueView queue) {

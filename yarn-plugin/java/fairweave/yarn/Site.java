@@ -1,5 +1,6 @@
 package fairweave.yarn;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
@@ -61,6 +62,9 @@ final class Site {
 
   private volatile boolean fair;
 
+  /** Null if there is none. If it goes, every queue and ACL must not go with it. */
+  private String queueFile;
+
   /** Of Fair's file, when it was last read. */
   private long modified;
 
@@ -83,7 +87,9 @@ final class Site {
   /** Starts Rust's scheduler. */
   void open(Bridge bridge) throws IOException, YarnException {
     Configuration whole = new Configuration(first);
-    String file = bridge.open(read(whole), first.getTrimmed(RECORD));
+    ObjectNode conf = read(whole);
+    String file = bridge.open(conf, first.getTrimmed(RECORD));
+    queueFile = keptIn(conf, file);
     fair =
         !file.equals(YarnConfiguration.CS_CONFIGURATION_FILE)
             && !file.equals(YarnConfiguration.YARN_SITE_CONFIGURATION_FILE);
@@ -101,8 +107,20 @@ final class Site {
       }
     }
     ObjectNode conf = read(whole);
-    scheduler.locked(() -> scheduler.bridge.reload(conf));
+    if (queueFile != null
+        && keptIn(conf, queueFile) == null
+        && (!fair || conf.get("texts").isEmpty())) {
+      throw new YarnException(queueFile + " is missing");
+    }
+    queueFile = keptIn(conf, scheduler.locked(() -> scheduler.bridge.reload(conf)));
     settings = whole;
+  }
+
+  /**
+   * The name, if the conf folder has that file. Without a queue file, Rust makes up an empty one.
+   */
+  private static String keptIn(JsonNode conf, String name) {
+    return conf.get("texts").has(name) || conf.get("properties").has(name) ? name : null;
   }
 
   /** The conf folder as Rust takes it. It adds Capacity's file to the settings. */

@@ -28,6 +28,11 @@ final class Unsupported {
       "false",
       "placement by an app's tags"
     },
+    {
+      "yarn.resourcemanager.scheduler.autocorrect.container.allocation",
+      "false",
+      "correcting an app's requests"
+    },
     {"yarn.scheduler.app-placement-allocator.class", "", "another allocator of places"},
     {
       "yarn.authorization-provider",
