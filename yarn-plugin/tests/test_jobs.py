@@ -32,11 +32,10 @@ class Jobs(ClusterTest):
         self.assertEqual(len(set((self.folder / "ran").read_text().split())), 4)
         self.assertIn(pi(2000), self.watch(first))
 
-        made = self.run_script("example", "teragen", "100000", "rows")
-        self.watch(
-            self.launch("example", "terasort", "-Dmapreduce.job.reduces=2", "rows", "sorted")
-        )
-        self.run_script("example", "teravalidate", "sorted", "report")
+        rows, ordered, verdict = (str(self.folder / name) for name in ["rows", "sorted", "report"])
+        made = self.run_script("example", "teragen", "100000", rows)
+        self.watch(self.launch("example", "terasort", "-Dmapreduce.job.reduces=2", rows, ordered))
+        self.run_script("example", "teravalidate", ordered, verdict)
         [checksum] = re.findall(r"CHECKSUM=(\d+)", made)
         report = (self.folder / "report/part-r-00000").read_text()
         self.assertEqual(report, f"checksum\t{int(checksum):x}\n")

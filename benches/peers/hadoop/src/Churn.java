@@ -46,13 +46,19 @@ public final class Churn {
     Path dir = Files.createTempDirectory("churn");
     if (args[0].equals("capacity")) writeCapacity(dir, queues); else writeFair(dir, queues, measuresWait);
     // A full node sends no heartbeat here, and must not count as lost for that.
-    write(dir.resolve("yarn-site.xml"), "", Map.of("yarn.scheduler.skip.node.multiplier", "7200",
-        Cluster.AT_ONCE, "" + (measuresWait && args[0].equals("fairweave"))));
+    write(dir.resolve("yarn-site.xml"), "", Map.of("yarn.scheduler.skip.node.multiplier", "7200"));
     String scheduler = Map.of("fairweave", Cluster.FAIRWEAVE, "nothing", DecidesNothing.class.getName()).get(args[0]);
+    // Hadoop replaces the default handler.
     Thread.currentThread().setUncaughtExceptionHandler(Thread.getDefaultUncaughtExceptionHandler());
     Churn churn = new Churn(new Cluster(dir, scheduler), options.contains("collected"), options.contains("singly"));
     churn.fill(nodes, queues, apps, measuresWait);
     churn.run(WARM_UP_SECONDS);
+    if (measuresWait && args[0].equals("fairweave")) {
+      // This is its default, but the first app would have filled the cluster alone.
+      Field atOnce = churn.cluster.scheduler.getClass().getDeclaredField("grantsAtOnce");
+      atOnce.setAccessible(true);
+      atOnce.set(churn.cluster.scheduler, true);
+    }
     if (measuresWait) churn.measureWait(seconds); else System.out.printf("%.0f%n", churn.run(seconds));
     System.exit(0);
   }
@@ -165,6 +171,7 @@ public final class Churn {
         if (beat % BATCH == 0) collect();
       }
     });
+    ends.setUncaughtExceptionHandler(Thread.currentThread().getUncaughtExceptionHandler());
     ends.start();
     var attempt = cluster.scheduler.getApplicationAttempt(probe);
     List<Long> waits = new ArrayList<>();
