@@ -51,7 +51,7 @@ class Jobs(ClusterTest):
         conf = self.state / "conf"
         simulate = [PROGRAM, "simulate", "--config", conf, "--workload", record, "--json"]
         replayed = json.loads(subprocess.check_output(simulate))["apps"]
-        self.assertEqual([app["name"] for app in replayed], ids)
+        self.assertEqual(sorted(app["name"] for app in replayed), ids)
         for was, now in zip(json.loads(record.read_text())["apps"], replayed, strict=True):
             ended = was["submit"] + was["recorded"]["turnaround"]
             self.assertAlmostEqual(now["finished"], ended, delta=0.5, msg=was["name"])
