@@ -17,7 +17,7 @@ const PLAIN: [&str; 4] = ["fairweave", "cd", "cp", "sed"];
 const NEED_A_SERVER: [&str; 4] =
     ["fairweave serve", "fairweave status", "fairweave token", "--server"];
 /// Blocks marked `sh skip`, in the whole manual.
-const MOST_SKIPPED: usize = 10;
+const MOST_SKIPPED: usize = 11;
 
 /// Runs a page from top to bottom in one shell, beside what `fairweave example` writes.
 fn run(page: &Page, with_ci: bool) {

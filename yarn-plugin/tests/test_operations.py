@@ -1,11 +1,43 @@
 """What an operator's tools show, and what they change."""
 
+import os
+import re
+import subprocess
 from xml.etree import ElementTree
 
-from harness import NODES, ClusterTest, app, apps, get, metrics, nodes, rest, until
+from harness import (
+    NODES,
+    PATIENCE,
+    SCRIPT,
+    ClusterTest,
+    app,
+    apps,
+    get,
+    metrics,
+    nodes,
+    rest,
+    until,
+)
 
 
 class Operations(ClusterTest):
+    def test_the_manuals_tutorial_works_as_typed(self) -> None:
+        top = SCRIPT.parents[1]
+        [block] = re.findall(
+            r"```sh skip\n(.*?)```", (top / "docs/hadoop-plugin.md").read_text(), re.S
+        )
+        env = os.environ | {"FAIRWEAVE_CLUSTER": str(self.state), "no_proxy": "127.0.0.1"}
+        run = subprocess.run(
+            ["bash", "-euc", block],
+            cwd=top,
+            env=env,
+            capture_output=True,
+            text=True,
+            timeout=2 * PATIENCE,
+        )
+        self.assertEqual(run.returncode, 0, run.stderr[-3000:])
+        self.assertIn("maxResources", run.stdout)
+
     def test_the_tools_show_a_waiting_job_and_a_refresh_frees_it(self) -> None:
         self.start()
         self.hold("job", "adhoc", 3)
