@@ -24,7 +24,14 @@ pub(crate) fn audit(
         .iter()
         .map(|(_, queue)| (queue.path.clone(), queue.settings.clone()))
         .collect();
+    let members = local.queues.view().into_iter().flat_map(|view| view.member_list.present());
+    let others = members.filter(|member| member.info.number != local.cx.number());
+    let quotas = others.flat_map(|member| &member.info.report.quotas);
     checker.check(&Step {
+        held_elsewhere: quotas
+            .filter(|quota| quota.holds_masters)
+            .map(|quota| &quota.queue)
+            .collect(),
         now: local.cx.now,
         kind,
         records: &out.records[first..],

@@ -36,6 +36,8 @@ pub(crate) struct Step<'a> {
     pub(crate) config: &'a Config,
     /// Whether room is kept for an ask because it has waited longest.
     pub(crate) overdue: bool,
+    /// The queues in which other sub-clusters have asked that no master start.
+    pub(crate) held_elsewhere: Vec<&'a Name>,
     /// The settings of each queue, by path.
     pub(crate) queues: &'a BTreeMap<Name, Arc<Queue>>,
 }

@@ -162,7 +162,8 @@ fn is_true(
         }
         ReasonCode::RoomForTasks => {
             let masters = books.saved.containers.values().any(|one| one.ask == AskId::MASTER);
-            let guarded = masters || step.overdue || app.waiting.len() > 1;
+            let held = step.held_elsewhere.iter().any(|queue| is_within(&app.queue, queue));
+            let guarded = masters || held || step.overdue || app.waiting.len() > 1;
             waiting.id == AskId::MASTER && !step.config.hadoop_rules && guarded
         }
         ReasonCode::Deadlock => waiting.id == AskId::MASTER && app.started.is_some(),
