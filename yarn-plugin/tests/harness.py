@@ -176,13 +176,28 @@ class ClusterTest(unittest.TestCase):
         os.kill(int((self.state / f"{daemon}.pid").read_text()), signal.SIGKILL)
         self.run_script("stop", daemon)
 
+    def processes(self) -> dict[Path, bytes]:
+        """The daemons and containers, each with its environment."""
+        found = {}
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                found[process] = (process / "environ").read_bytes()
+        mark = f"MEMBER_OF={self.state}\0".encode()
+        return {process: variables for process, variables in found.items() if mark in variables}
+
+    def lose(self, node: str) -> None:
+        """Kills a NodeManager with its containers, as the loss of its machine would."""
+        while doomed := [at for at, env in self.processes().items() if f"={node} ".encode() in env]:
+            for process in doomed:
+                with suppress(OSError):
+                    os.kill(int(process.name), signal.SIGKILL)
+
     def listening(self) -> set[str]:
         """The addresses of the cluster's listening sockets, as the kernel writes them."""
         sockets = set()
-        for process in Path("/proc").glob("[0-9]*"):
+        for process in self.processes():
             with suppress(OSError):
-                if f"MEMBER_OF={self.state}\0".encode() in (process / "environ").read_bytes():
-                    sockets |= {os.readlink(file) for file in (process / "fd").iterdir()}
+                sockets |= {os.readlink(file) for file in (process / "fd").iterdir()}
         tables = Path("/proc/net").glob("tcp*")
         rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
         return {row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}

@@ -25,7 +25,8 @@ class Faults(ClusterTest):
         job = self.hold("job", "etl", 2)
         until(lambda: app("job").get("runningContainers") == 3)
         lost = NODES.index(app("job")["amHostHttpAddress"].split(":")[0])
-        self.kill(f"nm{lost + 1}")
+        # A master that outlived its node would delete the job's files as it gave up.
+        self.lose(NODES[lost])
         until(lambda: NODES[1 - lost] in app("job").get("amHostHttpAddress", ""))
         self.release("job")
         job.wait()
