@@ -32,6 +32,8 @@ fn under_fairweaves_class_the_file_that_declares_queues_is_read() {
     assert_eq!(folder(shipped, "b", "").check().0["format"], "fair");
     assert_eq!(folder(ONE_QUEUE, "default", "").check().0["format"], "capacity");
     folder(ONE_QUEUE, "b", "").check().has(&["error", "both", "yarn.scheduler.fairweave.queues"]);
+    let damaged = Folder::capacity("root.quues=a").settings(SITE, class);
+    damaged.check().has(&["error", "root has no queues"]);
     let chosen = folder(ONE_QUEUE, "b", "yarn.scheduler.fairweave.queues=Capacity");
     assert_eq!(chosen.check().0["format"], "capacity");
 }

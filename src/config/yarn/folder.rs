@@ -155,7 +155,7 @@ impl Site {
         let in_capacity = queues.is_some_and(|queues| queues.value.trim() != "default");
         let fair = match self.scheduler_file(Some(Dialect::Fair)) {
             Ok(Some(path)) => self.files.read(&path)?,
-            Ok(None) if queues.is_some() => return Ok(Dialect::Capacity),
+            Ok(None) if capacity.is_some() || queues.is_some() => return Ok(Dialect::Capacity),
             _ => return Ok(if in_capacity { Dialect::Capacity } else { Dialect::Fair }),
         };
         if !in_capacity {
