@@ -25,10 +25,12 @@ import org.apache.hadoop.yarn.api.records.Priority;
 import org.apache.hadoop.yarn.api.records.QueueACL;
 import org.apache.hadoop.yarn.api.records.QueueStatistics;
 import org.apache.hadoop.yarn.exceptions.YarnException;
+import org.apache.hadoop.yarn.server.resourcemanager.RMContextImpl;
 import org.apache.hadoop.yarn.server.resourcemanager.recovery.FileSystemRMStateStore;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMApp;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttempt;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.attempt.RMAppAttemptState;
+import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.NodeUpdateSchedulerEvent;
 import org.junit.jupiter.api.Test;
 
 /** The lives of apps, and what operators do to them. */
@@ -221,7 +223,7 @@ final class AppsTest extends Yarn {
   }
 
   @Test
-  void aStandbyThatBecomesActiveRecoversItsApps() throws Exception {
+  void aStandbyThatBecomesActiveRecoversItsAppsAndGivesTheNodesTimeToReport() throws Exception {
     site.putAll(
         Map.of(
             "yarn.resourcemanager.ha.enabled",
@@ -243,7 +245,7 @@ final class AppsTest extends Yarn {
             "yarn.resourcemanager.fs.state-store.uri",
             folder.resolve("store").toUri().toString(),
             "yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms",
-            "0"));
+            "3600000"));
     startFair("");
     var request =
         new HAServiceProtocol.StateChangeRequestInfo(
@@ -253,7 +255,13 @@ final class AppsTest extends Yarn {
     cluster.rm.getAdminService().transitionToStandby(request);
     cluster.rm.getAdminService().transitionToActive(request);
     nodes(4);
-    cluster.rm.waitForState(ApplicationAttemptId.newInstance(id, 1), RMAppAttemptState.ALLOCATED);
+    var attempt = ApplicationAttemptId.newInstance(id, 1);
+    cluster.rm.waitForState(attempt, RMAppAttemptState.SCHEDULED);
+    cluster.rm.getResourceScheduler().handle(new NodeUpdateSchedulerEvent(cluster.nodes.get(0)));
+    assertEquals(0, cluster.rm.getResourceScheduler().getRootQueueMetrics().getAllocatedMB());
+    ((RMContextImpl) cluster.rm.getRMContext()).setSystemClock(() -> now + 3_600_000);
+    cluster.rm.getResourceScheduler().handle(new NodeUpdateSchedulerEvent(cluster.nodes.get(0)));
+    cluster.rm.waitForState(attempt, RMAppAttemptState.ALLOCATED);
     assertEquals(1024, cluster.rm.getResourceScheduler().getRootQueueMetrics().getAllocatedMB());
   }
 

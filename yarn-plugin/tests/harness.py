@@ -27,10 +27,10 @@ CLASSES = {
 
 
 def until(probe: Callable[[], T]) -> T:
-    """Waits for a value that is true. The ResourceManager may be down meanwhile."""
+    """Waits for a value that is true. The ResourceManager may be down, or not know of it yet."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
-        with suppress(OSError):
+        with suppress(OSError, LookupError):
             if value := probe():
                 return value
         time.sleep(0.2)
@@ -140,6 +140,7 @@ class ClusterTest(unittest.TestCase):
         return self.launch(*arguments).wait(succeeds)
 
     def start(self) -> None:
+        """Starts the daemons that do not run, and waits until both nodes have registered."""
         self.run_script("start")
         until(lambda: rest("metrics")["clusterMetrics"]["totalMB"] == 6144)
 

@@ -1,5 +1,7 @@
 """Jobs outlive the loss of a daemon, and a change of scheduler."""
 
+import re
+
 from harness import CLASSES, NODES, ClusterTest, app, metrics, nodes, pi, rest, until
 
 
@@ -7,18 +9,18 @@ class Faults(ClusterTest):
     def test_mapreduce_outlives_a_node_and_the_resourcemanager(self) -> None:
         self.start()
         job = self.launch("example", "pi", "12", "1000")
-        until(lambda: app("QuasiMonteCarlo").get("runningContainers", 0) > 4)
+        until(lambda: min(nodes()[name]["numContainers"] for name in NODES) > 1)
+        lost = 1 - NODES.index(app("QuasiMonteCarlo")["amHostHttpAddress"].split(":")[0])
         self.kill("rm")
-        self.run_script("start", "rm")
-        until(lambda: app("QuasiMonteCarlo").get("runningContainers", 0) > 0)
-        spared = NODES.index(app("QuasiMonteCarlo")["amHostHttpAddress"].split(":")[0])
-        self.kill(f"nm{2 - spared}")
+        # Nothing is granted for ten seconds after this, so no reducer has read a map's output yet.
+        self.start()
+        self.kill(f"nm{lost + 1}")
         self.assertIn(pi(12000), job.wait())
-        self.assertIn("Launched map tasks=1", job.output())
-        self.assertNotIn("Launched map tasks=12\n", job.output())
-        until(lambda: nodes()[NODES[1 - spared]]["state"] == "LOST")
+        [launched] = re.findall(r"Launched map tasks=(\d+)", job.output())
+        self.assertGreater(int(launched), 12)
+        until(lambda: nodes()[NODES[lost]]["state"] == "LOST")
         until(lambda: metrics("root")["AllocatedMB"] == 0)
-        self.assertEqual(rest("metrics")["clusterMetrics"]["totalMB"], 3072)
+        until(lambda: rest("metrics")["clusterMetrics"]["totalMB"] == 3072)
 
     def test_a_master_is_tried_again_when_its_node_is_lost(self) -> None:
         self.start()
@@ -41,7 +43,7 @@ class Faults(ClusterTest):
         for scheduler in ["fairweave", stock]:
             self.site({"yarn.resourcemanager.scheduler.class": CLASSES[scheduler]})
             self.run_script("stop", "rm")
-            self.run_script("start", "rm")
+            self.start()
             self.assertIn(
                 scheduler, rest("scheduler-overview")["scheduler"]["schedulerType"].lower()
             )
@@ -49,8 +51,8 @@ class Faults(ClusterTest):
             jobs.append(self.hold(names[-1], "other", 1))
             until(lambda: app(names[-1]).get("runningContainers") == 2)
             until(lambda: metrics("root.etl")["PendingContainers"] == 2)
-            self.assertEqual(metrics("root.etl")["AllocatedMB"], 1536)
-            self.assertEqual(metrics("root.other")["AllocatedMB"], 1024 * (len(names) - 1))
+            until(lambda: metrics("root.etl")["AllocatedMB"] == 1536)
+            until(lambda: metrics("root.other")["AllocatedMB"] == 1024 * (len(names) - 1))
         for name, job in zip(names, jobs, strict=True):
             self.release(name)
             job.wait()

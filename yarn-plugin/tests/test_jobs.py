@@ -41,7 +41,7 @@ class Jobs(ClusterTest):
         self.assertEqual(report, f"checksum\t{int(checksum):x}\n")
 
         until(lambda: metrics("root")["AppsCompleted"] == 5)
-        self.assertEqual(metrics("root")["AllocatedMB"], 0)
+        until(lambda: metrics("root")["AllocatedMB"] == 0)
         ids = [app["id"] for app in apps()]
         self.run_script("stop", "rm")
         [record] = (self.folder / "record").glob("*.json")

@@ -34,7 +34,6 @@
   <property><name>yarn.resourcemanager.recovery.enabled</name><value>true</value></property>
   <property><name>yarn.resourcemanager.store.class</name><value>org.apache.hadoop.yarn.server.resourcemanager.recovery.FileSystemRMStateStore</value></property>
   <property><name>yarn.resourcemanager.fs.state-store.uri</name><value>file://@STATE@/store</value></property>
-  <property><name>yarn.resourcemanager.work-preserving-recovery.scheduling-wait-ms</name><value>4000</value></property>
   <property><name>yarn.resourcemanager.connect.retry-interval.ms</name><value>1000</value></property>
   <property><name>yarn.nm.liveness-monitor.expiry-interval-ms</name><value>15000</value></property>
   <property><name>yarn.client.nodemanager-connect.max-wait-ms</name><value>5000</value></property>

@@ -230,8 +230,10 @@ public final class FairweaveScheduler extends AbstractYarnScheduler<Attempt, Nod
 
   /** After a restart, nothing is granted until the nodes have had time to report what they run. */
   private boolean mayGrant() {
-    return !rmContext.isWorkPreservingRecoveryEnabled()
-        || rmContext.isSchedulerReadyForAllocatingContainers();
+    // Hadoop starts that time only after it has recovered the apps, and keeps its first "yes".
+    return nodeTracker.nodeCount() > 0
+        && (!rmContext.isWorkPreservingRecoveryEnabled()
+            || rmContext.isSchedulerReadyForAllocatingContainers());
   }
 
   @Override
