@@ -1,13 +1,9 @@
 import java.lang.reflect.Field;
-import java.lang.reflect.Method;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.*;
 import java.util.concurrent.locks.LockSupport;
 import org.apache.hadoop.yarn.api.records.*;
-import org.apache.hadoop.yarn.event.*;
-import org.apache.hadoop.yarn.server.resourcemanager.MockAM;
-import org.apache.hadoop.yarn.server.resourcemanager.RMContextImpl;
 import org.apache.hadoop.yarn.server.resourcemanager.rmapp.RMApp;
 import org.apache.hadoop.yarn.server.resourcemanager.rmcontainer.*;
 import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNode;
@@ -35,10 +31,7 @@ public final class Churn {
   private long lastUpdate;
 
   public static void main(String[] args) throws Exception {
-    Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
-      error.printStackTrace();
-      Runtime.getRuntime().halt(1);
-    });
+    Cluster.haltOnErrors();
     int nodes = Integer.parseInt(args[1]), queues = Integer.parseInt(args[2]), apps = Integer.parseInt(args[3]);
     double seconds = Double.parseDouble(args[4]);
     List<String> options = List.of(args).subList(5, args.length);
@@ -48,8 +41,6 @@ public final class Churn {
     // A full node sends no heartbeat here, and must not count as lost for that.
     write(dir.resolve("yarn-site.xml"), "", Map.of("yarn.scheduler.skip.node.multiplier", "7200"));
     String scheduler = Map.of("fairweave", Cluster.FAIRWEAVE, "nothing", DecidesNothing.class.getName()).get(args[0]);
-    // Hadoop replaces the default handler.
-    Thread.currentThread().setUncaughtExceptionHandler(Thread.getDefaultUncaughtExceptionHandler());
     Churn churn = new Churn(new Cluster(dir, scheduler), options.contains("collected"), options.contains("singly"));
     churn.fill(nodes, queues, apps, measuresWait);
     churn.run(WARM_UP_SECONDS);
@@ -69,7 +60,6 @@ public final class Churn {
     this.singly = singly;
   }
 
-  @SuppressWarnings("unchecked")
   private void fill(int nodes, int queues, int apps, boolean probes) throws Exception {
     for (int i = 0; i < nodes; i++) {
       cluster.addNode("n" + i, "/r" + i / 40, Resource.newInstance(2048 * PER_NODE, PER_NODE));
@@ -84,24 +74,14 @@ public final class Churn {
     cluster.rm.drainEvents();
     if (probes) {
       probe = prober.getCurrentAppAttempt().getAppAttemptId();
-      cluster.rm.sendAMLaunched(probe).registerAppAttempt(false);
+      cluster.launch(prober);
     }
-    Field granted = SchedulerApplicationAttempt.class.getDeclaredField("newlyAllocatedContainers");
-    granted.setAccessible(true);
     for (RMApp app : submitted) {
-      ApplicationAttemptId attempt = app.getCurrentAppAttempt().getAppAttemptId();
-      MockAM master = cluster.rm.sendAMLaunched(attempt);
-      master.registerAppAttempt(false);
-      master.allocate(List.of(ResourceRequest.newInstance(Priority.newInstance(1), "*", CONTAINER, BACKLOG)), List.of());
-      inboxes.add((List<RMContainer>) granted.get(cluster.scheduler.getApplicationAttempt(attempt)));
+      var backlog = ResourceRequest.newInstance(Priority.newInstance(1), "*", CONTAINER, BACKLOG);
+      cluster.launch(app).allocate(List.of(backlog), List.of());
+      inboxes.add(cluster.inboxOf(app));
     }
-    cluster.rm.drainEvents();
-    Method setDispatcher = RMContextImpl.class.getDeclaredMethod("setDispatcher", Dispatcher.class);
-    setDispatcher.setAccessible(true);
-    setDispatcher.invoke(cluster.rm.getRMContext(), new Dispatcher() {
-      @Override public EventHandler<Event> getEventHandler() { return event -> {}; }
-      @Override public void register(Class<? extends Enum> type, EventHandler handler) {}
-    });
+    cluster.silence();
     cluster.scheduler.update();
     refill(cluster.nodes, nodes * PER_NODE - apps - (probes ? 1 : 0));
   }
@@ -124,10 +104,7 @@ public final class Churn {
   private RMNode endOne() {
     Collections.swap(running, random.nextInt(running.size()), running.size() - 1);
     RMContainer done = running.remove(running.size() - 1);
-    if (collected) ((RMContainerImpl) done).setContainerRequest(null);
-    ContainerStatus status = ContainerStatus.newInstance(done.getContainerId(), ContainerState.COMPLETE, "", 0);
-    cluster.scheduler.completedContainer(done, status, RMContainerEventType.KILL);
-    return cluster.scheduler.getSchedulerNode(done.getAllocatedNode()).getRMNode();
+    return cluster.end(done, collected);
   }
 
   private void refill(RMNode node) {
