@@ -13,6 +13,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use common::{BATCH, Outcome, Random};
+use fairweave::status::Work;
 use fairweave::{
     App, AppHandle, AppId, Ask, AskId, Config, ContainerId, Engine, Event, EventKind, Events, Node,
     Scheduler, Time,
@@ -76,6 +77,7 @@ trait Host {
     async fn release(&mut self, containers: Vec<ContainerId>) -> Outcome;
     /// Hands over events until nothing more can be granted.
     async fn settle(&mut self, hear: impl FnMut(Event)) -> Outcome;
+    async fn work(&self) -> Outcome<Work>;
 }
 
 struct Synchronous(Scheduler, Vec<AppId>);
@@ -104,6 +106,10 @@ impl Host for Synchronous {
         self.0.schedule(Time::from_millis(self.0.now().as_millis() + 1));
         self.0.events().for_each(hear);
         Ok(())
+    }
+
+    async fn work(&self) -> Outcome<Work> {
+        Ok(self.0.work())
     }
 }
 
@@ -154,6 +160,10 @@ impl Host for Actors {
                 return Ok(());
             }
         }
+    }
+
+    async fn work(&self) -> Outcome<Work> {
+        Ok(self.engine.work().await?)
     }
 }
 
@@ -211,6 +221,7 @@ async fn run(mut host: impl Host, load: &Load, time: Duration) -> Outcome<Meter>
             meter = Meter::start();
         }
     }
+    println!("{:?}", host.work().await?);
     Ok(meter)
 }
 

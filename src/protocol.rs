@@ -105,6 +105,8 @@ pub(crate) enum ToAllocator {
     RemoveNode(NodeId),
     /// From a node: the one end of a container.
     Ended { container: ContainerId, cause: EndCause },
+    /// From a node with no worker, whose containers only the allocator knows: what a heartbeat says of them.
+    Exited { node: NodeId, exited: Vec<ContainerId>, running: Option<Vec<ContainerId>> },
 
     /// From the host: these containers are no longer needed. Unknown ids are ignored.
     Release(Vec<ContainerId>),
@@ -179,19 +181,12 @@ pub(crate) struct NodeReport {
 pub(crate) enum ToNode {
     /// From the allocator: the outcome of a report. A change of config can send `Ok` unasked.
     Settled { registration: u32, call: Option<CallId>, outcome: Box<Result<Vector, Error>> },
-    /// From the allocator. `command` is set for a node with a worker.
-    Launch {
-        registration: u32,
-        container: ContainerId,
-        size: Vector,
-        command: Option<Box<Command>>,
-    },
-    /// From the allocator: a container that already runs. It is never refused.
+    /// From the allocator to a node with a worker. Other nodes hear of no container.
+    Launch { registration: u32, container: ContainerId, size: Vector, command: Box<Command> },
+    /// The same for a container that already runs. It is never refused.
     Adopt { registration: u32, container: ContainerId, size: Vector },
     /// From the allocator to a node with a worker, which answers with [`ToAllocator::Ended`].
     Stop { container: ContainerId, cause: EndCause },
-    /// From the allocator to a node with no worker: the room is already free. No answer.
-    Forget { container: ContainerId },
     /// From the host.
     Host(Box<NodeCall>),
     /// From the driver: the node's deadline may have come.
@@ -360,5 +355,6 @@ pub(crate) enum Answer {
 pub(crate) struct RestoredNode {
     /// Its size in the enforced resources; unlimited in the others.
     pub(crate) room: Vector,
+    /// Empty if it has no worker.
     pub(crate) containers: Vec<(ContainerId, Vector)>,
 }

@@ -57,7 +57,11 @@ impl Size {
 
     /// Equal leaves under equal parents, all sharing by dominant resource.
     pub fn config(&self) -> Outcome<Config> {
-        let mut config = Config::builder().default_policy("drf-active");
+        self.config_with("drf-active")
+    }
+
+    pub fn config_with(&self, policy: &str) -> Outcome<Config> {
+        let mut config = Config::builder().default_policy(policy);
         for parent in 0..PARENTS.min(self.queues) {
             let leaves = (parent..self.queues).step_by(PARENTS);
             let add = |queue: Queue, leaf| queue.queue(&format!("q{leaf}"), Queue::new());

@@ -41,8 +41,52 @@ pub async fn plain(size: &Size) -> Outcome<String> {
     Ok(format!("{rate:.0} grants a second, in {peak} MB"))
 }
 
+/// Churns two clusters in five turns each, and gives their median rates.
+async fn in_turn(mut clusters: [&mut Cluster; 2], size: &Size) -> Outcome<[f64; 2]> {
+    let (brief, mut rates) = (Size { time: size.time / 5, ..size.clone() }, [[0.0; 5]; 2]);
+    for turn in 0..5 {
+        for (cluster, rates) in clusters.iter_mut().zip(&mut rates) {
+            rates[turn] = cluster.churn(&brief, true).await?;
+        }
+    }
+    Ok(rates.map(|mut rates| *rates.select_nth_unstable_by(2, f64::total_cmp).1))
+}
+
+pub async fn hierarchical(size: &Size) -> Outcome<String> {
+    let mut plain = filled(size, size.config()?).await?;
+    let mut adjusted = filled(size, size.config_with("hdrf")?).await?;
+    let [plain_rate, rate] = in_turn([&mut plain, &mut adjusted], size).await?;
+    for cluster in [plain, adjusted] {
+        size.check_full(&cluster.finish().await?)?;
+    }
+    Ok(format!(
+        "{rate:.0} grants a second, {:.0}% of the {plain_rate:.0} under drf-active",
+        100.0 * rate / plain_rate
+    ))
+}
+
+/// From the release of one container until the host has the next grant, on a full cluster that is at rest.
+pub async fn time_to_grant(size: &Size) -> Outcome<String> {
+    let mut lines = Vec::new();
+    for (name, even) in [("equal", true), ("mixed", false)] {
+        let mut cluster =
+            if even { filled(size, size.config()?).await? } else { filled_mixed(size).await? };
+        cluster.churn(&Size { time: size.time / 5, ..size.clone() }, even).await?;
+        let (start, mut waits) = (Instant::now(), Vec::new());
+        while start.elapsed() < size.time || waits.is_empty() {
+            waits.extend(cluster.release_one().await?);
+        }
+        cluster.finish().await?;
+        waits.sort_unstable();
+        let [p50, p90, p99, p999] = [500, 900, 990, 999].map(|at| waits[waits.len() * at / 1000]);
+        lines
+            .push(format!("{name}: p50 {p50:.0?}, p90 {p90:.0?}, p99 {p99:.0?}, p99.9 {p999:.0?}"));
+    }
+    Ok(lines.join("; "))
+}
+
 /// Three kinds of node, seven sizes, a label, locality, maximums, user limits and reservations.
-pub async fn mixed(size: &Size) -> Outcome<String> {
+async fn filled_mixed(size: &Size) -> Outcome<Cluster> {
     let mut config = Config::builder();
     for parent in 0..10 {
         let leaf = |leaf: usize| match leaf / 10 % 4 {
@@ -89,6 +133,11 @@ pub async fn mixed(size: &Size) -> Outcome<String> {
         (name, node.rack(format!("r{}", at / 40)))
     });
     add_nodes(&mut cluster, nodes).await?;
+    Ok(cluster)
+}
+
+pub async fn mixed(size: &Size) -> Outcome<String> {
+    let mut cluster = filled_mixed(size).await?;
     let rate = cluster.churn(size, false).await?;
     let status = cluster.finish().await?;
     let reserved = status.nodes.iter().filter(|node| !node.reserved_for.is_empty()).count();
@@ -133,22 +182,15 @@ pub async fn beside_blocked_asks(size: &Size) -> Outcome<String> {
             cluster.submit(App::new("ann").queue(queue), vec![ask; 50]).await?;
         }
         cluster.settle().await?;
-        clusters.push((cluster, busy, Vec::new()));
+        clusters.push((cluster, busy));
     }
-    let brief = Size { time: size.time / 5, ..size.clone() };
-    for _ in 0..5 {
-        for (cluster, _, rates) in &mut clusters {
-            rates.push(cluster.churn(&brief, true).await?);
-        }
-    }
-    let mut medians = Vec::new();
-    for (mut cluster, busy, mut rates) in clusters {
+    let [(clear, _), (crowded, _)] = &mut clusters[..] else { unreachable!() };
+    let ([without, with], mut blocked) = (in_turn([clear, crowded], size).await?, 0);
+    for (mut cluster, busy) in clusters {
         cluster.running.containers.extend(busy);
         let waiting: usize = cluster.finish().await?.apps.iter().map(|app| app.waiting.len()).sum();
-        rates.sort_by(f64::total_cmp);
-        medians.push((rates[2], waiting - size.apps));
+        blocked = waiting - size.apps;
     }
-    let [(without, _), (with, blocked)] = medians[..] else { unreachable!() };
     Ok(format!(
         "{with:.0} grants a second beside {blocked} blocked asks, {:.0}% of the {without:.0} without",
         100.0 * with / without

@@ -1,6 +1,8 @@
 //! An engine, and the host's own books of what runs on it.
 
 use std::collections::HashSet;
+use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use fairweave::status::Status;
 use fairweave::{
@@ -89,6 +91,22 @@ impl Cluster {
                 return Ok(rate);
             }
         }
+    }
+
+    /// Ends one container, and gives the time until the first grant that follows, if any does.
+    pub async fn release_one(&mut self) -> Outcome<Option<Duration>> {
+        let (engine, before, start) = (self.engine.clone(), self.granted, Instant::now());
+        engine.release(self.running.take_random(1)).await?;
+        // Room that is too small for any ask, or is reserved, brings no grant. The count of work tells.
+        let mut counted = pin!(engine.work());
+        tokio::select! {
+            biased;
+            read = self.read() => read?,
+            work = &mut counted => if work?.grants > before { self.read().await? },
+        }
+        let wait = (self.granted > before).then(|| start.elapsed());
+        self.settle().await?;
+        Ok(wait)
     }
 
     /// Checks the promises, the host's books among them, and stops the engine.

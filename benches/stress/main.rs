@@ -30,6 +30,8 @@ async fn main() -> Outcome {
     scenarios! {
         "--churn" => churning::plain,
         "--mixed" => churning::mixed,
+        "--hdrf" => churning::hierarchical,
+        "--time-to-grant" => churning::time_to_grant,
         "--blocked" => churning::beside_blocked_asks,
         "--reloads" => churning::during_reloads,
         "--short-apps" => calls::short_apps,

@@ -138,6 +138,9 @@ impl Allocator {
             ToAllocator::Node(report) => local.node_reported(*report, out),
             ToAllocator::RemoveNode(node) => local.remove_node(node, out),
             ToAllocator::Ended { container, cause } => local.container_ended(container, cause, out),
+            ToAllocator::Exited { node, exited, running } => {
+                local.take_exits(node, exited, running, out)
+            }
             ToAllocator::Release(containers) => self.take_releases(&containers, out),
             ToAllocator::Priority { app, priority } => local.set_priority(app, priority, out),
             ToAllocator::Pause { app, paused } => local.pause(app, paused, out),
@@ -205,6 +208,11 @@ impl Allocator {
 
     pub(crate) fn node_status(&self, id: NodeId) -> Option<NodeStatus> {
         self.local.reasons().node_status(id)
+    }
+
+    /// In order.
+    pub(crate) fn containers_on(&self, node: NodeId) -> Vec<ContainerId> {
+        self.local.containers_on(node)
     }
 
     pub(crate) fn app_status(&mut self, id: AppId) -> Option<AppStatus> {

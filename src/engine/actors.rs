@@ -2,12 +2,10 @@
 //! round of them sends one batch to the allocator and one to each event stream.
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use super::shared::Shared;
 use super::shell::{Driven, Mailbox};
@@ -15,11 +13,6 @@ use crate::model::{NodeId, Time};
 use crate::node::NodeMachine;
 use crate::protocol::{Outbox, ToNode, ToQueue, ToRoot};
 use crate::queue::{QueueMachine, Root};
-
-/// How long mail that [can wait](Machine::can_wait) gathers, and how much of it. Waking an actor
-/// costs several times what one message does.
-pub(super) const GATHER_TIME: Duration = Duration::from_millis(50);
-const GATHER_MESSAGES: usize = 16;
 
 /// What the actors of one thread have in common.
 pub(super) struct ActorContext {
@@ -84,14 +77,6 @@ pub(super) trait Machine: Unpin + 'static {
     fn step(&mut self, now: Time, message: Self::Message, out: &mut Outbox);
 
     fn next_tick(&self) -> Option<Time>;
-
-    /// A chance to read ahead what a batch will touch.
-    fn prepare(&self, _: &[Self::Message]) {}
-
-    /// Whether nobody waits for the message's effect.
-    fn can_wait(_: &Self::Message) -> bool {
-        false
-    }
 }
 
 impl Machine for Root {
@@ -144,16 +129,6 @@ impl Machine for NodeMachine {
     fn next_tick(&self) -> Option<Time> {
         None
     }
-
-    fn prepare(&self, mail: &[ToNode]) {
-        std::hint::black_box(mail.iter().fold(0, |sum, message| sum ^ self.warm(message)));
-    }
-
-    /// A node with no worker only keeps its books with these.
-    #[inline]
-    fn can_wait(message: &ToNode) -> bool {
-        matches!(message, ToNode::Launch { command: None, .. } | ToNode::Forget { .. })
-    }
 }
 
 struct MachineActor<M> {
@@ -180,7 +155,6 @@ impl<M: Machine> Driven for MachineActor<M> {
 
     fn receive(&mut self, mail: Vec<M::Message>) {
         self.context.unhandled.update(|batches| batches - 1);
-        self.machine.prepare(&mail);
         self.work(mail);
     }
 
@@ -202,26 +176,16 @@ impl<M: Machine> Driven for MachineActor<M> {
 pub(super) struct Actors<M: Machine> {
     context: Rc<ActorContext>,
     mailboxes: Vec<Mailbox<MachineActor<M>>>,
-    batches: Vec<Batch<M::Message>>,
-    /// The batches to send in this round.
+    /// Each actor's unsent mail, in order.
+    batches: Vec<Vec<M::Message>>,
+    /// The batches that are not empty.
     ready: Vec<usize>,
-    /// The batches whose mail can wait, and until when.
-    gathering: VecDeque<(Time, usize)>,
-}
-
-/// One actor's unsent mail, in order.
-struct Batch<T> {
-    mail: Vec<T>,
-    /// How much was last sent, as a guess at the next batch's size.
-    usual: u32,
-    ready: bool,
-    gathering: bool,
 }
 
 impl<M: Machine> Actors<M> {
     pub(super) fn start(context: &Rc<ActorContext>, machines: impl IntoIterator<Item = M>) -> Self {
-        let (mailboxes, batches, ready, gathering) = Default::default();
-        let mut actors = Self { context: context.clone(), mailboxes, batches, ready, gathering };
+        let (mailboxes, batches, ready) = Default::default();
+        let mut actors = Self { context: context.clone(), mailboxes, batches, ready };
         machines.into_iter().for_each(|machine| actors.add(machine));
         actors
     }
@@ -229,7 +193,7 @@ impl<M: Machine> Actors<M> {
     fn add(&mut self, machine: M) {
         self.mailboxes
             .push(Mailbox::start(MachineActor { machine, context: self.context.clone() }));
-        self.batches.push(Batch { mail: Vec::new(), usual: 0, ready: false, gathering: false });
+        self.batches.push(Vec::new());
     }
 
     /// Adds a message to an actor's next batch. An actor starts at its first message.
@@ -238,41 +202,18 @@ impl<M: Machine> Actors<M> {
         while self.batches.len() <= index {
             self.add(M::vacant(self.batches.len(), &self.context));
         }
-        let batch = &mut self.batches[index];
-        if batch.mail.is_empty() {
-            batch.mail.reserve_exact(batch.usual as usize);
-        }
-        let urgent = !M::can_wait(&message) || batch.mail.len() + 1 >= GATHER_MESSAGES;
-        batch.mail.push(message);
-        if urgent && !batch.ready {
-            batch.ready = true;
+        if self.batches[index].is_empty() {
             self.ready.push(index);
-        } else if !urgent && !batch.gathering {
-            batch.gathering = true;
-            self.gathering.push_back((self.context.now.get() + GATHER_TIME, index));
         }
+        self.batches[index].push(message);
     }
 
-    pub(super) fn is_gathering(&self) -> bool {
-        !self.gathering.is_empty()
-    }
-
-    /// Sends every batch that is due. True if there was one.
+    /// Sends every batch. True if there was one.
     pub(super) fn send(&mut self) -> bool {
-        let now = self.context.now.get();
-        while let Some((_, index)) = self.gathering.pop_front_if(|(until, _)| *until <= now) {
-            self.batches[index].gathering = false;
-            self.ready.push(index);
-        }
         let any = !self.ready.is_empty();
+        self.context.unhandled.update(|batches| batches + self.ready.len());
         for index in self.ready.drain(..) {
-            let batch = &mut self.batches[index];
-            batch.ready = false;
-            if !batch.mail.is_empty() {
-                batch.usual = batch.mail.len().min(GATHER_MESSAGES) as u32;
-                self.context.unhandled.update(|batches| batches + 1);
-                self.mailboxes[index].send(std::mem::take(&mut batch.mail));
-            }
+            self.mailboxes[index].send(std::mem::take(&mut self.batches[index]));
         }
         any
     }

@@ -11,9 +11,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
 
-use super::actors::{ActorContext, Actors, GATHER_TIME};
+use super::actors::{ActorContext, Actors};
 use super::halt::catch;
 use super::intake::Caller;
 use super::mail::{AllocatorMail, Pass, Query, Receipts};
@@ -119,15 +118,11 @@ impl Dispatcher {
     }
 
     async fn rounds(&mut self, inbox: &mut mpsc::UnboundedReceiver<Input>) {
-        let (mut inputs, mut gathered) = (Vec::new(), pin!(sleep(GATHER_TIME)));
+        let mut inputs = Vec::new();
         loop {
             poll_fn(|task| {
                 let mail = inbox.poll_recv_many(task, &mut inputs, ROUND).is_ready();
-                let due = self.nodes.is_gathering() && gathered.as_mut().poll(task).is_ready();
-                if due {
-                    gathered.as_mut().reset(Instant::now() + GATHER_TIME);
-                }
-                if mail | due | self.workers.poll_sweep(task) || self.context.poll_output(task) {
+                if mail | self.workers.poll_sweep(task) || self.context.poll_output(task) {
                     Poll::Ready(())
                 } else {
                     Poll::Pending

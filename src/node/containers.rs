@@ -46,13 +46,6 @@ impl Containers {
         size.fits(&self.free) || size.fits(&self.free.greatest(&Vector::ZERO))
     }
 
-    /// Reads what a launch or an end of a container uses.
-    #[inline]
-    pub(super) fn warm(&self, id: ContainerId) -> u64 {
-        let size = self.sizes.first().map_or(0, |(size, users)| size[0] as u64 ^ u64::from(*users));
-        self.table.warm(id) ^ self.free[3] as u64 ^ size
-    }
-
     pub(super) fn contains(&self, id: ContainerId) -> bool {
         self.table.contains(id)
     }

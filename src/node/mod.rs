@@ -1,5 +1,5 @@
-//! The node machine. It owns one node's life cycle, its liveness, its containers and the commands
-//! that its worker has not acknowledged. It knows nothing of queues and shares.
+//! The node machine. It owns one node's life cycle, its liveness, its worker's containers and the
+//! commands that the worker has not acknowledged. It knows nothing of queues and shares.
 
 mod containers;
 mod directory;
@@ -123,10 +123,9 @@ impl NodeMachine {
         match message {
             ToNode::Launch { registration, container, size, command } => {
                 if self.takes(registration, container) {
-                    self.launch(container, size, command, out);
+                    self.launch(container, size, *command, out);
                 }
             }
-            ToNode::Forget { container } => drop(self.containers.remove(container)),
             ToNode::Adopt { registration, container, size } => {
                 if self.takes(registration, container) {
                     self.containers.insert(container, size, 0);
@@ -155,28 +154,13 @@ impl NodeMachine {
         Some(self.heard + self.standing.as_ref()?.node.worker?)
     }
 
-    /// Loads the node into the cache. A run of these overlaps its misses, as messages cannot.
-    #[inline]
-    pub(crate) fn warm(&self, message: &ToNode) -> u64 {
-        match message {
-            ToNode::Forget { container } | ToNode::Launch { container, .. } => {
-                self.containers.warm(*container)
-            }
-            _ => 0,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn runs(&self, container: ContainerId) -> bool {
-        self.containers.contains(container)
-    }
-
     /// `None` while vacant.
     pub(crate) fn name(&self) -> Option<&str> {
         self.standing.as_ref().map(|_| self.name.as_str())
     }
 
-    /// Its containers, in order.
+    /// Its worker's containers, in order.
+    #[cfg(test)]
     pub(crate) fn containers(&self) -> Vec<ContainerId> {
         self.containers.ids(|_| true)
     }
@@ -186,15 +170,9 @@ impl NodeMachine {
         self.live && registration == self.registration && !self.containers.contains(container)
     }
 
-    fn launch(
-        &mut self,
-        container: ContainerId,
-        size: Vector,
-        command: Option<Box<Command>>,
-        out: &mut Outbox,
-    ) {
+    fn launch(&mut self, container: ContainerId, size: Vector, command: Command, out: &mut Outbox) {
         if self.containers.has_room(&size) {
-            let launch = command.map_or(0, |command| self.command(*command, out));
+            let launch = self.command(command, out);
             self.containers.insert(container, size, launch);
         } else {
             out.allocator.push(ToAllocator::Ended { container, cause: EndCause::LaunchRefused });
@@ -215,7 +193,7 @@ impl NodeMachine {
             }
             NodeCall::Remove { call } => self.remove(call, out),
             NodeCall::Heartbeat { healthy, acknowledged, exited, running } => {
-                self.heartbeat(now, healthy, acknowledged, &exited, running, out);
+                self.heartbeat(now, healthy, acknowledged, exited, running, out);
             }
         }
     }

@@ -50,13 +50,6 @@ impl<T: Copy> Table<T> {
         (places != 0).then(|| places.trailing_zeros() as usize)
     }
 
-    /// Reads where a container is likely to be, without waiting for the answer.
-    #[inline]
-    pub(super) fn warm(&self, id: ContainerId) -> u64 {
-        let place = self.places(mark(id)).trailing_zeros() as usize;
-        self.entries.get(place).map_or(0, |entry| entry.0.serial)
-    }
-
     #[inline]
     pub(super) fn contains(&self, id: ContainerId) -> bool {
         self.place(id).is_some() || self.others.contains_key(&id)

@@ -46,7 +46,7 @@ impl NodeMachine {
         now: Time,
         healthy: bool,
         acknowledged: u64,
-        exited: &[ContainerId],
+        exited: Vec<ContainerId>,
         running: Option<Vec<ContainerId>>,
         out: &mut Outbox,
     ) {
@@ -55,9 +55,11 @@ impl NodeMachine {
         };
         self.heard = now;
         self.acknowledge(acknowledged);
-        exited.iter().for_each(|&container| self.end(container, out));
-        if let Some(running) = running {
-            self.reconcile(running, out);
+        if self.has_worker {
+            exited.into_iter().for_each(|container| self.end(container, out));
+            running.into_iter().for_each(|running| self.reconcile(running, out));
+        } else if !exited.is_empty() || running.is_some() {
+            out.allocator.push(ToAllocator::Exited { node: self.id, exited, running });
         }
         if self.live && healthy == was_healthy {
             return;
@@ -91,7 +93,7 @@ impl NodeMachine {
                 self.end(container, out);
             }
         }
-        running.retain(|&container| self.has_worker && !self.containers.contains(container));
+        running.retain(|&container| !self.containers.contains(container));
         if running.is_empty() {
             return;
         }

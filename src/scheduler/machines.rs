@@ -14,9 +14,6 @@ use crate::node::{Directory, NodeMachine, RESTORED};
 use crate::protocol::{Envelope, Outbox, ToNode, ToQueue, ToRoot};
 use crate::queue::{QueueMachine, Root};
 
-/// Messages for which the nodes are loaded in one go. What they need stays in the nearest cache.
-const WARM: usize = 64;
-
 /// Every machine of one sub-cluster.
 #[derive(Clone)]
 pub(crate) struct Machines {
@@ -122,12 +119,8 @@ impl Machines {
             for message in round.allocator.drain(..) {
                 self.deliver(now, Envelope::Allocator(message), out);
             }
-            let mut for_nodes = round.nodes.drain(..);
-            while for_nodes.len() > 0 {
-                self.warm(&for_nodes.as_slice()[..for_nodes.len().min(WARM)]);
-                for (id, message) in for_nodes.by_ref().take(WARM) {
-                    self.tell_node(now, id, message, out);
-                }
+            for (id, message) in round.nodes.drain(..) {
+                self.tell_node(now, id, message, out);
             }
             for (id, message) in round.queues.drain(..) {
                 self.tell_queue(now, id, message, out);
@@ -155,13 +148,6 @@ impl Machines {
     pub(crate) fn deadline(&self) -> Option<Time> {
         let alarm = self.alarms.first().map(|&(at, _)| at);
         [alarm, self.root.deadline(), self.allocator.deadline()].into_iter().flatten().min()
-    }
-
-    /// Nodes are met at random, so waiting for memory is most of what their messages cost.
-    fn warm(&self, messages: &[(NodeId, ToNode)]) {
-        let warm =
-            |(id, message): &(NodeId, ToNode)| Some(self.nodes.get(id.index())?.warm(message));
-        std::hint::black_box(messages.iter().filter_map(warm).fold(0, |sum, read| sum ^ read));
     }
 
     #[inline]

@@ -82,13 +82,13 @@ impl Scheduler {
         running: impl IntoIterator<Item = ContainerId>,
     ) -> Result<Reconciled, Error> {
         self.settle();
-        let at = self.machines.directory.find(name)?.index();
-        let mut ended = self.machines.nodes[at].containers();
+        let node = self.machines.directory.find(name)?;
+        let mut ended = self.machines.allocator.containers_on(node);
         let mut unknown: Vec<_> = running.into_iter().collect();
         self.heartbeat(name, Heartbeat::new().running(unknown.iter().copied()))?;
-        let node = &self.machines.nodes[at];
-        ended.retain(|&container| !node.runs(container));
-        unknown.retain(|&container| !node.runs(container));
+        let left = self.machines.allocator.containers_on(node);
+        ended.retain(|container| left.binary_search(container).is_err());
+        unknown.retain(|container| left.binary_search(container).is_err());
         Ok(Reconciled { ended, unknown })
     }
 

@@ -86,12 +86,14 @@ fn submissions_kills_and_moves_race_with_reloads() {
 #[test]
 fn a_node_refuses_to_be_overcommitted_and_drops_what_is_stale() {
     let mut scheduler = Scheduler::new(Config::default()).unwrap();
-    scheduler.add_node("n1", [("slots", 1)]).unwrap();
+    scheduler.add_node("n1", Node::new([("slots", 1)]).worker(Duration::from_secs(60))).unwrap();
     let id = |serial| crate::model::ContainerId { sub_cluster: 0, epoch: 0, serial };
     let size = Vector::from_fn(|at| i64::from(at == 0));
     let mut out = Outbox::default();
     for (registration, serial) in [(0, 1), (1, 2), (1, 2), (1, 3)] {
-        let launch = ToNode::Launch { registration, container: id(serial), size, command: None };
+        let (container, app) = (id(serial), crate::model::AppId(1));
+        let command = crate::Command::Launch { container, app, size: Default::default(), tag: 0 };
+        let launch = ToNode::Launch { registration, container, size, command: Box::new(command) };
         scheduler.machines.deliver(Time::ZERO, Envelope::Node(NodeId(0), launch), &mut out);
     }
     assert_eq!(scheduler.machines.nodes[0].containers(), [id(2)]);

@@ -21,6 +21,8 @@ impl World {
             let machine = &self.machines.nodes[id.index()];
             let own = self.saved.containers.iter().filter(|(_, one)| one.node == *name);
             let own: Vec<_> = own.map(|(&id, _)| id).collect();
+            assert_eq!(self.machines.allocator.containers_on(id), own, "{name} is not on record");
+            let own = if saved.node.worker.is_some() { own } else { Vec::new() };
             assert_eq!(machine.containers(), own, "{name} and the allocator disagree");
             running += own.len();
             let watched = saved.node.worker.is_some() && saved.state != NodeState::Lost;

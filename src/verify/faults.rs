@@ -290,7 +290,7 @@ impl Run {
         if let Some(Message::Envelope(envelope)) = self.world.wires[&from].front() {
             match envelope {
                 Envelope::Allocator(ToAllocator::Ended { .. })
-                | Envelope::Node(_, ToNode::Stop { .. } | ToNode::Forget { .. }) => {
+                | Envelope::Node(_, ToNode::Stop { .. }) => {
                     self.echoes.push(envelope.clone());
                 }
                 Envelope::Node(_, ToNode::Launch { .. } | ToNode::Adopt { .. })

@@ -22,7 +22,8 @@ impl Cluster {
     pub(crate) fn resolve(&self, slot: AskSlot) -> Option<Box<Preferences>> {
         let (expression, ask) = (self.expression_of(slot), &self.asks()[slot]);
         let spec = &ask.spec;
-        if expression == LabelExpression::default()
+        if expression.label.is_empty()
+            && expression.attributes.is_empty()
             && spec.nodes.is_empty()
             && spec.racks.is_empty()
             && spec.avoid.is_empty()
@@ -57,11 +58,11 @@ impl Cluster {
     }
 
     /// The label that an ask requires of any node that it does not name.
-    fn label_of(&self, slot: AskSlot) -> &str {
-        self.asks()[slot]
-            .preferences
-            .as_ref()
-            .map_or("", |preferences| &preferences.expression.label)
+    fn label_of(&self, slot: AskSlot) -> &Name {
+        // Comparing a `""` reads from a dangling address, which is slow on some processors.
+        static NONE: Name = Name::new_inline("");
+        let preferences = self.asks()[slot].preferences.as_ref();
+        preferences.map_or(&NONE, |preferences| &preferences.expression.label)
     }
 
     /// The partition modes in which an ask could be served at this locality level.
@@ -94,7 +95,7 @@ impl Cluster {
             let own = NodeScope {
                 mode: PartitionMode { partition, borrows: false },
                 named,
-                any: any && state.label == label,
+                any: any && state.label == *label,
             };
             let borrowed = NodeScope {
                 mode: PartitionMode { partition, borrows: true },
@@ -177,7 +178,8 @@ impl Cluster {
         let named = self
             .named_nodes(slot, LocalityLevel::Racks)
             .map(|node| self.nodes[node].spec.label.as_str());
-        let mut labels = (!ask.spec.strict).then(|| self.label_of(slot)).into_iter().chain(named);
+        let mut labels =
+            (!ask.spec.strict).then(|| self.label_of(slot).as_str()).into_iter().chain(named);
         labels.find(|label| !settings.may_use(label))
     }
 

@@ -38,22 +38,12 @@ impl Local {
         self.cluster.apps.count_grant(ask);
         self.record_container(slot, out);
         let (state, entry) = (&self.asks()[ask], &self.nodes[node]);
-        let launch = || Command::Launch {
-            container,
-            app: self.apps[state.app].id,
-            size: state.spec.size.clone(),
-            tag: state.tag,
-        };
-        let command = entry.has_worker.then(|| Box::new(launch()));
-        out.nodes.push((
-            node,
-            ToNode::Launch {
-                registration: entry.registration,
-                container,
-                size: state.size,
-                command,
-            },
-        ));
+        if entry.has_worker {
+            let (app, size) = (self.apps[state.app].id, state.spec.size.clone());
+            let command = Box::new(Command::Launch { container, app, size, tag: state.tag });
+            let (registration, size) = (entry.registration, state.size);
+            out.nodes.push((node, ToNode::Launch { registration, container, size, command }));
+        }
         let granted =
             Container { id: container, ask: state.id, node: entry.name.clone(), tag: state.tag };
         let (app, reserved) = (state.app, entry.reserved);
@@ -257,7 +247,9 @@ impl Local {
         self.cluster.apps.count_grant(ask);
         self.record_container(slot, out);
         let (container, registration) = (self.containers().id(slot), self.nodes[node].registration);
-        out.nodes.push((node, ToNode::Adopt { registration, container, size }));
+        if self.nodes[node].has_worker {
+            out.nodes.push((node, ToNode::Adopt { registration, container, size }));
+        }
         if is_master {
             self.detach(app);
             if self.apps[app].started.is_none() {
@@ -314,13 +306,10 @@ impl Local {
             self.cluster.apps.set_stopping(slot, Some(cause));
             self.cx.record(out, || Fact::Stopping(container, cause));
             out.nodes.push((node, ToNode::Stop { container, cause }));
+        } else if is_loss(cause) {
+            self.end_together(&[slot], cause, out)
         } else {
-            out.nodes.push((node, ToNode::Forget { container }));
-            if is_loss(cause) {
-                self.end_together(&[slot], cause, out)
-            } else {
-                self.end(slot, cause, out)
-            }
+            self.end(slot, cause, out)
         }
     }
 

@@ -7,7 +7,9 @@ use crate::allocator::containers::{ContainerSlot, ContainerState};
 use crate::allocator::ids::PartitionId;
 use crate::allocator::nodes::NodeEntry;
 use crate::model::record::{Fact, SavedNode};
-use crate::model::{EndCause, Error, Name, Node, NodeId, NodeState, ResourceNames, Vector, limits};
+use crate::model::{
+    ContainerId, EndCause, Error, Name, Node, NodeId, NodeState, ResourceNames, Vector, limits,
+};
 use crate::protocol::{NodeReport, Outbox, ToNode};
 
 impl Local {
@@ -101,6 +103,39 @@ impl Local {
             self.withdraw_node(id);
             let name = self.cluster.nodes.remove(id);
             self.cx.record(out, || Fact::NodeRemoved(name));
+        }
+    }
+
+    /// In order.
+    pub(crate) fn containers_on(&self, id: NodeId) -> Vec<ContainerId> {
+        let (containers, node) = (self.containers(), self.nodes.get(id).into_iter());
+        let slots = node.flat_map(|node| containers.iter(&node.container_list));
+        let mut ids: Vec<_> = slots.map(|slot| containers.id(slot)).collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    /// Ends those of a node's containers that have exited, or that are left out of all that run.
+    pub(crate) fn take_exits(
+        &mut self,
+        node: NodeId,
+        mut exited: Vec<ContainerId>,
+        running: Option<Vec<ContainerId>>,
+        out: &mut Outbox,
+    ) {
+        if let Some(mut running) = running {
+            running.sort_unstable();
+            let known = self.containers_on(node).into_iter();
+            exited.extend(known.filter(|container| running.binary_search(container).is_err()));
+        }
+        for container in exited {
+            if self
+                .containers()
+                .find(container)
+                .is_some_and(|at| self.containers()[at].node == node)
+            {
+                self.container_ended(container, EndCause::Exited, out);
+            }
         }
     }
 

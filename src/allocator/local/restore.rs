@@ -107,7 +107,9 @@ impl Local {
             let slot = self.enrol(ask, node, container.started, gang);
             self.cluster.apps.rename_container(slot, id);
             self.cluster.apps.set_stopping(slot, container.stopping);
-            nodes[node.index()].containers.push((id, self.asks()[ask].size));
+            if self.nodes[node].has_worker {
+                nodes[node.index()].containers.push((id, self.asks()[ask].size));
+            }
             out.nodes.extend(
                 container.stopping.map(|cause| (node, ToNode::Stop { container: id, cause })),
             );

@@ -4,104 +4,170 @@
 //! look served, which starves its siblings. Here a parent's use is the sum of its children's, with
 //! those that can still grow scaled down to the neediest, and exhausted resources left out.
 //!
-//! One grant can change the standing of any queue, so this reads every busy queue for each.
+//! A child is scaled by the neediest level over its own. So a parent keeps the sum of each child's use over
+//! its level, and a grant changes one term of that sum in each queue above it.
+
+use std::array::from_fn;
+use std::collections::BTreeMap;
 
 use super::Waiting;
 use crate::allocator::cluster::Cluster;
-use crate::allocator::ids::PartitionMode;
+use crate::allocator::ids::{PartitionId, PartitionMode};
+use crate::allocator::index::{Entry, Position, Summary, Tournament};
 use crate::model::QueueId;
 use crate::model::limits::RESOURCE_KINDS;
 
 /// Parts of the partition's total.
-pub(crate) type Parts = [f64; RESOURCE_KINDS];
+type Parts = [f64; RESOURCE_KINDS];
 
-/// What can still be handed out.
-pub(crate) struct Outlook {
-    /// Classes that may yet be granted.
-    classes: u64,
+/// What can still be handed out in a partition.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Outlook {
+    /// Of the partition mode that is being served.
+    side: usize,
+    /// The classes that cannot be granted.
+    closed: u64,
     exhausted: [bool; RESOURCE_KINDS],
 }
 
-impl Outlook {
-    pub(crate) fn dominant(&self, parts: &Parts) -> f64 {
-        parts
-            .iter()
-            .zip(self.exhausted)
-            .filter(|(_, exhausted)| !exhausted)
-            .fold(0.0, |most, (&part, _)| part.max(most))
+/// The use of some children of one queue.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Sums {
+    held: Parts,
+    /// Each child's use over its level. A child at level zero counts for nothing.
+    per_level: Parts,
+}
+
+impl Summary for Sums {
+    const EMPTY: Self = Self { held: [0.0; RESOURCE_KINDS], per_level: [0.0; RESOURCE_KINDS] };
+
+    #[inline]
+    fn merge(self, other: Self) -> Self {
+        Self {
+            held: from_fn(|at| self.held[at] + other.held[at]),
+            per_level: from_fn(|at| self.per_level[at] + other.per_level[at]),
+        }
+    }
+}
+
+/// One queue in one partition.
+#[derive(Clone, Default)]
+pub(super) struct Weighing {
+    /// Its dominant share as an `hdrf` parent sees it.
+    pub(super) share: f64,
+    /// The classes that are ready in it for each partition mode, as its parent knows them, and its place there.
+    classes: [u64; 2],
+    position: Position,
+    /// Its children by level. Those with the same classes stand together, since all of them can grow or none.
+    children: BTreeMap<[u64; 2], Tournament<u64, Sums>>,
+}
+
+impl Weighing {
+    fn adjusted_use(&self, outlook: &Outlook) -> Parts {
+        let (mut fixed, mut growing, mut neediest) = (Sums::EMPTY, Sums::EMPTY, u64::MAX);
+        for (classes, children) in &self.children {
+            if classes[outlook.side] & !outlook.closed == 0 {
+                fixed = fixed.merge(children.top().summary);
+            } else {
+                growing = growing.merge(children.top().summary);
+                neediest = neediest.min(children.top().key);
+            }
+        }
+        let neediest = if neediest == u64::MAX { 0.0 } else { f64::from_bits(neediest) };
+        from_fn(|at| fixed.held[at] + growing.per_level[at] * neediest)
     }
 }
 
 impl Waiting {
-    /// Brings the keys of the children of `hdrf` queues up to date.
-    pub(super) fn weigh_hierarchy(&mut self, cluster: &Cluster, mode: PartitionMode) {
-        let idle =
-            cluster.queues.idle(cluster.basis(), mode.partition).greatest(&cluster.cx.unenforced);
-        let classes = &self.partitions[mode.partition.index()].classes[mode.side()];
-        let too_large =
-            classes.list.iter().enumerate().filter(|(_, class)| !class.size.fits(&idle));
-        let least_asked = |at| {
-            let asked = classes
-                .list
-                .iter()
-                .filter(|class| class.candidates > 0)
-                .map(|class| class.size[at]);
-            asked.filter(|&figure| figure > 0).min().unwrap_or(1)
-        };
-        let outlook = Outlook {
-            classes: too_large.fold(!classes.hidden, |open, (bit, _)| open & !(1 << bit)),
-            exhausted: std::array::from_fn(|at| idle[at] < least_asked(at)),
-        };
-        self.weigh(cluster, QueueId::ROOT, mode, &outlook);
+    /// Brings the keys of the children of `hdrf` queues in line with what can now be handed out.
+    pub(super) fn follow_outlook(&mut self, cluster: &Cluster, mode: PartitionMode) {
+        let (id, side) = (mode.partition, mode.side());
+        let idle = cluster.queues.idle(cluster.basis(), id).greatest(&cluster.cx.unenforced);
+        let classes = &self.partitions[id.index()].classes[side];
+        let (mut closed, mut least_asked) = (classes.hidden, [u64::MAX; RESOURCE_KINDS]);
+        for (bit, class) in classes.list.iter().enumerate() {
+            closed |= u64::from(!class.size.fits(&idle)) << bit;
+            if class.candidates > 0 {
+                // Less one, so that a figure of zero is the greatest.
+                least_asked = from_fn(|at| least_asked[at].min((class.size[at] - 1) as u64));
+            }
+        }
+        let exhausted = from_fn(|at| idle[at] <= (least_asked[at] as i64).max(0));
+        let ready = &self.entry(QueueId::ROOT, id).ready[side];
+        // On a full cluster the last outlook stays, as it will mostly be the next one too.
+        if ready.children.top().summary.classes & !ready.hidden & !closed == 0 {
+            return;
+        }
+        let new = Outlook { side, closed, exhausted };
+        let old = std::mem::replace(&mut self.partitions[id.index()].outlook, new);
+        if old == new {
+            return;
+        }
+        let differs = |at: usize| old.exhausted[at] != new.exhausted[at];
+        let affected =
+            |sums: &Sums| (0..RESOURCE_KINDS).any(|at| differs(at) && sums.held[at] > 0.0);
+        let mut stale = Vec::from_iter(self.parents.iter().copied());
+        for &parent in self.parents.iter().filter(|_| old.exhausted != new.exhausted) {
+            let groups =
+                self.entry(parent, id).weighing.iter().flat_map(|own| own.children.values());
+            stale.extend(groups.flat_map(|children| children.matching(affected)).map(QueueId));
+        }
+        stale.into_iter().for_each(|queue| self.touch_queue(queue, id));
         self.publish(cluster);
     }
 
-    /// Returns a queue's adjusted use, and whether it can still grow.
-    pub(crate) fn weigh(
+    /// Works out a queue's adjusted use from its children's, and enters it in its parent's.
+    pub(super) fn weigh(&mut self, cluster: &Cluster, id: QueueId, partition: PartitionId) {
+        let (queue, outlook) = (&cluster.queues[id], self.partitions[partition.index()].outlook);
+        let entry = self.entry_mut(id, partition);
+        let classes = entry
+            .ready
+            .each_ref()
+            .map(|ready| ready.children.top().summary.classes & !ready.hidden);
+        let weighing = entry.weighing.get_or_insert_default();
+        let held = if queue.leaf || classes[outlook.side] & !outlook.closed == 0 {
+            let (used, scale) =
+                (&queue.accounts[partition.index()].used, &cluster.partitions()[partition].scale);
+            let estimate = cluster.queues.estimate((id, partition), used, None);
+            let (scale, used) = estimate.map_or((scale, *used), |whole| (whole.scale, whole.used));
+            from_fn(|at| scale.part(&used, at))
+        } else {
+            weighing.adjusted_use(&outlook)
+        };
+        let counted: Parts = from_fn(|at| if outlook.exhausted[at] { 0.0 } else { held[at] });
+        weighing.share =
+            counted.into_iter().fold(0.0, |most, part| if part > most { part } else { most });
+        let level = weighing.share / queue.weight.max(f64::MIN_POSITIVE);
+        let inverse = if level > 0.0 { level.recip() } else { 0.0 };
+        let summary = Sums { held, per_level: counted.map(|part| part * inverse) };
+        let item = Entry { key: level.min(f64::MAX).to_bits(), summary, item: id.0 };
+        self.set_term(id, partition, Some((classes, item)));
+    }
+
+    /// Replaces a queue's term in its parent's sums. Nobody reads those of root.
+    pub(super) fn set_term(
         &mut self,
-        cluster: &Cluster,
         id: QueueId,
-        mode: PartitionMode,
-        outlook: &Outlook,
-    ) -> (Parts, bool) {
-        self.visited += 1;
-        let queue = &cluster.queues[id];
-        let account = &queue.accounts[mode.partition.index()];
-        let ready = &self.entry(id, mode.partition).ready[mode.side()];
-        let grows = ready.children.top().summary.classes & !ready.hidden & outlook.classes != 0;
-        let scale = &cluster.partitions()[mode.partition].scale;
-        let estimate = cluster.queues.estimate((id, mode.partition), &account.used, None);
-        let (scale, used) =
-            estimate.map_or((scale, account.used), |estimate| (estimate.scale, estimate.used));
-        let mut parts: Parts = std::array::from_fn(|at| scale.part(&used, at));
-        if grows && !queue.leaf {
-            let children: Vec<_> = queue.children().collect();
-            let weighed = |child| {
-                let (parts, grows) = self.weigh(cluster, child, mode, outlook);
-                (
-                    parts,
-                    grows.then(|| {
-                        outlook.dominant(&parts)
-                            / cluster.queues[child].settings.weight.max(f64::MIN_POSITIVE)
-                    }),
-                )
-            };
-            let children: Vec<_> = children.into_iter().map(weighed).collect();
-            let neediest =
-                children.iter().filter_map(|(_, level)| *level).fold(f64::INFINITY, f64::min);
-            let factor = |level: Option<f64>| {
-                level.filter(|&level| level > neediest).map_or(1.0, |level| neediest / level)
-            };
-            parts = std::array::from_fn(|at| {
-                children.iter().map(|(parts, level)| parts[at] * factor(*level)).sum()
-            });
-        }
-        let share = outlook.dominant(&parts);
-        if std::mem::replace(&mut self.entry_mut(id, mode.partition).hierarchical_share, share)
-            != share
+        partition: PartitionId,
+        term: Option<([u64; 2], Entry<u64, Sums>)>,
+    ) {
+        let Some(parent) = self.queues[id].parent.filter(|&parent| parent != QueueId::ROOT) else {
+            return;
+        };
+        let pair = self.queues.pair_mut(id, parent);
+        let [child, parent] =
+            pair.map(|queue| queue.entries[partition.index()].weighing.get_or_insert_default());
+        if term.as_ref().is_none_or(|(classes, _)| *classes != child.classes)
+            && let Some(old) = parent.children.get_mut(&child.classes)
         {
-            self.touch_queue(id, mode.partition);
+            old.remove(&mut child.position);
+            if old.top().key == u64::MAX {
+                parent.children.remove(&child.classes);
+            }
         }
-        (parts, grows)
+        if let Some((classes, item)) = term {
+            child.classes = classes;
+            parent.children.entry(classes).or_default().put(&mut child.position, item);
+        }
     }
 }

@@ -65,6 +65,13 @@ impl Waiting {
         }
     }
 
+    /// Marks every queue, since under `hdrf` even one that waits for nothing counts in its parent's key.
+    pub(super) fn touch_all_queues(&mut self) {
+        for id in self.queues.slots() {
+            self.partition_ids().for_each(|partition| self.touch_queue(id, partition));
+        }
+    }
+
     /// Marks the keys that time alone has changed enough to matter.
     pub(crate) fn age_keys(&mut self, cluster: &Cluster) {
         let now = cluster.cx.now;
@@ -196,6 +203,9 @@ impl Waiting {
             self.unrecorded.queues.extend(parent.into_iter().chain([id]).map(|id| (id, partition)));
         }
         let Some(parent) = parent else { return };
+        if cluster.queues.features().hdrf {
+            self.weigh(cluster, id, partition);
+        }
         let (entry, account, above) =
             (self.entry(id, partition), cluster.account(id, partition), &cluster.queues[parent]);
         let mut heads = entry.ready.each_ref().map(|ready| Head::of(&ready.children, ready.hidden));
@@ -265,7 +275,8 @@ impl Waiting {
         let estimate = cluster.queues.estimate((id, partition), child.used, child.demand);
         let child = if let Some(estimate) = &estimate { estimate.of(child) } else { child };
         let key = if cluster.queues.features().hdrf && *parent.policy() == PolicyName::Hdrf {
-            Ordering::hierarchical_key(&child, self.entry(id, partition).hierarchical_share)
+            let weighing = self.entry(id, partition).weighing.as_ref();
+            Ordering::hierarchical_key(&child, weighing.map_or(0.0, |weighing| weighing.share))
         } else {
             parent.ordering.key(&child)
         };

@@ -16,6 +16,7 @@ mod records;
 mod virtual_time;
 mod wake;
 
+use std::collections::BTreeSet;
 use std::ops::Index;
 
 use smallvec::SmallVec;
@@ -23,6 +24,7 @@ use smallvec::SmallVec;
 use credit::Credit;
 use due::{Due, Timers};
 use feasible::Feasible;
+use hdrf::{Outlook, Weighing};
 use keys::Stale;
 use order::ReadyQueue;
 use parking::{Classes, Parked, Waitlist};
@@ -109,8 +111,8 @@ struct QueueEntry {
     /// The ask that its headroom is kept for.
     headroom_reserved_for: Option<AskSlot>,
     credit: Credit,
-    /// Its dominant share as an `hdrf` parent sees it.
-    hierarchical_share: f64,
+    /// Only if some queue has the policy `hdrf`.
+    weighing: Option<Box<Weighing>>,
 }
 
 #[derive(Clone, Default)]
@@ -125,6 +127,7 @@ struct PartitionOrder {
     guarded: bool,
     /// Whether every candidate that waits for room must try again.
     reopened: bool,
+    outlook: Outlook,
 }
 
 /// The queues' part of the order from before a reload.
@@ -138,6 +141,8 @@ pub(crate) struct Waiting {
     /// By app.
     apps: Vec<AppOrder>,
     queues: Slab<QueueId, QueueOrder>,
+    /// Those that are not leaves.
+    parents: BTreeSet<QueueId>,
     groups: HashMap<(UserSlot, PartitionId), Group>,
     partitions: Vec<PartitionOrder>,
     stale: Stale,
@@ -246,6 +251,7 @@ impl Waiting {
             (entry.clock, entry.is_recorded) = (old.clock, old.is_recorded);
             entry.standing.resume(&old.standing);
         }
+        self.parents.extend((!queue.leaf).then_some(id));
         self.queues.put(
             id,
             QueueOrder {
@@ -260,7 +266,13 @@ impl Waiting {
 
     /// The order must be published.
     pub(crate) fn remove_queue(&mut self, id: QueueId) {
+        for partition in self.partition_ids() {
+            if self.entry(id, partition).weighing.is_some() {
+                self.set_term(id, partition, None);
+            }
+        }
         self.queues.take(id);
+        self.parents.remove(&id);
         self.parked.limited_leaves.remove(&id);
         self.parked.guarded_queues.remove(&id);
     }
@@ -270,6 +282,7 @@ impl Waiting {
         self.parked.limited_leaves.clear();
         self.parked.guarded_queues.clear();
         self.parked.keeps_headroom = false;
+        self.parents.clear();
         FormerQueues(std::mem::take(&mut self.queues))
     }
 

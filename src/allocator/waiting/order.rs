@@ -56,7 +56,7 @@ impl Waiting {
         mode: PartitionMode,
     ) -> Option<CandidateSlot> {
         if cluster.queues.features().hdrf {
-            self.weigh_hierarchy(cluster, mode);
+            self.follow_outlook(cluster, mode);
         }
         let candidate = self.next_candidate(mode)?;
         if self.partitions.len() == 1 {

@@ -80,6 +80,9 @@ impl Waiting {
             Change::FederatedUse => {
                 self.wake_federated_users(cluster);
                 self.touch_all();
+                if cluster.queues.features().hdrf {
+                    self.touch_all_queues();
+                }
                 self.due.limits = true;
             }
 
