@@ -139,6 +139,7 @@ async fn filled_mixed(size: &Size) -> Outcome<Cluster> {
 pub async fn mixed(size: &Size) -> Outcome<String> {
     let mut cluster = filled_mixed(size).await?;
     let rate = cluster.churn(size, false).await?;
+    println!("{:?}", cluster.engine.work().await?);
     let status = cluster.finish().await?;
     let reserved = status.nodes.iter().filter(|node| !node.reserved_for.is_empty()).count();
     let partition = &status.queues[0].partitions[0];

@@ -55,7 +55,7 @@ pub(crate) struct ContainerState {
 }
 
 /// The containers of one app, node or gang, oldest first. An end only lowers the count, which saves
-/// it two cache misses; ended ones are swept out when they are half of the list.
+/// it two cache misses; ended ones are swept out when the list is full, if they are a third of it.
 #[derive(Clone, Default)]
 pub(crate) struct ContainerList {
     slots: Vec<ContainerSlot>,
@@ -65,7 +65,8 @@ pub(crate) struct ContainerList {
 impl ContainerList {
     #[inline]
     pub(crate) fn add(&mut self, slot: ContainerSlot, containers: &Containers) {
-        if self.slots.len() >= 2 * self.live as usize + 8 {
+        let listed = self.slots.len();
+        if listed == self.slots.capacity() && listed >= self.live as usize * 3 / 2 + 4 {
             self.sweep(containers);
         }
         self.slots.push(slot);
@@ -81,7 +82,7 @@ impl ContainerList {
         }
         self.slots.truncate(kept);
         // A mark comes round again, so an ended container can pass for a live one.
-        if kept > self.live as usize * 3 / 2 + 4 {
+        if kept > self.live as usize * 5 / 4 + 2 {
             self.slots.retain(|&slot| containers.get(slot).is_some());
         }
     }

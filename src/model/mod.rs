@@ -44,3 +44,4 @@ pub(crate) type Name = smol_str::SmolStr;
 
 /// A hash map for the machines. Its order differs between runs, so sort before any output.
 pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+pub(crate) type HashSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;

@@ -30,7 +30,7 @@ impl Cluster {
             provisional: !self.cx.config.hadoop_rules
                 && self.reservations.overdue_nodes(slot).is_none()
                 && !Sketch::of(&self.least_part_of(&ask.size))
-                    .may_fit(&partition.open.top().summary.0),
+                    .may_fit(&partition.open.top().summary.most),
             size: ask.size,
             free: HashMap::default(),
             spare: -i128::from(ask.step()),
@@ -39,7 +39,7 @@ impl Cluster {
         let sketch = Sketch::of(&ask.size);
         for node in partition
             .open
-            .matching(|room| sketch.may_fit(&room.0))
+            .matching(|room| sketch.may_fit(&room.most))
             .into_iter()
             .map(NodeId)
             .filter(suits)

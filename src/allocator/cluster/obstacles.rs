@@ -174,10 +174,20 @@ impl Cluster {
         freed: &[NodeId],
     ) -> Obstacle {
         let (ask, id) = (&self.asks()[slot], scope.mode.partition);
-        let partition = &self.partitions()[id];
+        let (partition, guard) = (&self.partitions()[id], self.master_guard(slot, id));
+        let takes = |node| {
+            self.objection(&guard, slot, node).is_none() && self.gang_reservation_allows(slot, node)
+        };
+        // With much room, listing it all would be slow.
+        if ask.step() == 1
+            && self.containers().has_room_for(1)
+            && self.search(slot, scope, &ask.size, takes, &mut 0).is_some()
+        {
+            return Obstacle::Ready;
+        }
         let sketch = Sketch::of(&ask.size);
         let open = if scope.any {
-            partition.open.matching(|room| sketch.may_fit(&room.0))
+            partition.open.matching(|room| sketch.may_fit(&room.most))
         } else {
             Vec::new()
         };
@@ -195,7 +205,6 @@ impl Cluster {
         nodes.sort_unstable();
         nodes.dedup();
 
-        let guard = self.master_guard(slot, id);
         let objection = nodes.iter().find_map(|&node| self.objection(&guard, slot, node));
         nodes.retain(|&node| self.objection(&guard, slot, node).is_none());
         if let Some(other) = objection.filter(|_| nodes.is_empty()) {

@@ -235,7 +235,8 @@ impl Cluster {
         };
         let indexed = |within: &dyn Fn(NodeId) -> bool, visits: &mut u64| {
             let accept = |node| within(NodeId(node)) && accept(NodeId(node));
-            open.search(|room| sketch.may_fit(&room.0), accept, PATIENCE, visits).map(NodeId)
+            let bit = partition.common_sizes.bit(&sketch);
+            open.search(|room| room.may_hold(&sketch, bit), accept, PATIENCE, visits).map(NodeId)
         };
         if let Some(preferences) = self.asks()[slot].preferences.as_ref().filter(|_| scope.named) {
             if let Some(node) = best(&mut preferences.nodes.iter(), visits) {

@@ -157,6 +157,40 @@ impl<K: Key, S: Summary> Tournament<K, S> {
         }
     }
 
+    fn replay_all(&mut self) {
+        for at in (1..self.capacity()).rev() {
+            self.entries[at] = self.entries[2 * at].merge(self.entries[2 * at + 1]);
+        }
+        self.top = self.entries.get(1).copied().unwrap_or(Entry::EMPTY);
+    }
+
+    /// Gives every item a new summary.
+    pub(crate) fn summarise(&mut self, summary: impl Fn(&S) -> S) {
+        let first = self.capacity();
+        for entry in self.entries[first..].iter_mut().filter(|entry| entry.key != K::LAST) {
+            entry.summary = summary(&entry.summary);
+        }
+        self.replay_all();
+    }
+
+    /// How many items it has places for.
+    pub(crate) fn capacity(&self) -> usize {
+        self.entries.len() / 2
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.capacity() - self.free.len()
+    }
+
+    /// Reads the entries that a change of an item will touch.
+    #[inline]
+    pub(crate) fn warm(&self, position: Position) -> u64 {
+        let leaf = self.capacity() + position.0.saturating_sub(1) as usize;
+        let path = (0..4).flat_map(|level| [leaf >> level, leaf >> level ^ 1]);
+        path.filter_map(|at| self.entries.get(at)).fold(0, |sum, entry| sum ^ u64::from(entry.item))
+    }
+
     /// Doubles the room and returns a free position.
     #[cold]
     fn grow(&mut self) -> u32 {
@@ -164,10 +198,8 @@ impl<K: Key, S: Summary> Tournament<K, S> {
         let new = (2 * old).max(1);
         let mut entries = vec![Entry::EMPTY; 2 * new];
         entries[new..new + old].copy_from_slice(&self.entries[old..]);
-        for at in (1..new).rev() {
-            entries[at] = entries[2 * at].merge(entries[2 * at + 1]);
-        }
         self.entries = entries;
+        self.replay_all();
         self.free.extend((old as u32 + 1..new as u32).rev());
         old as u32
     }

@@ -163,13 +163,32 @@ impl Local {
                         self.interrupted = partition.index();
                         return false;
                     }
-                    budget -= 1;
-                    self.attempt(candidate, out);
+                    self.serve_run(candidate, &mut budget, out);
                     self.publish();
                 }
             }
         }
         !self.has_own_candidate()
+    }
+
+    /// Tries a candidate and, while it has no rival, goes on without bringing the order up to date.
+    #[inline]
+    fn serve_run(&mut self, candidate: CandidateSlot, budget: &mut u32, out: &mut Outbox) {
+        let mut alone = None;
+        loop {
+            let (grants, ask) = (self.work.grants, &self.asks()[self.waiting[candidate].ask]);
+            let last = ask.pending() == 1 || ask.gang_size > 0 || ask.is_master();
+            *budget -= 1;
+            self.attempt(candidate, out);
+            if last
+                || *budget == 0
+                || self.work.grants == grants
+                || self.waiting.has_woken_others()
+                || !*alone.get_or_insert_with(|| self.waiting.is_alone(&self.cluster, candidate))
+            {
+                return;
+            }
+        }
     }
 
     /// A partition mode that was already served gains a candidate when an ask relaxes or a user limit rises.

@@ -118,6 +118,7 @@ impl Local {
         let mut found = reserved;
         if found.is_none() {
             found = self.search(slot, scope, &ask.size, |node| open(self, node), &mut visits);
+            self.cluster.nodes.note_search(id, &self.cluster.apps.asks()[slot].size, visits);
             let preferred = |node| {
                 scope.named
                     && self.matches(

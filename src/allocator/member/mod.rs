@@ -117,7 +117,7 @@ impl SubCluster<'_> {
     /// Takes up the stored state of a restored allocator.
     pub(crate) fn restore(&mut self, books: &Books, out: &mut Outbox) {
         self.member.books = books.clone();
-        for (&id, parts) in &books.apps {
+        for (&id, parts) in BTreeMap::from_iter(&books.apps) {
             if let Some(app) = self.local.apps.find(id).filter(|_| !parts.hosts.is_empty()) {
                 self.local.set_has_holders(app, true, out);
             }

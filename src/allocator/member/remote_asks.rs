@@ -3,7 +3,7 @@
 //! Every container that an ask wants is in exactly one place. It leaves a holder only by that
 //! holder's own word, or when their link is cut, so none is granted twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::SubCluster;
 use crate::allocator::ids::{AppSlot, AskSlot};
@@ -277,11 +277,9 @@ impl SubCluster<'_> {
 
     /// Ends an app's containers in a sub-cluster that no longer has it.
     fn part_from(&mut self, host: u32, id: AppId, out: &mut Outbox) {
-        let first = |sub_cluster| ContainerId { sub_cluster, epoch: 0, serial: 0 };
         let remote_parts = self.member.books.apps.get(&id).into_iter();
-        let there =
-            remote_parts.flat_map(|parts| parts.containers.range(first(host)..first(host + 1)));
-        for container in there.copied().collect::<Vec<_>>() {
+        let containers = remote_parts.flat_map(|parts| &parts.containers).copied();
+        for container in BTreeSet::from_iter(containers.filter(|one| one.sub_cluster == host)) {
             self.end_remote_container(container, EndCause::NodeLost, out);
         }
         self.note(Note::Host(id, host, false), out);
@@ -300,7 +298,7 @@ impl SubCluster<'_> {
         out: &mut Outbox,
     ) -> BTreeMap<(AppId, AskId), u64> {
         let (mut parts, mut stays) = (Vec::new(), Vec::new());
-        for (&app, remote_parts) in &self.member.books.apps {
+        for (&app, remote_parts) in BTreeMap::from_iter(&self.member.books.apps) {
             stays.extend(
                 remote_parts
                     .hosts

@@ -273,7 +273,7 @@ impl SubCluster<'_> {
             let partition = &self.local.partitions()[id];
             let holds = partition.kinds.keys().rev().any(|(room, _)| ask.size.fits(room));
             if holds && self.may_take(slot, want, &partition.label) {
-                let spot = Sketch::of(&ask.size).may_fit(&partition.open.top().summary.0);
+                let spot = Sketch::of(&ask.size).may_fit(&partition.open.top().summary.most);
                 let idle = self
                     .local
                     .queues

@@ -3,6 +3,7 @@
 mod best_fit;
 mod partitions;
 mod room;
+mod sizes;
 
 use std::collections::BTreeMap;
 use std::ops::Index;

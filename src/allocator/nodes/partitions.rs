@@ -5,9 +5,10 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use super::best_fit::BestFit;
+use super::sizes::{CommonSizes, Room};
 use crate::allocator::containers::ContainerSlot;
 use crate::allocator::ids::PartitionId;
-use crate::allocator::index::{Largest, Tournament};
+use crate::allocator::index::Tournament;
 use crate::model::{Name, NodeId, Time, Vector};
 use crate::policy::Scale;
 
@@ -28,7 +29,8 @@ pub(crate) struct Partition {
     /// How many of them there are of each kind.
     pub(crate) kinds: BTreeMap<NodeKind, u64>,
     /// Those with room that nobody has reserved, in the order in which they take containers.
-    pub(crate) open: Tournament<u64, Largest>,
+    pub(crate) open: Tournament<u64, Room>,
+    pub(crate) common_sizes: CommonSizes,
     pub(crate) best_fit: BestFit,
     /// Those that somebody has reserved.
     pub(crate) reserved: BTreeSet<NodeId>,

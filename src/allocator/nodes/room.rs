@@ -7,7 +7,7 @@ use super::{ID_BITS, Nodes};
 use crate::allocator::change::Change;
 use crate::allocator::containers::{ContainerSlot, Containers};
 use crate::allocator::ids::PartitionId;
-use crate::allocator::index::{Entry, Largest, Sketch};
+use crate::allocator::index::{Entry, Sketch};
 use crate::config::Packing;
 use crate::model::{NodeId, Time, Vector};
 
@@ -117,9 +117,8 @@ impl Nodes {
         if node.is_running() && !node.reserved && !node.free.fits(&Vector::ZERO) {
             let rank = node.rank(self.packing, &partition.best_fit.scarcity);
             let key = rank << ID_BITS | u64::from(id.0 % (1 << ID_BITS));
-            partition
-                .open
-                .put(&mut node.position, Entry { key, summary: Largest(sketch), item: id.0 });
+            let summary = partition.common_sizes.room(sketch);
+            partition.open.put(&mut node.position, Entry { key, summary, item: id.0 });
         } else {
             partition.open.remove(&mut node.position);
         }
@@ -127,6 +126,15 @@ impl Nodes {
             partition.best_fit.unsorted.push(id);
         }
         sketch
+    }
+
+    /// Notes that a search of a partition for `size` has read `visits` entries.
+    #[inline]
+    pub(crate) fn note_search(&mut self, id: PartitionId, size: &Vector, visits: u64) {
+        let Partition { open, common_sizes, .. } = &mut self.partitions[id];
+        if common_sizes.note_search(Sketch::of(size), visits, open.capacity()) {
+            open.summarise(|room| common_sizes.room(room.most));
+        }
     }
 
     /// Brings a partition's sorted nodes in line with its index.

@@ -299,7 +299,7 @@ fn draft_grant(
     let open = &cluster.partitions()[plan.partition].open;
     let sketch = Sketch::of(&ask.size);
     let mut free = if ask.step() > 1 || !draft.distant.is_empty() {
-        open.matching(|room| sketch.may_fit(&room.0))
+        open.matching(|room| sketch.may_fit(&room.most))
     } else {
         Vec::new()
     };

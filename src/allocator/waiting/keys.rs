@@ -54,6 +54,12 @@ impl Waiting {
         }
     }
 
+    /// Whether more has changed since the order was published than one app and its leaf.
+    #[inline]
+    pub(crate) fn has_woken_others(&self) -> bool {
+        self.stale.apps.len() > 1 || self.stale.queues.len() > 1
+    }
+
     /// Marks every app that is ready, and so its queues, for when all keys have changed.
     pub(super) fn touch_all(&mut self) {
         for slot in (0..self.apps.len() as u32).map(AppSlot::new) {

@@ -7,7 +7,7 @@ use super::priorities::user_of;
 use super::virtual_time::{Children, Clock, Standing, first};
 use super::{Candidate, CandidateSlot, Waiting};
 use crate::allocator::cluster::Cluster;
-use crate::allocator::ids::{AppSlot, AskSlot, PartitionId, PartitionMode};
+use crate::allocator::ids::{AppSlot, AskSlot, NodeScope, PartitionId, PartitionMode};
 use crate::allocator::index::Slot;
 use crate::model::{QueueId, Vector};
 use crate::policy::SortKey;
@@ -67,6 +67,25 @@ impl Waiting {
                 .and_then(|other| self.next_candidate(other))
                 .unwrap_or(candidate),
         )
+    }
+
+    /// Whether a candidate would be next whatever the keys are, and no queue above it charges for turns.
+    #[inline]
+    pub(crate) fn is_alone(&self, cluster: &Cluster, slot: CandidateSlot) -> bool {
+        let Candidate { ask, scope: NodeScope { mode, .. }, .. } = self.candidates[slot];
+        let app = cluster.asks()[ask].app;
+        let ready = |id, partition| self.entry(id, partition).ready[0].children.len();
+        let only_child = |id| {
+            let entry = self.entry(id, mode.partition);
+            !self.queues[id].timed
+                && ready(id, mode.partition) == 1
+                && entry.limited_users.is_empty()
+        };
+        let all: usize = self.partition_ids().map(|id| ready(QueueId::ROOT, id)).sum();
+        all == 1
+            && !mode.borrows
+            && cluster.lineage(cluster.apps[app].queue).all(only_child)
+            && self.app(app).entry(mode.partition).is_some_and(|own| own.candidates[0].len() == 1)
     }
 
     /// An app's first ready candidate of a `wanted` class.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::{Message, Session};
-use crate::model::{AppId, AskId, ContainerId, Name, Time};
+use crate::model::{AppId, AskId, ContainerId, HashMap, HashSet, Name, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Books {
@@ -15,9 +15,9 @@ pub(crate) struct Books {
     /// By the number of the far end.
     pub(crate) links: BTreeMap<u32, Link>,
     /// Its own apps that have had a part elsewhere.
-    pub(crate) apps: BTreeMap<AppId, RemoteParts>,
+    pub(crate) apps: HashMap<AppId, RemoteParts>,
     /// Its own apps' containers that run elsewhere.
-    pub(crate) containers: BTreeMap<ContainerId, RemoteContainer>,
+    pub(crate) containers: HashMap<ContainerId, RemoteContainer>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,7 +35,7 @@ pub(crate) struct RemoteParts {
     /// The other sub-clusters that may hold asks or containers of the app.
     pub(crate) hosts: BTreeSet<u32>,
     pub(crate) remote_asks: BTreeMap<AskId, RemoteAsk>,
-    pub(crate) containers: BTreeSet<ContainerId>,
+    pub(crate) containers: HashSet<ContainerId>,
 }
 
 /// What of one ask is not at its home. The home's own ask stands for the rest.
@@ -189,10 +189,10 @@ impl Books {
             emit(Note::Received(peer, link.received));
             link.outgoing.iter().for_each(|message| emit(Note::Sent(peer, message.clone())));
         }
-        self.containers
-            .iter()
-            .for_each(|(&id, away)| emit(Note::RemoteContainer(id, Some(away.clone()))));
-        for (&app, RemoteParts { hosts, remote_asks, .. }) in &self.apps {
+        for (&id, away) in BTreeMap::from_iter(&self.containers) {
+            emit(Note::RemoteContainer(id, Some(away.clone())));
+        }
+        for (&app, RemoteParts { hosts, remote_asks, .. }) in BTreeMap::from_iter(&self.apps) {
             hosts.iter().for_each(|&peer| emit(Note::Host(app, peer, true)));
             remote_asks.iter().for_each(|(&ask, remote_ask)| {
                 emit(Note::RemoteAsk(app, ask, Some(remote_ask.clone())))
