@@ -1,9 +1,10 @@
 //! Replays generated days of a 5,000-node cluster through the program, report included.
 //!
-//!     cargo bench --bench replay -- [DAYS [FOLDER]]
+//!     cargo bench --bench replay -- [DAYS [FOLDER]] [--overload]
 //!
 //! A day has 100,000 apps and 10 million containers, from 2,000 users in 500 queues. Its load fills
-//! the cluster at noon. With a folder, the inputs and the report are kept there.
+//! the cluster at noon. With `--overload` there are half as many nodes, and the apps ask for a fifth more
+//! than those can run. With a folder, the inputs and the report are kept there.
 
 use std::error::Error;
 use std::f64::consts::TAU;
@@ -54,11 +55,11 @@ fn write_config(out: &mut impl Write) -> io::Result<()> {
 }
 
 /// Each app has a master, a first stage, and a second that needs the first.
-fn write_workload(out: &mut impl Write, days: u64) -> io::Result<()> {
+fn write_workload(out: &mut impl Write, days: u64, nodes: u64) -> io::Result<()> {
     let mut random = Random(SplitMix64::seed_from_u64(7));
     let size = |memory: u64| format!(r#"{{"memory":{memory},"vcores":1}}"#);
     let node = r#"{"memory":131072,"vcores":32}"#;
-    write!(out, r#"{{"nodes":[{{"name":"n","count":{NODES},"resources":{node}}}],"apps":["#)?;
+    write!(out, r#"{{"nodes":[{{"name":"n","count":{nodes},"resources":{node}}}],"apps":["#)?;
     for app in 0..days * APPS_PER_DAY {
         let even = app as f64 / APPS_PER_DAY as f64;
         let submit = (even + 0.3 * (even * TAU).sin() / TAU) * 86_400.0;
@@ -89,15 +90,16 @@ fn peak_memory(process: u32) -> Option<u64> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let arguments: Vec<_> =
-        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let (flags, arguments): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|argument| argument.starts_with("--"));
+    let nodes = if flags.iter().any(|flag| flag == "--overload") { NODES / 2 } else { NODES };
     let days = arguments.first().map_or(Ok(1), |days| days.parse())?;
     let scratch = tempfile::tempdir()?;
     let folder = arguments.get(1).map_or(scratch.path(), Path::new);
     fs::create_dir_all(folder)?;
     write_config(&mut File::create(folder.join("fair-scheduler.xml"))?)?;
     let mut workload = BufWriter::new(File::create(folder.join("workload.json"))?);
-    write_workload(&mut workload, days)?;
+    write_workload(&mut workload, days, nodes)?;
     workload.flush()?;
 
     let began = Instant::now();

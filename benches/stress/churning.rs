@@ -139,14 +139,17 @@ async fn filled_mixed(size: &Size) -> Outcome<Cluster> {
 pub async fn mixed(size: &Size) -> Outcome<String> {
     let mut cluster = filled_mixed(size).await?;
     let rate = cluster.churn(size, false).await?;
-    println!("{:?}", cluster.engine.work().await?);
+    let work = cluster.engine.work().await?;
+    let [tries, nodes] =
+        [work.descents, work.nodes_visited].map(|count| count as f64 / work.grants as f64);
     let status = cluster.finish().await?;
     let reserved = status.nodes.iter().filter(|node| !node.reserved_for.is_empty()).count();
     let partition = &status.queues[0].partitions[0];
     let used =
         ["memory", "vcores"].map(|name| 100 * partition.used.get(name) / partition.max.get(name));
     Ok(format!(
-        "{rate:.0} grants a second, with {}% of memory and {}% of vcores in use and {reserved} nodes reserved",
+        "{rate:.0} grants a second, with {}% of memory and {}% of vcores in use and {reserved} nodes reserved; \
+         {tries:.1} asks tried and {nodes:.0} nodes visited for each",
         used[0], used[1]
     ))
 }

@@ -17,6 +17,9 @@ pub(crate) fn audit(
     if matches!(kind, StepKind::LastPass) && !local.cx.is_member() {
         local.assert_unschedulable_asks_are_known();
     }
+    if matches!(kind, StepKind::LastPass) && local.queues.features().hdrf {
+        local.clone().assert_weighed();
+    }
     // Reading refreshes what is stale, which on the allocator itself could hide a fault.
     let status = local.clone().fresh_reasons().status();
     let queues = local

@@ -15,7 +15,9 @@ impl Pending {
 
     pub(crate) fn add(&mut self, size: &Vector, count: i128) {
         let sums = self.0.get_or_insert_default();
-        sums.iter_mut().zip(size.0).for_each(|(sum, figure)| *sum += i128::from(figure) * count);
+        for (sum, figure) in sums.iter_mut().zip(size.0).filter(|&(_, figure)| figure != 0) {
+            *sum += i128::from(figure) * count;
+        }
     }
 
     /// What is waited for on top of `used`, or no limit if that is more.

@@ -55,6 +55,8 @@ fn dropping_the_future_cancels_the_ask_and_a_grant_that_raced_it() {
     let half_met = begin(app.acquire_many(slots(2).gang(1).patient()));
     assert_eq!(counts(&engine), (1, 1));
     drop(half_met);
+    // The freed slot may be granted again before the cancel arrives. That grant is given back by the next query.
+    assert_eq!(counts(&engine).1, 0);
     assert_eq!(counts(&engine), (0, 0));
     for _ in 0..500 {
         let mut racing = Box::pin(app.acquire(slots(1)));

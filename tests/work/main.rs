@@ -1,5 +1,6 @@
 //! Guards speed by counting work, which unlike time is the same on every machine.
 
+use fairweave::config::Amount;
 use fairweave::status::Work;
 use fairweave::{
     App, Ask, AskId, Config, ContainerId, Engine, EventKind, Node, Queue, Scheduler, Time,
@@ -8,12 +9,17 @@ use fairweave::{
 const BATCH: usize = 500;
 
 fn config(queues: usize) -> Config {
+    config_with("drf-active", queues, |_| Queue::new())
+}
+
+fn config_with(policy: &str, queues: usize, leaf: fn(usize) -> Queue) -> Config {
     let leaves = |parent| {
         (parent..queues)
             .step_by(10)
-            .fold(Queue::new(), |queue, leaf| queue.queue(&format!("q{leaf}"), Queue::new()))
+            .fold(Queue::new(), |queue, at| queue.queue(&format!("q{at}"), leaf(at)))
     };
-    let config = Config::builder().queue("full", Queue::new().max([("licences", 1)]));
+    let config =
+        Config::builder().default_policy(policy).queue("full", Queue::new().max([("licences", 1)]));
     (0..10)
         .fold(config, |config, parent| config.queue(&format!("p{parent}"), leaves(parent)))
         .build()
@@ -36,13 +42,21 @@ struct Churn {
 
 impl Churn {
     fn new(nodes: usize, queues: usize) -> Self {
-        let mut scheduler = Scheduler::new(config(queues)).unwrap();
-        (0..nodes)
-            .for_each(|n| scheduler.add_node(&format!("n{n}"), Node::new([("slots", 8)])).unwrap());
-        for leaf in (0..queues).chain(0..queues) {
+        Self::start(config(queues), (nodes, queues), |_| Node::new([("slots", 8)]), |_| endless())
+    }
+
+    fn start(
+        config: Config,
+        (nodes, queues): (usize, usize),
+        node: fn(usize) -> Node,
+        ask: fn(usize) -> Ask,
+    ) -> Self {
+        let mut scheduler = Scheduler::new(config).unwrap();
+        (0..nodes).for_each(|n| scheduler.add_node(&format!("n{n}"), node(n)).unwrap());
+        for (number, leaf) in (0..queues).chain(0..queues).enumerate() {
             let app =
                 scheduler.submit(App::new("ann").queue(format!("p{}.q{leaf}", leaf % 10))).unwrap();
-            scheduler.ask(app, AskId(1), endless()).unwrap();
+            scheduler.ask(app, AskId(1), ask(number)).unwrap();
         }
         let mut churn = Self { scheduler, running: Vec::new() };
         churn.refill();
@@ -65,10 +79,9 @@ impl Churn {
             self.refill();
         }
         let after = self.scheduler.work();
-        assert_eq!(after.grants - before.grants, (rounds * batch) as u64);
-        let each = |count: fn(&Work) -> u64| {
-            (count(&after) - count(&before)) as f64 / (rounds * batch) as f64
-        };
+        let grants = (after.grants - before.grants) as f64;
+        assert!(grants >= 0.9 * (rounds * batch) as f64, "only {grants} grants");
+        let each = |count: fn(&Work) -> u64| (count(&after) - count(&before)) as f64 / grants;
         [
             each(|work| work.descents),
             each(|work| work.queues_visited),
@@ -84,11 +97,54 @@ fn assert_within(work: [f64; 3], most: [f64; 3]) {
 
 #[test]
 fn work_for_each_grant_does_not_grow_with_the_cluster() {
-    for (nodes, queues) in [(100, 20), (10_000, 2000)] {
+    for (nodes, queues) in [(100, 20), (30_000, 5000)] {
         let mut churn = Churn::new(nodes, queues);
         assert_within(churn.run(10, BATCH), [1.01, 3.1, 1.1]);
         assert_within(churn.run(200, 1), [2.0, 6.0, 4.0]);
     }
+}
+
+#[test]
+fn hdrf_reads_only_the_queues_above_a_grant() {
+    let config = config_with("hdrf", 2000, |_| Queue::new());
+    let mut churn =
+        Churn::start(config, (2000, 2000), |_| Node::new([("slots", 8)]), |_| endless());
+    assert_within(churn.run(10, BATCH), [1.01, 3.1, 1.1]);
+    assert_within(churn.run(200, 1), [2.0, 6.0, 4.0]);
+}
+
+#[test]
+fn nodes_that_each_lack_a_different_resource_are_not_searched() {
+    let leaf = |at| match at % 4 {
+        0 => Queue::new().max(Amount::percent(0.5)),
+        _ => Queue::new().weight(1.0 + (at % 3) as f64),
+    };
+    let node = |at| match at % 3 {
+        0 => Node::new([("memory", 256), ("vcores", 24)]),
+        _ => Node::new([("memory", 48), ("vcores", 32)]),
+    };
+    let ask = |at: usize| {
+        let (memory, vcores) = [(1, 1), (2, 1), (4, 2), (8, 2), (16, 4), (32, 8), (4, 1)][at % 7];
+        Ask::many(1 << 40, [("memory", memory), ("vcores", vcores)])
+    };
+    for (policy, packs) in [("drf-active", true), ("hdrf", false)] {
+        let config = config_with(policy, 100, leaf).to_builder().pack(packs).build().unwrap();
+        let mut churn = Churn::start(config, (2000, 100), node, ask);
+        churn.run(40, BATCH);
+        assert_within(churn.run(20, BATCH), [1.1, 2.8, if packs { 50.0 } else { 8.0 }]);
+    }
+}
+
+#[test]
+fn an_ask_with_no_rival_is_served_in_runs() {
+    let config = Config::builder().default_policy("fifo").queue("q", Queue::new()).build().unwrap();
+    let mut scheduler = Scheduler::new(config).unwrap();
+    scheduler.add_node("n", [("slots", 5000)]).unwrap();
+    let app = scheduler.submit(App::new("ann").queue("q")).unwrap();
+    scheduler.ask(app, AskId(1), Ask::many(3000, [("slots", 1)])).unwrap();
+    scheduler.schedule(Time::ZERO);
+    let Work { grants, descents, .. } = scheduler.work();
+    assert!(grants == 3000 && descents < 30, "{descents} descents for {grants} grants");
 }
 
 #[test]

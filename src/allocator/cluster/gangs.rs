@@ -36,14 +36,7 @@ impl Cluster {
             spare: -i128::from(ask.step()),
         };
 
-        let sketch = Sketch::of(&ask.size);
-        for node in partition
-            .open
-            .matching(|room| sketch.may_fit(&room.most))
-            .into_iter()
-            .map(NodeId)
-            .filter(suits)
-        {
+        for node in partition.open_for(&ask.size).filter(suits) {
             gang_reservation.set(node, self.nodes[node].free);
         }
         let overdue = self.reservations.overdue_nodes(slot);

@@ -186,18 +186,12 @@ impl Cluster {
             return Obstacle::Ready;
         }
         let sketch = Sketch::of(&ask.size);
-        let open = if scope.any {
-            partition.open.matching(|room| sketch.may_fit(&room.most))
-        } else {
-            Vec::new()
-        };
-        let others = partition.reserved.iter().chain(freed).copied().take_while(|_| scope.any);
-        let mut nodes: Vec<_> = open
-            .into_iter()
-            .map(NodeId)
-            .chain(others)
-            .chain(self.named_nodes(slot, self.locality(slot)))
-            .collect();
+        let mut nodes: Vec<_> = self.named_nodes(slot, self.locality(slot)).collect();
+        if scope.any {
+            let reserved = partition.reserved.iter().copied();
+            nodes.extend(reserved.filter(|&node| self.nodes.may_have(node, &sketch)));
+            nodes.extend(partition.open_for(&ask.size).chain(freed.iter().copied()));
+        }
         nodes.retain(|&node| {
             self.matches(slot, scope, self.locality(slot), node)
                 && ask.size.fits(&self.nodes[node].free)

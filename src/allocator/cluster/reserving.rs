@@ -129,7 +129,7 @@ impl Cluster {
     }
 
     /// The least that a smaller ask could take of the resources that `size` needs.
-    pub(super) fn least_part_of(&self, size: &Vector) -> Vector {
+    pub(crate) fn least_part_of(&self, size: &Vector) -> Vector {
         Vector::from_fn(|at| size[at].min(self.cx.minimum[at].max(1)))
     }
 

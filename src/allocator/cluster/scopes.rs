@@ -226,12 +226,15 @@ impl Cluster {
         };
         let partition = &self.partitions()[scope.mode.partition];
         let (open, sketch) = (&partition.open, Sketch::of(free));
-        let best = |nodes: &mut dyn Iterator<Item = &NodeId>, visits: &mut u64| {
-            let nodes = nodes.inspect(|_| *visits += 1).copied();
-            let accepted = nodes.filter(|&node| self.nodes.may_have(node, &sketch) && accept(node));
-            accepted.min_by_key(|&node| {
-                self.nodes[node].rank(self.cx.config.packing, &partition.best_fit.scarcity)
-            })
+        let best = |nodes: &[NodeId], visits: &mut u64| {
+            *visits += nodes.len() as u64;
+            let roomy = nodes.iter().copied().filter(|&node| self.nodes.may_have(node, &sketch));
+            let rank =
+                |node| self.nodes[node].rank(self.cx.config.packing, &partition.best_fit.scarcity);
+            roomy
+                .filter(|&node| accept(node))
+                .map(|node| (rank(node), node))
+                .min_by_key(|&(rank, _)| rank)
         };
         let indexed = |within: &dyn Fn(NodeId) -> bool, visits: &mut u64| {
             let accept = |node| within(NodeId(node)) && accept(NodeId(node));
@@ -239,14 +242,15 @@ impl Cluster {
             open.search(|room| room.may_hold(&sketch, bit), accept, PATIENCE, visits).map(NodeId)
         };
         if let Some(preferences) = self.asks()[slot].preferences.as_ref().filter(|_| scope.named) {
-            if let Some(node) = best(&mut preferences.nodes.iter(), visits) {
+            if let Some((_, node)) = best(&preferences.nodes, visits) {
                 return Some(node);
             }
             let racks =
                 preferences.racks.iter().filter(|_| preferences.locality >= LocalityLevel::Racks);
-            let racks = racks.filter_map(|rack| self.nodes.rack(rack));
-            let found = if racks.clone().all(|rack| rack.nodes.len() <= SMALL_RACK) {
-                best(&mut racks.flat_map(|rack| &rack.nodes), visits)
+            let racks: SmallVec<[_; 4]> = racks.filter_map(|rack| self.nodes.rack(rack)).collect();
+            let found = if racks.iter().all(|rack| rack.nodes.len() <= SMALL_RACK) {
+                let found = racks.iter().filter_map(|rack| best(&rack.nodes, visits));
+                found.min_by_key(|&(rank, _)| rank).map(|(_, node)| node)
             } else {
                 indexed(
                     &|node| preferences.racks.binary_search(&self.nodes[node].spec.rack).is_ok(),
@@ -259,7 +263,9 @@ impl Cluster {
         }
         match &self.cx.offered {
             _ if !scope.any => None,
-            Some(offered) if offered.len() <= SMALL_RACK => best(&mut offered.iter(), visits),
+            Some(offered) if offered.len() <= SMALL_RACK => {
+                best(offered, visits).map(|(_, node)| node)
+            }
             _ => indexed(&|_| true, visits),
         }
     }

@@ -12,6 +12,8 @@ use smallvec::SmallVec;
 const TALL: usize = 256;
 /// A new item seldom comes as far up as the first this many entries.
 const NEW: usize = 16;
+/// With places for no more items than this, reading them all is faster than a search.
+const SMALL: usize = 32;
 
 /// What an entry knows of all the items below it.
 pub(crate) trait Summary: Copy + PartialEq {
@@ -183,14 +185,6 @@ impl<K: Key, S: Summary> Tournament<K, S> {
         self.capacity() - self.free.len()
     }
 
-    /// Reads the entries that a change of an item will touch.
-    #[inline]
-    pub(crate) fn warm(&self, position: Position) -> u64 {
-        let leaf = self.capacity() + position.0.saturating_sub(1) as usize;
-        let path = (0..4).flat_map(|level| [leaf >> level, leaf >> level ^ 1]);
-        path.filter_map(|at| self.entries.get(at)).fold(0, |sum, entry| sum ^ u64::from(entry.item))
-    }
-
     /// Doubles the room and returns a free position.
     #[cold]
     fn grow(&mut self) -> u32 {
@@ -257,6 +251,11 @@ impl<K: Key, S: Summary> Tournament<K, S> {
         mut patience: usize,
         cost: impl Fn(&Entry<K, S>) -> Option<C>,
     ) -> Option<(C, u32)> {
+        if self.capacity() <= SMALL {
+            let items = self.entries[self.capacity()..].iter().filter(|entry| entry.key != K::LAST);
+            let rated = items.filter_map(|entry| Some((cost(entry)?, entry.item)));
+            return rated.reduce(|best, next| if next.0 < best.0 { next } else { best });
+        }
         let rated = |at: usize| {
             let entry = self.entries.get(at).filter(|entry| entry.key != K::LAST)?;
             Some((cost(entry)?, at))

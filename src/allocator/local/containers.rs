@@ -1,7 +1,5 @@
 //! A container's life: its grant or adoption, the order to stop it, and its one end.
 
-use smallvec::SmallVec;
-
 use super::Local;
 use crate::allocator::apps::AppState;
 use crate::allocator::change::Change;
@@ -17,8 +15,6 @@ use crate::protocol::{Answer, AskMode, Outbox, ToHost, ToNode};
 
 /// How many releases are read ahead.
 const WARM: usize = 64;
-/// This many queues stay in the cache without that.
-const CACHED_QUEUES: usize = 1000;
 
 /// Whether the app lost the container through no act or fault of its own.
 fn is_loss(cause: EndCause) -> bool {
@@ -296,25 +292,6 @@ impl Local {
             Some(self.waiting.warm(container.ask, self.asks().get(container.ask)?.app))
         });
         std::hint::black_box(waiting.fold(sum, |sum, read| sum ^ read));
-        if self.queues.len() > CACHED_QUEUES {
-            self.warm_leaves(asks().map(|ask| (ask.app, self.apps[ask.app].queue)).collect());
-        }
-    }
-
-    fn warm_leaves(&self, apps: SmallVec<[(AppSlot, QueueId); WARM]>) {
-        let queues = || apps.iter().map(|&(_, leaf)| &self.queues[leaf]);
-        let mut sum = queues().fold(0, |sum, queue| {
-            sum ^ queue.accounts.len() as u64 ^ queue.arrival ^ queue.longest_task.1.as_millis()
-        });
-        sum = queues().map(|queue| &queue.accounts[0]).fold(sum, |sum, account| {
-            sum ^ account.used[0] as u64 ^ u64::from(account.waiting_asks)
-        });
-        for step in 0..3 {
-            sum = apps
-                .iter()
-                .fold(sum, |sum, &(app, leaf)| sum ^ self.waiting.warm_leaf(app, leaf, step));
-        }
-        std::hint::black_box(sum);
     }
 
     /// Ends a container: at once if its node has no worker, or else when the node reports it.

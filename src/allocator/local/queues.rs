@@ -77,12 +77,18 @@ impl Local {
     }
 
     fn insert_queue(&mut self, definition: QueueDefinition, former: Option<&FormerQueues>) {
-        let (id, counted) = (definition.id, self.queues.features().demand);
+        let (id, before) = (definition.id, *self.queues.features());
         let (queues, basis) = self.cluster.queues_mut();
         queues.add(basis, definition);
         self.waiting.add_queue(id, &self.cluster.queues[id], former);
-        if self.queues.features().demand && !counted {
+        if self.queues.features().demand && !before.demand {
             self.start_counting_demand();
+        }
+        if before.hdrf {
+            // It may already hold something in another sub-cluster.
+            self.waiting.touch_everywhere(id);
+        } else if self.queues.features().hdrf {
+            self.waiting.touch_all_queues();
         }
     }
 
@@ -124,5 +130,13 @@ impl Local {
     #[inline]
     pub(crate) fn publish(&mut self) {
         self.waiting.publish(&self.cluster);
+    }
+
+    /// For the checker.
+    pub(crate) fn assert_weighed(mut self) {
+        self.publish();
+        for partition in self.partition_ids() {
+            self.waiting.assert_weighed(&self.cluster, QueueId::ROOT, partition);
+        }
     }
 }

@@ -17,7 +17,10 @@ impl Local {
         {
             return false;
         }
-        let node = self.cluster.node_to_reserve(slot, scope, &mut self.work.nodes_visited);
+        let (mut visits, least) = (0, self.least_part_of(&self.asks()[slot].size));
+        let node = self.cluster.node_to_reserve(slot, scope, &mut visits);
+        self.cluster.nodes.note_search(scope.mode.partition, &least, visits);
+        self.work.nodes_visited += visits;
         node.inspect(|&node| {
             self.add_reservation(node, NodeReservation { ask: slot, preempts: false })
         })

@@ -8,7 +8,7 @@ use super::best_fit::BestFit;
 use super::sizes::{CommonSizes, Room};
 use crate::allocator::containers::ContainerSlot;
 use crate::allocator::ids::PartitionId;
-use crate::allocator::index::Tournament;
+use crate::allocator::index::{Sketch, Tournament};
 use crate::model::{Name, NodeId, Time, Vector};
 use crate::policy::Scale;
 
@@ -37,6 +37,15 @@ pub(crate) struct Partition {
     pub(crate) runs: Runs,
     /// When its containers with an estimate should end.
     pub(crate) endings: BTreeSet<(Time, ContainerSlot)>,
+}
+
+impl Partition {
+    /// The nodes of the index on which a size may fit.
+    pub(crate) fn open_for(&self, size: &Vector) -> impl Iterator<Item = NodeId> + use<> {
+        let sketch = Sketch::of(size);
+        let bit = self.common_sizes.bit(&sketch);
+        self.open.matching(|room| room.may_hold(&sketch, bit)).into_iter().map(NodeId)
+    }
 }
 
 /// How long a partition's containers have run.

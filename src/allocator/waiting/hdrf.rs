@@ -78,6 +78,14 @@ impl Weighing {
     }
 }
 
+fn held_by(cluster: &Cluster, id: QueueId, partition: PartitionId) -> Parts {
+    let (used, scale) =
+        (&cluster.account(id, partition).used, &cluster.partitions()[partition].scale);
+    let estimate = cluster.queues.estimate((id, partition), used, None);
+    let (scale, used) = estimate.map_or((scale, *used), |whole| (whole.scale, whole.used));
+    from_fn(|at| scale.part(&used, at))
+}
+
 impl Waiting {
     /// Brings the keys of the children of `hdrf` queues in line with what can now be handed out.
     pub(super) fn follow_outlook(&mut self, cluster: &Cluster, mode: PartitionMode) {
@@ -126,11 +134,7 @@ impl Waiting {
             .map(|ready| ready.children.top().summary.classes & !ready.hidden);
         let weighing = entry.weighing.get_or_insert_default();
         let held = if queue.leaf || classes[outlook.side] & !outlook.closed == 0 {
-            let (used, scale) =
-                (&queue.accounts[partition.index()].used, &cluster.partitions()[partition].scale);
-            let estimate = cluster.queues.estimate((id, partition), used, None);
-            let (scale, used) = estimate.map_or((scale, *used), |whole| (whole.scale, whole.used));
-            from_fn(|at| scale.part(&used, at))
+            held_by(cluster, id, partition)
         } else {
             weighing.adjusted_use(&outlook)
         };
@@ -144,16 +148,14 @@ impl Waiting {
         self.set_term(id, partition, Some((classes, item)));
     }
 
-    /// Replaces a queue's term in its parent's sums. Nobody reads those of root.
+    /// Replaces a queue's term in its parent's sums.
     pub(super) fn set_term(
         &mut self,
         id: QueueId,
         partition: PartitionId,
         term: Option<([u64; 2], Entry<u64, Sums>)>,
     ) {
-        let Some(parent) = self.queues[id].parent.filter(|&parent| parent != QueueId::ROOT) else {
-            return;
-        };
+        let Some(parent) = self.queues[id].parent else { return };
         let pair = self.queues.pair_mut(id, parent);
         let [child, parent] =
             pair.map(|queue| queue.entries[partition.index()].weighing.get_or_insert_default());
@@ -169,5 +171,38 @@ impl Waiting {
             child.classes = classes;
             parent.children.entry(classes).or_default().put(&mut child.position, item);
         }
+    }
+
+    /// For the checker, on a published order: works out a queue's adjusted use from all that is below it, and
+    /// asserts that the sums gave the same. Also gives its level, if it can grow.
+    pub(crate) fn assert_weighed(
+        &self,
+        cluster: &Cluster,
+        id: QueueId,
+        partition: PartitionId,
+    ) -> (Parts, Option<f64>) {
+        let (queue, entry) = (&cluster.queues[id], self.entry(id, partition));
+        let Outlook { side, closed, exhausted } = self.partitions[partition.index()].outlook;
+        let ready = &entry.ready[side];
+        let grows = ready.children.top().summary.classes & !ready.hidden & !closed != 0;
+        let children: Vec<_> =
+            queue.children().map(|child| self.assert_weighed(cluster, child, partition)).collect();
+        let neediest = children.iter().filter_map(|child| child.1).fold(f64::INFINITY, f64::min);
+        let factor =
+            |level: Option<f64>| level.filter(|&own| own > 0.0).map_or(1.0, |own| neediest / own);
+        let parts = match grows && !queue.leaf {
+            true => {
+                from_fn(|at| children.iter().map(|(parts, level)| parts[at] * factor(*level)).sum())
+            }
+            false => held_by(cluster, id, partition),
+        };
+        let share = (0..RESOURCE_KINDS)
+            .filter(|&at| !exhausted[at])
+            .map(|at| parts[at])
+            .fold(0.0, f64::max);
+        let kept = entry.weighing.as_ref().map_or(0.0, |weighing| weighing.share);
+        let agrees = id == QueueId::ROOT || (kept - share).abs() <= 1e-9 * share.max(1.0);
+        assert!(agrees, "{} is weighed at {kept}, not {share}", queue.path);
+        (parts, grows.then(|| share / queue.weight.max(f64::MIN_POSITIVE)))
     }
 }

@@ -72,10 +72,12 @@ impl Waiting {
     }
 
     /// Marks every queue, since under `hdrf` even one that waits for nothing counts in its parent's key.
-    pub(super) fn touch_all_queues(&mut self) {
-        for id in self.queues.slots() {
-            self.partition_ids().for_each(|partition| self.touch_queue(id, partition));
-        }
+    pub(crate) fn touch_all_queues(&mut self) {
+        self.queues.slots().into_iter().for_each(|id| self.touch_everywhere(id));
+    }
+
+    pub(crate) fn touch_everywhere(&mut self, id: QueueId) {
+        self.partition_ids().for_each(|partition| self.touch_queue(id, partition));
     }
 
     /// Marks the keys that time alone has changed enough to matter.

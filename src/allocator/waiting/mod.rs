@@ -232,31 +232,6 @@ impl Waiting {
                 .map_or(0, |&candidate| self.candidates[candidate].class)
     }
 
-    /// The same for the app's leaf and its place in the order. Each `step` reads what the last one led to.
-    #[inline]
-    pub(crate) fn warm_leaf(&self, app: AppSlot, leaf: QueueId, step: u8) -> u64 {
-        let (queue, Some(app)) = (&self.queues[leaf], self.app(app).entries.first()) else {
-            return 0;
-        };
-        if step == 0 {
-            return u64::from(queue.timed);
-        }
-        let entry = &queue.entries[app.partition.index()];
-        let [own, borrowing] = entry.ready.each_ref().map(|ready| &ready.children);
-        match queue.parent.filter(|_| step > 1) {
-            None => {
-                u64::from(entry.stale ^ entry.standing.waits() ^ entry.limited_users.is_empty())
-                    ^ (own.len() ^ borrowing.len()) as u64
-                    ^ own.top().summary.classes
-                    ^ borrowing.top().summary.classes
-            }
-            Some(parent) => {
-                let siblings = &self.entry(parent, app.partition).ready[0].children;
-                own.warm(app.standing.positions[0]) ^ siblings.warm(entry.standing.positions[0])
-            }
-        }
-    }
-
     pub(crate) fn add_partition(&mut self) {
         self.partitions.push(PartitionOrder::default());
         self.queues.values_mut().for_each(|queue| queue.entries.push(QueueEntry::default()));

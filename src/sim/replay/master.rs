@@ -12,6 +12,9 @@ use crate::model::{AppId, AskId, Container, ContainerId, EndCause, HashMap, Reso
 use crate::sim::Happening;
 use crate::sim::workload::file::{AppEntry, TaskGroup};
 
+/// The most containers that a group makes room for ahead of their grants.
+const EXPECTED: u64 = 256;
+
 /// Ask ids number the task groups, and then the pools.
 pub(super) struct Master<'a> {
     /// Its index in the workload.
@@ -142,6 +145,10 @@ impl<'a> Master<'a> {
         if ask == AskId::MASTER {
             self.container = Some((id, world.now));
         } else if let Some(group) = self.groups.get_mut(ask.0 as usize) {
+            if group.containers.is_empty() {
+                let left = self.entry.tasks[ask.0 as usize].count - group.done;
+                group.containers.reserve(left.min(EXPECTED) as usize);
+            }
             group.containers.insert(id, world.now);
             if group.unmet == 0 {
                 self.run_task(ask.0 as u32, id, world);
