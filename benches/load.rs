@@ -1,7 +1,7 @@
 //! Runs a load that `benches/peers/race` has written. The last line of output has the percentages
 //! of memory and vcores in use, and the grants per second.
 //!
-//!     cargo bench --bench load -- FOLDER SECONDS [--sync]
+//!     cargo bench --bench load -- FOLDER SECONDS [--sync] [--pack]
 //!
 //! The folder has Hadoop's config and `load.txt`, whose lines `benches/peers/loads.py` describes.
 
@@ -235,7 +235,9 @@ async fn main() -> Outcome {
     };
     let (folder, time) = (Path::new(folder), Duration::from_secs(seconds.parse()?));
     let (config, load) = (Config::load(folder)?.config, Load::read(&folder.join("load.txt"))?);
-    let meter = match flags.iter().any(|flag| flag == "--sync") {
+    let has = |flag| flags.iter().any(|given| given == flag);
+    let config = if has("--pack") { config.to_builder().pack(true).build()? } else { config };
+    let meter = match has("--sync") {
         true => run(Synchronous::start(config, &load)?, &load, time).await?,
         false => run(Actors::start(config, &load).await?, &load, time).await?,
     };

@@ -191,3 +191,16 @@ async fn a_batch_of_releases_is_one_message_to_the_allocator() {
     }
     assert_eq!([messages[1] - messages[0], messages[2] - messages[1]], [1, 1]);
 }
+
+#[test]
+fn masters_that_wait_at_their_limits_add_no_work() {
+    let leaf = |_| Queue::new().master_share(0.1);
+    let config = config_with("drf-active", 100, leaf);
+    let mut churn = Churn::start(config, (100, 100), |_| Node::new([("slots", 8)]), |_| endless());
+    for leaf in 0..100 {
+        let app = App::new("bob").queue(format!("p{}.q{leaf}", leaf % 10));
+        churn.scheduler.submit(app.master([("slots", 2)])).unwrap();
+    }
+    churn.run(10, 100);
+    assert_within(churn.run(200, 1), [3.0, 8.0, 8.0]);
+}

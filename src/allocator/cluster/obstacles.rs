@@ -186,16 +186,25 @@ impl Cluster {
             return Obstacle::Ready;
         }
         let sketch = Sketch::of(&ask.size);
-        let mut nodes: Vec<_> = self.named_nodes(slot, self.locality(slot)).collect();
-        if scope.any {
-            let reserved = partition.reserved.iter().copied();
-            nodes.extend(reserved.filter(|&node| self.nodes.may_have(node, &sketch)));
-            nodes.extend(partition.open_for(&ask.size).chain(freed.iter().copied()));
-        }
-        nodes.retain(|&node| {
+        let suits = |node| {
             self.matches(slot, scope, self.locality(slot), node)
                 && ask.size.fits(&self.nodes[node].free)
-        });
+        };
+        let mut nodes: Vec<_> = self.named_nodes(slot, self.locality(slot)).collect();
+        if scope.any {
+            for &node in
+                partition.reserved.iter().filter(|&&node| self.nodes.may_have(node, &sketch))
+            {
+                nodes.push(node);
+                // For one container, the first that is reserved for another says as much as all.
+                if ask.step() == 1 && suits(node) && self.objection(&guard, slot, node).is_none() {
+                    nodes.extend(self.reservations.nodes_of(slot));
+                    break;
+                }
+            }
+            nodes.extend(partition.open_for(&ask.size).chain(freed.iter().copied()));
+        }
+        nodes.retain(|&node| suits(node));
         nodes.sort_unstable();
         nodes.dedup();
 

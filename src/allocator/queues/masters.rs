@@ -11,6 +11,7 @@ use crate::allocator::change::Change;
 use crate::allocator::context::round_up;
 use crate::allocator::ids::{PartitionId, UserSlot};
 use crate::config::{MasterBase, MasterLimit};
+use crate::model::limits::RESOURCE_KINDS;
 use crate::model::{AppId, QueueId, Vector};
 
 /// A leaf's inactive apps, grouped so that if the first of a group must wait, all must.
@@ -129,6 +130,25 @@ impl Queues {
             passed(true, most, self.users[user].account(partition).masters)
         };
         passed(false, limit, account.masters).or_else(of_user)
+    }
+
+    /// All that a limit on masters' grants depends on, if one more of this size would pass it whatever is idle.
+    pub(crate) fn fixed_master_limit(
+        &self,
+        basis: Basis<'_>,
+        user: UserSlot,
+        (partition, size): (PartitionId, Vector),
+    ) -> Option<[Vector; 2]> {
+        let MasterExcess { limit, used, .. } = self.master_excess(basis, user, partition, &size)?;
+        let [share, _] = self.master_limit_inputs(self.users[user].leaf, partition);
+        let passes = (0..RESOURCE_KINDS).any(|at| share[at] > 0 && used[at] + size[at] > limit[at]);
+        (passes && !basis.cx.is_member()).then_some([share, used])
+    }
+
+    /// A leaf's share, and what its masters count for.
+    pub(crate) fn master_limit_inputs(&self, leaf: QueueId, partition: PartitionId) -> [Vector; 2] {
+        let account = self.account(leaf, partition);
+        [account.share, account.masters]
     }
 
     /// The greater of a leaf's guarantee and what it could grow to now.

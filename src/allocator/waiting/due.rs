@@ -17,6 +17,8 @@ pub(super) struct Due {
     pub(super) queues: bool,
     /// A limit may have eased, or room that was kept from some asks may no longer be.
     pub(super) limits: bool,
+    /// So may a master limit that does not depend on what is idle.
+    pub(super) fixed_limits: bool,
     /// Any ask may now be served in other scopes.
     pub(super) all_asks: bool,
     /// These asks may.
@@ -85,7 +87,7 @@ impl Waiting {
     }
 
     pub(crate) fn watches_master_limits(&self) -> bool {
-        !self.parked.limited_leaves.is_empty()
+        !self.parked.limited_leaves.is_empty() || !self.parked.fixed_limits.is_empty()
     }
 
     /// Whether every candidate that waits for room in a partition is about to try again.

@@ -267,6 +267,7 @@ impl Waiting {
     /// The order must be published.
     pub(crate) fn remove_queue(&mut self, id: QueueId) {
         for partition in self.partition_ids() {
+            self.parked.fixed_limits.remove(&(id, partition));
             if self.entry(id, partition).weighing.is_some() {
                 self.set_term(id, partition, None);
             }
@@ -280,6 +281,7 @@ impl Waiting {
     /// Removes every queue. The order must be published.
     pub(crate) fn clear_queues(&mut self) -> FormerQueues {
         self.parked.limited_leaves.clear();
+        self.parked.fixed_limits.clear();
         self.parked.guarded_queues.clear();
         self.parked.keeps_headroom = false;
         self.parents.clear();

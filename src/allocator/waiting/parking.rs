@@ -5,7 +5,7 @@
 //! all of its candidates and one brings them back, however many there are. Any other candidate is parked
 //! alone, in a waitlist that belongs to its obstacle.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Candidate, CandidateSlot, Waiting};
 use crate::allocator::apps::Preferences;
@@ -72,6 +72,8 @@ pub(super) struct Parked {
     pub(super) watching_nodes: BTreeSet<AskSlot>,
     /// Leaves with apps that wait for the master limit.
     pub(super) limited_leaves: BTreeSet<QueueId>,
+    /// Other leaves, whose master limit no idle room can ease, with its inputs at the time; `None` if those varied.
+    pub(super) fixed_limits: BTreeMap<(QueueId, PartitionId), Option<[Vector; 2]>>,
     /// Queues at which candidates wait for any change.
     pub(super) guarded_queues: BTreeSet<QueueId>,
     /// Nodes on which victims were evicted for asks that a limit now keeps from them.
@@ -155,7 +157,8 @@ impl Waiting {
         candidate: CandidateSlot,
         wakeup: Wakeup,
     ) {
-        let app = &cluster.apps[cluster.asks()[self.candidates[candidate].ask].app];
+        let slot = cluster.asks()[self.candidates[candidate].ask].app;
+        let app = &cluster.apps[slot];
         match wakeup {
             Wakeup::AnyChange => {
                 self.parked.guarded_queues.insert(app.queue);
@@ -168,7 +171,18 @@ impl Waiting {
             Wakeup::QueueHoldsLess(queue) => self.hide_class(cluster, candidate, queue),
             Wakeup::UserUnderLimit => self.park_at_user(cluster, candidate, app.user),
             Wakeup::MasterLimitEased => {
-                self.watch_master_limit(app.queue);
+                let fixed = cluster.master_of(slot).and_then(|master| {
+                    Some((
+                        master.0,
+                        cluster.queues.fixed_master_limit(cluster.basis(), app.user, master)?,
+                    ))
+                });
+                if let Some((partition, inputs)) = fixed {
+                    let known = self.parked.fixed_limits.entry((app.queue, partition));
+                    known.or_insert(Some(inputs)).take_if(|known| *known != inputs);
+                } else {
+                    self.watch_master_limit(app.queue);
+                }
                 self.hide_class(cluster, candidate, app.queue);
             }
         }

@@ -55,8 +55,9 @@ impl Waiting {
             // What is kept from other asks may depend on these.
             Change::AskReviewed | Change::Granted => self.due.limits |= self.guards_room(),
             // What a leaf could grow to, and so its master limit, depends on who holds what.
-            Change::AppMoved | Change::MasterLimitEased | Change::Shares | Change::NeedEnded => {
-                self.due.limits = true
+            Change::AppMoved | Change::NeedEnded => self.due.limits = true,
+            Change::MasterLimitEased | Change::Shares => {
+                (self.due.limits, self.due.fixed_limits) = (true, true)
             }
 
             Change::QueueUse { leaf, partition, fell } => {
@@ -127,6 +128,12 @@ impl Waiting {
             if std::mem::take(&mut self.partitions[id.index()].guarded) {
                 self.wake_for_room(cluster, id, None);
             }
+        }
+        if std::mem::take(&mut self.due.fixed_limits) {
+            let changed = self.parked.fixed_limits.extract_if(.., |&(leaf, partition), inputs| {
+                *inputs != Some(cluster.queues.master_limit_inputs(leaf, partition))
+            });
+            self.parked.limited_leaves.extend(changed.map(|((leaf, _), _)| leaf));
         }
         let leaves = std::mem::take(&mut self.parked.limited_leaves).into_iter();
         let (at_grant, inactive): (Vec<_>, _) =
