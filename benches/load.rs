@@ -170,6 +170,7 @@ impl Host for Actors {
 /// The sums over the ticks that count.
 struct Meter {
     since: Instant,
+    elapsed: Duration,
     ticks: u64,
     grants: u64,
     used: Amount,
@@ -177,7 +178,7 @@ struct Meter {
 
 impl Meter {
     fn start() -> Self {
-        Self { since: Instant::now(), ticks: 0, grants: 0, used: [0; 2] }
+        Self { since: Instant::now(), elapsed: Duration::ZERO, ticks: 0, grants: 0, used: [0; 2] }
     }
 }
 
@@ -213,8 +214,12 @@ async fn run(mut host: impl Host, load: &Load, time: Duration) -> Outcome<Meter>
         host.settle(hear).await?;
         meter.ticks += 1;
         meter.used = [meter.used[0] + used[0], meter.used[1] + used[1]];
-        let (elapsed, length) = (meter.since.elapsed(), if warm { time } else { time / 5 });
-        if if last > 0 { tick == last / 2 || tick == last } else { elapsed >= length } {
+        meter.elapsed = meter.since.elapsed();
+        let over = match last {
+            0 => meter.elapsed >= if warm { time } else { time / 5 },
+            _ => tick == if warm { last } else { last / 2 },
+        };
+        if over {
             if std::mem::replace(&mut warm, true) {
                 break;
             }
@@ -241,7 +246,7 @@ async fn main() -> Outcome {
         true => run(Synchronous::start(config, &load)?, &load, time).await?,
         false => run(Actors::start(config, &load).await?, &load, time).await?,
     };
-    let rate = meter.grants as f64 / meter.since.elapsed().as_secs_f64();
+    let rate = meter.grants as f64 / meter.elapsed.as_secs_f64();
     let [memory, vcores] = [0, 1].map(|at| {
         let total: u64 = load.nodes.iter().map(|node| node[at]).sum();
         100.0 * meter.used[at] as f64 / (total * meter.ticks) as f64

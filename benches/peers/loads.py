@@ -58,7 +58,7 @@ def mixed(folder: Path, nodes: int, queues: int, apps: int) -> None:
     lines += [f"app root.p{app % queues % PARENTS}.q{app % queues}" for app in range(apps)]
     for app in range(apps):
         memory, vcores = MIXED_SIZES[(app // queues + app % queues) % len(MIXED_SIZES)]
-        lines.append(f"ask 0 {app} 1000000 {memory} {vcores} 0")
+        lines.append(f"ask 0 {app} {2_000_000_000 // apps} {memory} {vcores} 0")
     write(folder, xml, lines)
 
 

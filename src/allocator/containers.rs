@@ -55,7 +55,7 @@ pub(crate) struct ContainerState {
 }
 
 /// The containers of one app, node or gang, oldest first. An end only lowers the count, which saves
-/// it two cache misses; ended ones are swept out when the list is full, if they are a third of it.
+/// it two cache misses; ended ones are swept out when they are most of the list, or to save growing it.
 #[derive(Clone, Default)]
 pub(crate) struct ContainerList {
     slots: Vec<ContainerSlot>,
@@ -65,8 +65,9 @@ pub(crate) struct ContainerList {
 impl ContainerList {
     #[inline]
     pub(crate) fn add(&mut self, slot: ContainerSlot, containers: &Containers) {
-        let listed = self.slots.len();
-        if listed == self.slots.capacity() && listed >= self.live as usize * 3 / 2 + 4 {
+        let (listed, live) = (self.slots.len(), self.live as usize);
+        if listed >= 4 * live + 16 || listed == self.slots.capacity() && listed >= live * 3 / 2 + 4
+        {
             self.sweep(containers);
         }
         self.slots.push(slot);

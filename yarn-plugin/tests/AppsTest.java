@@ -259,7 +259,7 @@ final class AppsTest extends Yarn {
     cluster.rm.waitForState(attempt, RMAppAttemptState.SCHEDULED);
     cluster.rm.getResourceScheduler().handle(new NodeUpdateSchedulerEvent(cluster.nodes.get(0)));
     assertEquals(0, cluster.rm.getResourceScheduler().getRootQueueMetrics().getAllocatedMB());
-    ((RMContextImpl) cluster.rm.getRMContext()).setSystemClock(() -> now + 3_600_000);
+    ((RMContextImpl) cluster.rm.getRMContext()).setSystemClock(() -> Long.MAX_VALUE);
     cluster.rm.getResourceScheduler().handle(new NodeUpdateSchedulerEvent(cluster.nodes.get(0)));
     cluster.rm.waitForState(attempt, RMAppAttemptState.ALLOCATED);
     assertEquals(1024, cluster.rm.getResourceScheduler().getRootQueueMetrics().getAllocatedMB());

@@ -326,11 +326,15 @@ impl Waiting {
             self.set_ready(cluster, candidate, false);
             let Candidate { class, scope, .. } = self.candidates.remove(candidate);
             self.leave_class(class, scope.mode);
-            self.reopen_headroom(
-                cluster,
-                cluster.apps[cluster.asks()[slot].app].queue,
-                scope.mode.partition,
-            );
+            let ask = &cluster.asks()[slot];
+            let leaf = cluster.apps[ask.app].queue;
+            self.reopen_headroom(cluster, leaf, scope.mode.partition);
+            // It may have hidden masters of its size that count against another partition's limit.
+            if ask.is_master()
+                && self.parked.fixed_limits.remove(&(leaf, scope.mode.partition)).is_some()
+            {
+                self.watch_master_limit(leaf);
+            }
         }
         self.parked.watching_nodes.remove(&slot);
         self.timers.set(slot, None);

@@ -171,13 +171,12 @@ impl Waiting {
             Wakeup::QueueHoldsLess(queue) => self.hide_class(cluster, candidate, queue),
             Wakeup::UserUnderLimit => self.park_at_user(cluster, candidate, app.user),
             Wakeup::MasterLimitEased => {
-                let fixed = cluster.master_of(slot).and_then(|master| {
-                    Some((
-                        master.0,
-                        cluster.queues.fixed_master_limit(cluster.basis(), app.user, master)?,
-                    ))
+                let partition = self.candidates[candidate].scope.mode.partition;
+                let master = cluster.master_of(slot).filter(|master| master.0 == partition);
+                let fixed = master.and_then(|master| {
+                    cluster.queues.fixed_master_limit(cluster.basis(), app.user, master)
                 });
-                if let Some((partition, inputs)) = fixed {
+                if let Some(inputs) = fixed {
                     let known = self.parked.fixed_limits.entry((app.queue, partition));
                     known.or_insert(Some(inputs)).take_if(|known| *known != inputs);
                 } else {
