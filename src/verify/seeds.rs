@@ -78,6 +78,11 @@ pub(super) fn shrink(choices: u64, play: impl Fn(&BTreeSet<u64>, bool)) {
 }
 
 #[test]
+fn no_master_is_evicted_for_an_ask_that_will_not_wait() {
+    play(89_270, &BTreeSet::new(), Watch { promises: true, ..Watch::default() });
+}
+
+#[test]
 fn the_promises_hold_under_faults() {
     let (seeds, whole) = (chosen(300), BTreeSet::new());
     if seeds.end - seeds.start == 1 {

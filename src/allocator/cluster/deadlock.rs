@@ -111,7 +111,7 @@ impl Deadlock {
         feasible: impl Fn(AskSlot) -> bool,
     ) -> Vec<AskSlot> {
         let asks = cluster.asks();
-        let served = |&ask: &AskSlot| !asks[ask].scopes.is_empty();
+        let served = |&ask: &AskSlot| !asks[ask].scopes.is_empty() && !asks[ask].immediate;
         let mut others = if self.apps.is_empty() { Vec::new() } else { asks.slots() };
         others.retain(|slot| {
             let (ask, runs) = (&asks[*slot], |master| asks[master].running > 0);
@@ -168,6 +168,8 @@ impl Cluster {
         let (state, mut asks) = (&self.apps[app], self.apps.asks_of(app));
         let has_remote_part = asks.iter().any(|&ask| self.asks()[ask].has_remote_part);
         asks.retain(|&ask| !self.asks()[ask].is_master() && self.asks()[ask].pending() > 0);
+        // An immediate ask is about to be refused, so its app does not wait for it.
+        asks.retain(|&ask| !self.asks()[ask].immediate);
         let fits = |&&ask: &&AskSlot| {
             self.viable_scopes(ask).any(|scope| self.fits_beside_masters(ask, scope))
         };
