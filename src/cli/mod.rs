@@ -82,10 +82,10 @@ enum Command {
     Worker(worker::Arguments),
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
-    WorkerNode,
+    Execute,
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
-    WorkerTask,
+    Launch,
     /// Run a command on a service's workers, show its output, and exit with its status
     Run(jobs::Run),
     /// Show a job's output
@@ -142,9 +142,9 @@ pub fn run() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Worker(arguments) => worker::run(&arguments),
         #[cfg(target_os = "linux")]
-        Command::WorkerNode => worker::node(),
+        Command::Execute => worker::execute(),
         #[cfg(target_os = "linux")]
-        Command::WorkerTask => worker::launch(),
+        Command::Launch => worker::launch(),
         Command::Run(arguments) => jobs::run(&arguments, &mut out),
         Command::Logs(arguments) => jobs::logs(&arguments, &mut out),
         Command::Wait(arguments) => jobs::wait(&arguments, &mut out),

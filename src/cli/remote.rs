@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use axum::body::Bytes;
 use axum::http::Method;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::daemon::block_on;
 use super::{Failure, output};
@@ -23,6 +22,7 @@ use crate::server::wire::Problem;
 pub(super) const DATA: &str = "fairweave-data";
 /// Where in a data folder the first token is written.
 pub(super) const TOKEN_FILE: &str = "operator-token";
+const VARIABLE: &str = "FAIRWEAVE_TOKEN";
 const SERVER: &str = "http://127.0.0.1:8088";
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 /// The pause before a call that failed is made again.
@@ -37,33 +37,23 @@ pub(super) struct RemoteOptions {
     server: Option<String>,
     /// Read the token here [default: $FAIRWEAVE_TOKEN, then fairweave-data/operator-token]
     #[arg(long, value_name = "FILE", global = true)]
-    pub(super) token_file: Option<PathBuf>,
+    token_file: Option<PathBuf>,
     /// The PEM certificates to trust for https
     #[arg(long, value_name = "FILE", global = true)]
     #[arg(default_value = AUTHORITIES)]
     ca: PathBuf,
 }
 
-/// Where a service is, and the token to call it with.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Address {
-    url: String,
-    ca: PathBuf,
-    secret: String,
-}
-
 /// A link to a service. Clones share its connections.
 #[derive(Clone)]
 pub(super) struct Remote(Arc<(Client, String)>);
 
-impl Address {
-    pub(super) fn connect(&self) -> Result<Remote, Failure> {
-        let client = Client::new(&self.url, &self.ca).map_err(refusal)?;
-        Ok(Remote(Arc::new((client, self.secret.clone()))))
-    }
-}
-
 impl Remote {
+    #[cfg(target_os = "linux")]
+    pub(super) fn secret(&self) -> &str {
+        &self.0.1
+    }
+
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         line: (Method, &str),
@@ -127,27 +117,30 @@ impl RemoteOptions {
     }
 
     pub(super) fn connect(&self) -> Result<Remote, Failure> {
-        self.address()?.connect()
-    }
-
-    pub(super) fn address(&self) -> Result<Address, Failure> {
         let named = env::var_os("FAIRWEAVE_SERVER").map(|url| url.to_string_lossy().into());
         let url = self.server.clone().or(named).unwrap_or(SERVER.into());
-        let secret = self.secret(&Client::new(&url, &self.ca).map_err(refusal)?)?;
-        Ok(Address { url, ca: self.ca.clone(), secret })
+        let client = Client::new(&url, &self.ca).map_err(refusal)?;
+        let secret = self.secret(&client)?;
+        Ok(Remote(Arc::new((client, secret))))
+    }
+
+    /// Where the token is read, unless it is in the environment.
+    pub(super) fn token_file(&self) -> Option<PathBuf> {
+        let operators =
+            || env::var_os(VARIABLE).is_none().then(|| Path::new(DATA).join(TOKEN_FILE));
+        self.token_file.clone().or_else(operators)
     }
 
     fn secret(&self, client: &Client) -> Result<String, Failure> {
         let fix = "give --token-file, or set FAIRWEAVE_TOKEN";
-        let path = match (&self.token_file, env::var_os("FAIRWEAVE_TOKEN")) {
-            (Some(path), _) => path.clone(),
-            (None, Some(secret)) => {
-                return token(secret.as_encoded_bytes()).ok_or_else(|| no_token("FAIRWEAVE_TOKEN"));
-            }
-            // This machine's token must not go to another.
-            _ if client.is_local() => Path::new(DATA).join(TOKEN_FILE),
-            _ => return Err(Diagnostic::error(None, "a token is needed").with_fix(fix).into()),
+        let Some(path) = self.token_file() else {
+            let secret = env::var_os(VARIABLE).unwrap_or_default();
+            return token(secret.as_encoded_bytes()).ok_or_else(|| no_token(VARIABLE));
         };
+        // This machine's token must not go to another.
+        if self.token_file.is_none() && !client.is_local() {
+            return Err(Diagnostic::error(None, "a token is needed").with_fix(fix).into());
+        }
         let mut bytes = Vec::new();
         let read =
             File::open(&path).and_then(|file| file.take(TOKEN_BYTES + 1).read_to_end(&mut bytes));

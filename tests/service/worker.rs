@@ -1,8 +1,8 @@
 //! `fairweave worker` and `fairweave run`, with real processes.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -33,6 +33,9 @@ fn account() -> String {
 fn signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid as i32), signal).unwrap();
 }
+
+/// Starts a process that has left its parent, its session and its environment, and prints its id.
+const STRAY: &str = "setsid env -i sh -c 'sleep 999 & echo $!'";
 
 fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -86,7 +89,10 @@ impl Cluster {
         let token = self.call(&format!("token node {}", options.split(' ').next().unwrap())).1;
         let line =
             format!("worker --users {users} --cpus 2 --memory 8GiB --work work --name {options}");
-        let mut command = self.command(&line);
+        let (mut command, home) = (self.command(&line), self.folder.path().join("home"));
+        fs::create_dir_all(&home).unwrap();
+        fs::set_permissions(&home, fs::Permissions::from_mode(0o711)).unwrap();
+        command.current_dir(home);
         command.env("FAIRWEAVE_TOKEN", token).env("CUDA_VISIBLE_DEVICES", "GPU-a,GPU-b");
         Process(command.env("SECRET", "hunter2").stderr(Stdio::null()).spawn().unwrap())
     }
@@ -140,6 +146,7 @@ fn run_says_why_it_waits_and_gives_the_commands_output_and_status() {
         assert!(found == status && errors.contains(said), "{line}: {found} {errors}");
     }
     assert_eq!(cluster.outcome(&mut cluster.script("", "kill -9 $$")).0, 137);
+    assert_eq!(cluster.outcome(&mut cluster.script("", "kill -40 $$")).0, 168);
     assert_eq!(cluster.outcome(&mut cluster.script("", "seq 900000")).1.lines().count(), 900_000);
 }
 
@@ -196,10 +203,8 @@ fn a_kill_gives_notice_and_then_takes_all_that_the_task_started() {
         ("notice", 'Z', 'Z')
     );
 
-    let (status, pid, _) =
-        cluster.outcome(&mut cluster.script("", "setsid sleep 999 & sleep 0.2; echo $!"));
-    assert_eq!(status, 0);
-    until("the end of what a task left behind", || state(pid.trim()) == 'Z');
+    let (status, pid, _) = cluster.outcome(&mut cluster.script("", STRAY));
+    assert_eq!((status, state(pid.trim())), (0, 'Z'));
 
     let mut run = Process(
         cluster.script("", "echo $$; exec sleep 999").stdout(Stdio::null()).spawn().unwrap(),
@@ -212,26 +217,94 @@ fn a_kill_gives_notice_and_then_takes_all_that_the_task_started() {
 #[test]
 fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
     let cluster = Cluster::new();
-    let app =
-        cluster.detach("setsid sleep 999 & a=$!; env -i sleep 999 & echo $PPID $$ $a $!; wait");
-    for (round, victims) in ["first", "second", "both", "term"].into_iter().enumerate() {
+    let app = cluster.detach(&format!("echo $PPID $$; {STRAY}; sleep 999"));
+    let rounds = ["worker", "by its file", "term", "with its executor", "executor"];
+    for (round, victims) in rounds.into_iter().enumerate() {
         let mut worker = cluster.worker("n");
-        let pids = cluster.words(&app, 4 * round + 4).split_off(4 * round);
-        let (first, second) = (worker.0.id(), pids[0].parse().unwrap());
-        match victims {
-            "first" => signal(first, Signal::SIGKILL),
-            "second" => signal(second, Signal::SIGKILL),
-            "term" => signal(first, Signal::SIGTERM),
-            _ => {
-                [first, second].into_iter().for_each(|pid| signal(pid, Signal::SIGSTOP));
-                [first, second].into_iter().for_each(|pid| signal(pid, Signal::SIGKILL));
-            }
+        let pids = cluster.words(&app, 3 * round + 3).split_off(3 * round);
+        let (first, executor) = (worker.0.id(), pids[0].parse().unwrap());
+        let file = |pid| fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| file.ino());
+        let program = fs::metadata(env!("CARGO_BIN_EXE_fairweave")).unwrap().ino();
+        let killed = match victims {
+            "executor" => vec![executor],
+            "with its executor" => vec![first, executor],
+            "by its file" if file(executor) == Some(program) => vec![first, executor],
+            _ => vec![first],
+        };
+        killed.iter().filter(|_| killed.len() > 1).for_each(|&pid| signal(pid, Signal::SIGSTOP));
+        let sent = if victims == "term" { Signal::SIGTERM } else { Signal::SIGKILL };
+        killed.iter().for_each(|&pid| signal(pid, sent));
+        if victims != "executor" {
+            assert_eq!(worker.0.wait().unwrap().success(), victims == "term");
         }
-        assert_eq!(worker.0.wait().unwrap().success(), victims == "term");
-        // Then only the next worker can clean up, and it does so before it registers.
-        let _next = (victims == "both").then(|| cluster.worker_for("nobody", "n"));
-        until(victims, || pids.iter().all(|pid| state(pid) == 'Z'));
+        // Then only the next worker can clean up, and only what still bears its mark.
+        let _next = (victims == "with its executor").then(|| {
+            signal(pids[2].parse().unwrap(), Signal::SIGKILL);
+            cluster.worker_for("nobody", "n")
+        });
+        until(victims, || pids[..3].iter().all(|pid| state(pid) == 'Z'));
+        if victims == "executor" {
+            cluster.words(&app, 3 * round + 6);
+        }
     }
+}
+
+#[test]
+fn the_task_of_a_stopped_worker_is_paused_before_it_runs_elsewhere() {
+    let cluster = Cluster::new();
+    let worker = cluster.worker("m --timeout 3s");
+    let app = cluster.detach(&format!("echo $$; {STRAY}; exec sleep 999"));
+    let pids = cluster.words(&app, 2);
+    signal(worker.0.id(), Signal::SIGSTOP);
+    let _other = cluster.worker("n");
+    cluster.words(&app, 4);
+    assert_eq!([state(&pids[0]), state(&pids[1])], ['T', 'T']);
+    signal(worker.0.id(), Signal::SIGCONT);
+    until("the first attempt's end", || pids.iter().all(|pid| state(pid) == 'Z'));
+}
+
+#[test]
+fn a_task_that_stops_or_signals_its_executor_can_still_be_killed() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("n --grace 100ms");
+    let app = cluster.detach("kill $PPID; kill -HUP $PPID; kill -STOP $PPID; echo $$; sleep 999");
+    let pids = cluster.words(&app, 1);
+    cluster.call(&format!("kill {app}"));
+    assert_eq!((cluster.call(&format!("wait {app}")).0, state(&pids[0])), (137, 'Z'));
+    assert_eq!(cluster.words(&app, 1), pids);
+}
+
+#[test]
+fn a_worker_refuses_a_token_that_its_jobs_could_read() {
+    let cluster = Cluster::new();
+    let (folder, token) = (cluster.folder.path(), cluster.call("token node n").1);
+    fs::write(folder.join("token"), &token).unwrap();
+    fs::set_permissions(folder.join("token"), fs::Permissions::from_mode(0o644)).unwrap();
+    let is_root = geteuid().is_root();
+    let own = if is_root { "nobody".into() } else { account() };
+    let worker = |users: &str, rest: &str| {
+        cluster.command(&format!("worker --name n --gpus 0 --work work --users {users}{rest}"))
+    };
+    let refuses = |worker: &mut Command, what: &str| {
+        let (status, _, errors) = cluster.outcome(worker);
+        assert!(status == 1 && errors.contains(&format!("jobs could read {what}")), "{errors}");
+    };
+    refuses(&mut worker(&own, " --token-file token"), "the token in token");
+    if !is_root {
+        refuses(&mut worker(&own, ""), "the token in fairweave-data/operator-token");
+        refuses(worker("ann", "").env("FAIRWEAVE_TOKEN", &token), "fairweave-data/operator-token");
+    }
+    let mut wrapper = Command::new("sh");
+    let wrapper = wrapper.args(["-c", "read line", &token]).stdin(Stdio::piped()).spawn().unwrap();
+    let wrapper = Process(wrapper);
+    let place = format!("the token in /proc/{}/cmdline (sh)", wrapper.0.id());
+    refuses(worker(&own, "").env("FAIRWEAVE_TOKEN", &token), &place);
+    drop(wrapper);
+
+    let mut piped = worker(&own, " --token-file /dev/stdin");
+    let mut piped = Process(piped.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    piped.0.stdin.take().unwrap().write_all(token.as_bytes()).unwrap();
+    assert_eq!(cluster.call(&format!("run --user {own} -- true")).0, 0);
 }
 
 #[test]
@@ -267,9 +340,19 @@ fn a_job_cannot_read_the_workers_token_or_the_files_of_another_user() {
         cluster.outcome(cluster.command(&format!("run --user {user} -- sh -c")).arg(script))
     };
     let (status, out, _) =
-        run(users[0], "cat /proc/[0-9]*/environ /proc/$PPID/mem 2>&1 | grep -ac hunter2");
+        run(users[0], "cat /proc/[0-9]*/environ /proc/[0-9]*/mem 2>&1 | grep -ac hunter2");
     assert_eq!((status, &*out), (1, "0\n"));
     assert_eq!(run(users[0], "ls /proc/$$/fd").1, "0\n1\n2\n");
+    assert_eq!(
+        run(users[0], "echo a >/dev/stdout; echo b >/dev/stderr"),
+        (0, "a\n".into(), "b\n".into())
+    );
+    let closed = cluster.folder.path().join("closed");
+    fs::DirBuilder::new().mode(0).create(&closed).unwrap();
+    let search =
+        format!("run --user {} --env PATH={} -- no-such-program", users[0], closed.display());
+    assert_eq!(cluster.call(&search).0, 127);
+    fs::remove_dir(closed).unwrap();
     if geteuid().is_root() {
         let out = run("nobody", "echo mine >file; echo $(id -un) $USER $(id -G) $PWD/file").1;
         let (who, file) = out.trim().rsplit_once(' ').unwrap();
@@ -285,20 +368,9 @@ fn a_job_cannot_read_the_workers_token_or_the_files_of_another_user() {
 #[test]
 fn a_gangs_failure_stands_even_if_a_member_had_yet_to_start() {
     let cluster = Cluster::new();
-    let _workers = ["m", "n"].map(|name| cluster.worker(name));
-    let second_of = |node: &str| {
-        let script = "echo $PPID $FAIRWEAVE_WORKER";
-        let out = cluster.outcome(&mut cluster.script("--count 4 --gang ", script)).1;
-        out.lines()
-            .find(|line| line.ends_with(node))
-            .unwrap()
-            .split(' ')
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap()
-    };
-    let slow = second_of("n");
+    let workers = ["m", "n"].map(|name| cluster.worker(name));
+    assert_eq!(cluster.outcome(&mut cluster.script("--count 4 --gang ", "true")).0, 0);
+    let slow = workers[1].0.id();
     signal(slow, Signal::SIGSTOP);
     let app = cluster.outcome(&mut cluster.script("--detach --count 4 --gang ", "exit 3")).1;
     let view = || cluster.call(&format!("explain {} --json", app.trim())).1;

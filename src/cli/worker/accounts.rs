@@ -1,17 +1,15 @@
 //! Whose jobs a worker takes, and the account that each runs as.
 
 use nix::unistd::{User, geteuid};
-use serde::{Deserialize, Serialize};
 
 use crate::cli::Failure;
 use crate::cli::jobs::account;
 use crate::cli::remote::refusal;
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct Accounts {
     /// Empty for all but root.
     users: Vec<String>,
-    is_root: bool,
+    pub(super) is_root: bool,
 }
 
 impl Accounts {
@@ -31,6 +29,11 @@ impl Accounts {
     /// Whether it may run jobs as accounts other than its own.
     pub(super) fn switches(&self) -> bool {
         self.is_root && self.users != ["root"]
+    }
+
+    /// Whether jobs of other users run as the worker's account.
+    pub(super) fn is_shared(&self) -> bool {
+        !self.is_root && self.users.iter().any(|user| Some(user) != account().as_ref())
     }
 
     /// What tells the service whose jobs to send.

@@ -3,14 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{MEMORY, Resources, VCORES};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 
 /// The worker's cgroup. Its own processes are in a child, beside one for each container.
-#[derive(Serialize, Deserialize)]
 pub(super) struct Cgroups(PathBuf);
 
 /// One container's.

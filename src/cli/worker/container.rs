@@ -1,28 +1,26 @@
-//! One container: its tasks, one after another, and the signals that its orders call for.
+//! One container: its tasks, one after another, and what they write.
 
 use std::cell::Cell;
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, chown};
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::{Pid, User};
+use nix::unistd::User;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::Child;
+use tokio::process::{ChildStderr, ChildStdout};
 use tokio::sync::{SetOnce, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::cgroups::Cgroup;
+use super::executor::{Command, Executor, Link, Reply};
 use super::launch::{Task, Unstarted};
 use super::node::{Message, Shared};
-use super::processes::{self, CONTAINER, WORKER};
 use crate::model::{GPUS, MEMORY};
-use crate::server::wire::{Base64, Launch, NOT_RUN, Output, TaskReport, Tasks};
+use crate::server::wire::{Base64, Launch, NOT_RUN, Output, TaskReport, Tasks, variables};
 
 /// After this a container starts no further task, and gives the rest back.
 const TURN: Duration = Duration::from_millis(400);
@@ -51,12 +49,32 @@ pub(super) struct Container {
     /// Whether it has said that it starts no further task.
     closed: Cell<bool>,
     pieces: Cell<u64>,
+    /// The lease that its executor has.
+    told_lease: Cell<Duration>,
+}
+
+/// Where a container's tasks run.
+struct Site<'a> {
+    executor: Executor<'a>,
+    stdout: ChildStdout,
+    stderr: ChildStderr,
+    cgroup: Option<&'a Cgroup>,
 }
 
 impl Container {
     pub(super) fn new(shared: Rc<Shared>, launch: Launch, orders: watch::Receiver<Order>) -> Self {
-        let (statuses, started, closed, pieces) = Default::default();
-        Self { shared, launch, orders, began: Instant::now(), statuses, started, closed, pieces }
+        let (statuses, started, closed, pieces, told_lease) = Default::default();
+        Self {
+            shared,
+            launch,
+            orders,
+            began: Instant::now(),
+            statuses,
+            started,
+            closed,
+            pieces,
+            told_lease,
+        }
     }
 
     /// One with no command only holds its room.
@@ -92,34 +110,54 @@ impl Container {
         let mut task = Task::new(tasks.command.clone(), tasks.env.clone(), account.as_ref());
         task.cgroup = cgroup.as_ref().map(|cgroup| cgroup.0.clone());
         let own = [
-            (WORKER, settings.work.to_string_lossy().into()),
-            (CONTAINER, name),
-            ("FAIRWEAVE_APP", self.launch.app.to_string()),
-            ("FAIRWEAVE_COUNT", tasks.count.to_string()),
-            ("FAIRWEAVE_PEERS", tasks.peers.join(",")),
-            ("CUDA_VISIBLE_DEVICES", gpus.names.join(",")),
+            (variables::CONTAINER, name),
+            (variables::APP, self.launch.app.to_string()),
+            (variables::COUNT, tasks.count.to_string()),
+            (variables::PEERS, tasks.peers.join(",")),
+            (variables::DEVICES, gpus.names.join(",")),
         ];
         task.env.extend(own.map(|(name, value)| (name.into(), value)));
+        let outcome = match shared.executors.start(account.as_ref()) {
+            Ok((executor, stdout, stderr)) => {
+                let mut site = Site { executor, stdout, stderr, cgroup: cgroup.as_ref() };
+                self.run_in_turn(&mut site, tasks, task, account.as_ref()).await;
+                site.executor.end().await;
+                Ok(())
+            }
+            Err(why) => Err(format!("cannot start its executor: {why}")),
+        };
+        let mut tries = 0..1000;
+        while cgroup.as_ref().is_some_and(|cgroup| !cgroup.remove()) && tries.next().is_some() {
+            sleep(Duration::from_millis(5)).await;
+        }
+        outcome
+    }
+
+    async fn run_in_turn(
+        &mut self,
+        site: &mut Site<'_>,
+        tasks: &Tasks,
+        mut task: Task,
+        account: Option<&User>,
+    ) {
         self.began = Instant::now();
         for &rank in &tasks.ranks {
             let is_late = self.started.get() > 0 && self.began.elapsed() > TURN;
             if is_late
                 || self.closed.get()
                 || *self.orders.borrow() != Order::Run
-                || !shared.is_in_touch()
+                || !self.shared.is_in_touch()
             {
                 break;
             }
             self.started.update(|started| started + 1);
-            task.env.insert("FAIRWEAVE_RANK".into(), rank.to_string());
+            task.env.insert(variables::RANK.into(), rank.to_string());
             let outcome = match &tasks.dir {
                 Some(dir) => {
                     task.dir = dir.into();
-                    self.run_task(&task, rank, cgroup.as_ref()).await
+                    self.run_task(site, &task, rank).await
                 }
-                None => {
-                    self.run_in_folder(&mut task, rank, account.as_ref(), cgroup.as_ref()).await
-                }
+                None => self.run_in_folder(site, &mut task, rank, account).await,
             };
             match outcome {
                 Ok(Some(status)) => self.statuses.push(status),
@@ -130,24 +168,19 @@ impl Container {
                 }
             }
         }
-        let mut tries = 0..1000;
-        while cgroup.as_ref().is_some_and(|cgroup| !cgroup.remove()) && tries.next().is_some() {
-            sleep(Duration::from_millis(5)).await;
-        }
-        Ok(())
     }
 
     /// The folder stays if the task leaves anything in it.
     async fn run_in_folder(
         &self,
+        site: &mut Site<'_>,
         task: &mut Task,
         rank: u64,
         account: Option<&User>,
-        cgroup: Option<&Cgroup>,
     ) -> Result<Option<u8>, Unstarted> {
         let made = self.make_folder(rank, account);
         task.dir = made.map_err(|why| (NOT_RUN, format!("cannot make its folder: {why}")))?;
-        let outcome = self.run_task(task, rank, cgroup).await;
+        let outcome = self.run_task(site, task, rank).await;
         if fs::remove_dir(&task.dir).is_err_and(|why| why.kind() == ErrorKind::DirectoryNotEmpty) {
             self.say(rank, &format!("the task's files are in {}", task.dir.display())).await;
         }
@@ -168,18 +201,16 @@ impl Container {
         account.map_or(Ok(()), give).map(|()| folder)
     }
 
-    /// Its status, unless it was stopped.
+    /// Its status, unless it was stopped or lost.
     async fn run_task(
         &self,
+        Site { executor, stdout, stderr, cgroup }: &mut Site<'_>,
         task: &Task,
         rank: u64,
-        cgroup: Option<&Cgroup>,
     ) -> Result<Option<u8>, Unstarted> {
-        let earlier_kills = cgroup.map(Cgroup::memory_kills);
-        let mut child = task.start().await?;
-        let (stdout, stderr, ended) = (child.stdout.take(), child.stderr.take(), SetOnce::new());
+        let (earlier_kills, ended) = (cgroup.map(Cgroup::memory_kills), SetOnce::new());
         let attended = async {
-            let status = self.attend(&mut child).await;
+            let status = self.attend(executor, task, rank).await;
             let _ = ended.set(());
             status
         };
@@ -196,74 +227,81 @@ impl Container {
             )
             .await;
         }
-        Ok(status)
+        status
     }
 
-    /// Waits for a task's first process, and then kills the rest of its group.
-    async fn attend(&self, child: &mut Child) -> Option<u8> {
-        let group = Pid::from_raw(child.id()?.cast_signed());
-        let (mut orders, mut lease) = (self.orders.clone(), self.shared.lease.subscribe());
-        let (mut obeyed, mut paused, mut kill_at) = (Order::Run, false, None);
-        let end = loop {
-            let until = *lease.borrow_and_update();
+    /// Returns once nothing is left of the task.
+    async fn attend(
+        &self,
+        executor: &mut Executor<'_>,
+        task: &Task,
+        rank: u64,
+    ) -> Result<Option<u8>, Unstarted> {
+        let deadline = async {
+            self.told_to_stop().await;
+            let mut orders = self.orders.clone();
+            let _ =
+                timeout(self.shared.settings.grace, orders.wait_for(|&order| order == Order::Kill))
+                    .await;
+        };
+        let reply = tokio::select! {
+            biased;
+            () = deadline => None,
+            reply = self.direct(&mut executor.link, task) => reply,
+        };
+        let is_wanted = || *self.orders.borrow() == Order::Run;
+        let Some(status) = reply.transpose()? else {
+            self.closed.set(true);
+            if !executor.end().await {
+                return Err((NOT_RUN, "its executor has failed".into()));
+            } else if is_wanted() {
+                self.say(rank, "the task was lost, since its executor was killed").await;
+            }
+            return Ok(None);
+        };
+        if SIGNALLED.0.contains(&status) {
+            let _ = timeout(SIGNALLED.1, self.told_to_stop()).await;
+        }
+        Ok(is_wanted().then_some(status))
+    }
+
+    /// Starts a task, and passes on the node's lease and any notice. `None` if the executor has gone.
+    async fn direct(&self, executor: &mut Link, task: &Task) -> Option<Reply> {
+        let (mut lease, mut has_notice) = (self.shared.lease.subscribe(), false);
+        // A busy node renews its lease many times a second, which an executor need not hear of.
+        let step = self.shared.settings.timeout / 100;
+        let mut next = Some(Command::Start(task));
+        loop {
+            let (until, told) = (*lease.borrow_and_update(), self.told_lease.get());
+            if until > told + step {
+                self.told_lease.set(until);
+                executor.send(&Command::<&Task>::Lease(until)).await;
+            }
+            if let Some(command) = next.take() {
+                executor.send(&command).await;
+            }
             tokio::select! {
                 biased;
-                end = child.wait() => break end,
-                Ok(order) = async { orders.wait_for(|&order| order > obeyed).await.map(|order| *order) } => {
-                    obeyed = order;
-                    let _ = killpg(group, if order == Order::Kill { Signal::SIGKILL } else { Signal::SIGTERM });
-                    kill_at = Instant::now().checked_add(self.shared.settings.grace);
-                }
-                () = sleep_until(kill_at.unwrap_or(until)), if kill_at.is_some() => {
-                    (_, kill_at) = (killpg(group, Signal::SIGKILL), None);
-                }
+                reply = executor.receive() => return reply,
+                () = self.told_to_stop(), if !has_notice => (next, has_notice) = (Some(Command::Stop), true),
                 () = sleep_until(self.began + TURN), if !self.closed.get() => self.report(),
-                // The service may soon give the task to another node, and it must not run twice at once.
-                () = sleep_until(until), if !paused => {}
-                _ = lease.changed(), if paused => {}
+                _ = lease.changed() => {}
             }
-            if obeyed != Order::Kill && paused == self.shared.is_in_touch() {
-                paused = !paused;
-                let signal = if paused { Signal::SIGSTOP } else { Signal::SIGCONT };
-                let _ = killpg(group, signal);
-                self.with_strays(move |find| processes::signal(&find(), signal)).await;
-            }
-        };
-        let _ = killpg(group, Signal::SIGKILL);
-        let status =
-            end.ok().and_then(|end| end.code().or(end.signal().map(|signal| 128 + signal)));
-        let status = status.map_or(NOT_RUN, |status| status as u8);
-        if obeyed == Order::Run
-            && !(SIGNALLED.0.contains(&status)
-                && timeout(SIGNALLED.1, self.told_to_stop()).await.is_ok())
-        {
-            return Some(status);
         }
-        self.with_strays(|find| _ = processes::kill_all(find)).await;
-        None
-    }
-
-    /// Gives `work` a way to find the processes that have left the task's group.
-    async fn with_strays(&self, work: impl FnOnce(&dyn Fn() -> Vec<Pid>) + Send + 'static) {
-        let (worker, name) =
-            (self.shared.settings.work.clone(), self.launch.container.0.to_string());
-        let find = move || processes::marked(&worker, |container| container == name);
-        let _ = tokio::task::spawn_blocking(move || work(&find)).await;
     }
 
     async fn told_to_stop(&self) {
         let _ = self.orders.clone().wait_for(|&order| order != Order::Run).await;
     }
 
-    /// Passes on what a task writes. Once it has ended, only what is in the pipe is taken, since a
-    /// process that it left behind may keep that open.
+    /// Passes on what a task writes. Once it has ended, what is in the pipe is the rest.
     async fn pump(
         &self,
-        pipe: Option<impl AsyncRead + AsFd + Unpin>,
+        pipe: &mut (impl AsyncRead + AsFd + Unpin),
         stream: (u64, bool),
         ended: &SetOnce<()>,
     ) {
-        let (Some(mut pipe), mut piece) = (pipe, Vec::new()) else { return };
+        let mut piece = Vec::new();
         loop {
             piece.reserve(PIECE_BYTES);
             tokio::select! {
@@ -276,7 +314,7 @@ impl Container {
         }
         let (mut left, mut buffer) = (PIPE_BYTES, [0; 4096]);
         while left > 0
-            && let Ok(count @ 1..) = nix::unistd::read(&pipe, &mut buffer)
+            && let Ok(count @ 1..) = nix::unistd::read(&*pipe, &mut buffer)
         {
             piece.extend_from_slice(&buffer[..count]);
             left = left.saturating_sub(count);

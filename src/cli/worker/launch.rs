@@ -2,19 +2,17 @@
 //! in its place, does that, and then becomes the task.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::CString;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use nix::errno::Errno;
 use nix::unistd::{Gid, Uid, User, initgroups, setgid, setuid};
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
-use tokio::process::Child;
 
-use super::processes::{CONTAINER, WORKER};
 use super::{PROGRAM, cgroups};
 use crate::cli::{Failure, output};
 use crate::server::wire::NOT_RUN;
@@ -50,24 +48,20 @@ impl Task {
         Self { command, env, dir: PathBuf::new(), cgroup: None, account }
     }
 
-    /// In a process group of its own, with pipes for its output.
-    pub(super) async fn start(&self) -> Result<Child, Unstarted> {
+    /// In a process group of its own.
+    pub(super) fn start(&self) -> Result<Child, Unstarted> {
         let mut command = if self.cgroup.is_none() && self.account.is_none() {
             self.command()?
         } else {
             // The job's own variables, such as LD_PRELOAD, must not reach a process of root's.
-            let marks =
-                self.env.iter().filter(|(name, _)| [WORKER, CONTAINER].contains(&name.as_str()));
             let mut command = Command::new(PROGRAM);
-            command.arg0("fw-task").arg("worker-task").envs(marks).stdin(Stdio::piped());
+            command.arg0("fw-launch").arg("launch").stdin(Stdio::piped());
             command
         };
-        command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child =
-            tokio::process::Command::from(command).spawn().map_err(|why| self.unstarted(&why))?;
+        let mut child = command.process_group(0).spawn().map_err(|why| self.unstarted(&why))?;
         if let Some(mut pipe) = child.stdin.take() {
             // If this fails the child has ended, and its status says why.
-            let _ = pipe.write_all(&serde_json::to_vec(self).unwrap_or_default()).await;
+            let _ = pipe.write_all(&serde_json::to_vec(self).unwrap_or_default());
         }
         Ok(child)
     }
@@ -85,12 +79,23 @@ impl Task {
         if let Err(why) = self.dir.join(".").metadata() {
             return (NOT_RUN, format!("cannot enter {}: {why}", self.dir.display()));
         }
+        let program = &self.command[0];
         let status = match error.raw_os_error().map(Errno::from_raw) {
             Some(Errno::ENOENT) => 127,
+            // Some folder of the worker's PATH is closed to the job's account.
+            Some(Errno::EACCES) if !program.contains('/') && !self.is_on_path(program) => {
+                return self.unstarted(&Errno::ENOENT.into());
+            }
             Some(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE) => NOT_RUN,
             _ => 126,
         };
-        (status, format!("cannot run {}: {error}", self.command[0]))
+        (status, format!("cannot run {program}: {error}"))
+    }
+
+    fn is_on_path(&self, program: &str) -> bool {
+        let path = self.env.get("PATH").map(Into::into).or_else(|| env::var_os("PATH"));
+        let mut folders = env::split_paths(path.as_deref().unwrap_or_default());
+        folders.any(|folder| self.dir.join(folder).join(program).exists())
     }
 
     fn enter(&self) -> io::Result<()> {

@@ -1,27 +1,26 @@
 //! `fairweave worker`: runs a node's containers as processes.
 //!
-//! It is two processes, and each kills the tasks if the other dies. The `supervisor` is the one that
-//! was started. Its child is the `node`, which sends the heartbeats and runs each `container`. A task
-//! that needs another account or a cgroup starts through `launch`.
+//! The `node` sends the heartbeats, and runs each `container` through an `executor`, which is a
+//! process of its own. If either dies, the other kills the tasks. A task that needs another account
+//! or a cgroup starts through `launch`.
 
 mod accounts;
 mod cgroups;
 mod container;
+mod executor;
 mod launch;
 mod machine;
 mod node;
 mod processes;
-mod supervisor;
+mod token;
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::daemon::LogOptions;
-use super::remote::{Address, RemoteOptions, refusal};
+use super::remote::{Remote, RemoteOptions, refusal};
 use super::{Failure, words};
 use crate::config::units::parse_duration;
 use crate::model::{GPUS, MEMORY, RUNS_FOR, Resources, VCORES};
@@ -31,8 +30,8 @@ use crate::server::limits::SILENCES;
 use crate::server::wire::{Amounts, HOST, Registration};
 use accounts::Accounts;
 use cgroups::Cgroups;
+pub(super) use executor::run as execute;
 pub(super) use launch::run as launch;
-pub(super) use node::run as node;
 
 /// The program that is running, even if its file has since been replaced.
 const PROGRAM: &str = "/proc/self/exe";
@@ -86,10 +85,8 @@ pub(super) struct Arguments {
     log: LogOptions,
 }
 
-/// All that the node's process needs. It comes through a pipe, where no task can read the token.
-#[derive(Serialize, Deserialize)]
 struct Settings {
-    address: Address,
+    remote: Remote,
     name: String,
     registration: Registration,
     /// What CUDA calls each.
@@ -99,30 +96,19 @@ struct Settings {
     work: PathBuf,
     grace: Duration,
     timeout: Duration,
-    log_level: String,
-    log_json: bool,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
+    token::hide()?;
     arguments.log.start();
-    processes::hide_memory()?;
-    supervisor::run(&settings(arguments)?)
+    node::run(settings(arguments)?)
 }
 
 fn settings(arguments: &Arguments) -> Result<Settings, Failure> {
     let hostname = nix::unistd::gethostname().map_err(refusal)?.to_string_lossy().into_owned();
     let name = arguments.name.clone().unwrap_or(hostname.clone());
-    let (address, accounts) = (arguments.remote.address()?, Accounts::new(&arguments.users)?);
-    if let Some(file) = arguments.remote.token_file.as_ref().filter(|_| accounts.switches())
-        && file
-            .metadata()
-            .is_ok_and(|file| file.is_file() && (file.mode() & 0o044 != 0 || file.uid() != 0))
-    {
-        return Err(refusal(format!(
-            "jobs could read {}; give it to root, with mode 600",
-            file.display()
-        )));
-    }
+    let (remote, accounts) = (arguments.remote.connect()?, Accounts::new(&arguments.users)?);
+    token::check(&arguments.remote, &remote, &accounts)?;
     let gpus = machine::gpus(arguments.gpus)?;
     let mut size = Resources::default();
     size.set(VCORES, arguments.cpus.map_or_else(machine::cores, Ok)?);
@@ -156,15 +142,13 @@ fn settings(arguments: &Arguments) -> Result<Settings, Failure> {
     Ok(Settings {
         work,
         cgroups: Cgroups::adopt(),
-        address,
+        remote,
         name,
         registration,
         gpus,
         accounts,
         grace: arguments.grace,
         timeout,
-        log_level: arguments.log.log_level.to_string(),
-        log_json: arguments.log.log_json,
     })
 }
 

@@ -1,26 +1,25 @@
-//! The worker's second process. It tells the service what the node has, and obeys the answer.
+//! Tells the service what the node has, and obeys the answer.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
-use std::io::{self, BufRead};
-use std::os::fd::AsFd;
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
 use serde_json::json;
-use tokio::net::unix::pipe;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, watch};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 
 use super::container::{Container, Order};
+use super::executor::{Executors, uptime};
 use super::{Settings, processes};
 use crate::cli::Failure;
-use crate::cli::daemon::{LogOptions, allow_many_files, stop_signal};
-use crate::cli::remote::{RETRY, Remote, refusal};
+use crate::cli::daemon::{allow_many_files, stop_signal};
+use crate::cli::remote::{RETRY, refusal};
 use crate::server::client::escape;
 use crate::server::wire::{ContainerName, Fault, Heartbeat, Orders, Output, Problem, TaskReport};
 use crate::store::private_file;
@@ -33,8 +32,6 @@ const PIECE_COST: usize = 256;
 const REPORTS: usize = 128;
 /// How long output waits for more, unless there is other news.
 const GATHERING: Duration = Duration::from_millis(20);
-/// The time between searches for processes that have outlived their containers.
-const SWEEP: Duration = Duration::from_secs(2);
 /// How long a worker waits for the one before it to end, and for the service when it leaves.
 const HANDOVER: Duration = Duration::from_secs(5);
 
@@ -48,13 +45,12 @@ pub(super) enum Message {
 /// What the containers share with their node.
 pub(super) struct Shared {
     pub(super) settings: Settings,
-    /// Until this instant the service will not give the node's tasks to another.
-    pub(super) lease: watch::Sender<Instant>,
+    /// Until this uptime the service will not give the node's tasks to another.
+    pub(super) lease: watch::Sender<Duration>,
+    pub(super) executors: Executors,
     messages: mpsc::UnboundedSender<Message>,
     output: Arc<Semaphore>,
     free_gpus: (Semaphore, RefCell<Vec<String>>),
-    /// Containers that have ended since the last search for what they left behind.
-    unswept: RefCell<BTreeSet<String>>,
 }
 
 /// The GPUs of one container.
@@ -66,7 +62,6 @@ pub(super) struct Gpus<'a> {
 
 struct Node {
     shared: Rc<Shared>,
-    remote: Remote,
     path: String,
     messages: mpsc::UnboundedReceiver<Message>,
     /// The orders of each container, and whether it is a job's.
@@ -78,28 +73,19 @@ struct Node {
     poll: Option<JoinHandle<()>>,
 }
 
-pub(in crate::cli) fn run() -> Result<(), Failure> {
-    processes::close_inherited_files();
-    processes::hide_memory()?;
-    // A signal for the supervisor's terminal or process group must leave this one to clean up.
-    nix::unistd::setsid().and(nix::sys::prctl::set_name(c"fw-worker")).map_err(refusal)?;
-    let line = io::stdin().lock().lines().next().transpose().map_err(refusal)?;
-    let settings: Settings = serde_json::from_str(&line.unwrap_or_default()).map_err(refusal)?;
-    LogOptions {
-        log_level: settings.log_level.parse().map_err(refusal)?,
-        log_json: settings.log_json,
-    }
-    .start();
+pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     allow_many_files();
-    let (work, _lock) = (settings.work.clone(), lock(&settings)?);
-    if let killed @ 1.. = processes::kill_all(|| processes::marked(&work, |_| true)) {
+    let _lock = lock(&settings)?;
+    if let killed @ 1.. = processes::kill_all(|| processes::of_worker(&settings.work)) {
         tracing::warn!(processes = killed, "killed what an earlier worker left running");
     }
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refusal)?;
-    let outcome = LocalSet::new().block_on(&runtime, serve(settings));
+    let (mut node, containers) = (Node::new(settings)?, LocalSet::new());
+    let outcome = containers.block_on(&runtime, serve(&mut node));
     // Nothing is reported from here on, so these kills cannot pass for the tasks' own ends.
-    processes::kill_all(|| [processes::descendants(), processes::marked(&work, |_| true)].concat());
+    drop(containers);
+    node.shared.executors.kill();
     runtime.shutdown_background();
     outcome
 }
@@ -123,30 +109,21 @@ fn lock(settings: &Settings) -> Result<File, Failure> {
     }
 }
 
-async fn serve(settings: Settings) -> Result<(), Failure> {
-    let supervisor =
-        io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd);
-    let (supervisor, signal) = (supervisor.map_err(refusal)?, stop_signal().map_err(refusal)?);
-    let mut node = Node::new(settings)?;
-    let shared = node.shared.clone();
-    let work = async {
-        tokio::select! {
-            outcome = node.serve() => return outcome,
-            () = signal => tracing::info!("stopping the tasks, which will run elsewhere"),
-        }
-        node.news.healthy = false;
-        node.held
-            .values()
-            .filter(|(_, is_job)| *is_job)
-            .for_each(|(orders, _)| order(orders, Order::Stop));
-        let patience = shared.settings.grace.saturating_add(HANDOVER);
-        tokio::time::timeout(patience, node.serve()).await.unwrap_or(Ok(()))
-    };
+async fn serve(node: &mut Node) -> Result<(), Failure> {
+    let signal = stop_signal().map_err(refusal)?;
     tokio::select! {
-        biased;
-        _ = supervisor.readable() => Err(refusal("the worker's first process has gone, so the tasks are killed")),
-        outcome = work => outcome,
-        () = shared.sweep() => Ok(()),
+        outcome = node.serve() => return outcome,
+        () = signal => {}
+    }
+    let again = stop_signal().map_err(refusal)?;
+    tracing::info!("stopping the tasks, which will run elsewhere");
+    node.news.healthy = false;
+    let jobs = node.held.values().filter(|(_, is_job)| *is_job);
+    jobs.for_each(|(orders, _)| order(orders, Order::Stop));
+    let patience = node.shared.settings.grace.saturating_add(HANDOVER);
+    tokio::select! {
+        outcome = tokio::time::timeout(patience, node.serve()) => outcome.unwrap_or(Ok(())),
+        () = again => Err(refusal("a second signal has come, so the tasks are killed")),
     }
 }
 
@@ -156,8 +133,9 @@ fn order(orders: &watch::Sender<Order>, new: Order) {
 
 impl Node {
     fn new(settings: Settings) -> Result<Self, Failure> {
-        let (remote, path) =
-            (settings.address.connect()?, format!("/v1/nodes/{}", escape(&settings.name)));
+        let path = format!("/v1/nodes/{}", escape(&settings.name));
+        let executors = Executors::new(&settings.work);
+        let executors = executors.map_err(|why| refusal(format!("cannot run tasks: {why}")))?;
         let (sender, messages) = mpsc::unbounded_channel();
         let (running, stopping, exited, reports, output, output_room) = Default::default();
         let instance = settings.registration.instance.clone();
@@ -172,23 +150,14 @@ impl Node {
             wait_ms: 0,
         };
         let shared = Rc::new(Shared {
-            lease: watch::Sender::new(Instant::now()),
+            lease: watch::Sender::default(),
+            executors,
             messages: sender,
             output: Arc::new(Semaphore::new(OUTPUT_BYTES)),
             free_gpus: (Semaphore::new(settings.gpus.len()), settings.gpus.clone().into()),
-            unswept: RefCell::default(),
             settings,
         });
-        Ok(Self {
-            shared,
-            remote,
-            path,
-            messages,
-            held: BTreeMap::new(),
-            news,
-            output_room,
-            poll: None,
-        })
+        Ok(Self { shared, path, messages, held: BTreeMap::new(), news, output_room, poll: None })
     }
 
     /// Runs until the service refuses the node or, if that is leaving, until its tasks have ended.
@@ -225,9 +194,9 @@ impl Node {
     }
 
     async fn register(&self) -> Result<(), Problem> {
-        let Settings { name, registration, timeout, accounts, .. } = &self.shared.settings;
+        let Settings { remote, name, registration, timeout, accounts, .. } = &self.shared.settings;
         let body = json!(registration).to_string();
-        self.remote.call::<()>((Method::PUT, &self.path), body, *timeout).await?;
+        remote.call::<()>((Method::PUT, &self.path), body, *timeout).await?;
         tracing::info!(node = ?name, size = %registration.resources.0, users = accounts.attribute(), "registered");
         Ok(())
     }
@@ -238,7 +207,7 @@ impl Node {
         {
             self.note(message);
         }
-        let (sent, timeout) = (Instant::now(), self.shared.settings.timeout);
+        let (sent, timeout) = (uptime(), self.shared.settings.timeout);
         let orders = self.call(0).await?;
         (self.news.exited, self.news.reports, self.news.output, self.output_room) =
             Default::default();
@@ -255,7 +224,8 @@ impl Node {
         [self.news.running, self.news.stopping] =
             [running, stopping].map(|list| list.into_iter().map(|(name, _)| name).collect());
         self.news.wait_ms = wait_ms;
-        let (remote, path) = (self.remote.clone(), format!("{}/heartbeat", self.path));
+        let (remote, path) =
+            (self.shared.settings.remote.clone(), format!("{}/heartbeat", self.path));
         let (body, patience) =
             (serde_json::to_string(&self.news), self.shared.settings.timeout / 2);
         async move {
@@ -277,7 +247,6 @@ impl Node {
                     self.poll.take().inspect(|poll| poll.abort());
                 }
                 self.news.exited.push(name);
-                self.shared.unswept.borrow_mut().insert(name.0.to_string());
             }
         }
     }
@@ -342,7 +311,7 @@ impl Shared {
     }
 
     pub(super) fn is_in_touch(&self) -> bool {
-        *self.lease.borrow() > Instant::now()
+        *self.lease.borrow() > uptime()
     }
 
     pub(super) async fn room_for_output(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
@@ -359,20 +328,6 @@ impl Shared {
             self.free_gpus.0.acquire_many(count as u32).await.map_err(|why| why.to_string())?;
         let names = self.free_gpus.1.borrow_mut().drain(..count as usize).collect();
         Ok(Gpus { names, shared: self, _count: permit })
-    }
-
-    /// Kills the processes that have left their task's group and outlived their container. It never ends.
-    async fn sweep(&self) {
-        loop {
-            sleep(SWEEP).await;
-            let (ended, work) = (self.unswept.take(), self.settings.work.clone());
-            if !ended.is_empty() {
-                let kill = move || {
-                    processes::kill_all(|| processes::marked(&work, |name| ended.contains(name)))
-                };
-                let _ = tokio::task::spawn_blocking(kill).await;
-            }
-        }
     }
 }
 

@@ -1,6 +1,5 @@
-//! Finds the processes of tasks, even those that have left their process group. All calls block.
-//!
-//! Each task has two variables that its children inherit: its worker's folder and its container.
+//! Finds and signals the processes of tasks, even those that have left their process group. All
+//! calls block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,20 +8,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpid};
 
-use crate::cli::Failure;
-use crate::cli::remote::refusal;
+use crate::server::wire::variables::WORKER;
 
-pub(super) const WORKER: &str = "FAIRWEAVE_WORKER";
-pub(super) const CONTAINER: &str = "FAIRWEAVE_CONTAINER";
-/// How long processes get to die. One that hangs in the kernel runs none of its own code again.
-const DYING: Duration = Duration::from_secs(5);
+/// How long processes get to obey a signal. One that hangs in the kernel runs none of its own code
+/// before it does.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Keeps other processes of the same account from this one's memory and environment.
-pub(super) fn hide_memory() -> Result<(), Failure> {
-    nix::sys::prctl::set_dumpable(false).map_err(refusal)
-}
+pub(super) type Processes = BTreeSet<Pid>;
 
 /// Closes the files that whoever started the worker left open, so that no task inherits them. Call it
 /// before any is opened.
@@ -36,68 +31,74 @@ fn numbers_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-fn all() -> impl Iterator<Item = Pid> {
-    numbers_in("/proc").map(Pid::from_raw)
+/// All but this one.
+pub(super) fn others() -> impl Iterator<Item = Pid> {
+    let own = getpid();
+    numbers_in("/proc").map(Pid::from_raw).filter(move |&pid| pid != own)
 }
 
-/// The processes of a worker's tasks, in the containers that are `wanted`, and all below them.
-pub(super) fn marked(worker: &Path, wanted: impl Fn(&str) -> bool) -> Vec<Pid> {
+/// Those whose environment names a worker's folder, and all below them.
+pub(super) fn of_worker(folder: &Path) -> Processes {
+    let mark = [WORKER.as_bytes(), b"=", folder.as_os_str().as_bytes()].concat();
     let is_marked = |pid: &Pid| {
         let all = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        let value = |name: &str| {
-            let mut variables = all.split(|&byte| byte == 0);
-            variables.find_map(|text| text.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-        };
-        value(WORKER) == Some(worker.as_os_str().as_bytes())
-            && value(CONTAINER).and_then(|name| str::from_utf8(name).ok()).is_some_and(&wanted)
+        all.split(|&byte| byte == 0).any(|variable| variable == mark)
     };
-    let mut found: Vec<_> = all().filter(is_marked).collect();
-    if !found.is_empty() {
-        found.extend(below(found.clone()));
-    }
-    found
+    let marked: Processes = others().filter(is_marked).collect();
+    &below(marked.iter().copied().collect(), &Processes::new()) | &marked
 }
 
-/// The live processes below this one.
-pub(super) fn descendants() -> Vec<Pid> {
-    below(vec![getpid()])
+/// Those below this one, but for the `spared` and theirs. Some may be dead, and not yet reaped.
+pub(super) fn descendants(spared: &Processes) -> Processes {
+    below(vec![getpid()], spared)
 }
 
-fn below(mut parents: Vec<Pid>) -> Vec<Pid> {
+fn below(mut parents: Vec<Pid>, spared: &Processes) -> Processes {
     let mut children = BTreeMap::<_, Vec<_>>::new();
-    for pid in all() {
+    for pid in others().filter(|pid| !spared.contains(pid)) {
         let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
         // The program's name comes first, in brackets, and may hold any bytes.
         let stat =
             String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next().unwrap_or_default());
-        let mut fields = stat.split_whitespace();
-        if let (Some(state), Some(Ok(parent))) = (fields.next(), fields.next().map(str::parse)) {
-            children.entry(Pid::from_raw(parent)).or_default().push((pid, state == "Z"));
+        if let Some(Ok(parent)) = stat.split_whitespace().nth(1).map(str::parse) {
+            children.entry(Pid::from_raw(parent)).or_default().push(pid);
         }
     }
-    let mut found = Vec::new();
+    let mut found = Processes::new();
     while let Some(parent) = parents.pop() {
-        for (pid, is_dead) in children.remove(&parent).unwrap_or_default() {
-            parents.push(pid);
-            found.extend((!is_dead).then_some(pid));
-        }
+        let own = children.remove(&parent).unwrap_or_default();
+        parents.extend(&own);
+        found.extend(own);
     }
     found
 }
 
-pub(super) fn signal(processes: &[Pid], signal: Signal) {
-    processes.iter().for_each(|&pid| _ = kill(pid, signal));
+/// Signals each process below this one once, also those that start meanwhile.
+pub(super) fn signal_descendants(signal: Signal) {
+    let (start, mut told) = (Instant::now(), Processes::new());
+    loop {
+        let new = &descendants(&Processes::new()) - &told;
+        new.iter().for_each(|&pid| _ = kill(pid, signal));
+        // Those that go on may start others for ever, and these need no signal.
+        if new.is_empty() || signal == Signal::SIGCONT || start.elapsed() > PATIENCE {
+            return;
+        }
+        told.extend(new);
+    }
 }
 
-/// Kills what `find` finds, until that is nothing. Returns how many there were.
-pub(super) fn kill_all(find: impl Fn() -> Vec<Pid>) -> usize {
-    let (start, mut killed) = (Instant::now(), BTreeSet::new());
-    while let found @ [_, ..] = &find()[..]
-        && start.elapsed() < DYING
-    {
-        signal(found, Signal::SIGKILL);
-        killed.extend(found.iter().copied());
+/// Kills what `find` finds, and reaps those that are children, until it finds nothing. Returns how
+/// many there were.
+pub(super) fn kill_all(find: impl Fn() -> Processes) -> usize {
+    let (start, mut killed) = (Instant::now(), Processes::new());
+    loop {
+        let found = find();
+        if found.is_empty() || start.elapsed() > PATIENCE {
+            return killed.len();
+        }
+        found.iter().for_each(|&pid| _ = kill(pid, Signal::SIGKILL));
         std::thread::sleep(Duration::from_millis(1));
+        found.iter().for_each(|&pid| _ = waitpid(pid, Some(WaitPidFlag::WNOHANG)));
+        killed.extend(found);
     }
-    killed.len()
 }

@@ -39,7 +39,7 @@ pub(super) fn checked(job: &mut wire::Job) -> Result<Job, Error> {
     };
     Error::within(what, count.try_into().unwrap_or(usize::MAX), most)?;
     let odd = env.keys().find(|name| name.is_empty() || name.contains('='));
-    let ours = env.keys().find(|name| wire::SET_BY_WORKER.contains(&name.as_str()));
+    let ours = env.keys().find(|name| wire::variables::ALL.contains(&name.as_str()));
     let fault = match (odd, ours) {
         (Some(name), _) => format!("{name:?} cannot be the name of a variable"),
         (_, Some(name)) => format!("{name} is set by the worker, so a job cannot give it"),

@@ -15,16 +15,18 @@ pub(crate) const NOT_RUN: u8 = 125;
 
 /// The attribute with the address at which a gang's members reach a node, if that is not its name.
 pub(crate) const HOST: &str = "fairweave.host";
-/// The variables that a job cannot give: they tell of its room, or mark its processes.
-pub(crate) const SET_BY_WORKER: [&str; 7] = [
-    "FAIRWEAVE_WORKER",
-    "FAIRWEAVE_CONTAINER",
-    "FAIRWEAVE_APP",
-    "FAIRWEAVE_RANK",
-    "FAIRWEAVE_COUNT",
-    "FAIRWEAVE_PEERS",
-    "CUDA_VISIBLE_DEVICES",
-];
+
+/// The variables that a worker sets, and that a job therefore cannot give.
+pub(crate) mod variables {
+    pub(crate) const WORKER: &str = "FAIRWEAVE_WORKER";
+    pub(crate) const CONTAINER: &str = "FAIRWEAVE_CONTAINER";
+    pub(crate) const APP: &str = "FAIRWEAVE_APP";
+    pub(crate) const RANK: &str = "FAIRWEAVE_RANK";
+    pub(crate) const COUNT: &str = "FAIRWEAVE_COUNT";
+    pub(crate) const PEERS: &str = "FAIRWEAVE_PEERS";
+    pub(crate) const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+    pub(crate) const ALL: [&str; 7] = [WORKER, CONTAINER, APP, RANK, COUNT, PEERS, DEVICES];
+}
 
 /// A command that the service sees through: it asks for the containers, and ends the app.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -1,0 +1,150 @@
+//! A container's executor: the process that starts its tasks, and that stops them if the worker dies
+//! or falls silent. This file is the worker's side.
+
+mod process;
+
+use std::cell::RefCell;
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::fchown;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
+use nix::unistd::{Pid, User};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStderr, ChildStdout};
+
+use super::PROGRAM;
+use super::launch::{Task, Unstarted};
+use super::processes::{self, PATIENCE, Processes};
+use crate::server::wire::variables::WORKER;
+pub(in crate::cli) use process::run;
+
+/// It shares no word with the worker's command, so that a kill by name leaves it to kill the tasks.
+const NAME: &CStr = c"fw-executor";
+/// What tasks inherit of the worker's environment. The rest may hold secrets.
+const INHERITED: [&str; 8] =
+    ["PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "TZ", "HOME", "USER", "LOGNAME"];
+
+/// To kill the task and end the executor, the worker hangs up.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Command<T = Task> {
+    /// Tasks are paused from this [`uptime`] on.
+    Lease(Duration),
+    Start(T),
+    /// Gives the task notice.
+    Stop,
+}
+
+/// The answer to `Start`: the task's status, once nothing of it is left.
+pub(super) type Reply = Result<u8, Unstarted>;
+
+/// The time since the machine started, with any for which it has slept.
+pub(super) fn uptime() -> Duration {
+    ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock").into()
+}
+
+/// One end of the socket between a worker and an executor.
+pub(super) struct Link(Lines<BufReader<tokio::net::UnixStream>>);
+
+impl Link {
+    fn new(socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self(BufReader::new(tokio::net::UnixStream::from_std(socket)?).lines()))
+    }
+
+    /// If the other end has gone, the next `receive` says so.
+    pub(super) async fn send(&mut self, message: &impl Serialize) {
+        let line = serde_json::to_string(message).unwrap_or_default() + "\n";
+        let _ = self.0.get_mut().write_all(line.as_bytes()).await;
+    }
+
+    pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        serde_json::from_str(&self.0.next_line().await.ok()??).ok()
+    }
+}
+
+/// All that a worker has.
+pub(super) struct Executors {
+    /// A copy of this program, so that a kill of all that run its file leaves the executors too.
+    program: File,
+    folder: PathBuf,
+    /// What was below the worker before it began, such as a `tee` for its log.
+    foreign: Processes,
+    running: RefCell<Processes>,
+}
+
+pub(super) struct Executor<'a> {
+    pub(super) link: Link,
+    child: Child,
+    pid: Pid,
+    all: &'a Executors,
+}
+
+impl Executors {
+    /// Makes this process adopt the tasks of any executor that is killed.
+    pub(super) fn new(folder: &Path) -> io::Result<Self> {
+        nix::sys::prctl::set_child_subreaper(true)?;
+        let mut program = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?);
+        io::copy(&mut File::open(PROGRAM)?, &mut program)?;
+        let foreign = processes::descendants(&Processes::new());
+        Ok(Self { program, folder: folder.into(), foreign, running: RefCell::default() })
+    }
+
+    /// With the pipes that its tasks write to.
+    pub(super) fn start(
+        &self,
+        account: Option<&User>,
+    ) -> io::Result<(Executor<'_>, ChildStdout, ChildStderr)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let (link, program) = (Link::new(ours)?, self.program.as_raw_fd());
+        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let mut command = tokio::process::Command::new(format!("/proc/self/fd/{program}"));
+        command.arg0(OsStr::from_bytes(NAME.to_bytes())).arg("execute");
+        command.env_clear().envs(inherited).env(WORKER, &self.folder);
+        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn()?;
+        let parts = child.stdout.take().zip(child.stderr.take()).zip(child.id());
+        let ((stdout, stderr), pid) = parts.expect("it has just started");
+        // Otherwise a task could not open /dev/stdout.
+        let owner = account.map(|account| account.uid.as_raw());
+        fchown(&stdout, owner, None).and(fchown(&stderr, owner, None))?;
+        let pid = Pid::from_raw(pid.cast_signed());
+        self.running.borrow_mut().insert(pid);
+        Ok((Executor { link, child, pid, all: self }, stdout, stderr))
+    }
+
+    /// Kills every executor and task.
+    pub(super) fn kill(&self) {
+        processes::kill_all(|| processes::descendants(&self.foreign));
+    }
+}
+
+impl Executor<'_> {
+    /// Returns once it and all below it have gone. False if it has failed by itself.
+    pub(super) async fn end(&mut self) -> bool {
+        let _ = self.link.0.get_mut().shutdown().await;
+        if self.child.id().is_some() {
+            let _ = kill(self.pid, Signal::SIGCONT);
+        }
+        let end = tokio::time::timeout(2 * PATIENCE, self.child.wait()).await;
+        let code = end.ok().and_then(|end| end.ok()?.code());
+        let Executors { foreign, running, .. } = self.all;
+        if running.borrow_mut().remove(&self.pid) && code != Some(0) {
+            // This blocks, so that no executor starts meanwhile and is taken for an orphan.
+            let spared = foreign | &running.borrow();
+            processes::kill_all(|| processes::descendants(&spared));
+        }
+        code.is_none_or(|code| code == 0)
+    }
+}
