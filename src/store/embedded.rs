@@ -117,11 +117,9 @@ fn create(folder: &Path, path: &Path) -> Result<(), redb::Error> {
     private_file().truncate(true).open(&draft)?;
     commit(&Database::create(&draft)?, &[])?;
     fs::rename(draft, path)?;
-    if cfg!(unix) {
-        File::open(folder)?.sync_all()?;
-        // The folder may be new too. Its parent need not be readable.
-        File::open(folder.join("..")).map_or(Ok(()), |parent| parent.sync_all())?;
-    }
+    sync_folder(folder)?;
+    // The folder may be new too. Its parent need not be readable.
+    let _ = sync_folder(&folder.join(".."));
     Ok(())
 }
 
@@ -145,6 +143,11 @@ pub(crate) fn private_file() -> OpenOptions {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options
+}
+
+/// Makes the names in a folder outlast a loss of power.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
 /// Makes a folder, and any that are missing above it, for its owner alone.

@@ -41,8 +41,8 @@ pub(crate) enum Entry {
     Unconfirmed(Name),
     /// In a snapshot: how many containers were lost with a node.
     Lost(Name, u64),
-    /// A job has written its first output.
-    HasOutput(AppId),
+    /// The length that the file of a job's output should have.
+    Written(AppId, u64),
 }
 
 /// A config as TOML, which can say all that Hadoop's files can. Its overrides are in the records.
@@ -152,7 +152,7 @@ variants! {
         12 => Report(container, report),
         13 => Unconfirmed(name),
         14 => Lost(node, containers),
-        15 => HasOutput(app),
+        15 => Written(app, bytes),
     }
 }
 

@@ -26,8 +26,8 @@ pub(crate) struct Job {
     pub(crate) ask: Ask,
     /// Whether a task that is lost or preempted runs again.
     pub(crate) retry: bool,
-    /// Whether a task has written anything. The output itself is kept outside the store.
-    pub(crate) has_output: bool,
+    /// The length that the file of its output should have.
+    pub(crate) written: u64,
     pub(crate) progress: Progress,
 }
 
@@ -176,7 +176,7 @@ impl Progress {
 }
 
 fields! {
-    Job { command, env, dir, ask, retry, has_output, progress }
+    Job { command, env, dir, ask, retry, written, progress }
     Progress {
         next, returned, running, extra, peers, broken, succeeded, failed, retried, failures, refusal
     }

@@ -40,7 +40,7 @@ use std::io;
 
 pub use embedded::Embedded;
 #[cfg(feature = "server")]
-pub(crate) use embedded::{private_file, private_folder};
+pub(crate) use embedded::{private_file, private_folder, sync_folder};
 pub use lease::Lease;
 pub use memory::Memory;
 #[cfg(feature = "postgres")]

@@ -261,18 +261,23 @@ async fn a_node_with_tasks_is_neither_removed_nor_taken_from_elsewhere() {
 }
 
 #[tokio::test]
-async fn output_that_is_not_there_does_not_pass_for_none() {
-    let (store, folder) = (Place::new(), tempfile::tempdir().unwrap());
-    let operator = start_on("", store.open().await).await;
-    operator.service.keep_output_in(&folder).unwrap();
+async fn output_that_is_with_another_leader_is_missed() {
+    let (store, folders) = (Place::new(), tempfile::tempdir().unwrap());
+    let mut operator = start_on("", store.open().await).await;
     register(&operator, "n", "1").await;
     submit(&operator, "a", json!({})).await;
     let container = launch(&operator, "n").await["container"].take();
-    let piece = json!({"container": container, "number": 1, "rank": 0, "data": "aGk="});
-    beat(&operator, "n", json!({"running": [container], "output": [piece]})).await;
-    let operator = restart(operator, "", &store).await;
-    for (place, cut) in [(folder.path().join("other"), true), (folder.path().into(), false)] {
-        operator.service.keep_output_in(place).unwrap();
-        assert_eq!(operator.get("/v1/apps/1/job?from=0").await["output_cut"], cut);
+    for (number, folder, kept, cut) in
+        [(1, "a", 1, false), (2, "a", 2, false), (3, "b", 1, true), (4, "a", 3, true)]
+    {
+        operator = restart(operator, "", &store).await;
+        operator.service.keep_output_in(folders.path().join(folder)).unwrap();
+        let piece = json!({"container": container, "number": number, "rank": 0, "data": "aGk="});
+        beat(&operator, "n", json!({"running": [container], "output": [piece]})).await;
+        let job = operator.get("/v1/apps/1/job?from=0").await;
+        assert_eq!(
+            (job["output"].as_array().unwrap().len(), &job["output_cut"]),
+            (kept, &json!(cut))
+        );
     }
 }

@@ -348,7 +348,7 @@ fn a_job_cannot_read_the_workers_token_or_the_files_of_another_user() {
         (0, "a\n".into(), "b\n".into())
     );
     let closed = cluster.folder.path().join("closed");
-    fs::DirBuilder::new().mode(0).create(&closed).unwrap();
+    fs::DirBuilder::new().mode(0o000).create(&closed).unwrap();
     let search =
         format!("run --user {} --env PATH={} -- no-such-program", users[0], closed.display());
     assert_eq!(cluster.call(&search).0, 127);

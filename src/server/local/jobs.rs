@@ -117,14 +117,12 @@ impl Local {
         let (start, news) = (Instant::now(), Arc::new(Notify::new()));
         loop {
             // The end is read before the output, so that none of that can come after it.
-            let (mut view, lease, has_output) = self.watch_job(&who, id, &query, &news)?;
+            let (mut view, lease, written) = self.watch_job(&who, id, &query, &news)?;
             if let Some(from) = query.from {
                 // One read at a time, so that a caller's replies do not pile up unseen by their budget.
                 let (_turn, local) = (self.key_lock(&who.caller()).lock().await, self.clone());
                 (view.output, view.next, view.output_cut) =
-                    blocking(move || local.outputs.read(id, from)).await??;
-                // After a restore, or at a standby, the file may not be there.
-                view.output_cut |= has_output && view.next == 0;
+                    blocking(move || local.outputs.read(id, from, written)).await??;
             }
             let patience = Duration::from_millis(query.wait_ms.unwrap_or(0));
             let until = start + patience.min(limits::WAIT).min(lease / 2);
@@ -134,14 +132,15 @@ impl Local {
         }
     }
 
-    /// The job without its output, its lease, and whether it has any output. `news` hears of its end, and of more output.
+    /// The job without its output, its lease, and the length that its output should have. `news` hears of
+    /// its end, and of more output.
     fn watch_job(
         &self,
         who: &Identity,
         id: AppId,
         query: &JobQuery,
         news: &Arc<Notify>,
-    ) -> Result<(JobView, Duration, bool), Problem> {
+    ) -> Result<(JobView, Duration, u64), Problem> {
         let (mut rights, mut ledger) = (Rights::new(who, self.config()), self.journal.ledger());
         let (app, stored) = (rights.find(&ledger, id)?, &ledger.apps[&id]);
         let Some((job, tasks)) = stored.job.as_ref().zip(progress(stored)) else {
@@ -164,12 +163,12 @@ impl Local {
             next: 0,
             output_cut: false,
         };
-        let (lease, has_output) = (lease(&app.app), job.has_output);
+        let (lease, written) = (lease(&app.app), job.written);
         if query.renew == Some(true) && speaks_for(who, app) {
             ledger.observer.renew_lease(id, self.engine.listening_time());
         }
         ledger.observer.watch_app(id, news);
-        Ok((view, lease, has_output))
+        Ok((view, lease, written))
     }
 
     /// Tells the engine what the jobs that have changed now need.

@@ -227,6 +227,10 @@ impl output::Jobs for Journal {
         !self.ledger().saved.apps.contains_key(&job)
     }
 
+    fn written(&self, job: AppId) -> u64 {
+        self.ledger().apps.get(&job).and_then(|app| app.job.as_ref()).map_or(0, |job| job.written)
+    }
+
     fn runs(&self, container: ContainerId) -> bool {
         self.ledger().saved.containers.contains_key(&container)
     }

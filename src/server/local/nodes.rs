@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::output::Jobs;
 use super::sessions::Ledger;
 use super::{Local, jobs};
 use crate::Worker;
@@ -143,25 +144,24 @@ impl Local {
         containers.any(|&id| job_on(&ledger, node, ContainerName(id)).is_some())
     }
 
+    /// The worker forgets the pieces once it is answered, so they and their length are stored first.
     async fn take_output(self: &Arc<Self>, node: &str, pieces: Vec<Output>) -> Result<(), Error> {
         let mut by_job = BTreeMap::<_, Vec<_>>::new();
         for piece in pieces {
             let job = job_on(&self.journal.ledger(), node, piece.container);
             by_job.entry(job).or_default().push(piece);
         }
-        let mut is_first = false;
+        let mut lengths = Vec::new();
         for (job, pieces) in by_job.into_iter().filter_map(|(job, pieces)| Some((job?, pieces))) {
             let local = self.clone();
-            blocking(move || local.outputs.append(job, &pieces, &*local.journal)).await?;
-            let mut ledger = self.journal.ledger();
-            ledger.observer.wake_app(job);
-            if ledger.apps.get(&job).and_then(|it| it.job.as_ref()).is_some_and(|it| !it.has_output)
-            {
-                self.journal.defer(Entry::HasOutput(job));
-                is_first = true;
+            let bytes =
+                blocking(move || local.outputs.append(job, &pieces, &*local.journal)).await?;
+            self.journal.ledger().observer.wake_app(job);
+            if bytes > self.journal.written(job) {
+                lengths.push(Entry::Written(job, bytes));
             }
         }
-        if is_first { self.store(Vec::new()).await } else { Ok(()) }
+        if lengths.is_empty() { Ok(()) } else { self.store(lengths).await }
     }
 
     /// Has the reports stored no later than the ends. True if one has no end to go with.

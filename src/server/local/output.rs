@@ -1,24 +1,22 @@
-//! What jobs wrote: one file for each, with one piece on each line, as JSON. The files are not
-//! synced, and are no part of the store.
+//! What jobs wrote: one file for each, with one piece on each line, as JSON. The store has only
+//! the length that each file should have, so any output that is dropped or lost is noticed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::model::{AppId, ContainerId, HashMap, Name};
 use crate::server::limits::USER_OUTPUT_BYTES;
 use crate::server::wire::{Fault, Output, Problem};
-use crate::store::private_file;
+use crate::store::{private_file, private_folder, sync_folder};
 
 /// A reply ends with the first line past this many bytes.
 const READ_BYTES: u64 = 1 << 20;
 /// How much of a file's end is searched for the pieces that a worker may send again after a restart.
 const TAIL_BYTES: u64 = 256 << 20;
-/// The ending of an empty file which says that some of a job's output is missing.
-const CUT: &str = "cut";
 
 /// Its calls block.
 pub(super) struct Outputs(Mutex<Files>);
@@ -42,7 +40,10 @@ struct UserFiles {
 struct JobFile {
     user: Name,
     bytes: u64,
-    cut: bool,
+    /// With what is missing. The store may have yet to hear of it.
+    written: u64,
+    /// Whether all further output is dropped.
+    is_closed: bool,
     /// The last piece of each container that may still run. `None` until the file has been read.
     last: Option<HashMap<ContainerId, u64>>,
 }
@@ -52,6 +53,8 @@ pub(super) trait Jobs {
     /// `None` once the job has left the history.
     fn user(&self, job: AppId) -> Option<Name>;
     fn is_finished(&self, job: AppId) -> bool;
+    /// The length that its file should have.
+    fn written(&self, job: AppId) -> u64;
     fn runs(&self, container: ContainerId) -> bool;
 }
 
@@ -68,11 +71,8 @@ impl Outputs {
         let mut files = self.0.lock();
         for entry in fs::read_dir(&folder).into_iter().flatten() {
             let path = entry?.path();
-            let id = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).map(AppId);
+            let id = path.file_name().and_then(|name| name.to_str()?.parse().ok()).map(AppId);
             match id.map(|id| (id, jobs.user(id))) {
-                Some((id, Some(user))) if path.extension().is_some() => {
-                    files.of(id, &user).cut = true
-                }
                 Some((id, Some(user))) => {
                     files.of(id, &user);
                     files.resize(id, path.metadata()?.len());
@@ -85,26 +85,43 @@ impl Outputs {
         Ok(())
     }
 
-    /// Output that cannot be kept is dropped, and the job's readers are told.
-    pub(super) fn append(&self, id: AppId, pieces: &[Output], jobs: &impl Jobs) {
-        let (Some(user), mut files) = (jobs.user(id), self.0.lock()) else { return };
-        if !files.of(id, &user).cut
-            && let Err(error) = files.append(id, &user, pieces, jobs)
-        {
-            tracing::warn!(app = %id, %error, "dropping the rest of a job's output");
-            files.cut(id);
+    /// Returns the length that the job's file should now have, once the pieces are on the disk. Output
+    /// that cannot be kept is dropped, and counts all the same.
+    pub(super) fn append(&self, id: AppId, pieces: &[Output], jobs: &impl Jobs) -> u64 {
+        let (Some(user), stored) = (jobs.user(id), jobs.written(id)) else { return 0 };
+        let mut files = self.0.lock();
+        let job = files.of(id, &user);
+        job.written = job.written.max(stored);
+        if job.is_closed {
+            return job.written;
         }
+        let appended = files.append(id, &user, pieces, jobs);
+        // The output of other jobs need not wait for the disk.
+        let synced =
+            appended.and_then(|file| MutexGuard::unlocked(&mut files, || file.sync_data()));
+        let job = files.of(id, &user);
+        if let Err(error) = synced {
+            tracing::warn!(app = %id, %error, "dropping the rest of a job's output");
+            let lost = pieces.iter().map(|piece| piece.data.0.len() as u64 + 1).sum::<u64>();
+            (job.is_closed, job.written) = (true, job.written.max(job.bytes) + lost);
+        }
+        job.written
     }
 
-    /// The pieces from a position on, the position after them, and whether any output is missing.
-    pub(super) fn read(&self, id: AppId, from: u64) -> Result<(Vec<Output>, u64, bool), Problem> {
-        let (path, bytes, cut) = {
+    /// The pieces from a position on, the position after them, and whether any output is missing from
+    /// a file that should have `written` bytes.
+    pub(super) fn read(
+        &self,
+        id: AppId,
+        from: u64,
+        written: u64,
+    ) -> Result<(Vec<Output>, u64, bool), Problem> {
+        let (path, bytes) = {
             let files = self.0.lock();
-            let (bytes, cut) = files.jobs.get(&id).map_or((0, false), |job| (job.bytes, job.cut));
-            (files.path(id), bytes, cut)
+            (files.path(id), files.jobs.get(&id).map_or(0, |job| job.bytes))
         };
         let Some(path) = path.filter(|_| from < bytes) else {
-            return Ok((Vec::new(), bytes, cut || from > bytes));
+            return Ok((Vec::new(), bytes, bytes < written.max(from)));
         };
         let (mut pieces, mut whole) = (Vec::new(), true);
         let next = scan(&path, from..bytes, READ_BYTES, |piece| match piece {
@@ -113,7 +130,9 @@ impl Outputs {
         });
         let failed =
             |why| Fault::Unavailable.because(format!("cannot read the output of {id}: {why}"));
-        Ok((pieces, next.map_err(failed)?, cut || !whole))
+        let next = next.map_err(failed)?;
+        let end = if next - from < READ_BYTES { next } else { bytes };
+        Ok((pieces, next, !whole || end < written))
     }
 
     /// Removes the files of the jobs that have left the history.
@@ -147,7 +166,7 @@ impl Files {
         user: &Name,
         pieces: &[Output],
         jobs: &impl Jobs,
-    ) -> io::Result<()> {
+    ) -> io::Result<File> {
         let path = self.path(id).ok_or_else(|| io::Error::other("no folder is set for it"))?;
         let mut last = match self.of(id, user).last.take() {
             Some(last) => last,
@@ -167,17 +186,26 @@ impl Files {
             }
         }
         self.make_room(user, lines.len() as u64, jobs)?;
-        private_file().append(true).open(path)?.write_all(&lines)?;
-        self.resize(id, self.jobs[&id].bytes + lines.len() as u64);
-        self.of(id, user).last = Some(last);
-        Ok(())
+        let mut file = private_file().append(true).open(path)?;
+        file.write_all(&lines)?;
+        let job = self.of(id, user);
+        let (before, added) = (job.bytes, lines.len() as u64);
+        (job.last, job.written) = (Some(last), job.written.max(before) + added);
+        self.resize(id, before + added);
+        Ok(file)
     }
 
     /// Reads which pieces a file has, and takes off a line that a crash left unfinished.
     fn recover(&mut self, id: AppId, path: &Path) -> io::Result<HashMap<ContainerId, u64>> {
         let (bytes, mut last) = (self.jobs[&id].bytes, HashMap::default());
-        crate::store::private_folder(&path.with_file_name(""))?;
+        let folder = path.with_file_name("");
+        if !folder.exists() {
+            private_folder(&folder)?;
+            // Any above it may be new too, and the others need not be readable.
+            folder.ancestors().skip(1).for_each(|above| drop(sync_folder(above)));
+        }
         let file = private_file().open(path)?;
+        sync_folder(&folder)?;
         let end = scan(path, bytes.saturating_sub(TAIL_BYTES)..bytes, u64::MAX, |piece| {
             last.extend(piece.map(|piece| (piece.container.0, piece.number)));
         })?;
@@ -193,17 +221,10 @@ impl Files {
             let oldest = own.find(|id| self.jobs[id].bytes > 0 && jobs.is_finished(*id));
             let full = || format!("the output of {user} may take {} MiB", self.budget >> 20);
             let oldest = oldest.ok_or_else(|| io::Error::other(full()))?;
-            self.cut(oldest);
             self.resize(oldest, 0);
             self.path(oldest).map_or(Ok(()), fs::remove_file)?;
         }
         Ok(())
-    }
-
-    fn cut(&mut self, id: AppId) {
-        self.jobs.entry(id).and_modify(|job| job.cut = true);
-        // On a full disk this fails too, and the mark lasts only until a restart.
-        let _ = self.path(id).map(|path| private_file().open(path.with_extension(CUT)));
     }
 
     fn remove(&mut self, id: AppId) {
@@ -214,7 +235,7 @@ impl Files {
             self.users.remove(&user);
         }
         // The next start removes what is left.
-        let _ = self.path(id).map(|path| [path.with_extension(CUT), path].map(fs::remove_file));
+        let _ = self.path(id).map(fs::remove_file);
     }
 }
 
@@ -242,16 +263,23 @@ mod tests {
     use super::*;
     use crate::server::wire::{Base64, ContainerName};
 
-    /// Ann has the jobs from this id on. Those below 3 have finished.
-    struct From(u64);
+    /// Ann has the jobs from `first` on. Those below 3 have finished.
+    struct Ledger {
+        first: u64,
+        written: [u64; 5],
+    }
 
-    impl Jobs for From {
+    impl Jobs for Ledger {
         fn user(&self, job: AppId) -> Option<Name> {
-            (job.0 >= self.0).then(|| "ann".into())
+            (job.0 >= self.first).then(|| "ann".into())
         }
 
         fn is_finished(&self, job: AppId) -> bool {
             job.0 < 3
+        }
+
+        fn written(&self, job: AppId) -> u64 {
+            self.written[job.0 as usize]
         }
 
         fn runs(&self, _: ContainerId) -> bool {
@@ -259,54 +287,93 @@ mod tests {
         }
     }
 
-    fn open(folder: &Path) -> Outputs {
-        let outputs = Outputs::default();
-        outputs.open(folder.into(), &From(1)).unwrap();
-        outputs
+    struct Service {
+        folder: tempfile::TempDir,
+        outputs: Outputs,
+        ledger: Ledger,
     }
 
-    fn append(outputs: &Outputs, job: u64, numbers: std::ops::Range<u64>) {
-        let container = ContainerName(ContainerId { sub_cluster: 0, epoch: 1, serial: job });
-        let piece = |number| Output {
-            container,
-            number,
-            rank: 0,
-            stderr: false,
-            data: Base64(vec![0; 999]),
-        };
-        outputs.append(AppId(job), &numbers.map(piece).collect::<Vec<_>>(), &From(1));
-    }
+    impl Service {
+        fn new() -> Self {
+            let (folder, ledger) =
+                (tempfile::tempdir().unwrap(), Ledger { first: 1, written: [0; 5] });
+            let mut service = Self { folder, outputs: Outputs::default(), ledger };
+            service.restart();
+            service
+        }
 
-    fn read(outputs: &Outputs, job: u64) -> (Vec<u64>, bool) {
-        let (pieces, _, cut) = outputs.read(AppId(job), 0).unwrap();
-        (pieces.iter().map(|piece| piece.number).collect(), cut)
+        fn restart(&mut self) {
+            self.outputs = Outputs::default();
+            self.outputs.open(self.folder.path().into(), &self.ledger).unwrap();
+        }
+
+        /// Restarts it with a job's file changed.
+        fn spoil(&mut self, job: u64, change: impl FnOnce(&mut Vec<u8>)) {
+            let path = self.folder.path().join(job.to_string());
+            let mut bytes = fs::read(&path).unwrap();
+            change(&mut bytes);
+            fs::write(path, bytes).unwrap();
+            self.restart();
+        }
+
+        fn append(&mut self, job: u64, numbers: std::ops::Range<u64>) {
+            let container = ContainerName(ContainerId { sub_cluster: 0, epoch: 1, serial: job });
+            let data = || Base64(vec![0; 999]);
+            let piece = |number| Output { container, number, rank: 0, stderr: false, data: data() };
+            let pieces: Vec<_> = numbers.map(piece).collect();
+            self.ledger.written[job as usize] =
+                self.outputs.append(AppId(job), &pieces, &self.ledger);
+        }
+
+        fn read(&self, job: u64) -> (Vec<u64>, bool) {
+            let written = self.ledger.written(AppId(job));
+            let (pieces, _, cut) = self.outputs.read(AppId(job), 0, written).unwrap();
+            (pieces.iter().map(|piece| piece.number).collect(), cut)
+        }
     }
 
     #[test]
     fn a_piece_is_kept_once_through_repeats_and_a_crash_in_the_middle_of_a_line() {
-        let folder = tempfile::tempdir().unwrap();
-        let outputs = open(folder.path());
-        append(&outputs, 3, 1..3);
-        append(&outputs, 3, 1..4);
-        let file = File::options().write(true).open(folder.path().join("3")).unwrap();
-        file.set_len(file.metadata().unwrap().len() - 9).unwrap();
-        let outputs = open(folder.path());
-        assert_eq!(read(&outputs, 3), (vec![1, 2], false));
-        append(&outputs, 3, 2..5);
-        assert_eq!(read(&outputs, 3), (vec![1, 2, 3, 4], false));
+        let mut service = Service::new();
+        service.append(3, 1..2);
+        let stored = service.ledger.written;
+        service.append(3, 1..4);
+        service.ledger.written = stored;
+        service.spoil(3, |bytes| bytes.truncate(bytes.len() - 9));
+        assert_eq!(service.read(3), (vec![1, 2], false));
+        service.append(3, 2..5);
+        assert_eq!(service.read(3), (vec![1, 2, 3, 4], false));
+    }
+
+    #[test]
+    fn a_loss_is_noticed_wherever_it_is_and_whatever_is_written_later() {
+        let losses: [fn(&mut Vec<u8>); 3] = [
+            |bytes| bytes.truncate(bytes.len() / 2),
+            |bytes| bytes.truncate(bytes.len() - 9),
+            |bytes| bytes.iter_mut().rev().take(9).for_each(|byte| *byte = 0),
+        ];
+        for loss in losses {
+            let mut service = Service::new();
+            service.append(3, 1..3);
+            service.spoil(3, loss);
+            assert_eq!(service.read(3), (vec![1], true));
+            service.append(3, 3..6);
+            service.restart();
+            assert_eq!(service.read(3), (vec![1, 3, 4, 5], true));
+        }
     }
 
     #[test]
     fn past_the_budget_old_output_goes_first_and_readers_are_told() {
-        let folder = tempfile::tempdir().unwrap();
-        let outputs = open(folder.path());
-        outputs.0.lock().budget = 5000;
-        (1..=4).for_each(|job| append(&outputs, job, 1..2));
-        assert_eq!([read(&outputs, 1), read(&outputs, 2)], [(vec![], true), (vec![1], false)]);
-        append(&outputs, 4, 2..9);
-        let outputs = open(folder.path());
-        assert_eq!([read(&outputs, 3), read(&outputs, 4)], [(vec![1], false), (vec![1], true)]);
-        outputs.sweep(&From(4));
-        assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+        let mut service = Service::new();
+        service.outputs.0.lock().budget = 5000;
+        (1..=4).for_each(|job| service.append(job, 1..2));
+        assert_eq!([service.read(1), service.read(2)], [(vec![], true), (vec![1], false)]);
+        service.append(4, 2..9);
+        service.restart();
+        assert_eq!([service.read(3), service.read(4)], [(vec![1], false), (vec![1], true)]);
+        service.ledger.first = 4;
+        service.outputs.sweep(&service.ledger);
+        assert_eq!(service.folder.path().read_dir().unwrap().count(), 1);
     }
 }

@@ -151,7 +151,7 @@ pub(crate) struct JobView {
     /// About 1 MiB at most. When a reply has `end` and none of this, all has been read.
     pub(crate) output: Vec<Output>,
     pub(crate) next: u64,
-    /// Whether some of its output was dropped.
+    /// Whether some of its output was dropped or lost.
     pub(crate) output_cut: bool,
 }
 

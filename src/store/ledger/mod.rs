@@ -153,7 +153,9 @@ impl<O: Observer> Ledger<O> {
                     self.change_job(app, |job| job.report(id, &node, &report));
                 }
             }
-            Entry::HasOutput(id) => self.change_job(id, |job| job.has_output = true),
+            Entry::Written(id, bytes) => {
+                self.change_job(id, |job| job.written = job.written.max(bytes))
+            }
             Entry::Unconfirmed(name) => drop(self.unconfirmed.insert(name)),
             Entry::Lost(node, containers) => drop(self.lost.insert(node, containers)),
         }
