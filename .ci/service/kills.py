@@ -1,4 +1,4 @@
-"""Kills the service and its workers at random moments while they run real jobs.
+"""Kills the service, its workers and their executors at random while they run real jobs.
 
     kills.py ROUNDS
 
@@ -6,6 +6,7 @@ Every job must end with its true status, and no task may run twice at once. Each
 on a file of its own for as long as any of its processes lives, so a twin would find that taken.
 """
 
+import contextlib
 import os
 import random
 import signal
@@ -17,16 +18,18 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import PROGRAM, Server, wait_for
+from harness import PROGRAM, Server
 
 NODES = ("a", "b", "c")
+# After so many seconds a node is lost, and its tasks go to the others.
+LOST = 2.5
 # Its arguments are the job's name, the task that fails, its status, and how long each task takes.
 TASK = """
 task=$1-$FAIRWEAVE_RANK
 exec 9>>"locks/$task"
 flock -n 9 || echo "$task" >>twice
 echo "start $FAIRWEAVE_CONTAINER $FAIRWEAVE_RANK"
-setsid -w sleep "$4"
+setsid -w env -i sleep "$4"
 echo "end $FAIRWEAVE_CONTAINER $FAIRWEAVE_RANK"
 [ "$FAIRWEAVE_RANK" != "$2" ] || exit "$3"
 """
@@ -73,22 +76,22 @@ class Cluster:
         self.jobs.append(Job(submitted.stdout.strip(), count, gang, status))
 
     def upset(self, kind: str) -> None:
-        node = random.choice(NODES)
-        first = self.workers[node].pid
-        children = Path(f"/proc/{first}/task/{first}/children")
-        second = int(wait_for(lambda: children.read_text().split(), "its second process")[0])
         if kind.startswith("service"):
             self.server.kill()
-            time.sleep(2.5 if kind == "service, for long" else 0)
+            time.sleep(LOST if kind == "service, for long" else 0)
             self.server.start(self.port)
             return
-        victims = {"worker": [first], "second process": [second]}.get(kind, [first, second])
-        for sent in (signal.SIGSTOP, signal.SIGKILL):
-            for victim in victims:
-                os.kill(victim, sent)
-        self.workers[node].wait()
-        # For this long the node is lost, and its tasks go to the others.
-        time.sleep(2.5 if kind == "worker" and random.random() < 0.2 else 0)
+        node = random.choice(NODES)
+        worker = self.workers[node]
+        if kind == "executors":
+            children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children")
+            for executor in children.read_text().split():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(executor), signal.SIGKILL)
+            return
+        worker.kill()
+        worker.wait()
+        time.sleep(LOST if kind == "worker, for long" else 0)
         self.workers[node] = self.start(node)
 
     def check(self, job: Job) -> int:
@@ -107,7 +110,8 @@ class Cluster:
 def main(rounds: int, folder: Path) -> None:
     (folder / "locks").mkdir()
     cluster = Cluster(folder)
-    kinds = {"service": 8, "service, for long": 1, "worker": 5, "second process": 3, "both": 3}
+    kinds = {"service": 8, "service, for long": 1, "worker": 6, "worker, for long": 2}
+    kinds |= {"executors": 3}
     upsets = random.choices(list(kinds), list(kinds.values()), k=rounds)
     try:
         for kind in upsets:
