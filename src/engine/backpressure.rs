@@ -23,6 +23,11 @@ pub(crate) struct Backpressure {
     paused: BTreeMap<AppId, PauseHandle>,
 }
 
+/// Whether a reader's apps are to be paused. It `was` if they are now.
+pub(crate) fn is_behind(was: bool, unread: usize, limit: usize) -> bool {
+    unread > if was { limit / 2 } else { limit }
+}
+
 impl PauseHandle {
     /// `set_paused` must not block.
     pub(super) fn new(set_paused: impl Fn(AppId, bool) + Send + Sync + 'static) -> Self {
@@ -43,7 +48,7 @@ impl Backpressure {
         apps: impl IntoIterator<Item = AppId>,
         allocator: &PauseHandle,
     ) {
-        if unread <= limit {
+        if !is_behind(false, unread, limit) {
             return;
         }
         for app in apps {
@@ -57,7 +62,7 @@ impl Backpressure {
 
     /// To be called when events are read. At half of the limit, it resumes every app.
     pub(crate) fn after_read(&mut self, unread: usize, limit: usize) {
-        if !self.paused.is_empty() && unread <= limit / 2 {
+        if !self.paused.is_empty() && !is_behind(true, unread, limit) {
             for (app, allocator) in mem::take(&mut self.paused) {
                 allocator.set(app, false);
             }

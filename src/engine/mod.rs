@@ -63,7 +63,7 @@ pub use app::AppHandle;
 #[cfg(feature = "server")]
 pub(crate) use ask_ids::check_id;
 #[cfg(feature = "server")]
-pub(crate) use backpressure::PauseHandle;
+pub(crate) use backpressure::{PauseHandle, is_behind};
 #[cfg(feature = "server")]
 pub(crate) use dispatcher::Transport;
 pub use events::Events;

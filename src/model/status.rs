@@ -190,6 +190,9 @@ pub struct WaitingAsk {
     pub id: AskId,
     /// The size of one container, after rounding.
     pub size: Resources,
+    /// The label that it asks for, itself or through its queue's default. Empty for none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub label: String,
     /// How many it waits for.
     pub pending: u64,
     /// Why.

@@ -192,3 +192,17 @@ async fn revoking_a_users_last_token_kills_their_apps_unless_told_otherwise() {
         assert_eq!(column(&operator.get("/v1/apps?live=true").await["apps"], "app"), live);
     }
 }
+
+#[tokio::test]
+async fn a_revocation_kills_even_if_its_caller_hangs_up() {
+    let operator = start("").await;
+    let app = operator.user("ann").await.submit(json!({"key": "k"})).await;
+    tokio::select! {
+        biased;
+        _ = operator.send("DELETE /v1/tokens/ann", "") => panic!("it cannot be stored at once"),
+        () = std::future::ready(()) => {}
+    }
+    let killed =
+        async { while operator.get(&format!("/v1/apps/{app}")).await["end"] != "killed" {} };
+    tokio::time::timeout(std::time::Duration::from_secs(60), killed).await.unwrap();
+}

@@ -58,7 +58,7 @@ impl Cluster {
     }
 
     /// The label that an ask requires of any node that it does not name.
-    fn label_of(&self, slot: AskSlot) -> &Name {
+    pub(crate) fn label_of(&self, slot: AskSlot) -> &Name {
         // Comparing a `""` reads from a dangling address, which is slow on some processors.
         static NONE: Name = Name::new_inline("");
         let preferences = self.asks()[slot].preferences.as_ref();

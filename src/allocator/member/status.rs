@@ -33,6 +33,7 @@ impl SubCluster<'_> {
                 status.waiting.extend((pending > 0).then(|| WaitingAsk {
                     id,
                     size: size.clone(),
+                    label: self.local.expression_of(slot).label.to_string(),
                     pending,
                     reason: self.reason_at_holder(slot, part.holder),
                     sub_cluster: Some(self.member_name(part.holder).into()),

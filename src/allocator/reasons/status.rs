@@ -156,6 +156,7 @@ impl Reasons<'_> {
             WaitingAsk {
                 id: ask.id,
                 size: ask.spec.size.clone(),
+                label: self.label_of(slot).to_string(),
                 pending: ask.pending(),
                 reason: self.explain(slot, self.obstacle(slot)),
                 sub_cluster: None,

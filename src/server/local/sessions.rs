@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::memory::UserMemory;
 use crate::Engine;
-use crate::engine::PauseHandle;
+use crate::engine::{PauseHandle, is_behind};
 use crate::model::{AppId, HashMap, Name, Time};
 use crate::store::footprint::Footprint;
 use crate::store::ledger::{Observer, Update};
@@ -99,7 +99,7 @@ impl Sessions {
     fn weigh_events(&mut self, app: AppId, unread: usize) {
         self.set_paused(app, |session| {
             let was = session.behind;
-            session.behind = unread > if was { UNREAD / 2 } else { UNREAD };
+            session.behind = is_behind(was, unread, UNREAD);
             if session.behind && !was {
                 tracing::warn!(%app, "paused until its events are read");
             }

@@ -7,9 +7,9 @@ use super::Local;
 use super::access::Rights;
 use super::sessions::Ledger;
 use super::views::{main_reason, row};
-use crate::config::{Config, Dialect, lineage};
-use crate::model::status::{self, AppStatus, NodeStatus, Status};
-use crate::model::{self, HashMap, LabelExpression, Name, ReasonCode, ReasonKind};
+use crate::config::{Dialect, lineage};
+use crate::model::status::{self, NodeStatus, Status};
+use crate::model::{self, HashMap, ReasonCode, ReasonKind};
 use crate::server::wire::*;
 
 impl Local {
@@ -59,7 +59,7 @@ impl Local {
         }
         status.nodes.iter().for_each(|node| count_node(node, &mut cluster));
         let rights = Rights::new(&who, config.clone());
-        count_apps(&status, (&self.journal.ledger(), &config), rights, &mut cluster);
+        count_apps(&status, &self.journal.ledger(), rights, &mut cluster);
         for queue in &mut cluster.queues {
             let stops = |path| config.declared(path).is_some_and(|queue| queue.stopped);
             queue.stopped = lineage(&queue.path).any(stops);
@@ -83,12 +83,7 @@ fn count_node(node: &NodeStatus, cluster: &mut Cluster) {
 }
 
 /// Fills in the queues, the users, and all that is counted over the apps whose home this is.
-fn count_apps(
-    status: &Status,
-    (ledger, config): (&Ledger, &Config),
-    mut rights: Rights<'_>,
-    cluster: &mut Cluster,
-) {
+fn count_apps(status: &Status, ledger: &Ledger, mut rights: Rights<'_>, cluster: &mut Cluster) {
     let is_remote = |app| ledger.saved.federation.is_remote(app);
     cluster.queues = status.queues_at_home(is_remote).iter().map(QueueView::from).collect();
     let paths = status.queues.iter().map(|queue| queue.path.as_str());
@@ -116,14 +111,14 @@ fn count_apps(
         for ask in &app.waiting {
             // An ask may name any resource, and only those that exist are worth a total.
             let known = ask.size.iter().filter(|(name, _)| exists.stated(name).is_some()).collect();
-            let (count, label) = (ask.pending.min(pending), label_of(ledger, config, app, ask));
+            let (count, label) = (ask.pending.min(pending), &ask.label);
             cluster.asked.0.add(&known, count);
             if label.is_empty() {
                 cluster.unlabelled.asked.0.add(&known, count);
                 cluster.unlabelled.pending = cluster.unlabelled.pending.saturating_add(count);
             }
             let leaf = &mut cluster.queues[places[&*app.queue]];
-            leaf.starved |= leaf.partitions.iter().any(|it| it.label == label && is_owed(it, ask));
+            leaf.starved |= leaf.partitions.iter().any(|it| it.label == *label && is_owed(it, ask));
         }
         if let Some(reason) = main_reason(ledger, app) {
             *cluster.waits.entry(reason.code).or_default() += 1;
@@ -145,19 +140,6 @@ fn count_apps(
     }
     let ends = ledger.history.iter().filter_map(|&(_, id)| ledger.app(id)?.ending.map(word));
     ends.for_each(|word| *cluster.apps.entry(word).or_default() += 1);
-}
-
-/// The partition that an ask waits in.
-fn label_of(ledger: &Ledger, config: &Config, app: &AppStatus, ask: &status::WaitingAsk) -> Name {
-    let own = ledger.saved.asks.get(&(app.id, ask.id)).and_then(|saved| saved.ask.label.as_ref());
-    let default = || {
-        let declared = lineage(&app.queue).filter_map(|path| Some((path, config.declared(path)?)));
-        let set =
-            declared.filter_map(|(path, queue)| Some((path.len(), queue.default_label.as_ref()?)));
-        set.max().map(|(_, text)| text)
-    };
-    let expression = own.or_else(default).and_then(|text| LabelExpression::parse(text).ok());
-    expression.unwrap_or_default().label
 }
 
 /// Whether an ask lacks only room, and would leave its queue within its share or its guarantee.
