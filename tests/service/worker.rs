@@ -312,11 +312,13 @@ fn while_the_service_is_paused_tasks_are_too_and_nothing_is_lost() {
     let mut cluster = Cluster::new();
     let _worker = cluster.worker("n --timeout 4s");
     let done = cluster.folder.path().join("done");
-    let app = cluster
-        .detach(&format!("echo $$; until [ -e {} ]; do sleep 0.1; done; exit 5", done.display()));
+    let app = cluster.detach(&format!(
+        "sleep 999 & echo $!; until [ -e {} ]; do sleep 0.1; done; exit 5",
+        done.display()
+    ));
     let pid = cluster.words(&app, 1).remove(0);
     signal(cluster.server.child.id(), Signal::SIGSTOP);
-    until("a pause", || "TD".contains(state(&pid)));
+    until("a pause", || state(&pid) == 'T');
     std::thread::sleep(Duration::from_secs(3));
     signal(cluster.server.child.id(), Signal::SIGCONT);
     fs::write(done, "").unwrap();
