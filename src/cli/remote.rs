@@ -142,8 +142,12 @@ impl RemoteOptions {
             return Err(Diagnostic::error(None, "a token is needed").with_fix(fix).into());
         }
         let mut bytes = Vec::new();
-        let read =
-            File::open(&path).and_then(|file| file.take(TOKEN_BYTES + 1).read_to_end(&mut bytes));
+        let mut fill = |from: &mut dyn Read| from.take(TOKEN_BYTES + 1).read_to_end(&mut bytes);
+        // A pipe that another account has made cannot be opened again.
+        let read = match path == Path::new("/dev/stdin") {
+            true => fill(&mut std::io::stdin()),
+            false => File::open(&path).and_then(|mut file| fill(&mut file)),
+        };
         read.map_err(|error| {
             Diagnostic::error(None, format!("cannot read {}: {error}", path.display()))
                 .with_fix(fix)

@@ -3,9 +3,11 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, User, geteuid};
 use tempfile::TempDir;
@@ -215,6 +217,41 @@ fn a_kill_gives_notice_and_then_takes_all_that_the_task_started() {
 }
 
 #[test]
+fn a_programs_notice_outlasts_the_shell_that_started_it() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("n --grace 1h");
+    let program = "trap 'sleep 0.3; echo saved; exit' TERM; echo up; sleep 999 & wait";
+    let app = cluster.detach(&format!(r#"sh -c "{program}" & setsid sh -c "{program}"; true"#));
+    cluster.words(&app, 2);
+    cluster.call(&format!("kill {app}"));
+    assert_eq!(cluster.call(&format!("wait {app}")).0, 137);
+    assert_eq!(cluster.words(&app, 2), ["up", "up", "saved", "saved"]);
+}
+
+#[test]
+fn a_pause_is_not_taken_for_a_childs_end_and_leaves_nothing_stopped() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("n --timeout 3s");
+    let done = cluster.folder.path().join("done");
+    // The second stops itself once it is resumed, as `script` does.
+    let step =
+        format!("sleep 999 & echo \\$!; until [ -e {} ]; do sleep 0.1; done", done.display());
+    let scripts = [
+        format!(r#"exec bash -c 'set -m; sh -c "{step}; exit 5"; exit $?'"#),
+        format!(r#"trap 'trap - CONT; kill -STOP $$' CONT; sh -c "{step}"; exit 6"#),
+    ];
+    let apps = scripts.map(|script| cluster.detach(&script));
+    let pids = apps.each_ref().map(|app| cluster.words(app, 1).remove(0));
+    signal(cluster.server.child.id(), Signal::SIGSTOP);
+    until("a pause", || pids.iter().all(|pid| state(pid) == 'T'));
+    fs::write(done, "").unwrap();
+    signal(cluster.server.child.id(), Signal::SIGCONT);
+    let view = |app| cluster.call(&format!("explain {app} --json")).1;
+    until("their end", || apps.iter().all(|app| view(app).contains(r#""failed": 1"#)));
+    assert_eq!(apps.each_ref().map(|app| cluster.call(&format!("wait {app}")).0), [5, 6]);
+}
+
+#[test]
 fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
     let cluster = Cluster::new();
     let app = cluster.detach(&format!("echo $PPID $$; {STRAY}; sleep 999"));
@@ -267,44 +304,75 @@ fn the_task_of_a_stopped_worker_is_paused_before_it_runs_elsewhere() {
 fn a_task_that_stops_or_signals_its_executor_can_still_be_killed() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("n --grace 100ms");
-    let app = cluster.detach("kill $PPID; kill -HUP $PPID; kill -STOP $PPID; echo $$; sleep 999");
+    let app =
+        cluster.detach("for s in TERM HUP USR1 STOP; do kill -$s $PPID; done; echo $$; sleep 999");
     let pids = cluster.words(&app, 1);
     cluster.call(&format!("kill {app}"));
     assert_eq!((cluster.call(&format!("wait {app}")).0, state(&pids[0])), (137, 'Z'));
     assert_eq!(cluster.words(&app, 1), pids);
 }
 
+fn refuses(worker: &mut Command, what: &str) {
+    let mut worker = Process(worker.stderr(Stdio::piped()).spawn().unwrap());
+    until("a refusal", || worker.0.try_wait().unwrap().is_some());
+    let errors = std::io::read_to_string(worker.0.stderr.take().unwrap()).unwrap();
+    assert!(errors.contains(&format!("jobs could read {what}")), "{errors}");
+}
+
 #[test]
-fn a_worker_refuses_a_token_that_its_jobs_could_read() {
+fn a_worker_refuses_a_token_that_anyone_could_read() {
     let cluster = Cluster::new();
-    let (folder, token) = (cluster.folder.path(), cluster.call("token node n").1);
-    fs::write(folder.join("token"), &token).unwrap();
-    fs::set_permissions(folder.join("token"), fs::Permissions::from_mode(0o644)).unwrap();
-    let is_root = geteuid().is_root();
-    let own = if is_root { "nobody".into() } else { account() };
-    let worker = |users: &str, rest: &str| {
-        cluster.command(&format!("worker --name n --gpus 0 --work work --users {users}{rest}"))
-    };
-    let refuses = |worker: &mut Command, what: &str| {
-        let (status, _, errors) = cluster.outcome(worker);
-        assert!(status == 1 && errors.contains(&format!("jobs could read {what}")), "{errors}");
-    };
-    refuses(&mut worker(&own, " --token-file token"), "the token in token");
-    if !is_root {
-        refuses(&mut worker(&own, ""), "the token in fairweave-data/operator-token");
-        refuses(worker("ann", "").env("FAIRWEAVE_TOKEN", &token), "fairweave-data/operator-token");
-    }
+    let (file, token) = (cluster.folder.path().join("token"), cluster.call("token node n").1);
+    fs::write(&file, &token).unwrap();
+    fs::set_permissions(file, fs::Permissions::from_mode(0o644)).unwrap();
+    let worker = |rest: &str| cluster.command(&format!("worker --name n --work work{rest}"));
+    refuses(&mut worker(" --token-file token"), "the token in token");
     let mut wrapper = Command::new("sh");
     let wrapper = wrapper.args(["-c", "read line", &token]).stdin(Stdio::piped()).spawn().unwrap();
     let wrapper = Process(wrapper);
     let place = format!("the token in /proc/{}/cmdline (sh)", wrapper.0.id());
-    refuses(worker(&own, "").env("FAIRWEAVE_TOKEN", &token), &place);
-    drop(wrapper);
+    refuses(worker("").env("FAIRWEAVE_TOKEN", &token), &place);
+}
 
-    let mut piped = worker(&own, " --token-file /dev/stdin");
-    let mut piped = Process(piped.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+#[test]
+fn a_worker_without_root_keeps_its_token_and_program_from_jobs_of_its_own_account() {
+    let cluster = Cluster::new();
+    let (home, token) = (cluster.folder.path().join("home"), cluster.call("token node n").1);
+    let own = if geteuid().is_root() { "nobody".into() } else { account() };
+    let own = User::from_name(&own).unwrap().unwrap();
+    // The build's folder may be closed to that account.
+    let setup = r#"mkdir -p home/fairweave-data && cp "$0" home/fairweave && cp fairweave-data/operator-token home/fairweave-data && chown -R "$1" home"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", setup, env!("CARGO_BIN_EXE_fairweave"), &own.name]);
+    assert!(shell.current_dir(&cluster.folder).status().unwrap().success());
+    let worker = |options: &str| {
+        let mut command = Command::new(home.join("fairweave"));
+        command.args(["worker", "--name", "n", "--gpus", "0", "--server", &cluster.server.url]);
+        command.args(options.split_whitespace()).current_dir(&home).env_remove("FAIRWEAVE_TOKEN");
+        command.uid(own.uid.as_raw()).stderr(Stdio::null());
+        command
+    };
+    refuses(&mut worker(""), "the token in fairweave-data/operator-token");
+    refuses(worker("--users ann").env("FAIRWEAVE_TOKEN", &token), "fairweave-data/operator-token");
+
+    let mut piped =
+        Process(worker("--token-file /dev/stdin").stdin(Stdio::piped()).spawn().unwrap());
     piped.0.stdin.take().unwrap().write_all(token.as_bytes()).unwrap();
-    assert_eq!(cluster.call(&format!("run --user {own} -- true")).0, 0);
+    let script = format!(
+        "for file in mem environ; do (exec </proc/{}/$file) 2>/dev/null && echo $file; done; echo $HOME $PPID; exec sleep 999",
+        piped.0.id()
+    );
+    let app = cluster
+        .outcome(cluster.command(&format!("run --detach --user {} -- sh -c", own.name)).arg(script))
+        .1;
+    let words = cluster.words(app.trim(), 2);
+    assert_eq!(words[0], own.dir.to_string_lossy());
+    let program = fs::File::open(format!("/proc/{}/exe", words[1])).unwrap();
+    let seals = SealFlag::from_bits_retain(fcntl(&program, FcntlArg::F_GET_SEALS).unwrap());
+    assert!(
+        seals.contains(SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK)
+    );
+    assert_eq!(program.metadata().unwrap().mode() & 0o777, 0o500);
 }
 
 #[test]
@@ -341,8 +409,7 @@ fn a_job_cannot_read_the_workers_token_or_the_files_of_another_user() {
     let run = |user: &str, script: &str| {
         cluster.outcome(cluster.command(&format!("run --user {user} -- sh -c")).arg(script))
     };
-    let (status, out, _) =
-        run(users[0], "cat /proc/[0-9]*/environ /proc/[0-9]*/mem 2>&1 | grep -ac hunter2");
+    let (status, out, _) = run(users[0], "cat /proc/[0-9]*/environ 2>&1 | grep -ac hunter2");
     assert_eq!((status, &*out), (1, "0\n"));
     assert_eq!(run(users[0], "ls /proc/$$/fd").1, "0\n1\n2\n");
     assert_eq!(

@@ -178,7 +178,7 @@ async fn submit(arguments: &Run, remote: &Remote) -> Result<u64, Failure> {
 }
 
 /// The name of the account that this process runs as.
-pub(super) fn account() -> Option<String> {
+fn account() -> Option<String> {
     #[cfg(unix)]
     return Some(nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??.name);
     #[cfg(not(unix))]

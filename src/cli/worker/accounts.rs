@@ -3,25 +3,30 @@
 use nix::unistd::{User, geteuid};
 
 use crate::cli::Failure;
-use crate::cli::jobs::account;
 use crate::cli::remote::refusal;
 
 pub(super) struct Accounts {
     /// Empty for all but root.
     users: Vec<String>,
     pub(super) is_root: bool,
+    /// The worker's, unless it has no name.
+    pub(super) own: Option<User>,
 }
 
 impl Accounts {
     pub(super) fn new(users: &[String]) -> Result<Self, Failure> {
-        let mut accounts = Self { users: users.into(), is_root: geteuid().is_root() };
+        let own = User::from_uid(geteuid()).ok().flatten();
+        let mut accounts = Self { users: users.into(), is_root: geteuid().is_root(), own };
         if let Some(odd) = users.iter().find(|user| ["", "*"].contains(&user.as_str())) {
             return Err(refusal(format!("--users takes names, and {odd:?} is none")));
         } else if accounts.is_root {
             users.iter().try_for_each(|user| accounts.of(user).map(drop)).map_err(refusal)?;
         } else if users.is_empty() {
-            let own = account().ok_or_else(|| refusal("this account has no name; give --users"));
-            accounts.users.push(own?);
+            let own = accounts
+                .own
+                .as_ref()
+                .ok_or_else(|| refusal("this account has no name; give --users"));
+            accounts.users.push(own?.name.clone());
         }
         Ok(accounts)
     }
@@ -33,7 +38,8 @@ impl Accounts {
 
     /// Whether jobs of other users run as the worker's account.
     pub(super) fn is_shared(&self) -> bool {
-        !self.is_root && self.users.iter().any(|user| Some(user) != account().as_ref())
+        !self.is_root
+            && self.users.iter().any(|user| self.own.as_ref().is_none_or(|own| own.name != *user))
     }
 
     /// What tells the service whose jobs to send.

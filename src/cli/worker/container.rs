@@ -24,6 +24,8 @@ use crate::server::wire::{Base64, Launch, NOT_RUN, Output, TaskReport, Tasks, va
 
 /// After this a container starts no further task, and gives the rest back.
 const TURN: Duration = Duration::from_millis(400);
+/// The pause before a task whose executor was killed can run again, since it may have done that itself.
+const RERUN: Duration = Duration::from_secs(1);
 const PIECE_BYTES: usize = 64 << 10;
 /// The most that a pipe can hold.
 const PIPE_BYTES: usize = 1 << 20;
@@ -108,6 +110,7 @@ impl Container {
         let cgroup = settings.cgroups.as_ref().map(|all| all.make(&name, size)).transpose();
         let cgroup = cgroup.map_err(|why| format!("cannot make its cgroup: {why}"))?;
         let mut task = Task::new(tasks.command.clone(), tasks.env.clone(), account.as_ref());
+        task.describe_account(account.as_ref().or(settings.accounts.own.as_ref()));
         task.cgroup = cgroup.as_ref().map(|cgroup| cgroup.0.clone());
         let own = [
             (variables::CONTAINER, name),
@@ -252,10 +255,12 @@ impl Container {
         let is_wanted = || *self.orders.borrow() == Order::Run;
         let Some(status) = reply.transpose()? else {
             self.closed.set(true);
-            if !executor.end().await {
+            let code = executor.end().await;
+            if code.is_some() && is_wanted() {
                 return Err((NOT_RUN, "its executor has failed".into()));
             } else if is_wanted() {
                 self.say(rank, "the task was lost, since its executor was killed").await;
+                let _ = timeout(RERUN, self.told_to_stop()).await;
             }
             return Ok(None);
         };

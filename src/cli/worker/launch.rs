@@ -33,19 +33,20 @@ pub(super) type Unstarted = (u8, String);
 impl Task {
     pub(super) fn new(
         command: Vec<String>,
-        mut env: BTreeMap<String, String>,
+        env: BTreeMap<String, String>,
         account: Option<&User>,
     ) -> Self {
-        if let Some(account) = account {
-            let home = account.dir.to_string_lossy();
-            for (name, value) in
-                [("HOME", &*home), ("USER", &account.name), ("LOGNAME", &account.name)]
-            {
-                env.entry(name.into()).or_insert_with(|| value.into());
-            }
-        }
         let account = account.map(|it| (it.name.clone(), it.uid.as_raw(), it.gid.as_raw()));
         Self { command, env, dir: PathBuf::new(), cgroup: None, account }
+    }
+
+    /// Sets the variables that a login would, unless the job gives them.
+    pub(super) fn describe_account(&mut self, account: Option<&User>) {
+        let Some(User { dir, name: user, .. }) = account else { return };
+        for (name, value) in [("HOME", &*dir.to_string_lossy()), ("USER", user), ("LOGNAME", user)]
+        {
+            self.env.entry(name.into()).or_insert_with(|| value.into());
+        }
     }
 
     /// In a process group of its own.

@@ -159,6 +159,7 @@ fn claim(folder: &Path, shared: bool) -> std::io::Result<PathBuf> {
     fs::create_dir_all(folder)?;
     new.iter().try_for_each(|step| fs::set_permissions(step, fs::Permissions::from_mode(0o711)))?;
     let (folder, own) = (folder.canonicalize()?, nix::unistd::geteuid().as_raw());
+    folder.to_str().ok_or_else(|| std::io::Error::other("its path is not text"))?;
     for step in folder.ancestors() {
         let (owner, mode) = step.metadata().map(|it| (it.uid(), it.mode()))?;
         // In a folder with the sticky bit, such as /tmp, nobody can replace what is ours.

@@ -111,6 +111,7 @@ fn lock(settings: &Settings) -> Result<File, Failure> {
 
 async fn serve(node: &mut Node) -> Result<(), Failure> {
     let signal = stop_signal().map_err(refusal)?;
+    node.shared.executors.check().await.map_err(unfit)?;
     tokio::select! {
         outcome = node.serve() => return outcome,
         () = signal => {}
@@ -127,6 +128,10 @@ async fn serve(node: &mut Node) -> Result<(), Failure> {
     }
 }
 
+fn unfit(why: io::Error) -> Failure {
+    refusal(format!("cannot run tasks: {why}"))
+}
+
 fn order(orders: &watch::Sender<Order>, new: Order) {
     orders.send_if_modified(|old| new > std::mem::replace(old, new.max(*old)));
 }
@@ -134,8 +139,7 @@ fn order(orders: &watch::Sender<Order>, new: Order) {
 impl Node {
     fn new(settings: Settings) -> Result<Self, Failure> {
         let path = format!("/v1/nodes/{}", escape(&settings.name));
-        let executors = Executors::new(&settings.work);
-        let executors = executors.map_err(|why| refusal(format!("cannot run tasks: {why}")))?;
+        let executors = Executors::new(&settings.work).map_err(unfit)?;
         let (sender, messages) = mpsc::unbounded_channel();
         let (running, stopping, exited, reports, output, output_room) = Default::default();
         let instance = settings.registration.instance.clone();

@@ -7,15 +7,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::{Pid, getpid};
+use nix::unistd::{Pid, getpgid, getpid};
 
 use crate::server::wire::variables::WORKER;
 
 /// How long processes get to obey a signal. One that hangs in the kernel runs none of its own code
 /// before it does.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a pause may wait for parents to stop before their children.
+const STOPPING: Duration = Duration::from_secs(1);
 
 pub(super) type Processes = BTreeSet<Pid>;
 
@@ -44,47 +46,79 @@ pub(super) fn of_worker(folder: &Path) -> Processes {
         let all = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         all.split(|&byte| byte == 0).any(|variable| variable == mark)
     };
-    let marked: Processes = others().filter(is_marked).collect();
-    &below(marked.iter().copied().collect(), &Processes::new()) | &marked
+    let marked: Vec<_> = others().filter(is_marked).collect();
+    generations(marked.clone(), &Processes::new()).into_iter().flatten().chain(marked).collect()
 }
 
 /// Those below this one, but for the `spared` and theirs. Some may be dead, and not yet reaped.
 pub(super) fn descendants(spared: &Processes) -> Processes {
-    below(vec![getpid()], spared)
+    generations(vec![getpid()], spared).into_iter().flatten().collect()
 }
 
-fn below(mut parents: Vec<Pid>, spared: &Processes) -> Processes {
+/// The letter of a process's or thread's state, and its parent.
+fn stat(id: i32) -> Option<(u8, Pid)> {
+    let stat = fs::read(format!("/proc/{id}/task/{id}/stat")).ok()?;
+    // The program's name comes first, in brackets, and may hold any bytes.
+    let rest = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let mut fields = rest.split_whitespace();
+    Some((fields.next()?.bytes().next()?, Pid::from_raw(fields.next()?.parse().ok()?)))
+}
+
+/// The children of `roots`, then theirs, and so on.
+fn generations(roots: Vec<Pid>, spared: &Processes) -> Vec<Vec<Pid>> {
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for pid in others().filter(|pid| !spared.contains(pid)) {
-        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        // The program's name comes first, in brackets, and may hold any bytes.
-        let stat =
-            String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next().unwrap_or_default());
-        if let Some(Ok(parent)) = stat.split_whitespace().nth(1).map(str::parse) {
-            children.entry(Pid::from_raw(parent)).or_default().push(pid);
-        }
+        stat(pid.as_raw()).inspect(|&(_, parent)| children.entry(parent).or_default().push(pid));
     }
-    let mut found = Processes::new();
-    while let Some(parent) = parents.pop() {
-        let own = children.remove(&parent).unwrap_or_default();
-        parents.extend(&own);
-        found.extend(own);
-    }
-    found
+    let next = |parents: &Vec<Pid>| {
+        let all = parents.iter().filter_map(|parent| children.remove(parent)).flatten();
+        Some(Vec::from_iter(all)).filter(|all| !all.is_empty())
+    };
+    std::iter::successors(Some(roots), next).skip(1).collect()
 }
 
-/// Signals each process below this one once, also those that start meanwhile.
-pub(super) fn signal_descendants(signal: Signal) {
+fn signal<'a>(processes: impl IntoIterator<Item = &'a Pid>, signal: Signal) {
+    processes.into_iter().for_each(|&pid| _ = kill(pid, signal));
+}
+
+/// Signals each process below this one once. Those in `group` cannot escape that by forking.
+pub(super) fn signal_descendants(group: Pid, sent: Signal) {
+    let all = descendants(&Processes::new());
+    let (members, strays): (Vec<Pid>, _) =
+        all.iter().partition(|&&pid| getpgid(Some(pid)) == Ok(group));
+    // The number of an empty group may have gone to another.
+    if !members.is_empty() {
+        let _ = killpg(group, sent);
+    }
+    signal(&strays, sent);
+}
+
+/// Stops all processes below this one. Parents go first, since a shell that sees its child stop
+/// takes that for the child's end.
+pub(super) fn pause_descendants() {
     let (start, mut told) = (Instant::now(), Processes::new());
+    let runs = |pid: &Pid| {
+        let mut threads = numbers_in(&format!("/proc/{pid}/task")).filter_map(stat);
+        threads.any(|(state, _)| b"RS".contains(&state))
+    };
     loop {
-        let new = &descendants(&Processes::new()) - &told;
-        new.iter().for_each(|&pid| _ = kill(pid, signal));
-        // Those that go on may start others for ever, and these need no signal.
-        if new.is_empty() || signal == Signal::SIGCONT || start.elapsed() > PATIENCE {
+        let known = told.len();
+        for mut new in generations(vec![getpid()], &Processes::new()) {
+            new.retain(|&pid| told.insert(pid));
+            signal(&new, Signal::SIGSTOP);
+            while start.elapsed() < STOPPING && new.iter().any(runs) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        if told.len() == known || start.elapsed() > PATIENCE {
             return;
         }
-        told.extend(new);
     }
+}
+
+/// Lets all processes below this one go on, the children first.
+pub(super) fn resume_descendants() {
+    signal(generations(vec![getpid()], &Processes::new()).iter().rev().flatten(), Signal::SIGCONT);
 }
 
 /// Kills what `find` finds, and reaps those that are children, until it finds nothing. Returns how
@@ -96,7 +130,7 @@ pub(super) fn kill_all(find: impl Fn() -> Processes) -> usize {
         if found.is_empty() || start.elapsed() > PATIENCE {
             return killed.len();
         }
-        found.iter().for_each(|&pid| _ = kill(pid, Signal::SIGKILL));
+        signal(&found, Signal::SIGKILL);
         std::thread::sleep(Duration::from_millis(1));
         found.iter().for_each(|&pid| _ = waitpid(pid, Some(WaitPidFlag::WNOHANG)));
         killed.extend(found);

@@ -102,8 +102,8 @@ impl Outputs {
         let job = files.of(id, &user);
         if let Err(error) = synced {
             tracing::warn!(app = %id, %error, "dropping the rest of a job's output");
-            let lost = pieces.iter().map(|piece| piece.data.0.len() as u64 + 1).sum::<u64>();
-            (job.is_closed, job.written) = (true, job.written.max(job.bytes) + lost);
+            // Past all that a failed write may have left in the file.
+            (job.is_closed, job.written) = (true, job.written.max(job.bytes) + 1);
         }
         job.written
     }
@@ -185,12 +185,12 @@ impl Files {
                 lines.push(b'\n');
             }
         }
-        self.make_room(user, lines.len() as u64, jobs)?;
-        let mut file = private_file().append(true).open(path)?;
-        file.write_all(&lines)?;
         let job = self.of(id, user);
         let (before, added) = (job.bytes, lines.len() as u64);
         (job.last, job.written) = (Some(last), job.written.max(before) + added);
+        self.make_room(user, added, jobs)?;
+        let mut file = private_file().append(true).open(path)?;
+        file.write_all(&lines)?;
         self.resize(id, before + added);
         Ok(file)
     }
@@ -361,6 +361,22 @@ mod tests {
             service.restart();
             assert_eq!(service.read(3), (vec![1, 3, 4, 5], true));
         }
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn what_a_failed_write_has_left_does_not_pass_for_the_whole() {
+        let (mut service, mut healthy) = (Service::new(), Service::new());
+        healthy.append(3, 1..5);
+        service.append(3, 1..2);
+        let path = service.folder.path().join("3");
+        fs::remove_file(&path).unwrap();
+        std::os::unix::fs::symlink("/dev/full", &path).unwrap();
+        service.append(3, 2..5);
+        service.append(3, 5..9);
+        fs::rename(healthy.folder.path().join("3"), path).unwrap();
+        service.restart();
+        assert_eq!(service.read(3), (vec![1, 2, 3, 4], true));
     }
 
     #[test]

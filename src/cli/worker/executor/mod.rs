@@ -5,23 +5,24 @@ mod process;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, OsStr};
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::fchown;
+use std::os::unix::fs::{PermissionsExt, fchown};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::{Pid, User};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdout};
 
 use super::PROGRAM;
@@ -76,7 +77,6 @@ impl Link {
 
 /// All that a worker has.
 pub(super) struct Executors {
-    /// A copy of this program, so that a kill of all that run its file leaves the executors too.
     program: File,
     folder: PathBuf,
     /// What was below the worker before it began, such as a `tee` for its log.
@@ -91,12 +91,24 @@ pub(super) struct Executor<'a> {
     all: &'a Executors,
 }
 
+/// Executors run from it, so that a kill of all that run the program's file leaves them.
+fn copy_of_program() -> io::Result<File> {
+    let mut copy =
+        File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+    copy.set_permissions(Permissions::from_mode(0o500))?;
+    io::copy(&mut File::open(PROGRAM)?, &mut copy)?;
+    // A task can reach it through /proc, and root may run it next.
+    let seals = SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK;
+    fcntl(&copy, FcntlArg::F_ADD_SEALS(seals))?;
+    Ok(copy)
+}
+
 impl Executors {
     /// Makes this process adopt the tasks of any executor that is killed.
     pub(super) fn new(folder: &Path) -> io::Result<Self> {
         nix::sys::prctl::set_child_subreaper(true)?;
-        let mut program = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?);
-        io::copy(&mut File::open(PROGRAM)?, &mut program)?;
+        // A system may forbid programs in memory.
+        let program = copy_of_program().or_else(|_| File::open(PROGRAM))?;
         let foreign = processes::descendants(&Processes::new());
         Ok(Self { program, folder: folder.into(), foreign, running: RefCell::default() })
     }
@@ -124,6 +136,17 @@ impl Executors {
         Ok((Executor { link, child, pid, all: self }, stdout, stderr))
     }
 
+    /// Tries one, since a node that cannot start any would fail every task that it is given.
+    pub(super) async fn check(&self) -> io::Result<()> {
+        let (mut executor, _stdout, mut stderr) = self.start(None)?;
+        if executor.end().await == Some(0) {
+            return Ok(());
+        }
+        let mut said = String::new();
+        stderr.read_to_string(&mut said).await?;
+        Err(io::Error::other(format!("an executor fails: {}", said.trim())))
+    }
+
     /// Kills every executor and task.
     pub(super) fn kill(&self) {
         processes::kill_all(|| processes::descendants(&self.foreign));
@@ -131,8 +154,8 @@ impl Executors {
 }
 
 impl Executor<'_> {
-    /// Returns once it and all below it have gone. False if it has failed by itself.
-    pub(super) async fn end(&mut self) -> bool {
+    /// Returns once it and all below it have gone. It has no exit code if it was killed.
+    pub(super) async fn end(&mut self) -> Option<i32> {
         let _ = self.link.0.get_mut().shutdown().await;
         if self.child.id().is_some() {
             let _ = kill(self.pid, Signal::SIGCONT);
@@ -145,6 +168,6 @@ impl Executor<'_> {
             let spared = foreign | &running.borrow();
             processes::kill_all(|| processes::descendants(&spared));
         }
-        code.is_none_or(|code| code == 0)
+        code
     }
 }

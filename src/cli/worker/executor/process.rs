@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::prctl;
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::Signal;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::Pid;
@@ -22,6 +22,15 @@ use crate::cli::Failure;
 use crate::cli::remote::refusal;
 use crate::cli::worker::processes::{self, Processes};
 use crate::server::wire::NOT_RUN;
+
+/// What a task may send to its parent, or a machine that shuts down to everyone.
+const IGNORED: [Signal; 7] = {
+    use Signal::*;
+    [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM]
+};
+/// After a pause, so many renewals of the lease each resume the task. Some programs, such as
+/// `script`, stop themselves when they hear that a child had stopped.
+const RESUMPTIONS: u8 = 4;
 
 pub(in crate::cli) fn run() -> Result<(), Failure> {
     processes::close_inherited_files();
@@ -37,10 +46,8 @@ pub(in crate::cli) fn run() -> Result<(), Failure> {
 
 /// Obeys the worker until that hangs up. `task` is the first process of the one that runs.
 async fn serve(task: &mut Option<Child>) -> io::Result<()> {
-    // When a machine shuts down, the worker must still be able to give notice.
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-        drop(signal(kind)?);
-    }
+    // They are caught, since tasks would inherit a mask or SIG_IGN.
+    IGNORED.iter().try_for_each(|&sent| signal(SignalKind::from_raw(sent as i32)).map(drop))?;
     let mut deaths = signal(SignalKind::child())?;
     let mut worker = Link::new(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     // Unlike tokio's timers, this one counts the time for which the machine sleeps.
@@ -48,9 +55,9 @@ async fn serve(task: &mut Option<Child>) -> io::Result<()> {
         TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?;
     let mut expiries =
         pipe::Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?)?;
-    let (mut lease, mut paused) = (Duration::ZERO, false);
+    let (mut lease, mut has_notice, mut resumptions) = (Duration::ZERO, false, 0);
     loop {
-        let mut reply: Option<Reply> = None;
+        let (mut reply, earlier_lease): (Option<Reply>, _) = (None, lease);
         tokio::select! {
             command = worker.receive::<Command>() => match command {
                 None => return Ok(()),
@@ -64,22 +71,29 @@ async fn serve(task: &mut Option<Child>) -> io::Result<()> {
                     fcntl(io::stderr(), FcntlArg::F_SETFL(OFlag::empty()))?;
                     *task = next.start().map_err(|why| reply = Some(Err(why))).ok();
                 }
-                Some(Command::Stop) => signal_group(task.as_ref(), Signal::SIGTERM),
+                Some(Command::Stop) => {
+                    has_notice = true;
+                    signal_task(task.as_ref(), Signal::SIGTERM);
+                }
             },
             _ = deaths.recv() => {
-                if let Some(status) = task.as_mut().map_or(Ok(None), reap)? {
+                // The shell that started a program must not cut that program's notice short.
+                if let Some(status) = task.as_mut().map_or(Ok(None), reap)?
+                    && (!has_notice || is_childless())
+                {
                     kill_rest(task.take().as_ref());
-                    (reply, paused) = (Some(Ok(status)), false);
+                    (reply, resumptions) = (Some(Ok(status)), 0);
                 }
             }
             Ok(_) = expiries.read_u64() => {}
         }
         // The service may soon give the task to another node, and it must not run twice at once.
-        if task.is_some() && paused != (lease <= uptime()) {
-            paused = !paused;
-            let signal = if paused { Signal::SIGSTOP } else { Signal::SIGCONT };
-            signal_group(task.as_ref(), signal);
-            processes::signal_descendants(signal);
+        if task.is_some() && lease <= uptime() {
+            processes::pause_descendants();
+            resumptions = RESUMPTIONS;
+        } else if resumptions > 0 && lease > earlier_lease {
+            processes::resume_descendants();
+            resumptions -= 1;
         }
         if let Some(reply) = reply {
             worker.send(&reply).await;
@@ -87,8 +101,10 @@ async fn serve(task: &mut Option<Child>) -> io::Result<()> {
     }
 }
 
-fn signal_group(first: Option<&Child>, signal: Signal) {
-    first.inspect(|first| _ = killpg(Pid::from_raw(first.id().cast_signed()), signal));
+fn signal_task(first: Option<&Child>, signal: Signal) {
+    if let Some(first) = first {
+        processes::signal_descendants(Pid::from_raw(first.id().cast_signed()), signal);
+    }
 }
 
 /// A child that has died, which is left unreaped.
@@ -96,15 +112,17 @@ fn dead_child() -> nix::Result<WaitStatus> {
     waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT)
 }
 
-/// Reaps the orphans that have died, and gives the status of the first process if that has.
+fn is_childless() -> bool {
+    dead_child() == Err(Errno::ECHILD)
+}
+
+/// Reaps the children that have died, and gives the status of the first process if that has.
 fn reap(first: &mut Child) -> io::Result<Option<u8>> {
     loop {
-        let dead = dead_child();
-        if let Some(end) = first.try_wait()? {
-            let status = end.code().or(end.signal().map(|signal| 128 + signal));
-            return Ok(Some(status.map_or(NOT_RUN, |status| status as u8)));
-        } else if dead == Ok(WaitStatus::StillAlive) {
-            return Ok(None);
+        let (dead, end) = (dead_child(), first.try_wait()?);
+        if let Ok(WaitStatus::StillAlive) | Err(Errno::ECHILD) = dead {
+            let status = end.map(|end| end.code().or(end.signal().map(|signal| 128 + signal)));
+            return Ok(status.map(|status| status.map_or(NOT_RUN, |status| status as u8)));
         }
         let _ = waitpid(dead.ok().and_then(|dead| dead.pid()), Some(WaitPidFlag::WNOHANG));
     }
@@ -112,8 +130,8 @@ fn reap(first: &mut Child) -> io::Result<Option<u8>> {
 
 fn kill_rest(first: Option<&Child>) {
     // Most tasks leave nothing, and the search takes longer than a short task does.
-    if dead_child() != Err(Errno::ECHILD) {
-        signal_group(first, Signal::SIGKILL);
+    if !is_childless() {
+        signal_task(first, Signal::SIGKILL);
         processes::kill_all(|| processes::descendants(&Processes::new()));
     }
 }
