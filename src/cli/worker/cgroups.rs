@@ -62,6 +62,10 @@ pub(super) fn join(cgroup: &Path) -> io::Result<()> {
     fs::write(cgroup.join("cgroup.procs"), "0")
 }
 
+pub(super) fn freeze(cgroup: &Path, frozen: bool) -> io::Result<()> {
+    fs::write(cgroup.join("cgroup.freeze"), if frozen { "1" } else { "0" })
+}
+
 impl Cgroup {
     /// How many of its processes were killed for want of memory.
     pub(super) fn memory_kills(&self) -> u64 {

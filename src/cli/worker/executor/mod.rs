@@ -1,6 +1,7 @@
 //! A container's executor: the process that starts its tasks, and that stops them if the worker dies
 //! or falls silent. This file is the worker's side.
 
+mod pause;
 mod process;
 
 use std::cell::RefCell;

@@ -17,6 +17,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::pause::Pause;
 use super::{Command, Link, Reply, uptime};
 use crate::cli::Failure;
 use crate::cli::remote::refusal;
@@ -28,16 +29,13 @@ const IGNORED: [Signal; 7] = {
     use Signal::*;
     [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM]
 };
-/// After a pause, so many renewals of the lease each resume the task. Some programs, such as
-/// `script`, stop themselves when they hear that a child had stopped.
-const RESUMPTIONS: u8 = 4;
 
 pub(in crate::cli) fn run() -> Result<(), Failure> {
     processes::close_inherited_files();
     // A signal for the worker's terminal or process group must leave this one to clean up.
     nix::unistd::setsid().map_err(refusal)?;
     prctl::set_name(super::NAME).and(prctl::set_child_subreaper(true)).map_err(refusal)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let mut task = None;
     let outcome = runtime.and_then(|runtime| runtime.block_on(serve(&mut task)));
     kill_rest(task.as_ref());
@@ -55,9 +53,9 @@ async fn serve(task: &mut Option<Child>) -> io::Result<()> {
         TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?;
     let mut expiries =
         pipe::Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?)?;
-    let (mut lease, mut has_notice, mut resumptions) = (Duration::ZERO, false, 0);
+    let (mut lease, mut has_notice, mut pause) = (Duration::ZERO, false, Pause::default());
     loop {
-        let (mut reply, earlier_lease): (Option<Reply>, _) = (None, lease);
+        let mut reply: Option<Reply> = None;
         tokio::select! {
             command = worker.receive::<Command>() => match command {
                 None => return Ok(()),
@@ -69,6 +67,7 @@ async fn serve(task: &mut Option<Child>) -> io::Result<()> {
                     // The task before it may have changed the pipes that they share.
                     fcntl(io::stdout(), FcntlArg::F_SETFL(OFlag::empty()))?;
                     fcntl(io::stderr(), FcntlArg::F_SETFL(OFlag::empty()))?;
+                    pause = Pause::new(next.cgroup.clone());
                     *task = next.start().map_err(|why| reply = Some(Err(why))).ok();
                 }
                 Some(Command::Stop) => {
@@ -82,19 +81,14 @@ async fn serve(task: &mut Option<Child>) -> io::Result<()> {
                     && (!has_notice || is_childless())
                 {
                     kill_rest(task.take().as_ref());
-                    (reply, resumptions) = (Some(Ok(status)), 0);
+                    reply = Some(Ok(status));
                 }
             }
             Ok(_) = expiries.read_u64() => {}
+            () = pause.resume() => {}
         }
         // The service may soon give the task to another node, and it must not run twice at once.
-        if task.is_some() && lease <= uptime() {
-            processes::pause_descendants();
-            resumptions = RESUMPTIONS;
-        } else if resumptions > 0 && lease > earlier_lease {
-            processes::resume_descendants();
-            resumptions -= 1;
-        }
+        pause.set(task.is_some() && lease <= uptime());
         if let Some(reply) = reply {
             worker.send(&reply).await;
         }
