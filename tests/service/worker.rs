@@ -467,3 +467,19 @@ fn a_worker_that_has_stopped_a_task_hears_of_the_next_at_once() {
         rounds == 5
     });
 }
+
+#[test]
+fn a_worker_runs_tasks_even_if_it_was_started_with_sigchld_ignored() {
+    let cluster = Cluster::new();
+    let line = format!(
+        r#"trap '' CHLD; exec "$0" worker --name n --gpus 0 --work work --users {}"#,
+        account()
+    );
+    let mut shell = Command::new("bash");
+    shell.args(["-c", &line, env!("CARGO_BIN_EXE_fairweave")]).current_dir(&cluster.folder);
+    shell
+        .env("FAIRWEAVE_SERVER", &cluster.server.url)
+        .env("FAIRWEAVE_TOKEN", cluster.call("token node n").1);
+    let _worker = Process(shell.stderr(Stdio::null()).spawn().unwrap());
+    assert_eq!(cluster.words(&cluster.detach("echo ran"), 1), ["ran"]);
+}

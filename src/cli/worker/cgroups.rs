@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use nix::unistd::Pid;
+
 use crate::model::{MEMORY, Resources, VCORES};
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -13,9 +15,9 @@ pub(super) struct Cgroups(PathBuf);
 /// One container's.
 pub(super) struct Cgroup(pub(super) PathBuf);
 
-/// The cgroup that this process is in.
-pub(super) fn own() -> Option<PathBuf> {
-    let all = fs::read_to_string("/proc/self/cgroup").ok()?;
+/// The cgroup that a process is in.
+pub(super) fn of(process: Pid) -> Option<PathBuf> {
+    let all = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
     let path = Path::new(MOUNT).join(all.lines().find_map(|line| line.strip_prefix("0::/"))?);
     path.join("cgroup.controllers").exists().then_some(path)
 }
@@ -24,7 +26,8 @@ impl Cgroups {
     /// Takes over this process's cgroup, if it is alone there and may write to it.
     pub(super) fn adopt() -> Option<Self> {
         let adopt = || {
-            let own = own().ok_or_else(|| io::Error::other("the system has no cgroup v2"))?;
+            let own =
+                of(Pid::this()).ok_or_else(|| io::Error::other("the system has no cgroup v2"))?;
             let offered = fs::read_to_string(own.join("cgroup.controllers"))?;
             let wanted = offered.split_whitespace().filter(|name| ["cpu", "memory"].contains(name));
             let wanted: Vec<_> = wanted.map(|name| format!("+{name}")).collect();

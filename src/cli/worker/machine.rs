@@ -17,7 +17,7 @@ pub(super) fn cores() -> Result<u64, Failure> {
 /// In MiB. A tenth is left to the system.
 pub(super) fn memory() -> Result<u64, Failure> {
     let all = nix::sys::sysinfo::sysinfo().map_err(refusal)?.ram_total();
-    let own = cgroups::own();
+    let own = cgroups::of(nix::unistd::Pid::this());
     let limits = own.iter().flat_map(|own| own.ancestors()).map(|above| above.join("memory.max"));
     let limits = limits.chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()]);
     let limits = limits.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());

@@ -93,9 +93,9 @@ pub(super) fn signal_descendants(group: Pid, sent: Signal) {
     signal(&strays, sent);
 }
 
-/// Stops all processes below this one. Parents go first, since a shell that sees its child stop
-/// takes that for the child's end.
-pub(super) fn pause_descendants() {
+/// Stops the `wanted` processes below this one. Parents go first, since a shell that sees its child
+/// stop takes that for the child's end.
+pub(super) fn pause_descendants(wanted: impl Fn(Pid) -> bool) {
     let (start, mut told) = (Instant::now(), Processes::new());
     let runs = |pid: &Pid| {
         let mut threads = numbers_in(&format!("/proc/{pid}/task")).filter_map(stat);
@@ -104,8 +104,9 @@ pub(super) fn pause_descendants() {
     loop {
         let known = told.len();
         for mut new in generations(vec![getpid()], &Processes::new()) {
-            new.retain(|&pid| told.insert(pid));
-            signal(&new, Signal::SIGSTOP);
+            new.retain(|&pid| {
+                told.insert(pid) && wanted(pid) && kill(pid, Signal::SIGSTOP).is_ok()
+            });
             while start.elapsed() < STOPPING && new.iter().any(runs) {
                 std::thread::sleep(Duration::from_millis(1));
             }
@@ -116,9 +117,10 @@ pub(super) fn pause_descendants() {
     }
 }
 
-/// Lets all processes below this one go on, the children first.
-pub(super) fn resume_descendants() {
-    signal(generations(vec![getpid()], &Processes::new()).iter().rev().flatten(), Signal::SIGCONT);
+/// Lets the `wanted` processes below this one go on, the children first.
+pub(super) fn resume_descendants(wanted: impl Fn(Pid) -> bool) {
+    let all = generations(vec![getpid()], &Processes::new());
+    signal(all.iter().rev().flatten().filter(|&&pid| wanted(pid)), Signal::SIGCONT);
 }
 
 /// Kills what `find` finds, and reaps those that are children, until it finds nothing. Returns how

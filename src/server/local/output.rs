@@ -168,15 +168,20 @@ impl Files {
         jobs: &impl Jobs,
     ) -> io::Result<File> {
         let path = self.path(id).ok_or_else(|| io::Error::other("no folder is set for it"))?;
+        let mut lines = Vec::new();
         let mut last = match self.of(id, user).last.take() {
             Some(last) => last,
-            None => self.recover(id, &path)?,
+            None => {
+                let last = self.recover(id, &path)?;
+                // An empty line marks a gap, since a crash can leave the file longer than the store says.
+                lines.extend((self.jobs[&id].bytes < self.jobs[&id].written).then_some(b'\n'));
+                last
+            }
         };
         if last.len() == last.capacity() {
             last.retain(|&container, _| jobs.runs(container));
             last.reserve(last.len() + 1);
         }
-        let mut lines = Vec::new();
         for piece in pieces {
             let last = last.entry(piece.container.0).or_default();
             if piece.number > *last {
@@ -186,12 +191,12 @@ impl Files {
             }
         }
         let job = self.of(id, user);
-        let (before, added) = (job.bytes, lines.len() as u64);
-        (job.last, job.written) = (Some(last), job.written.max(before) + added);
+        let added = lines.len() as u64;
+        (job.last, job.written) = (Some(last), job.written.max(job.bytes) + added);
         self.make_room(user, added, jobs)?;
         let mut file = private_file().append(true).open(path)?;
         file.write_all(&lines)?;
-        self.resize(id, before + added);
+        self.resize(id, self.jobs[&id].bytes + added);
         Ok(file)
     }
 
@@ -357,7 +362,10 @@ mod tests {
             service.append(3, 1..3);
             service.spoil(3, loss);
             assert_eq!(service.read(3), (vec![1], true));
+            // It crashes before the new length is stored.
+            let stored = service.ledger.written;
             service.append(3, 3..6);
+            service.ledger.written = stored;
             service.restart();
             assert_eq!(service.read(3), (vec![1, 3, 4, 5], true));
         }

@@ -25,6 +25,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdout};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::PROGRAM;
 use super::launch::{Task, Unstarted};
@@ -139,9 +140,13 @@ impl Executors {
 
     /// Tries one, since a node that cannot start any would fail every task that it is given.
     pub(super) async fn check(&self) -> io::Result<()> {
+        // If whoever started the worker ignores SIGCHLD, no child's status could be read.
+        drop(signal(SignalKind::child())?);
         let (mut executor, _stdout, mut stderr) = self.start(None)?;
-        if executor.end().await == Some(0) {
-            return Ok(());
+        match executor.end().await {
+            Some(0) => return Ok(()),
+            None => return Err(io::Error::other("an executor is killed as it starts")),
+            Some(_) => {}
         }
         let mut said = String::new();
         stderr.read_to_string(&mut said).await?;
