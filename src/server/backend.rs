@@ -59,11 +59,18 @@ pub(super) async fn revoke_and_kill(
     };
     // It goes on if the caller hangs up, since a repeat of the call would find no token, and so no user.
     let user = user.subject.clone();
-    let both = tokio::spawn(async move {
+    to_the_end(async move {
         backend.revoke(who.clone(), name).await?;
         kill_all(&backend, &who, &user).await
-    });
-    both.await.map_err(|why| Fault::Unavailable.because(why))?
+    })
+    .await
+}
+
+/// Runs a call of several steps to its end, even if its client hangs up.
+pub(super) fn to_the_end<'a, T: Send + 'static>(
+    work: impl Future<Output = Result<T, Problem>> + Send + 'static,
+) -> Answer<'a, T> {
+    Box::pin(async { tokio::spawn(work).await.map_err(|error| Fault::Unavailable.because(error))? })
 }
 
 async fn kill_all(backend: &Arc<dyn Backend>, who: &Identity, user: &str) -> Result<(), Problem> {

@@ -119,7 +119,10 @@ fn create(folder: &Path, path: &Path) -> Result<(), redb::Error> {
     fs::rename(draft, path)?;
     sync_folder(folder)?;
     // The folder may be new too. Its parent need not be readable.
-    let _ = sync_folder(&folder.join(".."));
+    let parent = folder.join("..");
+    if File::open(&parent).is_ok() {
+        sync_folder(&parent)?;
+    }
     Ok(())
 }
 

@@ -24,7 +24,7 @@ use std::{fmt, io};
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
-use super::backend::{Answer, Backend};
+use super::backend::{Answer, Backend, to_the_end};
 use super::common::blocking;
 use super::federated::{FederationContext, batches, no_backup};
 use super::wire::*;
@@ -234,13 +234,6 @@ impl output::Jobs for Journal {
     fn runs(&self, container: ContainerId) -> bool {
         self.ledger().saved.containers.contains_key(&container)
     }
-}
-
-/// Runs a call of several steps to its end, even if its client hangs up.
-fn to_the_end<'a, T: Send + 'static>(
-    work: impl Future<Output = Result<T, Problem>> + Send + 'static,
-) -> Answer<'a, T> {
-    Box::pin(async { tokio::spawn(work).await.map_err(|error| Fault::Unavailable.because(error))? })
 }
 
 impl Backend for Service {

@@ -154,7 +154,10 @@ impl<O: Observer> Ledger<O> {
                 }
             }
             Entry::Written(id, bytes) => {
-                self.change_job(id, |job| job.written = job.written.max(bytes))
+                // Its tasks are as they were, so its driver need not hear of this.
+                if let Some(job) = self.apps.get_mut(&id).and_then(|stored| stored.job.as_mut()) {
+                    job.written = job.written.max(bytes);
+                }
             }
             Entry::Unconfirmed(name) => drop(self.unconfirmed.insert(name)),
             Entry::Lost(node, containers) => drop(self.lost.insert(node, containers)),
