@@ -15,16 +15,16 @@ fn capped(most: u64) -> ConfigBuilder {
 fn apps_of_all_homes_share_one_maximum_and_its_quotas_sum_to_it() {
     let router = start(capped(10), &THREE);
     let apps = THREE.map(|(home, _)| at(&router, home, "ann"));
+    // So that no sub-cluster can get the whole.
+    let on = |node| apps[0].acquire(slots(1).nodes([node]).strict()).done().unwrap();
+    let _held = ["b", "c"].map(on);
     apps.iter().for_each(|app| app.ask(AskId(1), slots(15)).done().unwrap());
-    settles_at(&router, 10, 35);
+    settles_at(&router, 10, 37);
     let ann = || router.queues().done().unwrap().into_iter().find(|queue| queue.path == "root.ann");
     assert_eq!(ann().unwrap().apps, 3);
     let reason = router.app_status(apps[0].id()).done().unwrap().reason.unwrap();
     assert_eq!((reason.code, reason.waiting_helps), (ReasonCode::QueueMax, true));
-    // How the quotas fall depends on timing, and one sub-cluster may get the whole.
-    let has_all = reason.text.contains("holds slots=10 ");
-    let limit = if has_all { "slots=10 of its maximum" } else { "its quota of its maximum" };
-    assert!(reason.text.contains(&format!("{limit} of slots=10")), "{reason}");
+    assert!(reason.text.contains("its quota of its maximum of slots=10"), "{reason}");
 
     apps.iter().for_each(|app| app.cancel(AskId(1)).done().unwrap());
     until(|| (ann()?.partitions[0].max.get("slots") == 10).then_some(()));
