@@ -86,6 +86,9 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Launch,
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Guard(worker::GuardArguments),
     /// Run a command on a service's workers, show its output, and exit with its status
     Run(jobs::Run),
     /// Show a job's output
@@ -145,6 +148,8 @@ pub fn run() -> ExitCode {
         Command::Execute => worker::execute(),
         #[cfg(target_os = "linux")]
         Command::Launch => worker::launch(),
+        #[cfg(target_os = "linux")]
+        Command::Guard(arguments) => worker::guard(&arguments),
         Command::Run(arguments) => jobs::run(&arguments, &mut out),
         Command::Logs(arguments) => jobs::logs(&arguments, &mut out),
         Command::Wait(arguments) => jobs::wait(&arguments, &mut out),

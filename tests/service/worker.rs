@@ -8,8 +8,10 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, User, geteuid};
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, User, geteuid, getpgid};
 use tempfile::TempDir;
 
 use crate::program::{Server, fairweave};
@@ -45,6 +47,10 @@ fn until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < Duration::from_secs(60), "waited for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+fn status(pid: u32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default()
 }
 
 /// Its letter in `ps`, and `Z` once it is dead.
@@ -113,6 +119,16 @@ impl Cluster {
             words.len() >= count
         });
         words
+    }
+
+    /// That of the only worker.
+    fn guard(&self) -> u32 {
+        let all = fs::read_dir("/proc").unwrap().flatten();
+        let mut pids = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let is_ours = |pid: u32| {
+            fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|at| at.starts_with(&self.folder))
+        };
+        pids.find(|&pid| status(pid).starts_with("Name:\ttask-guard") && is_ours(pid)).unwrap()
     }
 
     fn detach(&self, script: &str) -> String {
@@ -229,56 +245,76 @@ fn a_programs_notice_outlasts_the_shell_that_started_it() {
 }
 
 #[test]
-fn a_pause_is_not_taken_for_a_childs_end_and_leaves_nothing_stopped() {
+fn no_process_of_a_task_notices_a_pause() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("n --timeout 3s");
     let done = cluster.folder.path().join("done");
-    // The second stops itself once it is resumed, as `script` does.
     let step =
         format!("sleep 999 & echo \\$!; until [ -e {} ]; do sleep 0.1; done", done.display());
+    // The first would take its child's stop for its end. The second listens for signals.
     let scripts = [
         format!(r#"exec bash -c 'set -m; sh -c "{step}; exit 5"; exit $?'"#),
-        format!(r#"trap 'trap - CONT; kill -STOP $$' CONT; sh -c "{step}"; exit 6"#),
+        format!(r#"trap 'echo continued' CONT; trap 'echo sent' USR1; sh -c "{step}"; exit 6"#),
     ];
     let apps = scripts.map(|script| cluster.detach(&script));
     let pids = apps.each_ref().map(|app| cluster.words(app, 1).remove(0));
     signal(cluster.server.child.id(), Signal::SIGSTOP);
-    until("a pause", || pids.iter().all(|pid| state(pid) == 'T'));
+    until("a pause", || pids.iter().all(|pid| state(pid) == 't'));
+    let group = getpgid(Some(Pid::from_raw(pids[1].parse().unwrap()))).unwrap();
+    kill(group, Signal::SIGUSR1).unwrap();
     fs::write(done, "").unwrap();
     signal(cluster.server.child.id(), Signal::SIGCONT);
-    let view = |app| cluster.call(&format!("explain {app} --json")).1;
-    until("their end", || apps.iter().all(|app| view(app).contains(r#""failed": 1"#)));
     assert_eq!(apps.each_ref().map(|app| cluster.call(&format!("wait {app}")).0), [5, 6]);
+    assert_eq!(cluster.words(&apps[1], 1), [&pids[1], "sent"]);
+}
+
+#[test]
+fn a_task_that_cannot_be_paused_is_killed_and_runs_again() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("n --timeout 3s");
+    let app = cluster.detach("sleep 999 & echo $$ $!; wait");
+    let pids = cluster.words(&app, 2);
+    // A process can have only one tracer.
+    let traced = Pid::from_raw(pids[1].parse().unwrap());
+    ptrace::seize(traced, ptrace::Options::empty()).unwrap();
+    signal(cluster.server.child.id(), Signal::SIGSTOP);
+    until("a kill", || pids.iter().all(|pid| state(pid) == 'Z'));
+    waitpid(traced, None).unwrap();
+    signal(cluster.server.child.id(), Signal::SIGCONT);
+    cluster.words(&app, 4);
+    let errors = cluster.call(&format!("logs {app}")).2;
+    assert!(errors.contains("could not be paused (sleep cannot be traced"), "{errors}");
 }
 
 #[test]
 fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
     let cluster = Cluster::new();
     let app = cluster.detach(&format!("echo $PPID $$; {STRAY}; sleep 999"));
-    let rounds = ["worker", "by its file", "term", "with its executor", "executor"];
+    let rounds =
+        ["worker", "by its file", "term", "with its children", "with its guard too", "executor"];
     for (round, victims) in rounds.into_iter().enumerate() {
         let mut worker = cluster.worker("n");
         let pids = cluster.words(&app, 3 * round + 3).split_off(3 * round);
         let (first, executor) = (worker.0.id(), pids[0].parse().unwrap());
+        let guard = cluster.guard();
         let file = |pid| fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| file.ino());
         let program = fs::metadata(env!("CARGO_BIN_EXE_fairweave")).unwrap().ino();
-        let killed = match victims {
-            "executor" => vec![executor],
-            "with its executor" => vec![first, executor],
-            "by its file" if file(executor) == Some(program) => vec![first, executor],
-            _ => vec![first],
-        };
+        let is_child = |pid| status(pid).contains(&format!("PPid:\t{first}\n"));
+        let mut killed = vec![executor, guard];
+        killed.retain(|&pid| match victims {
+            "executor" => pid == executor,
+            "with its children" => is_child(pid),
+            "by its file" => file(pid) == Some(program),
+            _ => victims == "with its guard too",
+        });
+        killed.extend((victims != "executor").then_some(first));
         killed.iter().filter(|_| killed.len() > 1).for_each(|&pid| signal(pid, Signal::SIGSTOP));
         let sent = if victims == "term" { Signal::SIGTERM } else { Signal::SIGKILL };
         killed.iter().for_each(|&pid| signal(pid, sent));
         if victims != "executor" {
             assert_eq!(worker.0.wait().unwrap().success(), victims == "term");
         }
-        // Then only the next worker can clean up, and only what still bears its mark.
-        let _next = (victims == "with its executor").then(|| {
-            signal(pids[2].parse().unwrap(), Signal::SIGKILL);
-            cluster.worker_for("nobody", "n")
-        });
+        let _next = (victims == "with its guard too").then(|| cluster.worker_for("nobody", "n"));
         until(victims, || pids[..3].iter().all(|pid| state(pid) == 'Z'));
         if victims == "executor" {
             cluster.words(&app, 3 * round + 6);
@@ -295,7 +331,7 @@ fn the_task_of_a_stopped_worker_is_paused_before_it_runs_elsewhere() {
     signal(worker.0.id(), Signal::SIGSTOP);
     let _other = cluster.worker("n");
     cluster.words(&app, 4);
-    assert_eq!([state(&pids[0]), state(&pids[1])], ['T', 'T']);
+    assert_eq!([state(&pids[0]), state(&pids[1])], ['t', 't']);
     signal(worker.0.id(), Signal::SIGCONT);
     until("the first attempt's end", || pids.iter().all(|pid| state(pid) == 'Z'));
 }
@@ -386,7 +422,7 @@ fn while_the_service_is_paused_tasks_are_too_and_nothing_is_lost() {
     ));
     let pid = cluster.words(&app, 1).remove(0);
     signal(cluster.server.child.id(), Signal::SIGSTOP);
-    until("a pause", || state(&pid) == 'T');
+    until("a pause", || state(&pid) == 't');
     std::thread::sleep(Duration::from_secs(3));
     signal(cluster.server.child.id(), Signal::SIGCONT);
     fs::write(done, "").unwrap();

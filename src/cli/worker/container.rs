@@ -253,16 +253,26 @@ impl Container {
             reply = self.direct(&mut executor.link, task) => reply,
         };
         let is_wanted = || *self.orders.borrow() == Order::Run;
-        let Some(status) = reply.transpose()? else {
-            self.closed.set(true);
-            let code = executor.end().await;
-            if code.is_some() && is_wanted() {
-                return Err((NOT_RUN, "its executor has failed".into()));
-            } else if is_wanted() {
-                self.say(rank, "the task was lost, since its executor was killed").await;
-                let _ = timeout(RERUN, self.told_to_stop()).await;
+        let status = match reply {
+            Some(Reply::Ended(status)) => status,
+            Some(Reply::Unstarted(why)) => return Err(why),
+            Some(Reply::Unpaused(why)) => {
+                let what =
+                    "the task was killed, since the service was away and it could not be paused";
+                self.say(rank, &format!("{what} ({why})")).await;
+                return Ok(None);
             }
-            return Ok(None);
+            None => {
+                self.closed.set(true);
+                let code = executor.end().await;
+                if code.is_some() && is_wanted() {
+                    return Err((NOT_RUN, "its executor has failed".into()));
+                } else if is_wanted() {
+                    self.say(rank, "the task was lost, since its executor was killed").await;
+                    let _ = timeout(RERUN, self.told_to_stop()).await;
+                }
+                return Ok(None);
+            }
         };
         if SIGNALLED.0.contains(&status) {
             let _ = timeout(SIGNALLED.1, self.told_to_stop()).await;

@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use nix::unistd::{Gid, Uid, User, initgroups, setgid, setuid};
 use serde::{Deserialize, Serialize};
 
-use super::{PROGRAM, cgroups};
+use super::{cgroups, program};
 use crate::cli::{Failure, output};
 use crate::server::wire::NOT_RUN;
 
@@ -40,6 +40,11 @@ impl Task {
         Self { command, env, dir: PathBuf::new(), cgroup: None, account }
     }
 
+    /// The user and group that it changes to.
+    pub(super) fn ids(&self) -> Option<(u32, u32)> {
+        self.account.as_ref().map(|&(_, user, group)| (user, group))
+    }
+
     /// Sets the variables that a login would, unless the job gives them.
     pub(super) fn describe_account(&mut self, account: Option<&User>) {
         let Some(User { dir, name: user, .. }) = account else { return };
@@ -55,8 +60,8 @@ impl Task {
             self.command()?
         } else {
             // The job's own variables, such as LD_PRELOAD, must not reach a process of root's.
-            let mut command = Command::new(PROGRAM);
-            command.arg0("fw-launch").arg("launch").stdin(Stdio::piped());
+            let mut command = program::again(c"fw-launch");
+            command.arg("launch").stdin(Stdio::piped());
             command
         };
         let mut child = command.process_group(0).spawn().map_err(|why| self.unstarted(&why))?;

@@ -1,17 +1,19 @@
 //! `fairweave worker`: runs a node's containers as processes.
 //!
 //! The `node` sends the heartbeats, and runs each `container` through an `executor`, which is a
-//! process of its own. If either dies, the other kills the tasks. A task that needs another account
-//! or a cgroup starts through `launch`.
+//! process of its own. If either dies, the other kills the tasks, and if both do, the `guard` does. A
+//! task that needs another account or a cgroup starts through `launch`.
 
 mod accounts;
 mod cgroups;
 mod container;
 mod executor;
+mod guard;
 mod launch;
 mod machine;
 mod node;
 mod processes;
+mod program;
 mod token;
 
 use std::fs;
@@ -31,10 +33,8 @@ use crate::server::wire::{Amounts, HOST, Registration};
 use accounts::Accounts;
 use cgroups::Cgroups;
 pub(super) use executor::run as execute;
+pub(super) use guard::{Arguments as GuardArguments, run as guard};
 pub(super) use launch::run as launch;
-
-/// The program that is running, even if its file has since been replaced.
-const PROGRAM: &str = "/proc/self/exe";
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -10,13 +10,15 @@ use std::time::Duration;
 
 use axum::http::Method;
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, watch};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 
 use super::container::{Container, Order};
 use super::executor::{Executors, uptime};
-use super::{Settings, processes};
+use super::program::Program;
+use super::{Settings, guard, processes};
 use crate::cli::Failure;
 use crate::cli::daemon::{allow_many_files, stop_signal};
 use crate::cli::remote::{RETRY, refusal};
@@ -75,13 +77,17 @@ struct Node {
 
 pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     allow_many_files();
-    let _lock = lock(&settings)?;
+    let lock = lock(&settings)?;
     if let killed @ 1.. = processes::kill_all(|| processes::of_worker(&settings.work)) {
         tracing::warn!(processes = killed, "killed what an earlier worker left running");
     }
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refusal)?;
-    let (mut node, containers) = (Node::new(settings)?, LocalSet::new());
+    // If whoever started the worker ignores SIGCHLD, no child's status could be read.
+    drop(runtime.block_on(async { signal(SignalKind::child()) }).map_err(refusal)?);
+    let program = Program::new(&settings.work).map_err(unfit)?;
+    let _guard = lock.try_clone().and_then(|lock| guard::start(&program, lock)).map_err(unfit)?;
+    let (mut node, containers) = (Node::new(settings, program)?, LocalSet::new());
     let outcome = containers.block_on(&runtime, serve(&mut node));
     // Nothing is reported from here on, so these kills cannot pass for the tasks' own ends.
     drop(containers);
@@ -137,9 +143,9 @@ fn order(orders: &watch::Sender<Order>, new: Order) {
 }
 
 impl Node {
-    fn new(settings: Settings) -> Result<Self, Failure> {
+    fn new(settings: Settings, program: Program) -> Result<Self, Failure> {
         let path = format!("/v1/nodes/{}", escape(&settings.name));
-        let executors = Executors::new(&settings.work).map_err(unfit)?;
+        let executors = Executors::new(program).map_err(unfit)?;
         let (sender, messages) = mpsc::unbounded_channel();
         let (running, stopping, exited, reports, output, output_room) = Default::default();
         let instance = settings.registration.instance.clone();

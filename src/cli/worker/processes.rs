@@ -7,17 +7,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::Resource::RLIMIT_LOCKS;
+use nix::sys::resource::{getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, getpid};
 
+use crate::server::common::fingerprint;
 use crate::server::wire::variables::WORKER;
 
 /// How long processes get to obey a signal. One that hangs in the kernel runs none of its own code
 /// before it does.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
-/// How long a pause may wait for parents to stop before their children.
-const STOPPING: Duration = Duration::from_secs(1);
 
 pub(super) type Processes = BTreeSet<Pid>;
 
@@ -39,20 +40,44 @@ pub(super) fn others() -> impl Iterator<Item = Pid> {
     numbers_in("/proc").map(Pid::from_raw).filter(move |&pid| pid != own)
 }
 
-/// Those whose environment names a worker's folder, and all below them.
+/// The number that stands for a worker's folder.
+fn mark(folder: &Path) -> rlim_t {
+    let digits = &fingerprint(&folder.to_string_lossy())[..15];
+    u64::from_str_radix(digits, 16).expect("it is in hex") as rlim_t
+}
+
+/// Marks this process and all that it starts, even with a new environment. Linux passes on the limit
+/// on file locks, but does not enforce it.
+pub(super) fn mark_for_worker(folder: &Path) {
+    let _ =
+        getrlimit(RLIMIT_LOCKS).and_then(|(_, most)| setrlimit(RLIMIT_LOCKS, mark(folder), most));
+}
+
+/// Those that have a worker's mark or its folder in their environment, and all below them.
 pub(super) fn of_worker(folder: &Path) -> Processes {
-    let mark = [WORKER.as_bytes(), b"=", folder.as_os_str().as_bytes()].concat();
+    let variable = [WORKER.as_bytes(), b"=", folder.as_os_str().as_bytes()].concat();
+    let mark = mark(folder).to_string();
     let is_marked = |pid: &Pid| {
-        let all = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        all.split(|&byte| byte == 0).any(|variable| variable == mark)
+        let limits = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();
+        let environment = || fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        limits.split_whitespace().any(|word| word == mark)
+            || environment().split(|&byte| byte == 0).any(|found| found == variable)
     };
     let marked: Vec<_> = others().filter(is_marked).collect();
-    generations(marked.clone(), &Processes::new()).into_iter().flatten().chain(marked).collect()
+    let all = below(marked.clone(), &Processes::new()).into_iter().chain(marked);
+    all.filter(|&pid| kill(pid, None).is_ok() && threads(pid).next().is_some()).collect()
 }
 
 /// Those below this one, but for the `spared` and theirs. Some may be dead, and not yet reaped.
 pub(super) fn descendants(spared: &Processes) -> Processes {
-    generations(vec![getpid()], spared).into_iter().flatten().collect()
+    below(vec![getpid()], spared)
+}
+
+/// Those of a process that live, each with the letter of its state.
+pub(super) fn threads(process: Pid) -> impl Iterator<Item = (Pid, u8)> {
+    let all = numbers_in(&format!("/proc/{process}/task"));
+    all.filter_map(|id| Some((Pid::from_raw(id), stat(id)?.0)))
+        .filter(|(_, state)| !b"ZX".contains(state))
 }
 
 /// The letter of a process's or thread's state, and its parent.
@@ -64,8 +89,7 @@ fn stat(id: i32) -> Option<(u8, Pid)> {
     Some((fields.next()?.bytes().next()?, Pid::from_raw(fields.next()?.parse().ok()?)))
 }
 
-/// The children of `roots`, then theirs, and so on.
-fn generations(roots: Vec<Pid>, spared: &Processes) -> Vec<Vec<Pid>> {
+fn below(roots: Vec<Pid>, spared: &Processes) -> Processes {
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for pid in others().filter(|pid| !spared.contains(pid)) {
         stat(pid.as_raw()).inspect(|&(_, parent)| children.entry(parent).or_default().push(pid));
@@ -74,7 +98,7 @@ fn generations(roots: Vec<Pid>, spared: &Processes) -> Vec<Vec<Pid>> {
         let all = parents.iter().filter_map(|parent| children.remove(parent)).flatten();
         Some(Vec::from_iter(all)).filter(|all| !all.is_empty())
     };
-    std::iter::successors(Some(roots), next).skip(1).collect()
+    std::iter::successors(Some(roots), next).skip(1).flatten().collect()
 }
 
 fn signal<'a>(processes: impl IntoIterator<Item = &'a Pid>, signal: Signal) {
@@ -91,36 +115,6 @@ pub(super) fn signal_descendants(group: Pid, sent: Signal) {
         let _ = killpg(group, sent);
     }
     signal(&strays, sent);
-}
-
-/// Stops the `wanted` processes below this one. Parents go first, since a shell that sees its child
-/// stop takes that for the child's end.
-pub(super) fn pause_descendants(wanted: impl Fn(Pid) -> bool) {
-    let (start, mut told) = (Instant::now(), Processes::new());
-    let runs = |pid: &Pid| {
-        let mut threads = numbers_in(&format!("/proc/{pid}/task")).filter_map(stat);
-        threads.any(|(state, _)| b"RS".contains(&state))
-    };
-    loop {
-        let known = told.len();
-        for mut new in generations(vec![getpid()], &Processes::new()) {
-            new.retain(|&pid| {
-                told.insert(pid) && wanted(pid) && kill(pid, Signal::SIGSTOP).is_ok()
-            });
-            while start.elapsed() < STOPPING && new.iter().any(runs) {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-        }
-        if told.len() == known || start.elapsed() > PATIENCE {
-            return;
-        }
-    }
-}
-
-/// Lets the `wanted` processes below this one go on, the children first.
-pub(super) fn resume_descendants(wanted: impl Fn(Pid) -> bool) {
-    let all = generations(vec![getpid()], &Processes::new());
-    signal(all.iter().rev().flatten().filter(|&&pid| wanted(pid)), Signal::SIGCONT);
 }
 
 /// Kills what `find` finds, and reaps those that are children, until it finds nothing. Returns how

@@ -5,19 +5,14 @@ mod pause;
 mod process;
 
 use std::cell::RefCell;
-use std::ffi::{CStr, OsStr};
-use std::fs::{File, Permissions};
+use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::fchown;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::{Pid, User};
@@ -25,19 +20,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdout};
-use tokio::signal::unix::{SignalKind, signal};
 
-use super::PROGRAM;
 use super::launch::{Task, Unstarted};
 use super::processes::{self, PATIENCE, Processes};
-use crate::server::wire::variables::WORKER;
+use super::program::Program;
 pub(in crate::cli) use process::run;
 
 /// It shares no word with the worker's command, so that a kill by name leaves it to kill the tasks.
 const NAME: &CStr = c"fw-executor";
-/// What tasks inherit of the worker's environment. The rest may hold secrets.
-const INHERITED: [&str; 8] =
-    ["PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "TZ", "HOME", "USER", "LOGNAME"];
 
 /// To kill the task and end the executor, the worker hangs up.
 #[derive(Serialize, Deserialize)]
@@ -49,8 +39,14 @@ pub(super) enum Command<T = Task> {
     Stop,
 }
 
-/// The answer to `Start`: the task's status, once nothing of it is left.
-pub(super) type Reply = Result<u8, Unstarted>;
+/// The answer to `Start`, once nothing of the task is left.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    Ended(u8),
+    Unstarted(Unstarted),
+    /// It was killed when the lease ran out, for this reason.
+    Unpaused(String),
+}
 
 /// The time since the machine started, with any for which it has slept.
 pub(super) fn uptime() -> Duration {
@@ -79,8 +75,7 @@ impl Link {
 
 /// All that a worker has.
 pub(super) struct Executors {
-    program: File,
-    folder: PathBuf,
+    program: Program,
     /// What was below the worker before it began, such as a `tee` for its log.
     foreign: Processes,
     running: RefCell<Processes>,
@@ -93,26 +88,12 @@ pub(super) struct Executor<'a> {
     all: &'a Executors,
 }
 
-/// Executors run from it, so that a kill of all that run the program's file leaves them.
-fn copy_of_program() -> io::Result<File> {
-    let mut copy =
-        File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
-    copy.set_permissions(Permissions::from_mode(0o500))?;
-    io::copy(&mut File::open(PROGRAM)?, &mut copy)?;
-    // A task can reach it through /proc, and root may run it next.
-    let seals = SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK;
-    fcntl(&copy, FcntlArg::F_ADD_SEALS(seals))?;
-    Ok(copy)
-}
-
 impl Executors {
     /// Makes this process adopt the tasks of any executor that is killed.
-    pub(super) fn new(folder: &Path) -> io::Result<Self> {
+    pub(super) fn new(program: Program) -> io::Result<Self> {
         nix::sys::prctl::set_child_subreaper(true)?;
-        // A system may forbid programs in memory.
-        let program = copy_of_program().or_else(|_| File::open(PROGRAM))?;
         let foreign = processes::descendants(&Processes::new());
-        Ok(Self { program, folder: folder.into(), foreign, running: RefCell::default() })
+        Ok(Self { program, foreign, running: RefCell::default() })
     }
 
     /// With the pipes that its tasks write to.
@@ -121,11 +102,9 @@ impl Executors {
         account: Option<&User>,
     ) -> io::Result<(Executor<'_>, ChildStdout, ChildStderr)> {
         let (ours, theirs) = UnixStream::pair()?;
-        let (link, program) = (Link::new(ours)?, self.program.as_raw_fd());
-        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        let mut command = tokio::process::Command::new(format!("/proc/self/fd/{program}"));
-        command.arg0(OsStr::from_bytes(NAME.to_bytes())).arg("execute");
-        command.env_clear().envs(inherited).env(WORKER, &self.folder);
+        let link = Link::new(ours)?;
+        let mut command = tokio::process::Command::from(self.program.command(NAME));
+        command.arg("execute");
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn()?;
         let parts = child.stdout.take().zip(child.stderr.take()).zip(child.id());
@@ -140,8 +119,6 @@ impl Executors {
 
     /// Tries one, since a node that cannot start any would fail every task that it is given.
     pub(super) async fn check(&self) -> io::Result<()> {
-        // If whoever started the worker ignores SIGCHLD, no child's status could be read.
-        drop(signal(SignalKind::child())?);
         let (mut executor, _stdout, mut stderr) = self.start(None)?;
         match executor.end().await {
             Some(0) => return Ok(()),

@@ -21,7 +21,9 @@ use super::pause::Pause;
 use super::{Command, Link, Reply, uptime};
 use crate::cli::Failure;
 use crate::cli::remote::refusal;
+use crate::cli::worker::launch::Task;
 use crate::cli::worker::processes::{self, Processes};
+use crate::cli::worker::program;
 use crate::server::wire::NOT_RUN;
 
 /// What a task may send to its parent, or a machine that shuts down to everyone.
@@ -30,20 +32,24 @@ const IGNORED: [Signal; 7] = {
     [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM]
 };
 
+struct Running {
+    task: Task,
+    first: Child,
+    pause: Option<Pause>,
+}
+
 pub(in crate::cli) fn run() -> Result<(), Failure> {
-    processes::close_inherited_files();
-    // A signal for the worker's terminal or process group must leave this one to clean up.
-    nix::unistd::setsid().map_err(refusal)?;
-    prctl::set_name(super::NAME).and(prctl::set_child_subreaper(true)).map_err(refusal)?;
+    processes::mark_for_worker(&program::begin(super::NAME)?);
+    prctl::set_child_subreaper(true).map_err(refusal)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let mut task = None;
-    let outcome = runtime.and_then(|runtime| runtime.block_on(serve(&mut task)));
-    kill_rest(task.as_ref());
+    let mut running = None;
+    let outcome = runtime.and_then(|runtime| runtime.block_on(serve(&mut running)));
+    kill_rest(running);
     outcome.map_err(|why| refusal(format!("the task's executor has failed: {why}")))
 }
 
-/// Obeys the worker until that hangs up. `task` is the first process of the one that runs.
-async fn serve(task: &mut Option<Child>) -> io::Result<()> {
+/// Obeys the worker until that hangs up.
+async fn serve(running: &mut Option<Running>) -> io::Result<()> {
     // They are caught, since tasks would inherit a mask or SIG_IGN.
     IGNORED.iter().try_for_each(|&sent| signal(SignalKind::from_raw(sent as i32)).map(drop))?;
     let mut deaths = signal(SignalKind::child())?;
@@ -53,9 +59,10 @@ async fn serve(task: &mut Option<Child>) -> io::Result<()> {
         TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?;
     let mut expiries =
         pipe::Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?)?;
-    let (mut lease, mut has_notice, mut pause) = (Duration::ZERO, false, Pause::default());
+    let (mut lease, mut has_notice) = (Duration::ZERO, false);
     loop {
-        let mut reply: Option<Reply> = None;
+        let mut reply = None;
+        let is_paused = running.as_ref().is_some_and(|running| running.pause.is_some());
         tokio::select! {
             command = worker.receive::<Command>() => match command {
                 None => return Ok(()),
@@ -63,40 +70,54 @@ async fn serve(task: &mut Option<Child>) -> io::Result<()> {
                     lease = until;
                     timer.set(Expiration::OneShot(until.into()), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
                 }
-                Some(Command::Start(next)) => {
+                Some(Command::Start(task)) => {
                     // The task before it may have changed the pipes that they share.
                     fcntl(io::stdout(), FcntlArg::F_SETFL(OFlag::empty()))?;
                     fcntl(io::stderr(), FcntlArg::F_SETFL(OFlag::empty()))?;
-                    pause = Pause::new(next.cgroup.clone());
-                    *task = next.start().map_err(|why| reply = Some(Err(why))).ok();
+                    match task.start() {
+                        Ok(first) => *running = Some(Running { task, first, pause: None }),
+                        Err(why) => reply = Some(Reply::Unstarted(why)),
+                    }
                 }
                 Some(Command::Stop) => {
                     has_notice = true;
-                    signal_task(task.as_ref(), Signal::SIGTERM);
+                    signal_task(running.as_ref(), Signal::SIGTERM);
                 }
             },
-            _ = deaths.recv() => {
+            _ = deaths.recv(), if !is_paused => {
                 // The shell that started a program must not cut that program's notice short.
-                if let Some(status) = task.as_mut().map_or(Ok(None), reap)?
+                if let Some(status) = running.as_mut().map_or(Ok(None), |it| reap(&mut it.first))?
                     && (!has_notice || is_childless())
                 {
-                    kill_rest(task.take().as_ref());
-                    reply = Some(Ok(status));
+                    kill_rest(running.take());
+                    reply = Some(Reply::Ended(status));
                 }
             }
             Ok(_) = expiries.read_u64() => {}
-            () = pause.resume() => {}
         }
         // The service may soon give the task to another node, and it must not run twice at once.
-        pause.set(task.is_some() && lease <= uptime());
+        if let Some(why) = running.as_mut().and_then(|it| it.set_paused(lease <= uptime()).err()) {
+            kill_rest(running.take());
+            reply = Some(Reply::Unpaused(why));
+        }
         if let Some(reply) = reply {
             worker.send(&reply).await;
         }
     }
 }
 
-fn signal_task(first: Option<&Child>, signal: Signal) {
-    if let Some(first) = first {
+impl Running {
+    fn set_paused(&mut self, paused: bool) -> Result<(), String> {
+        if paused != self.pause.is_some() {
+            let pause = paused.then(|| Pause::begin(&self.task)).transpose();
+            self.pause = pause.map_err(|why| why.to_string())?;
+        }
+        self.pause.as_mut().and_then(|pause| pause.failure.take()).map_or(Ok(()), Err)
+    }
+}
+
+fn signal_task(running: Option<&Running>, signal: Signal) {
+    if let Some(Running { first, .. }) = running {
         processes::signal_descendants(Pid::from_raw(first.id().cast_signed()), signal);
     }
 }
@@ -122,10 +143,11 @@ fn reap(first: &mut Child) -> io::Result<Option<u8>> {
     }
 }
 
-fn kill_rest(first: Option<&Child>) {
+fn kill_rest(running: Option<Running>) {
     // Most tasks leave nothing, and the search takes longer than a short task does.
     if !is_childless() {
-        signal_task(first, Signal::SIGKILL);
+        signal_task(running.as_ref(), Signal::SIGKILL);
+        drop(running);
         processes::kill_all(|| processes::descendants(&Processes::new()));
     }
 }
