@@ -34,7 +34,7 @@ impl Server {
         Self::spawn(&mut fairweave(folder, "serve --listen 127.0.0.1:0 --log-json"))
     }
 
-    fn spawn(command: &mut Command) -> Self {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { child, url: line.strip_prefix("Listening on ").unwrap().into() }

@@ -5,9 +5,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use axum::http::Method;
+use nix::unistd::Pid;
+use serde::de::IgnoredAny;
+
 use super::accounts::Accounts;
 use super::processes;
 use crate::cli::Failure;
+use crate::cli::daemon::block_on;
 use crate::cli::remote::{DATA, Remote, RemoteOptions, TOKEN_FILE, refusal};
 use crate::config::Diagnostic;
 
@@ -35,12 +40,15 @@ pub(super) fn check(
              keep no copy where this account can read it"
         }
     };
-    let operators = Path::new(DATA).join(TOKEN_FILE);
     if let Some(file) = options.token_file().filter(|file| is_exposed(file, accounts)) {
         return refuse(format!("the token in {}", file.display()), fix);
-    } else if accounts.is_shared() && is_exposed(&operators, accounts) {
-        let fix = "run a worker for other users under another account than the service's";
-        return refuse(operators.display().to_string(), fix);
+    } else if accounts.is_shared()
+        && let Some(secrets) = secrets_of_service(remote, accounts)?
+    {
+        return refuse(
+            secrets,
+            "run a worker for other users under another account than the service's",
+        );
     }
     let (start, secret) = (Instant::now(), remote.secret().as_bytes());
     let shows = |file: &PathBuf| {
@@ -56,6 +64,25 @@ pub(super) fn check(
         std::thread::sleep(SHOWN / 20);
     }
     Ok(())
+}
+
+/// What a service has left open to this account. It waits for the worker's own to start.
+fn secrets_of_service(remote: &Remote, accounts: &Accounts) -> Result<Option<String>, Failure> {
+    let operators = Path::new(DATA).join(TOKEN_FILE);
+    if is_exposed(&operators, accounts) {
+        return Ok(Some(operators.display().to_string()));
+    }
+    let call = remote.insist::<IgnoredAny>((Method::GET, "/v1/whoami"), "", Duration::MAX);
+    block_on(async { Ok(call.await?) })?;
+    let read = |pid, file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let serves = |&pid: &Pid| {
+        fs::read_link(format!("/proc/{pid}/cwd")).is_ok()
+            && read(pid, "comm") == read(Pid::this(), "comm")
+            && read(pid, "cmdline").split(|&byte| byte == 0).nth(1) == Some(b"serve")
+    };
+    Ok(processes::others()
+        .find(serves)
+        .map(|pid| format!("the data of the service in process {pid}")))
 }
 
 /// A pipe, or a file that has been removed, is not.
