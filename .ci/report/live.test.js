@@ -211,6 +211,16 @@ describe("running the cluster", together, () => {
     const reader = await service.open(`#app?id=${app}`, { secret });
     await shows(reader, "#job", "Exit status 3 A reader's token cannot read");
   });
+
+  test("a job's output says when an attempt was lost with its worker", async (context) => {
+    const service = await serve(context, []);
+    const { app, write } = await startJob(service, ["train"]);
+    await write("step 1\n");
+    const page = await service.open(`#app?id=${app}`);
+    await shows(page, "#output", /^Output step 1 ?$/);
+    await service.node("w1", { worker: true, instance: "restarted" });
+    await shows(page, "#output", "may lack its last lines. step 1");
+  });
 });
 
 /** Into how many pieces the chart's line for memory falls. */

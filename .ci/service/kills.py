@@ -83,15 +83,18 @@ class Cluster:
             return
         node = random.choice(NODES)
         worker = self.workers[node]
-        if kind == "executors":
+        if kind.startswith("both"):
+            worker.send_signal(signal.SIGSTOP)
+        if kind.startswith(("executors", "both")):
             children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children")
             for executor in children.read_text().split():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(int(executor), signal.SIGKILL)
+        if kind == "executors":
             return
         worker.kill()
         worker.wait()
-        time.sleep(LOST if kind == "worker, for long" else 0)
+        time.sleep(LOST if kind.endswith("for long") else 0)
         self.workers[node] = self.start(node)
 
     def check(self, job: Job) -> int:
@@ -110,8 +113,8 @@ class Cluster:
 def main(rounds: int, folder: Path) -> None:
     (folder / "locks").mkdir()
     cluster = Cluster(folder)
-    kinds = {"service": 8, "service, for long": 1, "worker": 6, "worker, for long": 2}
-    kinds |= {"executors": 3}
+    kinds = {"service": 8, "service, for long": 1, "worker": 5, "worker, for long": 1}
+    kinds |= {"executors": 2, "both": 2, "both, for long": 1}
     upsets = random.choices(list(kinds), list(kinds.values()), k=rounds)
     try:
         for kind in upsets:

@@ -43,6 +43,8 @@ pub(crate) enum Entry {
     Lost(Name, u64),
     /// The length that the file of a job's output should have.
     Written(AppId, u64),
+    /// A job's container has ended, and its worker has sent all of its output. It comes before that end.
+    Exited(ContainerId),
 }
 
 /// A config as TOML, which can say all that Hadoop's files can. Its overrides are in the records.
@@ -153,6 +155,7 @@ variants! {
         13 => Unconfirmed(name),
         14 => Lost(node, containers),
         15 => Written(app, bytes),
+        16 => Exited(container),
     }
 }
 

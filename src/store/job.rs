@@ -28,6 +28,8 @@ pub(crate) struct Job {
     pub(crate) retry: bool,
     /// The length that the file of its output should have.
     pub(crate) written: u64,
+    /// Containers that were lost with a task unfinished, and with any output that they had yet to send.
+    pub(crate) lost: u64,
     pub(crate) progress: Progress,
 }
 
@@ -59,8 +61,10 @@ pub(crate) struct Batch {
     pub(crate) ranks: Vec<u64>,
     /// How many of them have a status.
     done: usize,
-    /// Whether its worker has reported on it.
+    /// Whether its worker has reported on it, as it may long before the end.
     reported: bool,
+    /// Whether its worker has seen it end.
+    exited: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -137,6 +141,10 @@ impl Job {
         progress.running.insert(container, Batch { reported: true, ..batch });
     }
 
+    pub(super) fn exit(&mut self, container: ContainerId) {
+        self.progress.running.entry(container).and_modify(|batch| batch.exited = true);
+    }
+
     /// `stopped` is why its worker was told to stop it, and `killed` whether the job is ending.
     pub(super) fn end(
         &mut self,
@@ -145,10 +153,14 @@ impl Job {
         killed: bool,
     ) {
         let (is_gang, progress) = (self.is_gang(), &mut self.progress);
-        let Some(batch) = progress.running.remove(&container).filter(|_| !killed) else { return };
+        let Some(batch) = progress.running.remove(&container) else { return };
+        self.lost += u64::from(!batch.exited && batch.done < batch.ranks.len());
+        if killed {
+            return;
+        }
         // A member that was stopped for another's failure is not lost. But if its worker never
         // answered, its loss may be what the other failed of.
-        let is_lost = !(batch.reported && stopped == Some(EndCause::Released));
+        let is_lost = !(batch.reported && batch.exited && stopped == Some(EndCause::Released));
         for &rank in batch.ranks[batch.done..].iter().filter(|_| is_lost) {
             match (self.retry, is_gang) {
                 (true, true) => progress.broken = true,
@@ -176,11 +188,11 @@ impl Progress {
 }
 
 fields! {
-    Job { command, env, dir, ask, retry, written, progress }
+    Job { command, env, dir, ask, retry, written, lost, progress }
     Progress {
         next, returned, running, extra, peers, broken, succeeded, failed, retried, failures, refusal
     }
-    Batch { ranks, done, reported }
+    Batch { ranks, done, reported, exited }
     Failure { rank, node, status }
     Report { statuses, started, millis }
 }

@@ -83,8 +83,9 @@ async fn a_lost_task_runs_again_unless_the_job_forbids_it() {
     assert!(second["container"] != first["container"] && second["tasks"]["ranks"] == json!([0]));
     end(&operator, "n", &first, &[3]).await;
     end(&operator, "n", &second, &[0]).await;
-    let tasks = outcome(&operator, app).await["tasks"].take();
-    assert_eq!([&tasks["status"], &tasks["retried"]], [0, 1]);
+    let job = outcome(&operator, app).await;
+    let tasks = &job["tasks"];
+    assert_eq!([&tasks["status"], &tasks["retried"], &job["lost_attempts"]], [0, 1, 1]);
 
     let once = submit(&operator, "b", json!({"retry": false})).await;
     launch(&operator, "n").await;
@@ -109,7 +110,8 @@ async fn a_preempted_task_runs_again() {
         let next = launch(&operator, "n").await;
         assert_eq!(next["app"], app);
         end(&operator, "n", &next, &[0]).await;
-        assert_eq!(outcome(&operator, app).await["tasks"]["status"], 0);
+        let job = outcome(&operator, app).await;
+        assert_eq!([&job["tasks"]["status"], &job["lost_attempts"]], [0, 0]);
     }
 }
 
@@ -127,6 +129,10 @@ async fn a_gang_stops_at_a_failure_but_starts_again_if_a_member_was_lost() {
             [&other["tasks"]["peers"][rank], &other["tasks"]["peers"][1 - rank]],
             ["m", "n"]
         );
+        // A worker reports on any container that has run for a while.
+        let report =
+            json!({"container": other["container"], "statuses": [], "started": 1, "ran_ms": 400});
+        beat(&operator, "n", json!({"running": [other["container"]], "reports": [report]})).await;
         end(&operator, "m", &one, &[4]).await;
         let orders =
             beat(&operator, "n", json!({"running": [other["container"]], "wait_ms": 30_000})).await;

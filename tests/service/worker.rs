@@ -292,9 +292,14 @@ fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
     let app = cluster.detach(&format!("echo $PPID $$; {STRAY}; sleep 999"));
     let rounds =
         ["worker", "by its file", "term", "with its children", "with its guard too", "executor"];
-    for (round, victims) in rounds.into_iter().enumerate() {
+    let mut attempts = 0;
+    let mut next_attempt = || {
+        attempts += 1;
+        cluster.words(&app, 3 * attempts).split_off(3 * attempts - 3)
+    };
+    for victims in rounds {
         let mut worker = cluster.worker("n");
-        let pids = cluster.words(&app, 3 * round + 3).split_off(3 * round);
+        let pids = next_attempt();
         let (first, executor) = (worker.0.id(), pids[0].parse().unwrap());
         let guard = cluster.guard();
         let file = |pid| fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| file.ino());
@@ -314,10 +319,10 @@ fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
         if victims != "executor" {
             assert_eq!(worker.0.wait().unwrap().success(), victims == "term");
         }
-        let _next = (victims == "with its guard too").then(|| cluster.worker_for("nobody", "n"));
+        let next = (victims == "with its guard too").then(|| cluster.worker("n"));
         until(victims, || pids[..3].iter().all(|pid| state(pid) == 'Z'));
-        if victims == "executor" {
-            cluster.words(&app, 3 * round + 6);
+        if victims == "executor" || next.is_some() {
+            next_attempt();
         }
     }
 }
@@ -334,6 +339,8 @@ fn the_task_of_a_stopped_worker_is_paused_before_it_runs_elsewhere() {
     assert_eq!([state(&pids[0]), state(&pids[1])], ['t', 't']);
     signal(worker.0.id(), Signal::SIGCONT);
     until("the first attempt's end", || pids.iter().all(|pid| state(pid) == 'Z'));
+    let errors = cluster.call(&format!("logs {app}")).2;
+    assert!(errors.contains("may lack their last lines: 1"), "{errors}");
 }
 
 #[test]
@@ -390,6 +397,12 @@ fn a_worker_without_root_keeps_its_token_and_program_from_jobs_of_its_own_accoun
     };
     refuses(&mut worker(""), "the token in fairweave-data/operator-token");
     refuses(worker("--users ann").env("FAIRWEAVE_TOKEN", &token), "fairweave-data/operator-token");
+    let mut service = Command::new(home.join("fairweave"));
+    service.args(["serve", "--listen", "127.0.0.1:0", "--data", "elsewhere"]).current_dir(&home);
+    let service = Server::spawn(service.uid(own.uid.as_raw()));
+    fs::remove_file(home.join("fairweave-data/operator-token")).unwrap();
+    refuses(worker("--users ann").env("FAIRWEAVE_TOKEN", &token), "the data of the service");
+    drop(service);
 
     let mut piped =
         Process(worker("--token-file /dev/stdin").stdin(Stdio::piped()).spawn().unwrap());
@@ -438,7 +451,8 @@ fn while_the_service_is_paused_tasks_are_too_and_nothing_is_lost() {
 fn a_job_cannot_read_the_workers_token_or_the_files_of_another_user() {
     let cluster = Cluster::new();
     // Only root can run a job as someone else.
-    let users = if geteuid().is_root() { ["nobody", "daemon"] } else { ["ann", "bob"] };
+    let own = account();
+    let users = if geteuid().is_root() { ["nobody", "daemon"] } else { [&*own; 2] };
     let left_open = nix::unistd::dup(std::io::stdin()).unwrap();
     let _worker = cluster.worker_for(&users.join(","), "n");
     drop(left_open);

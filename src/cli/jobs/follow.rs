@@ -98,6 +98,11 @@ impl<'a> Follower<'a> {
             if !job.output.is_empty() {
                 continue;
             } else if job.end.is_some() || !stays {
+                if self.output && job.lost_attempts > 0 {
+                    let what =
+                        "attempts that were lost with a worker, and may lack their last lines";
+                    note(format!("fairweave: {what}: {}", job.lost_attempts));
+                }
                 return Ok(JobView { output_cut: cut, ..job });
             } else if self.explains && job.tasks.waiting > 0 {
                 self.explain(&mut said, job.tasks.waiting).await;

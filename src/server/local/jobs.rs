@@ -162,6 +162,7 @@ impl Local {
             output: Vec::new(),
             next: 0,
             output_cut: false,
+            lost_attempts: job.lost,
         };
         let (lease, written) = (lease(&app.app), job.written);
         if query.renew == Some(true) && speaks_for(who, app) {

@@ -177,6 +177,8 @@ impl Local {
                 alone |= !exited.contains(container);
             }
         }
+        let ends = exited.into_iter().filter(|&&name| job_on(&ledger, node, name).is_some());
+        ends.for_each(|name| self.journal.defer(Entry::Exited(name.0)));
         alone
     }
 

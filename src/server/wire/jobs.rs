@@ -153,6 +153,8 @@ pub(crate) struct JobView {
     pub(crate) next: u64,
     /// Whether some of its output was dropped or lost.
     pub(crate) output_cut: bool,
+    /// How many attempts were lost with their workers. The end of what those wrote may be missing.
+    pub(crate) lost_attempts: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -153,6 +153,11 @@ impl<O: Observer> Ledger<O> {
                     self.change_job(app, |job| job.report(id, &node, &report));
                 }
             }
+            Entry::Exited(id) => {
+                if let Some(app) = self.saved.containers.get(&id).map(|container| container.app) {
+                    self.change_job(app, |job| job.exit(id));
+                }
+            }
             Entry::Written(id, bytes) => {
                 // Its tasks are as they were, so its driver need not hear of this.
                 if let Some(job) = self.apps.get_mut(&id).and_then(|stored| stored.job.as_mut()) {

@@ -31,7 +31,7 @@ import { sentence } from "./format.js";
  * @typedef {{container: string, rank: number, stderr?: boolean, data: string}} Piece
  * @typedef {{rank: number, node: string, status: ?number}} TaskFailure
  * @typedef {{command: string[], failures: TaskFailure[], refusal: ?string, output: Piece[],
- *   next: number, output_cut: boolean}} Job
+ *   next: number, output_cut: boolean, lost_attempts: number}} Job
  * @typedef {{name: string, state: string, rack: string, label: string, resources: Amounts,
  *   attributes: Record<string, string>, used: Amounts, containers: number,
  *   lost_containers?: number, reserved_for: number[], sub_cluster?: string}} Machine

@@ -153,6 +153,8 @@ async function jobParts(app, tasks, context) {
       "output",
       "Output",
       job.dropped && note("The service has dropped some of this job's output."),
+      job.lost_attempts > 0 &&
+        note("An attempt that was lost with its worker may lack its last lines."),
       job.shortened && note("Only the end is shown."),
       parts.length ? element("div", scroller, element("pre", {}, ...parts)) : note("None."),
     ),
