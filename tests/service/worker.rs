@@ -12,6 +12,7 @@ use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, User, geteuid, getpgid};
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use tempfile::TempDir;
 
 use crate::program::{Server, fairweave};
@@ -427,12 +428,15 @@ fn a_worker_without_root_keeps_its_token_and_program_from_jobs_of_its_own_accoun
 #[test]
 fn while_the_service_is_paused_tasks_are_too_and_nothing_is_lost() {
     let mut cluster = Cluster::new();
-    let _worker = cluster.worker("n --timeout 4s");
+    // As root in a container, the worker may not trace another account.
+    let _ = remove_capability_from_bounding_set(CapabilitySet::SYS_PTRACE);
+    let user = if geteuid().is_root() { "nobody".into() } else { account() };
+    let _worker = cluster.worker_for(&user, "n --timeout 4s");
     let done = cluster.folder.path().join("done");
-    let app = cluster.detach(&format!(
-        "sleep 999 & echo $!; until [ -e {} ]; do sleep 0.1; done; exit 5",
-        done.display()
-    ));
+    let script =
+        format!("sleep 999 & echo $!; until [ -e {} ]; do sleep 0.1; done; exit 5", done.display());
+    let mut run = cluster.command(&format!("run --detach --user {user} -- sh -c"));
+    let app = cluster.outcome(run.arg(script)).1.trim().to_owned();
     let pid = cluster.words(&app, 1).remove(0);
     signal(cluster.server.child.id(), Signal::SIGSTOP);
     until("a pause", || state(&pid) == 't');
