@@ -61,8 +61,8 @@ pub(crate) struct Batch {
     pub(crate) ranks: Vec<u64>,
     /// How many of them have a status.
     done: usize,
-    /// Whether its worker has reported on it, as it may long before the end.
-    reported: bool,
+    /// Whether its worker has reported on it, as it may long before the end, and has not lost it.
+    kept: bool,
     /// Whether its worker has seen it end.
     exited: bool,
 }
@@ -83,6 +83,8 @@ pub(crate) struct Report {
     pub(crate) started: usize,
     /// For how long it has run.
     pub(crate) millis: u64,
+    /// Whether the worker has cut a task short of its own accord.
+    pub(crate) lost: bool,
 }
 
 impl Job {
@@ -130,15 +132,15 @@ impl Job {
             }
         }
         if !is_gang {
-            let kept = report.started.clamp(batch.done, batch.ranks.len());
-            progress.returned.extend(batch.ranks.drain(kept..));
+            let begun = report.started.clamp(batch.done, batch.ranks.len());
+            progress.returned.extend(batch.ranks.drain(begun..));
             // A task that waits behind another must not be lost with it for good.
             if self.retry && !batch.ranks.is_empty() {
                 let fitting = batch.done as u64 * BATCH_MILLIS / report.millis.max(1);
                 progress.extra = fitting.clamp(1, LARGEST_BATCH) - 1;
             }
         }
-        progress.running.insert(container, Batch { reported: true, ..batch });
+        progress.running.insert(container, Batch { kept: !report.lost, ..batch });
     }
 
     pub(super) fn exit(&mut self, container: ContainerId) {
@@ -159,8 +161,8 @@ impl Job {
             return;
         }
         // A member that was stopped for another's failure is not lost. But if its worker never
-        // answered, its loss may be what the other failed of.
-        let is_lost = !(batch.reported && batch.exited && stopped == Some(EndCause::Released));
+        // answered, or had lost it already, that may be what the other failed of.
+        let is_lost = !(batch.kept && batch.exited && stopped == Some(EndCause::Released));
         for &rank in batch.ranks[batch.done..].iter().filter(|_| is_lost) {
             match (self.retry, is_gang) {
                 (true, true) => progress.broken = true,
@@ -192,9 +194,9 @@ fields! {
     Progress {
         next, returned, running, extra, peers, broken, succeeded, failed, retried, failures, refusal
     }
-    Batch { ranks, done, reported, exited }
+    Batch { ranks, done, kept, exited }
     Failure { rank, node, status }
-    Report { statuses, started, millis }
+    Report { statuses, started, millis, lost }
 }
 
 #[cfg(test)]
@@ -227,7 +229,7 @@ mod tests {
                 let (&container, batch) = job.progress.running.first_key_value().unwrap();
                 let statuses: Vec<_> =
                     batch.ranks.iter().take(ran).map(|rank| u32::from(rank % 7 == 0)).collect();
-                let report = Report { started: statuses.len() + 1, statuses, millis };
+                let report = Report { started: statuses.len() + 1, statuses, millis, lost: false };
                 (0..reports).for_each(|_| job.report(container, &node, &report));
                 job.end((container, &node), None, false);
             }

@@ -9,6 +9,8 @@ mod fixtures;
 mod formats;
 mod jobs;
 mod nodes;
+#[cfg(target_os = "linux")]
+mod pauses;
 #[cfg(unix)]
 mod postgres;
 mod program;

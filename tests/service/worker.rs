@@ -42,7 +42,7 @@ fn signal(pid: u32, signal: Signal) {
 /// Starts a process that has left its parent, its session and its environment, and prints its id.
 const STRAY: &str = "setsid env -i sh -c 'sleep 999 & echo $!'";
 
-fn until(what: &str, mut holds: impl FnMut() -> bool) {
+pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < Duration::from_secs(60), "waited for {what}");
@@ -55,7 +55,7 @@ fn status(pid: u32) -> String {
 }
 
 /// Its letter in `ps`, and `Z` once it is dead.
-fn state(pid: &str) -> char {
+pub(crate) fn state(pid: &str) -> char {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or(") Z".into());
     stat.rsplit_once(") ").unwrap().1.chars().next().unwrap()
 }
@@ -123,13 +123,14 @@ impl Cluster {
     }
 
     /// That of the only worker.
-    fn guard(&self) -> u32 {
+    fn guard(&self) -> Option<u32> {
         let all = fs::read_dir("/proc").unwrap().flatten();
         let mut pids = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let is_ours = |pid: u32| {
             fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|at| at.starts_with(&self.folder))
         };
-        pids.find(|&pid| status(pid).starts_with("Name:\ttask-guard") && is_ours(pid)).unwrap()
+        let line = |pid| fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        pids.find(|&pid| line(pid) == b"task-guard\0guard\0--orphaned\0" && is_ours(pid))
     }
 
     fn detach(&self, script: &str) -> String {
@@ -291,9 +292,18 @@ fn a_task_that_cannot_be_paused_is_killed_and_runs_again() {
 fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
     let cluster = Cluster::new();
     let app = cluster.detach(&format!("echo $PPID $$; {STRAY}; sleep 999"));
-    let rounds =
-        ["worker", "by its file", "term", "with its children", "with its guard too", "executor"];
-    let mut attempts = 0;
+    let rounds = [
+        "worker",
+        "by its file",
+        "term",
+        "with its children",
+        "with its children, after its guard",
+        "with its guard too",
+        "executor",
+    ];
+    let work = cluster.folder.path().join("home/work/n");
+    let bystander = Command::new("sleep").arg("999").env("FAIRWEAVE_WORKER", work).spawn();
+    let (mut bystander, mut attempts) = (Process(bystander.unwrap()), 0);
     let mut next_attempt = || {
         attempts += 1;
         cluster.words(&app, 3 * attempts).split_off(3 * attempts - 3)
@@ -302,14 +312,19 @@ fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
         let mut worker = cluster.worker("n");
         let pids = next_attempt();
         let (first, executor) = (worker.0.id(), pids[0].parse().unwrap());
-        let guard = cluster.guard();
+        let mut guard = cluster.guard().unwrap();
+        if victims.ends_with("after its guard") {
+            signal(guard, Signal::SIGKILL);
+            until("another", || cluster.guard().is_some_and(|new| new != guard));
+            guard = cluster.guard().unwrap();
+        }
         let file = |pid| fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| file.ino());
         let program = fs::metadata(env!("CARGO_BIN_EXE_fairweave")).unwrap().ino();
         let is_child = |pid| status(pid).contains(&format!("PPid:\t{first}\n"));
         let mut killed = vec![executor, guard];
         killed.retain(|&pid| match victims {
             "executor" => pid == executor,
-            "with its children" => is_child(pid),
+            _ if victims.starts_with("with its children") => is_child(pid),
             "by its file" => file(pid) == Some(program),
             _ => victims == "with its guard too",
         });
@@ -326,6 +341,7 @@ fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
             next_attempt();
         }
     }
+    assert_eq!(bystander.0.try_wait().unwrap(), None);
 }
 
 #[test]
@@ -398,7 +414,11 @@ fn a_worker_without_root_keeps_its_token_and_program_from_jobs_of_its_own_accoun
     };
     refuses(&mut worker(""), "the token in fairweave-data/operator-token");
     refuses(worker("--users ann").env("FAIRWEAVE_TOKEN", &token), "fairweave-data/operator-token");
-    let mut service = Command::new(home.join("fairweave"));
+    std::os::unix::fs::symlink("fairweave", home.join("fw")).unwrap();
+    let mut service = Command::new(home.join("fw"));
+    if geteuid().is_root() {
+        service.gid(1);
+    }
     service.args(["serve", "--listen", "127.0.0.1:0", "--data", "elsewhere"]).current_dir(&home);
     let service = Server::spawn(service.uid(own.uid.as_raw()));
     fs::remove_file(home.join("fairweave-data/operator-token")).unwrap();
@@ -503,6 +523,39 @@ fn a_gangs_failure_stands_even_if_a_member_had_yet_to_start() {
     signal(slow, Signal::SIGCONT);
     assert_eq!(cluster.call(&format!("wait {}", app.trim())).0, 3);
     assert!(view().contains(r#""retried": 0"#), "{}", view());
+}
+
+#[test]
+fn a_gang_starts_again_if_a_member_fails_because_a_worker_has_lost_another() {
+    for executor_dies in [false, true] {
+        let cluster = Cluster::new();
+        let workers = ["m", "n"].map(|name| cluster.worker(&format!("{name} --grace 1h")));
+        // The member on m fails once the other has let go of a lock. That one is slow to end.
+        let script = r#"exec 9>lock; [ ! -e again ] || exit 0
+            if [ "${FAIRWEAVE_WORKER##*/}" = n ]; then
+                flock 9; trap 'flock -u 9' TERM; echo $PPID; touch locked
+                until [ -e go ]; do sleep 0.1; done; exit
+            fi
+            until [ -e locked ]; do sleep 0.1; done; touch again; flock 9; exit 7"#;
+        let app = cluster
+            .outcome(&mut cluster.script("--detach --dir . --count 2 --gang --cpus 2 ", script))
+            .1;
+        let (app, folder) = (app.trim(), cluster.folder.path());
+        let executor = cluster.words(app, 1)[0].parse().unwrap();
+        until("both members", || folder.join("again").exists());
+        let view = || cluster.call(&format!("explain {app} --json")).1;
+        if executor_dies {
+            signal(executor, Signal::SIGKILL);
+        } else {
+            signal(workers[1].0.id(), Signal::SIGTERM);
+        }
+        until("a failure", || {
+            view().contains(r#""failed": 1"#) || !view().contains(r#""retried": 0"#)
+        });
+        fs::write(folder.join("go"), "").unwrap();
+        let _third = cluster.worker("o");
+        assert_eq!(cluster.call(&format!("wait {app}")).0, 0, "{executor_dies}");
+    }
 }
 
 /// With this timeout a poll lasts for 30 s, so a worker that waited for one to end each time would

@@ -54,6 +54,8 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<(), Failure> {
     arguments.daemon.log.start();
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_name(super::worker::SERVICE);
     let loaded = arguments.config.as_ref().map(|path| arguments.config_options.load(path));
     let config = loaded.transpose()?.map(|loaded| loaded.config);
     daemon::block_on(serve(arguments, config, out))

@@ -50,6 +50,8 @@ pub(super) struct Container {
     started: Cell<u64>,
     /// Whether it has said that it starts no further task.
     closed: Cell<bool>,
+    /// Whether a task was cut short while the service still wanted it.
+    lost: Cell<bool>,
     pieces: Cell<u64>,
     /// The lease that its executor has.
     told_lease: Cell<Duration>,
@@ -65,7 +67,7 @@ struct Site<'a> {
 
 impl Container {
     pub(super) fn new(shared: Rc<Shared>, launch: Launch, orders: watch::Receiver<Order>) -> Self {
-        let (statuses, started, closed, pieces, told_lease) = Default::default();
+        let (statuses, started, closed, lost, pieces, told_lease) = Default::default();
         Self {
             shared,
             launch,
@@ -74,6 +76,7 @@ impl Container {
             statuses,
             started,
             closed,
+            lost,
             pieces,
             told_lease,
         }
@@ -253,6 +256,7 @@ impl Container {
             reply = self.direct(&mut executor.link, task) => reply,
         };
         let is_wanted = || *self.orders.borrow() == Order::Run;
+        self.lost.set(is_wanted() && matches!(reply, None | Some(Reply::Unpaused(_))));
         let status = match reply {
             Some(Reply::Ended(status)) => status,
             Some(Reply::Unstarted(why)) => return Err(why),
@@ -360,6 +364,7 @@ impl Container {
             statuses: self.statuses.clone(),
             started: self.started.get(),
             ran_ms: self.began.elapsed().as_millis() as u64,
+            lost: self.lost.get() || self.shared.is_leaving.get(),
         }));
     }
 }

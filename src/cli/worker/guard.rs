@@ -1,17 +1,22 @@
 //! The guard: a process that waits for the worker to end, and then kills what is left of its tasks.
 //! Nothing else would, if their executors were stopped or killed together with the worker.
 
+use std::convert::Infallible;
 use std::ffi::CStr;
 use std::fs::File;
-use std::io::{self, PipeWriter};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::process::Stdio;
 
+use nix::sys::prctl;
 use nix::sys::signal::SigSet;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 
 use super::processes;
 use super::program::{self, Program};
 use crate::cli::Failure;
-use crate::cli::remote::refusal;
+use crate::cli::remote::{RETRY, refusal};
 
 /// It shares no word with the worker's command or the executors', so that a kill by name misses it.
 const NAME: &CStr = c"task-guard";
@@ -22,12 +27,37 @@ pub(in crate::cli) struct Arguments {
     orphaned: bool,
 }
 
-/// The guard acts once the pipe is closed. It keeps the folder's `lock` until it is done, so that it
-/// cannot kill the tasks of the next worker.
-pub(super) fn start(program: &Program, lock: File) -> io::Result<PipeWriter> {
-    let (theirs, ours) = io::pipe()?;
-    let mut command = program.command(NAME);
-    match command.arg("guard").stdin(theirs).stdout(lock).status()? {
+/// The worker's side. The guard acts once this is dropped.
+pub(super) struct Guard {
+    /// The folder's. The guard keeps it until it is done, so it cannot kill the next worker's tasks.
+    lock: File,
+    link: UnixStream,
+}
+
+impl Guard {
+    pub(super) fn start(program: &Program, lock: File) -> io::Result<Self> {
+        Ok(Self { link: spawn(program, &lock)?, lock })
+    }
+
+    /// Starts another whenever it is killed, until that fails.
+    pub(super) async fn keep(&mut self, program: &Program) -> io::Result<Infallible> {
+        loop {
+            let _ = self.link.read_u8().await;
+            tracing::warn!("the tasks' guard was killed; starting another");
+            tokio::time::sleep(RETRY).await;
+            self.link = spawn(program, &self.lock)?;
+        }
+    }
+}
+
+fn spawn(program: &Program, lock: &File) -> io::Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let (theirs, mut command) = (theirs.into_std()?, program.command(NAME));
+    theirs.set_nonblocking(false)?;
+    command.arg("guard").stdin(OwnedFd::from(theirs)).stdout(lock.try_clone()?);
+    let adopts = prctl::get_child_subreaper()?;
+    let status = prctl::set_child_subreaper(false).map(|()| command.status());
+    match prctl::set_child_subreaper(adopts).and(status)?? {
         status if status.success() => Ok(ours),
         status => Err(io::Error::other(format!("their guard ends with {status}"))),
     }

@@ -35,6 +35,7 @@ use cgroups::Cgroups;
 pub(super) use executor::run as execute;
 pub(super) use guard::{Arguments as GuardArguments, run as guard};
 pub(super) use launch::run as launch;
+pub(super) use token::SERVICE;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -1,6 +1,6 @@
 //! Tells the service what the node has, and obeys the answer.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io;
@@ -15,10 +15,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, watch}
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 
+use super::Settings;
 use super::container::{Container, Order};
 use super::executor::{Executors, uptime};
+use super::guard::Guard;
+use super::processes::{self, PATIENCE};
 use super::program::Program;
-use super::{Settings, guard, processes};
 use crate::cli::Failure;
 use crate::cli::daemon::{allow_many_files, stop_signal};
 use crate::cli::remote::{RETRY, refusal};
@@ -50,6 +52,7 @@ pub(super) struct Shared {
     /// Until this uptime the service will not give the node's tasks to another.
     pub(super) lease: watch::Sender<Duration>,
     pub(super) executors: Executors,
+    pub(super) is_leaving: Cell<bool>,
     messages: mpsc::UnboundedSender<Message>,
     output: Arc<Semaphore>,
     free_gpus: (Semaphore, RefCell<Vec<String>>),
@@ -83,12 +86,14 @@ pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     }
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refusal)?;
+    let entered = runtime.enter();
     // If whoever started the worker ignores SIGCHLD, no child's status could be read.
-    drop(runtime.block_on(async { signal(SignalKind::child()) }).map_err(refusal)?);
+    drop(signal(SignalKind::child()).map_err(refusal)?);
     let program = Program::new(&settings.work).map_err(unfit)?;
-    let _guard = lock.try_clone().and_then(|lock| guard::start(&program, lock)).map_err(unfit)?;
+    let mut guard = Guard::start(&program, lock).map_err(unfit)?;
+    drop(entered);
     let (mut node, containers) = (Node::new(settings, program)?, LocalSet::new());
-    let outcome = containers.block_on(&runtime, serve(&mut node));
+    let outcome = containers.block_on(&runtime, serve(&mut node, &mut guard));
     // Nothing is reported from here on, so these kills cannot pass for the tasks' own ends.
     drop(containers);
     node.shared.executors.kill();
@@ -104,7 +109,9 @@ fn lock(settings: &Settings) -> Result<File, Failure> {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(why)) => return Err(unusable(why)),
-            Err(_) if start.elapsed() < HANDOVER => std::thread::sleep(Duration::from_millis(10)),
+            Err(_) if start.elapsed() < PATIENCE + HANDOVER => {
+                std::thread::sleep(Duration::from_millis(10))
+            }
             Err(_) => {
                 return Err(refusal(format!(
                     "node {:?} has a worker here; give another --name",
@@ -115,16 +122,18 @@ fn lock(settings: &Settings) -> Result<File, Failure> {
     }
 }
 
-async fn serve(node: &mut Node) -> Result<(), Failure> {
-    let signal = stop_signal().map_err(refusal)?;
-    node.shared.executors.check().await.map_err(unfit)?;
+async fn serve(node: &mut Node, guard: &mut Guard) -> Result<(), Failure> {
+    let (signal, shared) = (stop_signal().map_err(refusal)?, node.shared.clone());
+    shared.executors.check().await.map_err(unfit)?;
     tokio::select! {
         outcome = node.serve() => return outcome,
+        Err(why) = guard.keep(&shared.executors.program) => return Err(unfit(why)),
         () = signal => {}
     }
     let again = stop_signal().map_err(refusal)?;
     tracing::info!("stopping the tasks, which will run elsewhere");
     node.news.healthy = false;
+    shared.is_leaving.set(true);
     let jobs = node.held.values().filter(|(_, is_job)| *is_job);
     jobs.for_each(|(orders, _)| order(orders, Order::Stop));
     let patience = node.shared.settings.grace.saturating_add(HANDOVER);
@@ -162,6 +171,7 @@ impl Node {
         let shared = Rc::new(Shared {
             lease: watch::Sender::default(),
             executors,
+            is_leaving: Cell::new(false),
             messages: sender,
             output: Arc::new(Semaphore::new(OUTPUT_BYTES)),
             free_gpus: (Semaphore::new(settings.gpus.len()), settings.gpus.clone().into()),
@@ -268,12 +278,13 @@ impl Node {
                 Some((orders, _)) => order(orders, new),
                 None => {
                     // With no report it would count as lost, and a gang that has failed would run again.
-                    let (statuses, started, ran_ms) = Default::default();
+                    let (statuses, started, ran_ms, lost) = Default::default();
                     self.news.reports.push(TaskReport {
                         container: name,
                         statuses,
                         started,
                         ran_ms,
+                        lost,
                     });
                     self.news.exited.push(name);
                 }

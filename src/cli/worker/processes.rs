@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -40,28 +39,28 @@ pub(super) fn others() -> impl Iterator<Item = Pid> {
     numbers_in("/proc").map(Pid::from_raw).filter(move |&pid| pid != own)
 }
 
-/// The number that stands for a worker's folder.
-fn mark(folder: &Path) -> rlim_t {
+/// The limit on file locks that stands for a worker's folder, and the hard limit. Linux passes it on
+/// even to a process with a new environment, but does not enforce it. `None` if it cannot be set.
+fn mark(folder: &Path) -> Option<(rlim_t, rlim_t)> {
     let digits = &fingerprint(&folder.to_string_lossy())[..15];
-    u64::from_str_radix(digits, 16).expect("it is in hex") as rlim_t
+    let mark = u64::from_str_radix(digits, 16).ok()? as rlim_t;
+    Some((mark, getrlimit(RLIMIT_LOCKS).ok()?.1)).filter(|(mark, most)| mark < most)
 }
 
-/// Marks this process and all that it starts, even with a new environment. Linux passes on the limit
-/// on file locks, but does not enforce it.
-pub(super) fn mark_for_worker(folder: &Path) {
-    let _ =
-        getrlimit(RLIMIT_LOCKS).and_then(|(_, most)| setrlimit(RLIMIT_LOCKS, mark(folder), most));
+/// Marks this process and all that it starts.
+pub(super) fn mark_for_worker(folder: &Path) -> nix::Result<()> {
+    mark(folder).map_or(Ok(()), |(mark, most)| setrlimit(RLIMIT_LOCKS, mark, most))
 }
 
-/// Those that have a worker's mark or its folder in their environment, and all below them.
+/// Those that have a worker's mark, and all below them. If it has none, its variable serves.
 pub(super) fn of_worker(folder: &Path) -> Processes {
-    let variable = [WORKER.as_bytes(), b"=", folder.as_os_str().as_bytes()].concat();
-    let mark = mark(folder).to_string();
+    let (file, separator, word) = match mark(folder) {
+        Some((mark, _)) => ("limits", b' ', mark.to_string()),
+        None => ("environ", 0, format!("{WORKER}={}", folder.display())),
+    };
     let is_marked = |pid: &Pid| {
-        let limits = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();
-        let environment = || fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        limits.split_whitespace().any(|word| word == mark)
-            || environment().split(|&byte| byte == 0).any(|found| found == variable)
+        let all = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        all.split(|&byte| byte == separator).any(|found| found == word.as_bytes())
     };
     let marked: Vec<_> = others().filter(is_marked).collect();
     let all = below(marked.clone(), &Processes::new()).into_iter().chain(marked);
@@ -78,6 +77,16 @@ pub(super) fn threads(process: Pid) -> impl Iterator<Item = (Pid, u8)> {
     let all = numbers_in(&format!("/proc/{process}/task"));
     all.filter_map(|id| Some((Pid::from_raw(id), stat(id)?.0)))
         .filter(|(_, state)| !b"ZX".contains(state))
+}
+
+/// Reaps the dead threads that this process traces. A whole process is left to its parent.
+pub(super) fn reap_traced_threads() {
+    for pid in descendants(&Processes::new()) {
+        let others = numbers_in(&format!("/proc/{pid}/task")).filter(|&id| id != pid.as_raw());
+        for id in others.filter(|&id| stat(id).is_some_and(|(state, _)| state == b'Z')) {
+            let _ = waitpid(Pid::from_raw(id), Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL));
+        }
+    }
 }
 
 /// The letter of a process's or thread's state, and its parent.

@@ -1,12 +1,13 @@
 //! Keeps the worker's token from its jobs.
 
+use std::ffi::CStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use axum::http::Method;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getuid};
 use serde::de::IgnoredAny;
 
 use super::accounts::Accounts;
@@ -18,6 +19,9 @@ use crate::config::Diagnostic;
 
 /// How long another process may show the token, as the shell that started the worker does until it ends.
 const SHOWN: Duration = Duration::from_secs(2);
+
+/// The name of a service's process, whatever its file is called.
+pub(in crate::cli) const SERVICE: &CStr = c"fairweave";
 
 /// Keeps other processes of the same account from this one's memory and environment.
 pub(super) fn hide() -> Result<(), Failure> {
@@ -75,9 +79,10 @@ fn secrets_of_service(remote: &Remote, accounts: &Accounts) -> Result<Option<Str
     let call = remote.insist::<IgnoredAny>((Method::GET, "/v1/whoami"), "", Duration::MAX);
     block_on(async { Ok(call.await?) })?;
     let read = |pid, file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let own = format!("\nUid:\t{}\t", getuid());
     let serves = |&pid: &Pid| {
-        fs::read_link(format!("/proc/{pid}/cwd")).is_ok()
-            && read(pid, "comm") == read(Pid::this(), "comm")
+        String::from_utf8_lossy(&read(pid, "status")).contains(&own)
+            && read(pid, "comm").trim_ascii_end() == SERVICE.to_bytes()
             && read(pid, "cmdline").split(|&byte| byte == 0).nth(1) == Some(b"serve")
     };
     Ok(processes::others()

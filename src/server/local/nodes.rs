@@ -168,11 +168,12 @@ impl Local {
     fn take_reports(&self, node: &str, heartbeat: &Heartbeat) -> bool {
         let (ledger, mut alone) = (self.journal.ledger(), false);
         let exited: BTreeSet<_> = heartbeat.exited.iter().collect();
-        for TaskReport { container, statuses, started, ran_ms } in &heartbeat.reports {
+        for TaskReport { container, statuses, started, ran_ms, lost } in &heartbeat.reports {
             if job_on(&ledger, node, *container).is_some() {
                 let statuses = statuses.iter().map(|&status| status.into());
                 let started = usize::try_from(*started).unwrap_or(usize::MAX);
-                let report = Report { statuses: statuses.collect(), started, millis: *ran_ms };
+                let report =
+                    Report { statuses: statuses.collect(), started, millis: *ran_ms, lost: *lost };
                 self.journal.defer(Entry::Report(container.0, Box::new(report)));
                 alone |= !exited.contains(container);
             }

@@ -78,6 +78,10 @@ pub(crate) struct TaskReport {
     pub(crate) started: u64,
     /// For how long the container has run.
     pub(crate) ran_ms: u64,
+    /// The worker has cut a task short of its own accord. A gang then starts again, even if another
+    /// member has failed since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lost: bool,
 }
 
 /// A piece of what a task wrote.

@@ -75,7 +75,7 @@ impl Link {
 
 /// All that a worker has.
 pub(super) struct Executors {
-    program: Program,
+    pub(super) program: Program,
     /// What was below the worker before it began, such as a `tee` for its log.
     foreign: Processes,
     running: RefCell<Processes>,

@@ -1,8 +1,9 @@
-//! Pauses a task in ways that its programs do not notice: by freezing its cgroup, and by tracing any
-//! process outside that. SIGSTOP will not do, since a parent hears of it and may take it for an end.
+//! Pauses a task without a signal: by freezing its cgroup, and by tracing any process outside that.
+//! SIGSTOP will not do, since a parent hears of it and may take it for an end.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
@@ -28,23 +29,40 @@ pub(super) struct Pause {
     pub(super) failure: Option<String>,
 }
 
+struct Tracer {
+    /// What is in this cgroup needs no tracing. `su` and `systemd-run --scope`, among others, leave it.
+    frozen: Option<PathBuf>,
+    refusals: BTreeMap<Pid, Instant>,
+}
+
 impl Pause {
     pub(super) fn begin(task: &Task) -> io::Result<Self> {
         // Linux before 5.2 cannot freeze one.
         let frozen = task.cgroup.clone().filter(|cgroup| cgroups::freeze(cgroup, true).is_ok());
-        let ((say, said), (end, ended)) = (mpsc::channel(), mpsc::channel());
-        let (cgroup, ids) = (frozen.clone(), task.ids());
+        let ((tell_id, id), (say, said)) = (mpsc::channel(), mpsc::channel());
+        let (end, ended) = mpsc::channel();
+        let (tracer, ids) =
+            (Tracer { frozen: frozen.clone(), refusals: BTreeMap::new() }, task.ids());
         thread::Builder::new().spawn(move || {
+            let _ = tell_id.send(gettid());
             // In a container root may lack the right to trace other accounts.
             if let Some((user, group)) = ids {
                 let _ = set_thread_res_gid(Gid::from_raw(group), None, None);
                 let _ = set_thread_res_uid(Uid::from_raw(user), None, None);
             }
-            let _ = say.send((gettid(), trace_descendants(cgroup.as_deref()).err()));
+            let _ = say.send(tracer.hold_all(&ended).err());
             let _ = ended.recv();
         })?;
-        let (tracer, failure) = said.recv().map_err(io::Error::other)?;
-        Ok(Self { frozen, tracer: Some((tracer, end)), failure })
+        let (id, start) = (id.recv().map_err(io::Error::other)?, Instant::now());
+        let failure = loop {
+            match said.recv_timeout(20 * POLL) {
+                Ok(failure) => break failure,
+                // An exec waits for that, and keeps the tracer waiting meanwhile.
+                Err(Timeout) if start.elapsed() < PATIENCE => processes::reap_traced_threads(),
+                Err(_) => break Some("its processes do not all stop".into()),
+            }
+        };
+        Ok(Self { frozen, tracer: Some((id, end)), failure })
     }
 }
 
@@ -59,33 +77,35 @@ impl Drop for Pause {
     }
 }
 
-/// Stops every thread below this process that is not in the `frozen` cgroup. `su` and
-/// `systemd-run --scope`, among others, move to another.
-fn trace_descendants(frozen: Option<&Path>) -> Result<(), String> {
-    let is_frozen =
-        |pid| frozen.is_some_and(|own| cgroups::of(pid).is_some_and(|its| its.starts_with(own)));
-    let start = Instant::now();
-    loop {
-        let (is_late, mut is_settled) = (start.elapsed() > REFUSAL, true);
-        let all = processes::descendants(&Processes::new());
-        for pid in all.into_iter().filter(|&pid| !is_frozen(pid)) {
-            for (id, state) in processes::threads(pid) {
-                let seized = ptrace::seize(id, ptrace::Options::empty());
-                let is_held = ptrace::interrupt(id).is_ok();
-                // One that had not stopped may have started another since the search.
-                is_settled &= is_held && seized.is_err() && !b"RS".contains(&state);
-                if let Err(why) = seized
-                    && (is_late && !is_held)
-                    && processes::threads(pid).any(|(live, _)| live == id)
-                {
-                    let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-                    return Err(format!("{} cannot be traced: {}", name.trim(), why.desc()));
-                }
+impl Tracer {
+    fn hold_all(mut self, ended: &mpsc::Receiver<()>) -> Result<(), String> {
+        // A thread may have started another just before it stopped, which only a second pass finds.
+        let mut quiet_passes = 0;
+        while quiet_passes < 2 && ended.recv_timeout(POLL) == Err(Timeout) {
+            quiet_passes = if self.pass()? { quiet_passes + 1 } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// Stops every thread that it finds below this process. True if all had stopped already.
+    fn pass(&mut self) -> Result<bool, String> {
+        let is_frozen =
+            |own: &PathBuf, pid| cgroups::of(pid).is_some_and(|its| its.starts_with(own));
+        let mut all = processes::descendants(&Processes::new());
+        all.retain(|&pid| !self.frozen.as_ref().is_some_and(|own| is_frozen(own, pid)));
+        let (earlier, mut is_quiet) = (std::mem::take(&mut self.refusals), true);
+        for (id, state) in all.into_iter().flat_map(processes::threads) {
+            let seized = ptrace::seize(id, ptrace::Options::empty());
+            let is_held = ptrace::interrupt(id).is_ok();
+            is_quiet &= is_held && seized.is_err() && !b"RS".contains(&state);
+            let Some(why) = seized.err().filter(|_| !is_held) else { continue };
+            let since = earlier.get(&id).copied().unwrap_or_else(Instant::now);
+            if since.elapsed() > REFUSAL {
+                let name = fs::read_to_string(format!("/proc/{id}/comm")).unwrap_or_default();
+                return Err(format!("{} cannot be traced: {}", name.trim(), why.desc()));
             }
+            self.refusals.insert(id, since);
         }
-        if is_settled || is_late && start.elapsed() > PATIENCE {
-            return Ok(());
-        }
-        thread::sleep(POLL);
+        Ok(is_quiet)
     }
 }

@@ -39,8 +39,8 @@ struct Running {
 }
 
 pub(in crate::cli) fn run() -> Result<(), Failure> {
-    processes::mark_for_worker(&program::begin(super::NAME)?);
-    prctl::set_child_subreaper(true).map_err(refusal)?;
+    let folder = program::begin(super::NAME)?;
+    processes::mark_for_worker(&folder).and(prctl::set_child_subreaper(true)).map_err(refusal)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let mut running = None;
     let outcome = runtime.and_then(|runtime| runtime.block_on(serve(&mut running)));
