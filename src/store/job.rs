@@ -128,7 +128,9 @@ impl Job {
             batch.done += 1;
             match status {
                 0 => progress.succeeded += 1,
-                _ => progress.fail(Failure { rank, node: node.clone(), status: Some(status) }),
+                _ => {
+                    progress.fail(Failure { rank, node: node.clone(), status: Some(status) }, false)
+                }
             }
         }
         if !is_gang {
@@ -170,7 +172,9 @@ impl Job {
                     progress.retried += 1;
                     progress.returned.push_back(rank);
                 }
-                (false, _) => progress.fail(Failure { rank, node: node.clone(), status: None }),
+                (false, _) => {
+                    progress.fail(Failure { rank, node: node.clone(), status: None }, is_gang)
+                }
             }
         }
         if progress.broken && progress.running.is_empty() {
@@ -181,11 +185,11 @@ impl Job {
 }
 
 impl Progress {
-    fn fail(&mut self, failure: Failure) {
+    /// A gang's loss counts as `first`, since the other members may have failed of it.
+    fn fail(&mut self, failure: Failure, first: bool) {
         self.failed += 1;
-        if self.failures.len() < FAILURES {
-            self.failures.push(failure);
-        }
+        self.failures.insert(if first { 0 } else { self.failures.len() }, failure);
+        self.failures.truncate(FAILURES);
     }
 }
 

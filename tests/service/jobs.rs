@@ -145,6 +145,11 @@ async fn a_gang_stops_at_a_failure_but_starts_again_if_a_member_was_lost() {
     }
     let tasks = outcome(&operator, app).await["tasks"].take();
     assert_eq!([&tasks["status"], &tasks["failed"], &tasks["retried"]], [4, 1, 2]);
+
+    let once = submit(&operator, "b", json!({"count": 2, "gang": true, "retry": false})).await;
+    end(&operator, "m", &launch(&operator, "m").await, &[4]).await;
+    register(&operator, "n", "3").await;
+    assert_eq!(outcome(&operator, once).await["tasks"]["status"], 125);
 }
 
 #[tokio::test]

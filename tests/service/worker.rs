@@ -291,7 +291,9 @@ fn a_task_that_cannot_be_paused_is_killed_and_runs_again() {
 #[test]
 fn a_worker_that_is_killed_leaves_no_orphan_and_its_task_runs_again() {
     let cluster = Cluster::new();
-    let app = cluster.detach(&format!("echo $PPID $$; {STRAY}; sleep 999"));
+    // The first process loses its limits, as under `su`.
+    let last = "exec bash -c 'ulimit -x unlimited; echo $$; sleep 999'";
+    let app = cluster.detach(&format!("echo $PPID; {STRAY}; {last}"));
     let rounds = [
         "worker",
         "by its file",
@@ -556,6 +558,22 @@ fn a_gang_starts_again_if_a_member_fails_because_a_worker_has_lost_another() {
         let _third = cluster.worker("o");
         assert_eq!(cluster.call(&format!("wait {app}")).0, 0, "{executor_dies}");
     }
+}
+
+#[test]
+fn a_gangs_failure_stands_if_the_worker_leaves_while_the_others_stop() {
+    let cluster = Cluster::new();
+    let mut worker = cluster.worker("n --grace 1h");
+    let script = "if [ $FAIRWEAVE_RANK = 0 ]; then until [ -e up ]; do sleep 0.1; done; exit 3; fi
+        trap 'echo notice' TERM; touch up; until [ -e go ]; do sleep 0.1; done";
+    let app = cluster.outcome(&mut cluster.script("--detach --dir . --count 2 --gang ", script)).1;
+    cluster.words(app.trim(), 1);
+    signal(worker.0.id(), Signal::SIGTERM);
+    until("its leaving", || cluster.call("status --json").1.contains(r#""state": "unhealthy""#));
+    fs::write(cluster.folder.path().join("go"), "").unwrap();
+    assert!(worker.0.wait().unwrap().success());
+    let view = cluster.call(&format!("explain {} --json", app.trim())).1;
+    assert!(view.contains(r#""retried": 0"#) && view.contains(r#""failed": 1"#), "{view}");
 }
 
 /// With this timeout a poll lasts for 30 s, so a worker that waited for one to end each time would

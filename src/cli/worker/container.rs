@@ -38,6 +38,8 @@ pub(super) enum Order {
     Run,
     /// With notice.
     Stop,
+    /// The same, but because the worker is leaving.
+    Leave,
     Kill,
 }
 
@@ -256,11 +258,11 @@ impl Container {
             reply = self.direct(&mut executor.link, task) => reply,
         };
         let is_wanted = || *self.orders.borrow() == Order::Run;
-        self.lost.set(is_wanted() && matches!(reply, None | Some(Reply::Unpaused(_))));
         let status = match reply {
             Some(Reply::Ended(status)) => status,
             Some(Reply::Unstarted(why)) => return Err(why),
             Some(Reply::Unpaused(why)) => {
+                self.lost.set(true);
                 let what =
                     "the task was killed, since the service was away and it could not be paused";
                 self.say(rank, &format!("{what} ({why})")).await;
@@ -268,6 +270,7 @@ impl Container {
             }
             None => {
                 self.closed.set(true);
+                self.lost.set(is_wanted());
                 let code = executor.end().await;
                 if code.is_some() && is_wanted() {
                     return Err((NOT_RUN, "its executor has failed".into()));
@@ -364,7 +367,7 @@ impl Container {
             statuses: self.statuses.clone(),
             started: self.started.get(),
             ran_ms: self.began.elapsed().as_millis() as u64,
-            lost: self.lost.get() || self.shared.is_leaving.get(),
+            lost: self.lost.get() || *self.orders.borrow() == Order::Leave,
         }));
     }
 }

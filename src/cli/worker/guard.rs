@@ -1,7 +1,6 @@
 //! The guard: a process that waits for the worker to end, and then kills what is left of its tasks.
 //! Nothing else would, if their executors were stopped or killed together with the worker.
 
-use std::convert::Infallible;
 use std::ffi::CStr;
 use std::fs::File;
 use std::io;
@@ -39,13 +38,21 @@ impl Guard {
         Ok(Self { link: spawn(program, &lock)?, lock })
     }
 
-    /// Starts another whenever it is killed, until that fails.
-    pub(super) async fn keep(&mut self, program: &Program) -> io::Result<Infallible> {
+    /// Starts another whenever it is killed. It never returns.
+    pub(super) async fn keep(&mut self, program: &Program) {
         loop {
             let _ = self.link.read_u8().await;
-            tracing::warn!("the tasks' guard was killed; starting another");
             tokio::time::sleep(RETRY).await;
-            self.link = spawn(program, &self.lock)?;
+            match spawn(program, &self.lock) {
+                Ok(link) => {
+                    tracing::warn!("the tasks' guard was killed, and has been replaced");
+                    self.link = link;
+                }
+                Err(cause) => tracing::warn!(%cause, "cannot replace the tasks' guard yet"),
+            }
+            // Meanwhile the worker adopted nothing, not even the tasks of an executor that was killed.
+            let all = || processes::of_worker(&program.folder).into_iter();
+            processes::kill_all(|| all().filter(|&pid| processes::is_outside(pid)).collect());
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Tells the service what the node has, and obeys the answer.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io;
@@ -52,7 +52,6 @@ pub(super) struct Shared {
     /// Until this uptime the service will not give the node's tasks to another.
     pub(super) lease: watch::Sender<Duration>,
     pub(super) executors: Executors,
-    pub(super) is_leaving: Cell<bool>,
     messages: mpsc::UnboundedSender<Message>,
     output: Arc<Semaphore>,
     free_gpus: (Semaphore, RefCell<Vec<String>>),
@@ -127,15 +126,15 @@ async fn serve(node: &mut Node, guard: &mut Guard) -> Result<(), Failure> {
     shared.executors.check().await.map_err(unfit)?;
     tokio::select! {
         outcome = node.serve() => return outcome,
-        Err(why) = guard.keep(&shared.executors.program) => return Err(unfit(why)),
+        () = guard.keep(&shared.executors.program) => {}
         () = signal => {}
     }
     let again = stop_signal().map_err(refusal)?;
     tracing::info!("stopping the tasks, which will run elsewhere");
     node.news.healthy = false;
-    shared.is_leaving.set(true);
-    let jobs = node.held.values().filter(|(_, is_job)| *is_job);
-    jobs.for_each(|(orders, _)| order(orders, Order::Stop));
+    let jobs =
+        node.held.values().filter(|(orders, is_job)| *is_job && *orders.borrow() == Order::Run);
+    jobs.for_each(|(orders, _)| order(orders, Order::Leave));
     let patience = node.shared.settings.grace.saturating_add(HANDOVER);
     tokio::select! {
         outcome = tokio::time::timeout(patience, node.serve()) => outcome.unwrap_or(Ok(())),
@@ -171,7 +170,6 @@ impl Node {
         let shared = Rc::new(Shared {
             lease: watch::Sender::default(),
             executors,
-            is_leaving: Cell::new(false),
             messages: sender,
             output: Arc::new(Semaphore::new(OUTPUT_BYTES)),
             free_gpus: (Semaphore::new(settings.gpus.len()), settings.gpus.clone().into()),
@@ -293,8 +291,11 @@ impl Node {
         for launch in launch {
             tracing::debug!(container = %launch.container.0, app = launch.app, "launching");
             let is_job = launch.tasks.is_some();
-            let (orders, heard) =
-                watch::channel(if is_job && !self.news.healthy { Order::Stop } else { Order::Run });
+            let (orders, heard) = watch::channel(if is_job && !self.news.healthy {
+                Order::Leave
+            } else {
+                Order::Run
+            });
             self.held.insert(launch.container, (orders, is_job));
             spawn_local(Container::new(self.shared.clone(), launch, heard).run());
         }

@@ -13,11 +13,14 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, getpid};
 
 use crate::server::common::fingerprint;
-use crate::server::wire::variables::WORKER;
+use crate::server::wire::variables::{CONTAINER, WORKER};
 
 /// How long processes get to obey a signal. One that hangs in the kernel runs none of its own code
 /// before it does.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The state of a thread that will run no more of its own code, but may still hold files and memory.
+pub(super) const EXITING: u8 = b'E';
 
 pub(super) type Processes = BTreeSet<Pid>;
 
@@ -39,28 +42,30 @@ pub(super) fn others() -> impl Iterator<Item = Pid> {
     numbers_in("/proc").map(Pid::from_raw).filter(move |&pid| pid != own)
 }
 
-/// The limit on file locks that stands for a worker's folder, and the hard limit. Linux passes it on
-/// even to a process with a new environment, but does not enforce it. `None` if it cannot be set.
-fn mark(folder: &Path) -> Option<(rlim_t, rlim_t)> {
+/// The limit on file locks that stands for a worker's folder. Linux passes it on even to a process
+/// with a new environment, but does not enforce it.
+fn mark(folder: &Path) -> rlim_t {
     let digits = &fingerprint(&folder.to_string_lossy())[..15];
-    let mark = u64::from_str_radix(digits, 16).ok()? as rlim_t;
-    Some((mark, getrlimit(RLIMIT_LOCKS).ok()?.1)).filter(|(mark, most)| mark < most)
+    u64::from_str_radix(digits, 16).expect("it is in hex") as rlim_t
 }
 
-/// Marks this process and all that it starts.
-pub(super) fn mark_for_worker(folder: &Path) -> nix::Result<()> {
-    mark(folder).map_or(Ok(()), |(mark, most)| setrlimit(RLIMIT_LOCKS, mark, most))
+/// Marks this process and all that it starts, unless a hard limit forbids it.
+pub(super) fn mark_for_worker(folder: &Path) {
+    let _ =
+        getrlimit(RLIMIT_LOCKS).and_then(|(_, most)| setrlimit(RLIMIT_LOCKS, mark(folder), most));
 }
 
-/// Those that have a worker's mark, and all below them. If it has none, its variable serves.
+/// Those that have a worker's mark or, since `su` resets limits, the variables of one of its tasks.
+/// And all below them.
 pub(super) fn of_worker(folder: &Path) -> Processes {
-    let (file, separator, word) = match mark(folder) {
-        Some((mark, _)) => ("limits", b' ', mark.to_string()),
-        None => ("environ", 0, format!("{WORKER}={}", folder.display())),
-    };
-    let is_marked = |pid: &Pid| {
+    let has = |pid: &Pid, file, text: &str| {
         let all = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        all.split(|&byte| byte == separator).any(|found| found == word.as_bytes())
+        format!("\0{}", String::from_utf8_lossy(&all)).contains(text)
+    };
+    let mark = format!(" {} ", mark(folder));
+    let variables = [format!("\0{WORKER}={}\0", folder.display()), format!("\0{CONTAINER}=")];
+    let is_marked = |pid: &Pid| {
+        has(pid, "limits", &mark) || variables.iter().all(|text| has(pid, "environ", text))
     };
     let marked: Vec<_> = others().filter(is_marked).collect();
     let all = below(marked.clone(), &Processes::new()).into_iter().chain(marked);
@@ -72,7 +77,13 @@ pub(super) fn descendants(spared: &Processes) -> Processes {
     below(vec![getpid()], spared)
 }
 
-/// Those of a process that live, each with the letter of its state.
+/// Whether it is surely not below this one.
+pub(super) fn is_outside(process: Pid) -> bool {
+    let ancestors = std::iter::successors(Some(process), |pid| Some(stat(pid.as_raw())?.1));
+    ancestors.take_while(|&pid| pid != getpid()).any(|pid| pid.as_raw() == 0)
+}
+
+/// Those of a process that live, each with the letter of its state, or [`EXITING`].
 pub(super) fn threads(process: Pid) -> impl Iterator<Item = (Pid, u8)> {
     let all = numbers_in(&format!("/proc/{process}/task"));
     all.filter_map(|id| Some((Pid::from_raw(id), stat(id)?.0)))
@@ -95,7 +106,10 @@ fn stat(id: i32) -> Option<(u8, Pid)> {
     // The program's name comes first, in brackets, and may hold any bytes.
     let rest = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     let mut fields = rest.split_whitespace();
-    Some((fields.next()?.bytes().next()?, Pid::from_raw(fields.next()?.parse().ok()?)))
+    let (state, parent) = (fields.next()?.bytes().next()?, fields.next()?.parse().ok()?);
+    // Linux calls this flag PF_EXITING.
+    let exits = fields.nth(4)?.parse::<u64>().ok()? & 4 != 0 && !b"ZX".contains(&state);
+    Some((if exits { EXITING } else { state }, Pid::from_raw(parent)))
 }
 
 fn below(roots: Vec<Pid>, spared: &Processes) -> Processes {

@@ -27,7 +27,7 @@ const INHERITED: [&str; 8] =
 pub(super) struct Program {
     file: File,
     /// The worker's.
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
 }
 
 impl Program {

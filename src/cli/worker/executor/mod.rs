@@ -44,7 +44,7 @@ pub(super) enum Command<T = Task> {
 pub(super) enum Reply {
     Ended(u8),
     Unstarted(Unstarted),
-    /// It was killed when the lease ran out, for this reason.
+    /// It had no notice, and was killed for this reason when the lease ran out.
     Unpaused(String),
 }
 

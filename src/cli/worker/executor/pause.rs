@@ -13,7 +13,7 @@ use rustix::thread::{Gid, Uid, set_thread_res_gid, set_thread_res_uid};
 
 use crate::cli::worker::cgroups;
 use crate::cli::worker::launch::Task;
-use crate::cli::worker::processes::{self, PATIENCE, Processes};
+use crate::cli::worker::processes::{self, EXITING, PATIENCE, Processes};
 
 /// How long a thread may refuse to be traced, as it does while it changes its account.
 const REFUSAL: Duration = Duration::from_millis(200);
@@ -94,7 +94,8 @@ impl Tracer {
         let mut all = processes::descendants(&Processes::new());
         all.retain(|&pid| !self.frozen.as_ref().is_some_and(|own| is_frozen(own, pid)));
         let (earlier, mut is_quiet) = (std::mem::take(&mut self.refusals), true);
-        for (id, state) in all.into_iter().flat_map(processes::threads) {
+        let threads = all.into_iter().flat_map(processes::threads);
+        for (id, state) in threads.filter(|&(_, state)| state != EXITING) {
             let seized = ptrace::seize(id, ptrace::Options::empty());
             let is_held = ptrace::interrupt(id).is_ok();
             is_quiet &= is_held && seized.is_err() && !b"RS".contains(&state);

@@ -39,8 +39,8 @@ struct Running {
 }
 
 pub(in crate::cli) fn run() -> Result<(), Failure> {
-    let folder = program::begin(super::NAME)?;
-    processes::mark_for_worker(&folder).and(prctl::set_child_subreaper(true)).map_err(refusal)?;
+    processes::mark_for_worker(&program::begin(super::NAME)?);
+    prctl::set_child_subreaper(true).map_err(refusal)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let mut running = None;
     let outcome = runtime.and_then(|runtime| runtime.block_on(serve(&mut running)));
@@ -98,7 +98,7 @@ async fn serve(running: &mut Option<Running>) -> io::Result<()> {
         // The service may soon give the task to another node, and it must not run twice at once.
         if let Some(why) = running.as_mut().and_then(|it| it.set_paused(lease <= uptime()).err()) {
             kill_rest(running.take());
-            reply = Some(Reply::Unpaused(why));
+            reply = Some(if has_notice { Reply::Ended(NOT_RUN) } else { Reply::Unpaused(why) });
         }
         if let Some(reply) = reply {
             worker.send(&reply).await;
