@@ -363,6 +363,20 @@ fn the_task_of_a_stopped_worker_is_paused_before_it_runs_elsewhere() {
 }
 
 #[test]
+fn the_task_of_a_stopped_worker_is_killed_if_its_executor_cannot_pause_it() {
+    let cluster = Cluster::new();
+    let worker = cluster.worker("m --timeout 3s");
+    let apps = [(); 2].map(|()| cluster.detach(&format!("echo $PPID $$; {STRAY}; exec sleep 999")));
+    let pids = apps.each_ref().map(|app| cluster.words(app, 3));
+    signal(worker.0.id(), Signal::SIGSTOP);
+    signal(pids[0][0].parse().unwrap(), Signal::SIGSTOP);
+    signal(pids[1][0].parse().unwrap(), Signal::SIGKILL);
+    until("their end", || pids.iter().flatten().all(|pid| state(pid) == 'Z'));
+    signal(worker.0.id(), Signal::SIGCONT);
+    apps.iter().for_each(|app| drop(cluster.words(app, 6)));
+}
+
+#[test]
 fn a_task_that_stops_or_signals_its_executor_can_still_be_killed() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("n --grace 100ms");

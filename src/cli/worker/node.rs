@@ -89,7 +89,7 @@ pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     // If whoever started the worker ignores SIGCHLD, no child's status could be read.
     drop(signal(SignalKind::child()).map_err(refusal)?);
     let program = Program::new(&settings.work).map_err(unfit)?;
-    let mut guard = Guard::start(&program, lock).map_err(unfit)?;
+    let mut guard = Guard::start(&program, lock, settings.timeout).map_err(unfit)?;
     drop(entered);
     let (mut node, containers) = (Node::new(settings, program)?, LocalSet::new());
     let outcome = containers.block_on(&runtime, serve(&mut node, &mut guard));
@@ -126,7 +126,7 @@ async fn serve(node: &mut Node, guard: &mut Guard) -> Result<(), Failure> {
     shared.executors.check().await.map_err(unfit)?;
     tokio::select! {
         outcome = node.serve() => return outcome,
-        () = guard.keep(&shared.executors.program) => {}
+        () = guard.keep(&shared.executors.program, shared.lease.subscribe()) => {}
         () = signal => {}
     }
     let again = stop_signal().map_err(refusal)?;

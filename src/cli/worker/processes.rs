@@ -2,6 +2,7 @@
 //! calls block.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::CStr;
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -55,18 +56,26 @@ pub(super) fn mark_for_worker(folder: &Path) {
         getrlimit(RLIMIT_LOCKS).and_then(|(_, most)| setrlimit(RLIMIT_LOCKS, mark(folder), most));
 }
 
+fn has_text(process: Pid, file: &str, text: &str) -> bool {
+    let all = fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
+    format!("\0{}", String::from_utf8_lossy(&all)).contains(text)
+}
+
+fn has_mark(folder: &Path) -> impl Fn(&Pid) -> bool {
+    let mark = format!(" {} ", mark(folder));
+    move |&pid| has_text(pid, "limits", &mark)
+}
+
 /// Those that have a worker's mark or, since `su` resets limits, the variables of one of its tasks.
 /// And all below them.
 pub(super) fn of_worker(folder: &Path) -> Processes {
-    let has = |pid: &Pid, file, text: &str| {
-        let all = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        format!("\0{}", String::from_utf8_lossy(&all)).contains(text)
-    };
-    let mark = format!(" {} ", mark(folder));
     let variables = [format!("\0{WORKER}={}\0", folder.display()), format!("\0{CONTAINER}=")];
-    let is_marked = |pid: &Pid| {
-        has(pid, "limits", &mark) || variables.iter().all(|text| has(pid, "environ", text))
-    };
+    let has_mark = has_mark(folder);
+    marked_by(|pid| has_mark(pid) || variables.iter().all(|text| has_text(*pid, "environ", text)))
+}
+
+/// Those that are marked and all below them, if they live and can be killed.
+fn marked_by(is_marked: impl Fn(&Pid) -> bool) -> Processes {
     let marked: Vec<_> = others().filter(is_marked).collect();
     let all = below(marked.clone(), &Processes::new()).into_iter().chain(marked);
     all.filter(|&pid| kill(pid, None).is_ok() && threads(pid).next().is_some()).collect()
@@ -77,10 +86,22 @@ pub(super) fn descendants(spared: &Processes) -> Processes {
     below(vec![getpid()], spared)
 }
 
-/// Whether it is surely not below this one.
-pub(super) fn is_outside(process: Pid) -> bool {
-    let ancestors = std::iter::successors(Some(process), |pid| Some(stat(pid.as_raw())?.1));
-    ancestors.take_while(|&pid| pid != getpid()).any(|pid| pid.as_raw() == 0)
+/// Kills those that have a worker's mark, but for any that is a `keeper` or is below one. The variables
+/// do not count, since a healthy task may have passed them to a daemon such as Docker's.
+pub(super) fn kill_unless_below(folder: &Path, keeper: impl Fn(Pid) -> bool) {
+    // The line ends at 0, unless an ancestor dies meanwhile. The process is then left for the next time.
+    let has_none = |&process: &Pid| {
+        let line = std::iter::successors(Some(process), |pid| Some(stat(pid.as_raw())?.1));
+        line.take_while(|&pid| !keeper(pid)).any(|pid| pid.as_raw() == 0)
+    };
+    kill_all(|| marked_by(has_mark(folder)).into_iter().filter(has_none).collect());
+}
+
+/// Whether a process has this name, and is not stopped.
+pub(super) fn runs_as(process: Pid, name: &CStr) -> bool {
+    fs::read(format!("/proc/{process}/comm"))
+        .is_ok_and(|its| its.trim_ascii_end() == name.to_bytes())
+        && stat(process.as_raw()).is_some_and(|(state, _)| state != b'T')
 }
 
 /// Those of a process that live, each with the letter of its state, or [`EXITING`].

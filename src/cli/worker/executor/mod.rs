@@ -27,7 +27,7 @@ use super::program::Program;
 pub(in crate::cli) use process::run;
 
 /// It shares no word with the worker's command, so that a kill by name leaves it to kill the tasks.
-const NAME: &CStr = c"fw-executor";
+pub(super) const NAME: &CStr = c"fw-executor";
 
 /// To kill the task and end the executor, the worker hangs up.
 #[derive(Serialize, Deserialize)]
