@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::program::{self, Program};
-use super::{executor, processes};
+use super::{executor, marks, processes};
 use crate::cli::Failure;
 use crate::cli::remote::{RETRY, refusal};
 
@@ -69,7 +69,7 @@ impl Guard {
             Err(cause) => tracing::warn!(%cause, "cannot replace the tasks' guard yet"),
         }
         // Meanwhile the worker adopted nothing, not even the tasks of an executor that was killed.
-        processes::kill_unless_below(&program.folder, |pid| pid == Pid::this());
+        marks::kill_unless_below(&program.folder, |pid| pid == Pid::this());
     }
 }
 
@@ -105,9 +105,9 @@ pub(in crate::cli) fn run(arguments: &Arguments) -> Result<(), Failure> {
             Ok(0) | Err(_) => break,
         }
         if silent_ticks > TICKS / 3 {
-            processes::kill_unless_below(&folder, |pid| processes::runs_as(pid, executor::NAME));
+            marks::kill_unless_below(&folder, |pid| processes::runs_as(pid, executor::NAME));
         }
     }
-    processes::kill_all(|| processes::of_worker(&folder));
+    processes::kill_all(|| marks::find(&folder));
     Ok(())
 }

@@ -11,6 +11,7 @@ mod executor;
 mod guard;
 mod launch;
 mod machine;
+mod marks;
 mod node;
 mod processes;
 mod program;

@@ -15,12 +15,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, watch}
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 
-use super::Settings;
 use super::container::{Container, Order};
 use super::executor::{Executors, uptime};
 use super::guard::Guard;
 use super::processes::{self, PATIENCE};
 use super::program::Program;
+use super::{Settings, marks};
 use crate::cli::Failure;
 use crate::cli::daemon::{allow_many_files, stop_signal};
 use crate::cli::remote::{RETRY, refusal};
@@ -80,7 +80,7 @@ struct Node {
 pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     allow_many_files();
     let lock = lock(&settings)?;
-    if let killed @ 1.. = processes::kill_all(|| processes::of_worker(&settings.work)) {
+    if let killed @ 1.. = processes::kill_all(|| marks::find(&settings.work)) {
         tracing::warn!(processes = killed, "killed what an earlier worker left running");
     }
     let runtime =

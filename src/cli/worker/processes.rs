@@ -4,17 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::fs;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::sys::resource::Resource::RLIMIT_LOCKS;
-use nix::sys::resource::{getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, getpid};
-
-use crate::server::common::fingerprint;
-use crate::server::wire::variables::{CONTAINER, WORKER};
 
 /// How long processes get to obey a signal. One that hangs in the kernel runs none of its own code
 /// before it does.
@@ -43,58 +37,9 @@ pub(super) fn others() -> impl Iterator<Item = Pid> {
     numbers_in("/proc").map(Pid::from_raw).filter(move |&pid| pid != own)
 }
 
-/// The limit on file locks that stands for a worker's folder. Linux passes it on even to a process
-/// with a new environment, but does not enforce it.
-fn mark(folder: &Path) -> rlim_t {
-    let digits = &fingerprint(&folder.to_string_lossy())[..15];
-    u64::from_str_radix(digits, 16).expect("it is in hex") as rlim_t
-}
-
-/// Marks this process and all that it starts, unless a hard limit forbids it.
-pub(super) fn mark_for_worker(folder: &Path) {
-    let _ =
-        getrlimit(RLIMIT_LOCKS).and_then(|(_, most)| setrlimit(RLIMIT_LOCKS, mark(folder), most));
-}
-
-fn has_text(process: Pid, file: &str, text: &str) -> bool {
-    let all = fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
-    format!("\0{}", String::from_utf8_lossy(&all)).contains(text)
-}
-
-fn has_mark(folder: &Path) -> impl Fn(&Pid) -> bool {
-    let mark = format!(" {} ", mark(folder));
-    move |&pid| has_text(pid, "limits", &mark)
-}
-
-/// Those that have a worker's mark or, since `su` resets limits, the variables of one of its tasks.
-/// And all below them.
-pub(super) fn of_worker(folder: &Path) -> Processes {
-    let variables = [format!("\0{WORKER}={}\0", folder.display()), format!("\0{CONTAINER}=")];
-    let has_mark = has_mark(folder);
-    marked_by(|pid| has_mark(pid) || variables.iter().all(|text| has_text(*pid, "environ", text)))
-}
-
-/// Those that are marked and all below them, if they live and can be killed.
-fn marked_by(is_marked: impl Fn(&Pid) -> bool) -> Processes {
-    let marked: Vec<_> = others().filter(is_marked).collect();
-    let all = below(marked.clone(), &Processes::new()).into_iter().chain(marked);
-    all.filter(|&pid| kill(pid, None).is_ok() && threads(pid).next().is_some()).collect()
-}
-
 /// Those below this one, but for the `spared` and theirs. Some may be dead, and not yet reaped.
 pub(super) fn descendants(spared: &Processes) -> Processes {
     below(vec![getpid()], spared)
-}
-
-/// Kills those that have a worker's mark, but for any that is a `keeper` or is below one. The variables
-/// do not count, since a healthy task may have passed them to a daemon such as Docker's.
-pub(super) fn kill_unless_below(folder: &Path, keeper: impl Fn(Pid) -> bool) {
-    // The line ends at 0, unless an ancestor dies meanwhile. The process is then left for the next time.
-    let has_none = |&process: &Pid| {
-        let line = std::iter::successors(Some(process), |pid| Some(stat(pid.as_raw())?.1));
-        line.take_while(|&pid| !keeper(pid)).any(|pid| pid.as_raw() == 0)
-    };
-    kill_all(|| marked_by(has_mark(folder)).into_iter().filter(has_none).collect());
 }
 
 /// Whether a process has this name, and is not stopped.
@@ -133,7 +78,12 @@ fn stat(id: i32) -> Option<(u8, Pid)> {
     Some((if exits { EXITING } else { state }, Pid::from_raw(parent)))
 }
 
-fn below(roots: Vec<Pid>, spared: &Processes) -> Processes {
+pub(super) fn parent(process: Pid) -> Option<Pid> {
+    Some(stat(process.as_raw())?.1)
+}
+
+/// Their children, the children of those, and so on.
+pub(super) fn below(roots: Vec<Pid>, spared: &Processes) -> Processes {
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for pid in others().filter(|pid| !spared.contains(pid)) {
         stat(pid.as_raw()).inspect(|&(_, parent)| children.entry(parent).or_default().push(pid));

@@ -23,7 +23,7 @@ use crate::cli::Failure;
 use crate::cli::remote::refusal;
 use crate::cli::worker::launch::Task;
 use crate::cli::worker::processes::{self, Processes};
-use crate::cli::worker::program;
+use crate::cli::worker::{marks, program};
 use crate::server::wire::NOT_RUN;
 
 /// What a task may send to its parent, or a machine that shuts down to everyone.
@@ -39,7 +39,7 @@ struct Running {
 }
 
 pub(in crate::cli) fn run() -> Result<(), Failure> {
-    processes::mark_for_worker(&program::begin(super::NAME)?);
+    marks::set(&program::begin(super::NAME)?);
     prctl::set_child_subreaper(true).map_err(refusal)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let mut running = None;
