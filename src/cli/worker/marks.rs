@@ -1,6 +1,5 @@
 //! Marks the processes of a worker's tasks, and finds them again once they have lost their executor.
 
-use std::fs;
 use std::path::Path;
 
 use nix::sys::resource::Resource::RLIMIT_LOCKS;
@@ -8,7 +7,7 @@ use nix::sys::resource::{getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
-use super::processes::{Processes, below, kill_all, others, parent, threads};
+use super::processes::{Processes, below, kill_all, others, parent, read, threads};
 use crate::server::common::fingerprint;
 use crate::server::wire::variables::{CONTAINER, WORKER};
 
@@ -25,14 +24,9 @@ pub(super) fn set(folder: &Path) {
         getrlimit(RLIMIT_LOCKS).and_then(|(_, most)| setrlimit(RLIMIT_LOCKS, mark(folder), most));
 }
 
-fn has_text(process: Pid, file: &str, text: &str) -> bool {
-    let all = fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
-    format!("\0{}", String::from_utf8_lossy(&all)).contains(text)
-}
-
 fn has_mark(folder: &Path) -> impl Fn(&Pid) -> bool {
     let mark = format!(" {} ", mark(folder));
-    move |&pid| has_text(pid, "limits", &mark)
+    move |&pid| read(pid, "limits").contains(&mark)
 }
 
 /// Those that have a worker's mark or, since `su` resets limits, the variables of one of its tasks.
@@ -40,7 +34,11 @@ fn has_mark(folder: &Path) -> impl Fn(&Pid) -> bool {
 pub(super) fn find(folder: &Path) -> Processes {
     let variables = [format!("\0{WORKER}={}\0", folder.display()), format!("\0{CONTAINER}=")];
     let has_mark = has_mark(folder);
-    marked_by(|pid| has_mark(pid) || variables.iter().all(|text| has_text(*pid, "environ", text)))
+    let has_variables = |&pid: &Pid| {
+        let all = format!("\0{}", read(pid, "environ"));
+        variables.iter().all(|text| all.contains(text))
+    };
+    marked_by(|pid| has_mark(pid) || has_variables(pid))
 }
 
 /// Those that are marked and all below them, if they live and can be killed.

@@ -42,10 +42,18 @@ pub(super) fn descendants(spared: &Processes) -> Processes {
     below(vec![getpid()], spared)
 }
 
+/// One of a process's files in /proc. It is empty if it cannot be read.
+pub(super) fn read(process: Pid, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{process}/{file}")).unwrap_or_default()).into()
+}
+
+pub(super) fn name(process: Pid) -> String {
+    read(process, "comm").trim_ascii_end().into()
+}
+
 /// Whether a process has this name, and is not stopped.
-pub(super) fn runs_as(process: Pid, name: &CStr) -> bool {
-    fs::read(format!("/proc/{process}/comm"))
-        .is_ok_and(|its| its.trim_ascii_end() == name.to_bytes())
+pub(super) fn runs_as(process: Pid, wanted: &CStr) -> bool {
+    name(process).as_bytes() == wanted.to_bytes()
         && stat(process.as_raw()).is_some_and(|(state, _)| state != b'T')
 }
 

@@ -78,12 +78,11 @@ fn secrets_of_service(remote: &Remote, accounts: &Accounts) -> Result<Option<Str
     }
     let call = remote.insist::<IgnoredAny>((Method::GET, "/v1/whoami"), "", Duration::MAX);
     block_on(async { Ok(call.await?) })?;
-    let read = |pid, file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     let own = format!("\nUid:\t{}\t", getuid());
     let serves = |&pid: &Pid| {
-        String::from_utf8_lossy(&read(pid, "status")).contains(&own)
-            && read(pid, "comm").trim_ascii_end() == SERVICE.to_bytes()
-            && read(pid, "cmdline").split(|&byte| byte == 0).nth(1) == Some(b"serve")
+        processes::read(pid, "status").contains(&own)
+            && processes::name(pid).as_bytes() == SERVICE.to_bytes()
+            && processes::read(pid, "cmdline").split('\0').nth(1) == Some("serve")
     };
     Ok(processes::others()
         .find(serves)

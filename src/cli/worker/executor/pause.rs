@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use nix::sys::ptrace;
 use nix::unistd::{Pid, gettid};
@@ -102,8 +102,7 @@ impl Tracer {
             let Some(why) = seized.err().filter(|_| !is_held) else { continue };
             let since = earlier.get(&id).copied().unwrap_or_else(Instant::now);
             if since.elapsed() > REFUSAL {
-                let name = fs::read_to_string(format!("/proc/{id}/comm")).unwrap_or_default();
-                return Err(format!("{} cannot be traced: {}", name.trim(), why.desc()));
+                return Err(format!("{} cannot be traced: {}", processes::name(id), why.desc()));
             }
             self.refusals.insert(id, since);
         }
