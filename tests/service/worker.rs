@@ -247,7 +247,7 @@ fn a_programs_notice_outlasts_the_shell_that_started_it() {
 }
 
 #[test]
-fn no_process_of_a_task_notices_a_pause() {
+fn a_pause_sends_no_signal_and_loses_none() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("n --timeout 3s");
     let done = cluster.folder.path().join("done");
